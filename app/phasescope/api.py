@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from phasescope.analysis.figures import US_PER_MS
-from phasescope.analysis.intake import gaps_between
-from phasescope.analysis.rows import RowCollector
-from phasescope.analysis.seconds import SECOND_US
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.figures.measure import US_PER_MS
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.fold.gaps import gaps_between
+from phasescope.analysis.fold.per_second import SECOND_US
+from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import no_outputs
 from phasescope.recording.reader import open_recording
 from phasescope.session.results import blaming, read_fold
@@ -54,4 +54,6 @@ def load(path: str | os.PathLike[str]) -> Run:
     path, collector = Path(path).expanduser().absolute(), RowCollector()
     with blaming(path):
         fold = read_fold(path, collector)
-        return Run(path, msgspec.json.decode(msgspec.json.encode(Lookout(fold).summary())), collector.columns(fold))
+        return Run(
+            path, msgspec.json.decode(msgspec.json.encode(SnapshotBuilder(fold).summary())), collector.columns(fold)
+        )

@@ -6,8 +6,8 @@ import random
 import msgspec
 import numpy as np
 
-from phasescope.analysis.fold import Fold
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.fold.fold import Fold
+from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import OUTPUT, Batch
 from phasescope.events import (
     CANCELLED,
@@ -81,7 +81,7 @@ class Script:
         return folded(self.info, [self.batch(at, finished)], on_request)
 
     def summary(self, at):
-        return Lookout(self.fold(at)).summary()
+        return SnapshotBuilder(self.fold(at)).summary()
 
 
 def folded(info, batches, on_request=None):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.events import CANCELLED, HUNG_UP, Usage
 from phasescope.profile.model import RequestClass, Slo
 from tests.analysis.runs import Script
@@ -183,6 +183,6 @@ def test_a_gap_far_longer_than_the_lateness_is_kept():
 
 def test_requests_that_still_wait_raise_the_panels_ttft():
     script = Script().level(0, 2).request(0, [100]).request(0, user=1, outcome=None)
-    panel = Lookout(script.fold(5000, finished=False)).snapshot().current
+    panel = SnapshotBuilder(script.fold(5000, finished=False)).snapshot().current
     assert panel.ttft_ms.max == 5000
     assert "p95" in panel.at_least

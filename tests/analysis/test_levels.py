@@ -1,6 +1,6 @@
 """What belongs to which level, and what its settling leaves out."""
 
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.events import HUNG_UP, ServerReading
 from phasescope.profile.model import RequestClass, Slo
 from tests.analysis.runs import Script, us
@@ -26,7 +26,7 @@ def test_a_request_that_waits_belongs_to_its_own_level_alone():
     script = Script(slo=Slo(ttft_ms=50)).level(0, 1).request(0, [10]).request(900, outcome=None)
     script.level(1000, 2).request(1000, user=1, outcome=None)
     script.request(500, [510])
-    first, second = Lookout(script.fold(3000, finished=False)).snapshot().levels
+    first, second = SnapshotBuilder(script.fold(3000, finished=False)).snapshot().levels
     assert (first.unanswered_ms.count, second.unanswered_ms.count) == (1, 1)
     assert (first.slo.misses, second.slo.misses) == ({"ttft": 1}, {"ttft": 1})
 

@@ -1,4 +1,4 @@
-from phasescope.analysis.levels import Levels
+from phasescope.analysis.fold.levels import Levels
 from phasescope.events import LevelBegan
 from phasescope.profile.model import Setting, Stage
 

@@ -8,21 +8,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.analysis.fold import Fold
-from phasescope.analysis.histogram import Histogram
-from phasescope.analysis.rows import RowCollector
-from phasescope.analysis.snapshot import Lens
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.fold.fold import Fold
+from phasescope.analysis.fold.histogram import Histogram
+from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.events import OK, Due, Ended, LevelBegan, Sent
 from phasescope.profile.model import Setting, Stage
 from tests.analysis.runs import Script, comparable, cut, folded, seeded_run, ticks
 
 SEEDS = range(25)
-LENSES = (Lens(streams=20), Lens(recent=True), Lens("rag", pinned=0))
+LENSES = (ViewOptions(streams=20), ViewOptions(recent=True), ViewOptions("rag", pinned=0))
 
 
 def everything(fold):
-    return comparable([Lookout(fold).summary(), *(Lookout(fold).snapshot(lens) for lens in LENSES)])
+    return comparable(
+        [SnapshotBuilder(fold).summary(), *(SnapshotBuilder(fold).snapshot(view_options) for view_options in LENSES)]
+    )
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -64,7 +66,7 @@ def test_figures_equal_numpys_on_the_raw_events(seed):
             exact["scheduled_ttft_ms"].append(at_us[0] - due[request].at_us)
             exact["first_answer_ms"] += list(at_us[rows["reasoning"] == 0][:1] - sent_us)
             exact["e2e_ms"] += [at_us[-1] - sent_us] * (ended[request].outcome == OK)
-    summary = Lookout(fold).summary()
+    summary = SnapshotBuilder(fold).summary()
     for name, samples_us in exact.items():
         assert_matches(getattr(summary, name), np.array(samples_us) / 1000)
 
@@ -80,7 +82,7 @@ def test_batch_boundaries_and_pickling_change_nothing(seed):
     for part in cut(batch, moments_us):
         fold.add(part)
         if rng.random() < 0.15:
-            Lookout(fold).snapshot()
+            SnapshotBuilder(fold).snapshot()
             fold = pickle.loads(pickle.dumps(fold))
     assert everything(fold) == everything(folded(info, [batch]))
 
@@ -89,11 +91,11 @@ def test_batch_boundaries_and_pickling_change_nothing(seed):
 def test_a_lookout_that_watched_the_run_sees_what_a_new_one_does(seed):
     info, batch = seeded_run(seed)
     fold = Fold(info)
-    watching = Lookout(fold)
+    watching = SnapshotBuilder(fold)
     for part in ticks(batch, 1_000_000):
         fold.add(part)
-        assert comparable(watching.snapshot()) == comparable(Lookout(fold).snapshot())
-    assert watching.summary() == Lookout(fold).summary()
+        assert comparable(watching.snapshot()) == comparable(SnapshotBuilder(fold).snapshot())
+    assert watching.summary() == SnapshotBuilder(fold).summary()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -103,7 +105,7 @@ def test_tokens_and_requests_are_conserved(seed):
         if type(event) is LevelBegan:
             event.stage, event.warmup, event.merges = Stage(Setting(2), requests=9), False, False
     fold = folded(info, ticks(batch), collector := RowCollector())
-    summary, rows = Lookout(fold).summary(), list(collector.rows(fold))
+    summary, rows = SnapshotBuilder(fold).summary(), list(collector.rows(fold))
     for parts in (summary.levels, summary.classes.values()):
         assert sum(part.tokens.output for part in parts) == summary.tokens.output
         assert sum(part.tokens.input for part in parts) == summary.tokens.input
@@ -120,7 +122,7 @@ def test_each_levels_figures_can_be_made_again_from_the_rows(seed):
     fold = folded(info, ticks(batch), collector := RowCollector())
     rows = list(collector.rows(fold))
     assert [row.due_s for row in rows] == sorted(row.due_s for row in rows)
-    for index, level in enumerate(Lookout(fold).summary().levels):
+    for index, level in enumerate(SnapshotBuilder(fold).summary().levels):
         own = [row for row in rows if row.level == index and not row.settling]
         assert len(own) == level.requests.sent
         for name in ("ttft_ms", "scheduled_ttft_ms", "first_answer_ms", "tpot_ms", "e2e_ms"):

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from phasescope.analysis.fold import Fold
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.fold.fold import Fold
+from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import OUTPUT, Batch
 from phasescope.events import OK, Due, Ended, Finished, IdleTimings, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.profile.model import Profile, Setting, Slo, Stage
@@ -75,7 +75,7 @@ def batches(tokens):
 
 def live(path, tokens):
     fold, recorder, cpu_s, outputs = Fold(INFO), Recorder(path, INFO), Counter(), 0
-    lookout, snapshots = Lookout(fold), 0
+    snapshots, snapshots = SnapshotBuilder(fold), 0
 
     def timed(name, call, *arguments):
         before = time.thread_time()
@@ -88,7 +88,7 @@ def live(path, tokens):
         timed("recorder", recorder.add, batch)
         if batch.watermark_us >= snapshots * 250_000:
             snapshots += 1
-            timed("snapshots", lookout.snapshot)
+            timed("snapshots", snapshots.snapshot)
     recorder.close()
     length_s = fold.now_us / 1e6
     print(f"run      {outputs:,} tokens in {length_s:.0f} s")

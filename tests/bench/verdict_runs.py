@@ -11,9 +11,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from phasescope.batch import OUTPUT, Batch
-from phasescope.engine.caller import Call
-from phasescope.engine.idle import time_idle
+from phasescope.engine.http.single_request import Call
 from phasescope.events import CANCELLED, NO_USER, OK, Due, Ended, Finished, LevelBegan, Pulse, RunInfo, Sent, Usage
+from phasescope.preflight.idle import time_idle
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.simulator.cache import prefix_keys
 from phasescope.simulator.request import Request

@@ -7,9 +7,9 @@ import argparse
 from collections import Counter
 from dataclasses import dataclass
 
-from phasescope.analysis.fold import Fold
-from phasescope.analysis.summary import Verdict
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.figures.summary import Verdict
+from phasescope.analysis.fold.fold import Fold
+from phasescope.analysis.live.builder import SnapshotBuilder
 from tests.bench.verdict_runs import Run
 from tests.bench.verdict_setups import Setup, setup_for
 from tests.bench.verdict_truth import NONE, true_causes
@@ -40,7 +40,7 @@ def cases_for(seed):
     run = Run(setup_for(seed))
     fold = Fold(run.info())
     fold.add(run.batch())
-    (level,) = Lookout(fold).summary().levels
+    (level,) = SnapshotBuilder(fold).summary().levels
     start, stream, waited_for = true_causes(run, level.settle_s)
     return [
         Case(run.setup, "start", start, level.diagnosis.start, waited_for),

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from phasescope.analysis.comparison import Run, compare_runs
+from phasescope.analysis.compare.comparison import Run, compare_runs
 from phasescope.cli.compare import compare
 from phasescope.errors import InputError
 from phasescope.session.results import read_results

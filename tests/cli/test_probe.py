@@ -3,10 +3,10 @@ import signal
 
 import pytest
 
-from phasescope.analysis.summary import TargetSummary
-from phasescope.engine.caller import Call
-from phasescope.engine.probe_figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
+from phasescope.analysis.figures.summary import TargetSummary
+from phasescope.engine.http.single_request import Call
 from phasescope.events import Usage
+from phasescope.preflight.probe_figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
 from phasescope.report.probe import ProbeSummary, probe_table
 from tests.fake_server import FakeServer, until
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.engine.clock_offset import ClockOffset, measure_offset
-from phasescope.engine.messages import Failed, Report
-from phasescope.engine.ray_link import RayLink
-from phasescope.engine.ray_messages import Node
+from phasescope.engine.pool.messages import Failed, Report
+from phasescope.engine.pool.ray.clock_offset import ClockOffset, measure_offset
+from phasescope.engine.pool.ray.link import RayLink
+from phasescope.engine.pool.ray.messages import Node
 
 
 def measured(offset_ns, trips_ns):

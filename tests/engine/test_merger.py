@@ -1,7 +1,7 @@
 import numpy as np
 
 from phasescope.batch import OUTPUT, Batch
-from phasescope.engine.merger import Merger
+from phasescope.engine.pool.merger import Merger
 from phasescope.events import Finished, Sent
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from phasescope.engine.route import proxy_for
+from phasescope.engine.http.route import proxy_for
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
 from phasescope.session.plan import find_route

@@ -4,8 +4,8 @@ import itertools
 import pytest
 
 from phasescope.engine import scraper
+from phasescope.engine.http.route import route_to
 from phasescope.engine.replicas import replicas_of
-from phasescope.engine.route import route_to
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
 from phasescope.wire.address import resolve

@@ -12,9 +12,9 @@ import time
 import pytest
 import trustme
 
-from phasescope.engine import watch
-from phasescope.engine.caller import with_caller
-from phasescope.engine.stamps import StampedSocket
+from phasescope.engine.http import loop as watch
+from phasescope.engine.http.single_request import with_client
+from phasescope.engine.http.timestamps import StampedSocket
 from phasescope.profile.model import Target
 from phasescope.session.plan import find_route
 from tests.fake_server import DONE, FakeServer, token, until
@@ -23,7 +23,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps
 
 
 def call(server, work=lambda caller: caller.call("hi", 3), stall_s=30):
-    return with_caller(find_route(Target(server.url, insecure=True), None), stall_s, work)
+    return with_client(find_route(Target(server.url, insecure=True), None), stall_s, work)
 
 
 def tls():

@@ -3,8 +3,8 @@
 from functools import cache
 
 from phasescope import events
-from phasescope.analysis.fold import Fold
-from phasescope.analysis.rows import RowCollector
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.fold.fold import Fold
 from phasescope.batch import Batch
 from phasescope.profile.model import Slo
 from phasescope.recording.writer import Recorder

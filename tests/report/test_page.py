@@ -9,7 +9,7 @@ from dataclasses import replace as with_fields
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.summary import RunWarning
+from phasescope.analysis.figures.summary import RunWarning
 from phasescope.events import SearchResult
 from phasescope.profile.model import Slo
 from phasescope.report.page.headline import headline_of

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.summary import ErrorGroup, RunWarning, Turn
+from phasescope.analysis.figures.summary import ErrorGroup, RunWarning, Turn
 from phasescope.display import number
 from phasescope.events import SearchResult
 from phasescope.profile.model import Slo

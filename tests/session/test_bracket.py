@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from phasescope.analysis.noise import share_range
+from phasescope.analysis.figures.intervals import share_range
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 
 

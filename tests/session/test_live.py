@@ -6,15 +6,15 @@ from dataclasses import replace as replace_field
 import pytest
 from msgspec.structs import replace
 
-from phasescope.engine.links import LocalLink
+from phasescope.engine.pool.local import LocalLink
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.profile.read import read_profile
 from phasescope.session.live import LiveRun
-from phasescope.session.pilots import follow_stages
 from phasescope.session.plan import find_route, make_plan
 from phasescope.session.results import results_of
+from phasescope.session.schedules import follow_stages
 from phasescope.session.spending import Allowance, allowance_of, spending_notice
 from phasescope.simulator.process import running_simulator
 from tests.fake_server import FakeServer, until

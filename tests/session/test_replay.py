@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from phasescope.analysis.rows import RowCollector
-from phasescope.analysis.snapshot import Lens
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.events import CANCELLED, LONG_PROMPT_USER, Ended
 from phasescope.profile.model import LongPrompt, Setting, Stage
 from phasescope.recording.reader import open_recording
@@ -39,14 +39,16 @@ def test_live_replayed_and_reported_figures_are_identical(tmp_path, seed):
     )
     assert (reported.summary, reported.stages, list(reported.rows)) == (live.summary, live.stages, list(live.rows))
     assert comparable(reported.snapshot) == comparable(live.snapshot)
-    lens = Lens(recent=seed % 2 == 1, streams=10)
+    view_options = ViewOptions(recent=seed % 2 == 1, streams=10)
     with Replay(path) as player:
         player.play(paused=True, speed=1)
-        player.look(lens)
+        player.look(view_options)
         for at_us in (batch.watermark_us, *sorted(random.Random(seed).sample(range(batch.watermark_us), 2))[::-1]):
             player.seek(at_us / 1e6)
             until(lambda: player.snapshot().now_s == at_us / 1e6)  # noqa: B023
-            assert comparable(player.snapshot()) == comparable(Lookout(live_at(info, batch, at_us)).snapshot(lens))
+            assert comparable(player.snapshot()) == comparable(
+                SnapshotBuilder(live_at(info, batch, at_us)).snapshot(view_options)
+            )
 
 
 def test_checkpoints_keep_to_their_memory_and_lead_to_the_same_figures(tmp_path):
@@ -56,12 +58,14 @@ def test_checkpoints_keep_to_their_memory_and_lead_to_the_same_figures(tmp_path)
         while not checkpoints.complete:
             checkpoints.extend()
             assert checkpoints.size_bytes <= 300_000
-        at_us, lens = batch.watermark_us - 5, Lens(recent=True)
+        at_us, view_options = batch.watermark_us - 5, ViewOptions(recent=True)
         assert checkpoints.before(at_us) > at_us / 3
         fold = checkpoints.restore(at_us)
         for part in recording.batches(checkpoints.before(at_us) + 1, at_us):
             fold.add(part, unread_until_us=at_us)
-    assert comparable(Lookout(fold).snapshot(lens)) == comparable(Lookout(live_at(info, batch, at_us)).snapshot(lens))
+    assert comparable(SnapshotBuilder(fold).snapshot(view_options)) == comparable(
+        SnapshotBuilder(live_at(info, batch, at_us)).snapshot(view_options)
+    )
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from textual.events import Key
 from textual.keys import _character_to_key
 
 from phasescope import events
-from phasescope.analysis.fold import Fold
-from phasescope.analysis.snapshot import Lens
-from phasescope.analysis.view import Lookout
+from phasescope.analysis.fold.fold import Fold
+from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.batch import OUTPUT, Batch
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform
 from phasescope.session.control import Position, Status
@@ -34,22 +34,22 @@ def _us(seconds):
 
 class _Viewer:
     def __init__(self, info):
-        self.info, self.lens, self.state = info, Lens(), Status()
+        self.info, self.view_options, self.state = info, ViewOptions(), Status()
         self._refold([])
 
     def snapshot(self):
-        self._snapshot = self._snapshot or self._lookout.snapshot(self.lens)
+        self._snapshot = self._snapshot or self._snapshots.snapshot(self.view_options)
         return self._snapshot
 
     def status(self):
         return self.state
 
-    def look(self, lens):
-        self.lens, self._snapshot = lens, None
+    def look(self, view_options):
+        self.view_options, self._snapshot = view_options, None
 
     def _refold(self, batches):
         self._fold = Fold(self.info)
-        self._lookout, self._snapshot = Lookout(self._fold), None
+        self._snapshots, self._snapshot = SnapshotBuilder(self._fold), None
         if batches:
             self._fold.add(Batch.joined(batches))
 

@@ -6,20 +6,20 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.analysis.snapshot import Shape
-from phasescope.tui.desk import Desk
+from phasescope.analysis.live.snapshot import Shape
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import Chart
 from phasescope.tui.draw.histogram import LogAxis, heights
 from phasescope.tui.draw.table import Column, table
 from phasescope.tui.draw.text import Span, width_of, wrapped
 from phasescope.tui.panels import latency, throughput
+from phasescope.tui.state import ScreenState
 from tests.tui.rig import VirtualDial, past_the_batch_limit
 
 
 def drawn(draw, dial):
     canvas = Canvas(80, 12)
-    draw(canvas, Desk(dial, ascii_only=False).scene())
+    draw(canvas, ScreenState(dial, ascii_only=False).scene())
     return "\n".join("".join(row) for row in canvas.sheet.glyphs)
 
 

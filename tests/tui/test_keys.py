@@ -86,9 +86,9 @@ async def test_the_lens_follows_the_keys():
         assert dial.setting().concurrency == 64, "in a list, the arrows leave the dial alone"
         text = await after(pilot, "1", "v", "t", "a")
         assert all(note in text for note in ("only chat", "last 10 s", "pinned #2", "TTFT p95 →", "░ 16 users"))
-        assert dial.lens.streams == 0
+        assert dial.view_options.streams == 0
         await after(pilot, "p", "2")
-        assert dial.lens.pinned is None and dial.lens.streams > 0
+        assert dial.view_options.pinned is None and dial.view_options.streams > 0
 
 
 async def test_the_mouse_turns_the_dial_and_switches_views():

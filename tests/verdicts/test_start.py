@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.prefill import IdleCurve
+from phasescope.analysis.fold.prefill import IdleCurve
 from phasescope.events import Due, Ended, IdleTimings, Pulse, ServerReading, Usage
 from phasescope.profile.model import Slo
 from tests.analysis.runs import Script, us

@@ -56,7 +56,7 @@ def compare(
       phasescope compare before.db after.db --html change.html
       phasescope compare main.db branch.db --max-regression 10%
     """
-    from phasescope.analysis.comparison import compare_runs
+    from phasescope.analysis.compare.comparison import compare_runs
     from phasescope.report.differences import LETTERS, comparison_table
     from phasescope.report.exports import json_text
     from phasescope.report.page.comparison import comparison_page

@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from phasescope.analysis.rows import RowCollector
-from phasescope.analysis.summary import Summary
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.figures.summary import Summary
 from phasescope.cli.outputs import Outputs, check_paths, deliver, write_text
 from phasescope.cli.overrides import Flags, bounded_for_headless
 from phasescope.cli.progress import Progress, progress_line
@@ -15,14 +15,14 @@ from phasescope.cli.screen import baseline_of, show_dashboard, wants_dashboard
 from phasescope.cli.signals import Interruption, interruptions
 from phasescope.cli.workers import give_way_to_workers
 from phasescope.display import plain
-from phasescope.engine.links import Link
+from phasescope.engine.pool.local import Link
 from phasescope.errors import EngineError, InputError, ServerError
 from phasescope.profile.model import Profile
 from phasescope.session.bracket import server_lost
 from phasescope.session.live import LiveRun
-from phasescope.session.pilots import Pilot, follow_stages
 from phasescope.session.plan import find_route, make_plan
 from phasescope.session.results import profile_as_run, results_of
+from phasescope.session.schedules import Pilot, follow_stages
 from phasescope.session.spending import PAID_PAUSE_S, spending_notice
 from phasescope.workload.validate import check_files
 

@@ -15,9 +15,9 @@ from phasescope.cli.writing import STANDARD_OUTPUT, check_writable, path_of, sen
 from phasescope.errors import InputError
 
 if TYPE_CHECKING:
-    from phasescope.analysis.rows import RequestRow
-    from phasescope.analysis.snapshot import Snapshot
-    from phasescope.analysis.summary import Summary
+    from phasescope.analysis.figures.rows import RequestRow
+    from phasescope.analysis.figures.summary import Summary
+    from phasescope.analysis.live.snapshot import Snapshot
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Pieces = Callable[[], Iterable[str]]

@@ -65,12 +65,12 @@ def _measure(profile: "Profile", api_key: str | None, interruption: "Interruptio
 
     from msgspec.structs import replace
 
-    from phasescope.analysis.summary import TargetSummary
+    from phasescope.analysis.figures.summary import TargetSummary
     from phasescope.cli.progress import Progress
-    from phasescope.engine.caller import Caller, with_caller
-    from phasescope.engine.preflight import preflight
-    from phasescope.engine.probe import Experiment
-    from phasescope.engine.probe_figures import figures_of
+    from phasescope.engine.http.single_request import SingleRequestClient, with_client
+    from phasescope.preflight.checks import preflight
+    from phasescope.preflight.probe import Experiment
+    from phasescope.preflight.probe_figures import figures_of
     from phasescope.report.probe import ProbeSummary
     from phasescope.session.plan import find_route
     from phasescope.session.spending import PAID_PAUSE_S
@@ -79,7 +79,7 @@ def _measure(profile: "Profile", api_key: str | None, interruption: "Interruptio
     endpoint = route.endpoint
     profile = replace(profile, target=replace(profile.target, model=profile.target.model or endpoint.model_hint))
 
-    async def measure(caller: Caller) -> ProbeSummary:
+    async def measure(caller: SingleRequestClient) -> ProbeSummary:
         found = await preflight(caller, profile, lambda step: progress.show(f"Preflight: {step}"))
         for note in found.notes:
             progress.say(note)
@@ -98,6 +98,6 @@ def _measure(profile: "Profile", api_key: str | None, interruption: "Interruptio
         return ProbeSummary(1, target, figures_of(experiment.measured))
 
     try:
-        return with_caller(route, profile.stall_timeout_s, measure)
+        return with_client(route, profile.stall_timeout_s, measure)
     finally:
         progress.clear()

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import TextIO
 
-from phasescope.analysis.snapshot import Snapshot
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import clock, milliseconds, number
 from phasescope.session.control import Status
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from phasescope.analysis.view import Baseline
+from phasescope.analysis.live.builder import Baseline
 from phasescope.cli.overrides import Flags
 from phasescope.cli.progress import is_terminal
 from phasescope.cli.recordings import recording_path

@@ -37,17 +37,17 @@ def search(words: tuple[str, ...], **given: Any) -> None:
 
         from phasescope.cli.launch import launch
         from phasescope.cli.overrides import resolved
-        from phasescope.session import pilots
+        from phasescope.session import schedules
         from phasescope.session import search as searching
-        from phasescope.session.conductor import Conductor
+        from phasescope.session.controller import LoadController
 
         profile, source = resolved(words, given)
         first = _first_level(given)
         searching.check_searchable(profile, first.setting, "Give one, such as --slo ttft=500ms,tpot=50ms.")
 
-        async def pilot(conductor: Conductor) -> None:
-            await pilots.warm_up(conductor, first.setting)
-            await searching.search(conductor, first, given["max"])
+        async def pilot(controller: LoadController) -> None:
+            await schedules.warm_up(controller, first.setting)
+            await searching.search(controller, first, given["max"])
 
         raise click.exceptions.Exit(launch(replace(profile, stages=(first,)), source, given, links, pilot=pilot))
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from phasescope.engine.links import Link, LocalLink
+from phasescope.engine.pool.local import Link, LocalLink
 
 
 @contextmanager
 def started_workers(flags: Mapping[str, Any]) -> Iterator[Sequence[Link]]:
     if flags["ray"] is not None:
-        from phasescope.engine.ray_link import RayCluster
+        from phasescope.engine.pool.ray.link import RayCluster
 
         with closing(RayCluster(flags["ray"].strip(), flags["workers"])) as cluster:
             yield cluster.links()

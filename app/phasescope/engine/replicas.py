@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from yarl import URL
 
-from phasescope.engine.route import Route, route_to
+from phasescope.engine.http.route import Route, route_to
 from phasescope.errors import InputError
 from phasescope.metrics.servers import USUAL_PATHS
 from phasescope.profile.model import Target

@@ -11,7 +11,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from msgspec.structs import replace
 from yarl import URL
 
-from phasescope.engine.client import REQUEST_FAULTS, fault_of, open_session, read_at_most
+from phasescope.engine.http.client import REQUEST_FAULTS, fault_of, open_session, read_at_most
 from phasescope.engine.replicas import Replica
 from phasescope.events import ServerReading
 from phasescope.metrics.page import MAX_PAGE_BYTES, Page, Unreadable, read_page, summed

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from string import ascii_uppercase
 
-from phasescope.analysis.changes import RATES
-from phasescope.analysis.comparison import ALL_FAILED, Comparison, Difference, Gate, Regression, Run, pairs
-from phasescope.analysis.derived import all_failed
-from phasescope.analysis.summary import Level
+from phasescope.analysis.compare.comparison import ALL_FAILED, Comparison, Difference, Gate, Regression, Run, pairs
+from phasescope.analysis.compare.differences import RATES
+from phasescope.analysis.figures.derived import all_failed
+from phasescope.analysis.figures.summary import Level
 from phasescope.display import change_text, counted, milliseconds, number, plain
 from phasescope.report import sheets, wording
 from phasescope.report.sheet import Cell, Column, Sheet, filled, words_column

@@ -9,7 +9,7 @@ from itertools import islice
 
 import msgspec
 
-from phasescope.analysis.rows import RequestRow
+from phasescope.analysis.figures.rows import RequestRow
 from phasescope.display import plain
 
 _ROWS_AT_ONCE = 2048

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from phasescope.analysis.summary import TargetSummary
+from phasescope.analysis.figures.summary import TargetSummary
 from phasescope.display import DASH, milliseconds, number, plain
-from phasescope.engine.probe_figures import Probe
+from phasescope.preflight.probe_figures import Probe
 from phasescope.report.sheet import Cell, Column, Sheet, filled
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 from phasescope.report.wording import SIMULATED, SIMULATED_MEANING

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from phasescope.analysis.derived import gap_copies, is_lower_bound, is_thin
-from phasescope.analysis.summary import Figures, Level, Spread, Summary, Turn
+from phasescope.analysis.figures.derived import gap_copies, is_lower_bound, is_thin
+from phasescope.analysis.figures.summary import Figures, Level, Spread, Summary, Turn
 from phasescope.display import number, percent, plain
 from phasescope.report.sheet import Cell, Column, Sheet, filled, words_column
 

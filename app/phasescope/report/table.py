@@ -1,6 +1,6 @@
 """The summary as plain text."""
 
-from phasescope.analysis.summary import ErrorGroup, Summary
+from phasescope.analysis.figures.summary import ErrorGroup, Summary
 from phasescope.display import plain
 from phasescope.report import wording
 from phasescope.report.sheets import classes_sheet, levels_sheet, turns_sheet

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from phasescope.analysis.derived import bundled_tokens
-from phasescope.analysis.summary import Figures, Level, Remedy, SloResult, Summary, Verdict
+from phasescope.analysis.figures.derived import bundled_tokens
+from phasescope.analysis.figures.summary import Figures, Level, Remedy, SloResult, Summary, Verdict
 from phasescope.display import clock, counted, milliseconds, number, percent, plain
 from phasescope.events import SearchResult
 

@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from phasescope.analysis.seconds import Floats
-from phasescope.analysis.summary import Level
+from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.fold.per_second import Floats
 from phasescope.display import counted, percent
 from phasescope.events import SearchResult
 

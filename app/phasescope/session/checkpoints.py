@@ -5,7 +5,7 @@ import zlib
 from bisect import bisect_right
 from operator import itemgetter
 
-from phasescope.analysis.fold import Fold
+from phasescope.analysis.fold.fold import Fold
 from phasescope.recording.reader import Recording
 
 _MAX_BYTES = 64 * 2**20

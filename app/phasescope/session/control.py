@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from phasescope.analysis.snapshot import Lens, Snapshot
+from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
 
 
@@ -23,7 +23,7 @@ class Viewer(Protocol):
 
     def status(self) -> Status: ...
 
-    def look(self, lens: Lens) -> None: ...
+    def look(self, view_options: ViewOptions) -> None: ...
 
 
 @runtime_checkable

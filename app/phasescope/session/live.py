@@ -11,20 +11,20 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from phasescope.analysis.fold import Fold, RequestSink
-from phasescope.analysis.snapshot import Lens, Snapshot
-from phasescope.analysis.view import Baseline, Lookout
-from phasescope.engine.links import Link
+from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
+from phasescope.engine.pool.local import Link
 from phasescope.errors import EngineError, InputError, PhasescopeError
 from phasescope.profile.model import Setting, Stage
 from phasescope.profile.write import profile_toml
 from phasescope.recording.writer import Recorder
-from phasescope.session.conductor import Conductor, RunOver
 from phasescope.session.control import Status
-from phasescope.session.pilots import Pilot, hand_over, sweep
+from phasescope.session.controller import LoadController, RunOver
 from phasescope.session.plan import Plan
 from phasescope.session.readings import take_readings
 from phasescope.session.results import profile_as_run
+from phasescope.session.schedules import Pilot, hand_over, sweep
 from phasescope.session.search import check_searchable, search
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class LiveRun:
         self._plan, self._links, self._first_pilot = plan, links, pilot
         self._recording, self._baseline, self._on_request = recording, baseline, on_request
         self._snapshot_every_s, self._next_snapshot_s = snapshot_every_s, 0.0
-        self._lens = Lens()
+        self._view_options = ViewOptions()
         self._turned: Setting | None = None  # until the run's own thread has taken it
         self._pilot: asyncio.Task[None] | None = None
         self._failure: str | None = None
@@ -69,7 +69,7 @@ class LiveRun:
 
     @property
     def fold(self) -> Fold:
-        return self._conductor.fold
+        return self._controller.fold
 
     def _run_thread(self) -> None:
         try:
@@ -84,17 +84,17 @@ class LiveRun:
     async def _run(self) -> None:
         self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
-        self._conductor = conductor = Conductor(self._plan, self._links, self._folded, self._fail)
-        stamped = await conductor.crew.set_up(self._plan.setup)
+        self._controller = controller = LoadController(self._plan, self._links, self._folded, self._fail)
+        stamped = await controller.pool.set_up(self._plan.setup)
         info = replace(self._plan.info, workers=len(self._links), clock="kernel" if stamped else "ordinary")
-        conductor.fold = Fold(info, self._on_request)
-        conductor.lookout = Lookout(conductor.fold, self._baseline)
-        conductor.recorder = Recorder(self._recording, info) if self._recording else None
+        controller.fold = Fold(info, self._on_request)
+        controller.snapshots = SnapshotBuilder(controller.fold, self._baseline)
+        controller.recorder = Recorder(self._recording, info) if self._recording else None
         self._publish()
-        conductor.crew.start()
+        controller.pool.start()
         self._steer(self._first_pilot)
         await asyncio.sleep(0)
-        readings = asyncio.create_task(take_readings(conductor))
+        readings = asyncio.create_task(take_readings(controller))
         self._started.set_result(None)
         try:
             await self._over.wait()
@@ -103,15 +103,15 @@ class LiveRun:
                 self._pilot.cancel()
             readings.cancel()
             await asyncio.wait([readings], timeout=0.05)  # its last warning would be lost once the run has finished
-            await conductor.crew.stop()
-            if conductor.recorder:
-                conductor.recorder.close()
+            await controller.pool.stop()
+            if controller.recorder:
+                controller.recorder.close()
             self._publish()
 
     def _steer(self, pilot: Pilot) -> None:
         async def steer() -> None:
             try:
-                await pilot(self._conductor)
+                await pilot(self._controller)
             except RunOver:
                 pass
             except Exception as fault:
@@ -120,7 +120,7 @@ class LiveRun:
 
         if self._pilot:
             self._pilot.cancel()
-            self._conductor.following_plan = False
+            self._controller.following_plan = False
         if not self._over.is_set():
             self._pilot = asyncio.create_task(steer())
 
@@ -137,7 +137,7 @@ class LiveRun:
             self._publish()
 
     def _publish(self) -> None:
-        self._snapshot = self._conductor.lookout.snapshot(self._lens)
+        self._snapshot = self._controller.snapshots.snapshot(self._view_options)
         self._next_snapshot_s = self._loop.time() + self._snapshot_every_s
 
     def _soon(self, action: Callable[[], object]) -> None:
@@ -157,26 +157,26 @@ class LiveRun:
         return self._snapshot
 
     def status(self) -> Status:
-        conductor, over = self._conductor, self.ended.is_set()
-        until_us, recorder = conductor.until_us, conductor.recorder
-        remaining_s = None if over or until_us is None else max(0, (until_us - conductor.crew.now_us()) / 1e6)
+        controller, over = self._controller, self.ended.is_set()
+        until_us, recorder = controller.until_us, controller.recorder
+        remaining_s = None if over or until_us is None else max(0, (until_us - controller.pool.now_us()) / 1e6)
         recording = None if recorder and recorder.failure else self._recording
-        return Status(recording, None if over else conductor.pilot, remaining_s, over, self._failure)
+        return Status(recording, None if over else controller.pilot, remaining_s, over, self._failure)
 
-    def look(self, lens: Lens) -> None:
-        self._lens = lens
+    def look(self, view_options: ViewOptions) -> None:
+        self._view_options = view_options
         if self.ended.is_set():
-            self._snapshot = self._conductor.lookout.snapshot(lens)
+            self._snapshot = self._controller.snapshots.snapshot(view_options)
         else:
             self._soon(self._publish)
 
     def setting(self) -> Setting:
-        return self._turned or self._conductor.stage.setting
+        return self._turned or self._controller.stage.setting
 
     def turn(self, setting: Setting) -> None:
-        async def take(conductor: Conductor) -> None:
+        async def take(controller: LoadController) -> None:
             self._loop.call_soon(forget)
-            await hand_over(conductor, setting)
+            await hand_over(controller, setting)
 
         def forget() -> None:
             if self._turned is setting:
@@ -194,19 +194,19 @@ class LiveRun:
         tokens = min(_LONG_PROMPT_TOKENS, int(0.9 * (info.context_tokens or 0)) or _LONG_PROMPT_TOKENS // 2)
         while curve and curve.cost_us(tokens) > _LONG_PROMPT_MOST_S * 1e6:
             tokens //= 2
-        self._soon(lambda: self._conductor.crew.drop_long_prompt(tokens))
+        self._soon(lambda: self._controller.pool.drop_long_prompt(tokens))
         return tokens
 
     def sweep(self) -> None:
         setting = replace(self.setting(), paused=False)
-        self._soon(lambda: self._steer(lambda conductor: sweep(conductor, setting)))
+        self._soon(lambda: self._steer(lambda controller: sweep(controller, setting)))
 
     def search(self) -> None:
         setting = self.setting()
         check_searchable(self._plan.setup.profile, setting, "Set one first, such as ttft=1s,tpot=50ms.")
 
-        async def search_and_stay(conductor: Conductor) -> None:
-            await hand_over(conductor, await search(conductor, Stage(setting)))
+        async def search_and_stay(controller: LoadController) -> None:
+            await hand_over(controller, await search(controller, Stage(setting)))
 
         self._soon(lambda: self._steer(search_and_stay))
 

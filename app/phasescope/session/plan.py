@@ -9,16 +9,16 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from phasescope.display import plain
-from phasescope.engine.caller import Caller, with_caller
-from phasescope.engine.messages import Setup
-from phasescope.engine.preflight import Findings, name_model, preflight
+from phasescope.engine.http.route import Route, route_to
+from phasescope.engine.http.single_request import SingleRequestClient, with_client
+from phasescope.engine.pool.messages import Setup
 from phasescope.engine.replicas import replicas_of
-from phasescope.engine.route import Route, route_to
-from phasescope.engine.switchboard import flip
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
+from phasescope.preflight.checks import Findings, name_model, preflight
 from phasescope.profile.model import Profile, Switches, Target
 from phasescope.session.spending import Allowance, allowance_of
+from phasescope.simulator.client import flip
 from phasescope.version import __version__
 from phasescope.wire.address import resolve
 from phasescope.wire.secrets import public_body
@@ -54,11 +54,11 @@ def make_plan(
     seed = secrets.randbelow(1_000_000) if profile.seed is None else profile.seed
     profile = replace(profile, seed=seed, target=replace(profile.target, model=model))
 
-    async def find(caller: Caller) -> Findings:
+    async def find(caller: SingleRequestClient) -> Findings:
         return await (preflight(caller, profile, progress) if with_preflight else name_model(caller, progress))
 
     if with_preflight or not model:
-        found = with_caller(route, profile.stall_timeout_s, find)
+        found = with_client(route, profile.stall_timeout_s, find)
     else:
         found = Findings(model, endpoint.vendor)
     server = "simulator" if simulated else found.server

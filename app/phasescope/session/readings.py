@@ -8,20 +8,20 @@ from phasescope.engine.replicas import replicas_of
 from phasescope.engine.scraper import scrape
 from phasescope.events import Identified
 from phasescope.metrics.page import Page
-from phasescope.session.conductor import Conductor
+from phasescope.session.controller import LoadController
 
 
-async def take_readings(conductor: Conductor) -> None:
+async def take_readings(controller: LoadController) -> None:
     """Until it is cancelled."""
-    route, typed = conductor.plan.setup.route, conductor.plan.metrics_urls
+    route, typed = controller.plan.setup.route, controller.plan.metrics_urls
 
     def tell(page: Page) -> None:
-        conductor.tell(lambda at_us: replace(page.reading, at_us=at_us))
-        if (server := page.server) and not conductor.fold.server:
-            conductor.tell(lambda at_us: Identified(at_us, server))
+        controller.tell(lambda at_us: replace(page.reading, at_us=at_us))
+        if (server := page.server) and not controller.fold.server:
+            controller.tell(lambda at_us: Identified(at_us, server))
 
     def warn(message: str) -> None:
-        conductor.warn("metrics", message)
+        controller.warn("metrics", message)
 
     try:
         await scrape(replicas_of(route, typed, os.environ), tell, warn, typed=typed is not None)

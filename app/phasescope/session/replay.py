@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 from typing import Self
 
-from phasescope.analysis.seconds import SECOND_US
-from phasescope.analysis.snapshot import Lens, Snapshot
-from phasescope.analysis.view import Baseline, Lookout
+from phasescope.analysis.fold.per_second import SECOND_US
+from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.errors import InputError
 from phasescope.recording.reader import open_recording
 from phasescope.session.checkpoints import Checkpoints
@@ -28,7 +28,7 @@ class Replay:
 
         self._lock = threading.Lock()  # guards what is wanted
         self._commanded = threading.Event()
-        self._lens, self._speed, self._paused = Lens(), 1.0, True
+        self._view_options, self._speed, self._paused = ViewOptions(), 1.0, True
         self._anchor_us, self._anchored_at = 0, time.monotonic()
         self._jumps = 0
         self._closing = False
@@ -37,7 +37,7 @@ class Replay:
             with blaming(path):
                 self._checkpoints = Checkpoints(self._recording)
                 self._restore(0)
-                self._show(0, self._lens)
+                self._show(0, self._view_options)
         except InputError:
             self._recording.close()
             raise
@@ -64,8 +64,8 @@ class Replay:
             at_us, length_us = self._wanted_us(), self._recording.length_us
             return Position(at_us / SECOND_US, length_us / SECOND_US, self._speed, self._paused or at_us == length_us)
 
-    def look(self, lens: Lens) -> None:
-        self._lens = lens
+    def look(self, view_options: ViewOptions) -> None:
+        self._view_options = view_options
         self._commanded.set()
 
     def play(self, *, paused: bool, speed: float) -> None:
@@ -109,12 +109,12 @@ class Replay:
         next_frame_at, checkpoints = time.monotonic() + _FRAME_S, self._checkpoints
         with self._lock:
             self._land_jump()
-            at_us, lens, known = self._wanted_us(), self._lens, not self._jumps
+            at_us, view_options, known = self._wanted_us(), self._view_options, not self._jumps
         if not checkpoints.complete and (not known or at_us > checkpoints.reach_us):
             checkpoints.extend()  # and look at the commands again, so that a far seek can be changed
             return
-        if (at_us, lens) != self._shown:
-            self._show(at_us, lens)
+        if (at_us, view_options) != self._shown:
+            self._show(at_us, view_options)
         while not checkpoints.complete and not self._commanded.is_set() and time.monotonic() < next_frame_at:
             checkpoints.extend()
         self._commanded.wait(max(0, next_frame_at - time.monotonic()))
@@ -137,12 +137,12 @@ class Replay:
 
     def _restore(self, at_us: int) -> None:
         self._fold, self._folded_us = self._checkpoints.restore(at_us), self._checkpoints.before(at_us)
-        self._lookout = Lookout(self._fold, self._baseline)
+        self._snapshots = SnapshotBuilder(self._fold, self._baseline)
 
-    def _show(self, at_us: int, lens: Lens) -> None:
+    def _show(self, at_us: int, view_options: ViewOptions) -> None:
         if not self._checkpoints.before(at_us) <= self._folded_us <= at_us:
             self._restore(at_us)
         for batch in self._recording.batches(self._folded_us + 1, at_us):
             self._fold.add(batch, unread_until_us=at_us)
         self._folded_us = at_us
-        self._snapshot, self._shown = self._lookout.snapshot(lens), (at_us, lens)
+        self._snapshot, self._shown = self._snapshots.snapshot(view_options), (at_us, view_options)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from phasescope.analysis.comparison import Run
-from phasescope.analysis.fold import Fold, RequestSink
-from phasescope.analysis.levels import Span
-from phasescope.analysis.rows import RequestRow, RowCollector
-from phasescope.analysis.snapshot import Lens, Snapshot
-from phasescope.analysis.summary import Summary
-from phasescope.analysis.view import Baseline, Lookout
+from phasescope.analysis.compare.comparison import Run
+from phasescope.analysis.figures.rows import RequestRow, RowCollector
+from phasescope.analysis.figures.summary import Summary
+from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.fold.levels import Span
+from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import LongPrompt, Profile, Stage, Target
@@ -43,9 +43,9 @@ class _Rows:
 
 def results_of(fold: Fold, baseline: Baseline | None = None, collector: RowCollector | None = None) -> Results:
     """`collector` is the one that the fold was made with."""
-    lookout = Lookout(fold, baseline)
+    snapshots = SnapshotBuilder(fold, baseline)
     rows = _Rows(collector, fold) if collector else None
-    return Results(lookout.summary(), lookout.snapshot(), profile_as_run(fold).stages, rows)
+    return Results(snapshots.summary(), snapshots.snapshot(), profile_as_run(fold).stages, rows)
 
 
 def read_results(path: Path, baseline: Baseline | None = None, *, with_rows: bool = False) -> Results:
@@ -62,8 +62,8 @@ def read_for_comparison(path: Path, class_name: str | None) -> Run:
     if class_name is not None and class_name not in known:
         raise InputError(f"{name} has no class {plain(class_name, 60)!r}. Give --class one of: {', '.join(known)}.")
     with blaming(path):
-        lookout = Lookout(fold)
-        summary, snapshot = lookout.summary(), lookout.snapshot(Lens(class_name))
+        snapshots = SnapshotBuilder(fold)
+        summary, snapshot = snapshots.summary(), snapshots.snapshot(ViewOptions(class_name))
     if class_name is not None:
         summary = replace(
             summary, levels=[replace(each, **asdict(each.classes[class_name])) for each in summary.levels]

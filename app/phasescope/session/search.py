@@ -9,8 +9,8 @@ from phasescope.errors import InputError
 from phasescope.events import Searched
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Profile, Setting, Stage
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
-from phasescope.session.conductor import Conductor
-from phasescope.session.pilots import level_length_s
+from phasescope.session.controller import LoadController
+from phasescope.session.schedules import level_length_s
 
 _LOOK_EVERY_S = 0.5
 _FEWEST_ARRIVALS = 20
@@ -25,7 +25,7 @@ def check_searchable(profile: Profile, setting: Setting, fix: str) -> None:
         raise InputError("A search sets the load itself, so it cannot play a trace. Use lengths like the trace's.")
 
 
-async def search(conductor: Conductor, first: Stage, most: float | None = None) -> Setting:
+async def search(controller: LoadController, first: Stage, most: float | None = None) -> Setting:
     """`first` gives the load to start from and each level's bound. Returns the best setting, or else the first."""
     setting = replace(first.setting, paused=False)
     # Users beyond a level's requests would send nothing, and so pass at any number.
@@ -36,25 +36,25 @@ async def search(conductor: Conductor, first: Stage, most: float | None = None) 
         return replace(setting, rate=load) if setting.open_loop else replace(setting, concurrency=int(load))
 
     while (load := bracket.next_load()) is not None:
-        conductor.pilot = f"search, level {len(bracket.trials) + 1}"
-        if conductor.fold.flights:
-            await conductor.drain()
+        controller.pilot = f"search, level {len(bracket.trials) + 1}"
+        if controller.fold.flights:
+            await controller.drain()
         stage = replace(first, setting=at(load))
         if stage.duration_s is None and stage.requests is None:
             sparse_s = min(_FEWEST_ARRIVALS / load, _LONGEST_SPARSE_LEVEL_S) if setting.open_loop else 0
-            stage = replace(stage, duration_s=max(level_length_s(conductor), round(sparse_s)))
-        bracket.trials.append(await _try(conductor, bracket, stage))
-    conductor.tell(lambda at_us: Searched(at_us, bracket.result()))
+            stage = replace(stage, duration_s=max(level_length_s(controller), round(sparse_s)))
+        bracket.trials.append(await _try(controller, bracket, stage))
+    controller.tell(lambda at_us: Searched(at_us, bracket.result()))
     return at(bracket.best.load) if bracket.best else setting
 
 
-async def _try(conductor: Conductor, bracket: Bracket, stage: Stage) -> Trial:
-    holding = asyncio.ensure_future(conductor.hold(stage))
+async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Trial:
+    holding = asyncio.ensure_future(controller.hold(stage))
     try:
         await asyncio.sleep(0)
-        conductor.tell(lambda at_us: Searched(at_us, bracket.result()))
+        controller.tell(lambda at_us: Searched(at_us, bracket.result()))
         while not (await asyncio.wait([holding], timeout=_LOOK_EVERY_S))[0]:
-            level = conductor.lookout.levels()[-1][0] if conductor.fold.now_us > conductor.level_began_us else None
+            level = controller.snapshots.levels()[-1][0] if controller.fold.now_us > controller.level_began_us else None
             # The start of a level is a burst of new users, which proves nothing yet.
             if level and level.duration_s >= (stage.duration_s or 0) / 3 and hopeless(level):
                 break
@@ -63,14 +63,15 @@ async def _try(conductor: Conductor, bracket: Bracket, stage: Stage) -> Trial:
     finally:
         holding.cancel()
     # Every request of the level gets its judgement, and the next level finds no queue.
-    conductor.pilot = f"search, waiting for level {len(bracket.trials) + 1} to drain"
-    await conductor.drain()
-    level, grew = await conductor.latest_level(), False
+    controller.pilot = f"search, waiting for level {len(bracket.trials) + 1} to drain"
+    await controller.drain()
+    level, grew = await controller.latest_level(), False
     if stage.setting.rate:
         sending_s = min(level.duration_s, (stage.requests or math.inf) / stage.setting.rate)
         # A queue shows soonest among those that wait, and a batch with no limit only among all in flight.
         gauges = (
-            conductor.fold.seconds.mean(name, None, int(level.start_s + sending_s)) for name in ("waiting", "in_flight")
+            controller.fold.seconds.mean(name, None, int(level.start_s + sending_s))
+            for name in ("waiting", "in_flight")
         )
         grew = any(backlog_grows(gauge[math.ceil(level.start_s) :], stage.setting.rate) for gauge in gauges)
     return Trial(stage.setting.load, level, grew)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class Accounts:
-    """Seconds by cause. For a finished request they add up to its TTFT and to the rest of its time, exactly."""
+    """PerSecond by cause. For a finished request they add up to its TTFT and to the rest of its time, exactly."""
 
     # Before the first token.
     overhead_s: float = 0

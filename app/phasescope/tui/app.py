@@ -10,9 +10,9 @@ from textual.filter import LineFilter, NoColor
 
 from phasescope.errors import PhasescopeError
 from phasescope.session.control import Viewer
-from phasescope.tui.desk import Desk
 from phasescope.tui.draw.ascii import AsciiOnly
 from phasescope.tui.screen import Dashboard
+from phasescope.tui.state import ScreenState
 from phasescope.tui.terminal import drawing_on_standard_output
 from phasescope.tui.themes import THEMES
 
@@ -36,8 +36,8 @@ class DashboardApp(App[None]):
         super().__init__()
         self.interrupted = False
         self.animation_level = "none"
-        self._desk = Desk(viewer, ascii_only=ascii_only)
-        self._dashboard = Dashboard(self._desk)
+        self._state = ScreenState(viewer, ascii_only=ascii_only)
+        self._dashboard = Dashboard(self._state)
         self._stop_requested = stop_requested
         # Under NO_COLOR Textual would paint in greys, where the terminal's own colours were asked for.
         self._last_passes: list[LineFilter] = [NoColor()] if self.no_color else []
@@ -65,8 +65,8 @@ class DashboardApp(App[None]):
         self.theme = "light" if self.theme == "dark" else "dark"
 
     def _tick(self) -> None:
-        status = self._desk.viewer.status()
-        if self._stop_requested() or (self._desk.dial and status.over and status.failure is None):
+        status = self._state.viewer.status()
+        if self._stop_requested() or (self._state.dial and status.over and status.failure is None):
             self.exit()
         elif self._dashboard.is_running:
             self._dashboard.draw()

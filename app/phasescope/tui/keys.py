@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
-from phasescope.analysis.snapshot import RECENT_S
+from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.errors import InputError
 from phasescope.session import dial
 from phasescope.simulator import sizes
 from phasescope.tui.actions import load, looking, playback
-from phasescope.tui.desk import Desk, Question
+from phasescope.tui.state import Question, ScreenState
 
 A = TypeVar("A")
 
@@ -79,7 +79,7 @@ PLAYBACK: list[Keys[playback.Action]] = [
     Keys("g G", "start, end", {"g home": playback.seeking(-math.inf), "G end": playback.seeking(math.inf)}),
 ]
 
-LOOKING: list[Keys[Callable[[Desk], None]]] = [
+LOOKING: list[Keys[Callable[[ScreenState], None]]] = [
     Keys("p", "pin a level to compare with", {"p": looking.pin}),
     Keys("t", f"only the last {RECENT_S} s", {"t": looking.narrow}),
     Keys("a", "the trade-off's other axis", {"a": looking.switch_axis}),
@@ -105,20 +105,20 @@ _LOAD, _PLAYBACK, _LOOKING = by_name(LOAD + SIMULATOR), by_name(PLAYBACK), by_na
 DESK_KEYS = [*{**_LOAD, **_PLAYBACK, **_LOOKING}]
 
 
-def press(desk: Desk, key: str) -> Question | None:
+def press(state: ScreenState, key: str) -> Question | None:
     """A key that cannot do its job says why."""
-    desk.forget_reply()
+    state.forget_reply()
     try:
         if key in _LOOKING:
-            _LOOKING[key](desk)
-        elif desk.player and key in _PLAYBACK:
-            _PLAYBACK[key](desk, desk.player)
+            _LOOKING[key](state)
+        elif state.player and key in _PLAYBACK:
+            _PLAYBACK[key](state, state.player)
         elif key in _LOAD:
-            if desk.dial is None:
+            if state.dial is None:
                 raise ValueError("This is a recording, so its load cannot change. `phasescope run` sends it again.")
-            if desk.dial.status().over and _LOAD[key] is not load.save:
+            if state.dial.status().over and _LOAD[key] is not load.save:
                 raise ValueError("The run is over. s saves it as a profile, and q quits.")
-            return _LOAD[key](desk, desk.dial)
+            return _LOAD[key](state, state.dial)
     except (ValueError, InputError) as fault:
-        desk.reply(str(fault), "warning")
+        state.reply(str(fault), "warning")
     return None

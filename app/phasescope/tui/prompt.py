@@ -11,7 +11,7 @@ from textual.widgets import Input, Static
 
 from phasescope.display import plain
 from phasescope.errors import InputError
-from phasescope.tui.desk import Question
+from phasescope.tui.state import Question
 
 
 class Prompt(ModalScreen[None]):

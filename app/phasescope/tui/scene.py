@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from phasescope.analysis.snapshot import Lens, Snapshot
-from phasescope.analysis.summary import Level
+from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
 from phasescope.session.control import Position, Status
 from phasescope.tui.draw.text import Span
@@ -15,7 +15,7 @@ class Choices:
 
     view: str = "live"
     helping: bool = False  # the help covers the view
-    lens: Lens = Lens()  # noqa: RUF009 (it is frozen)
+    view_options: ViewOptions = ViewOptions()  # noqa: RUF009 (it is frozen)
     ttft_axis: bool = False  # of the trade-off
     selected: int | None = None  # a row of the levels view; None follows the newest
 

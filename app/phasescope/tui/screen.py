@@ -10,9 +10,9 @@ from textual.screen import Screen
 from phasescope.tui import keys
 from phasescope.tui.actions import looking
 from phasescope.tui.bars import alerts, coach, dial, hints, switches, tabs, title
-from phasescope.tui.desk import Desk
 from phasescope.tui.pane import Bar, DialBar, Pane
 from phasescope.tui.prompt import Prompt
+from phasescope.tui.state import ScreenState
 from phasescope.tui.views import HELP, VIEWS, View
 
 _NAMES = [view.name for view in VIEWS]
@@ -30,9 +30,9 @@ class Dashboard(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (60, "wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "tiny"), (20, "short"), (34, "medium"), (46, "tall")]  # noqa: RUF012
 
-    def __init__(self, desk: Desk) -> None:
+    def __init__(self, state: ScreenState) -> None:
         super().__init__()
-        self._desk = desk
+        self._state = state
         self._above = [Bar(title.lines, id="title"), DialBar(dial.lines), Bar(tabs.lines, id="tabs"), Bar(alerts.lines)]
         self._below = [Bar(coach.lines, id="coach"), Bar(switches.lines, id="switches"), Bar(hints.lines, id="hints")]
         self._bodies = {view: Vertical(*view.compose(), id=view.name, classes="view") for view in (*VIEWS, HELP)}
@@ -49,20 +49,20 @@ class Dashboard(Screen[None]):
         self.draw()
 
     def draw(self) -> None:
-        choices = self._desk.choices
+        choices = self._state.choices
         view = HELP if choices.helping else VIEWS[_NAMES.index(choices.view)]
         if view is not self._shown:
             for other, body in self._bodies.items():
                 body.display = other is view
             self._shown, self._panes = view, list(self._bodies[view].query(Pane))
-            self._desk.look(streams=view.stream_rows)
-        scene = self._desk.scene()
+            self._state.look(streams=view.stream_rows)
+        scene = self._state.scene()
         for pane in (*self._above, *self._panes, *self._below):
             pane.show(scene)
 
     def on_pane_clicked(self, event: Pane.Clicked) -> None:
         if isinstance(event.target, int):
-            looking.select(self._desk, event.target)
+            looking.select(self._state, event.target)
             self.draw()
         else:
             self.app.simulate_key(event.target)
@@ -70,21 +70,21 @@ class Dashboard(Screen[None]):
     async def action_press(self, key: str) -> None:
         if key in ("up", "down") and self._shown and self._shown.is_list:
             self.action_move(1 if key == "down" else -1)
-        elif question := keys.press(self._desk, key):
+        elif question := keys.press(self._state, key):
             await self.app.push_screen(Prompt(question), lambda _: self._answer())
         else:
             self._answer()
 
     def action_view(self, name: str) -> None:
-        self._desk.choose(view=name, helping=False)
+        self._state.choose(view=name, helping=False)
         self._answer()
 
     def action_next_view(self, step: int) -> None:
-        self.action_view(_NAMES[(_NAMES.index(self._desk.choices.view) + step) % len(_NAMES)])
+        self.action_view(_NAMES[(_NAMES.index(self._state.choices.view) + step) % len(_NAMES)])
 
     def action_move(self, lines: int) -> None:
         if self._shown and self._shown.name == "levels":
-            looking.select(self._desk, self._desk.scene().selected + lines)
+            looking.select(self._state, self._state.scene().selected + lines)
             self.draw()
         else:
             self._panes[-1].scroll_by(lines)

@@ -1,8 +1,8 @@
 """Pieces of text that several panels share."""
 
-from phasescope.analysis.derived import split_parts_ms
-from phasescope.analysis.snapshot import Change, Panels
-from phasescope.analysis.summary import SloResult, Spread, TtftSplit, Verdict
+from phasescope.analysis.figures.derived import split_parts_ms
+from phasescope.analysis.figures.summary import SloResult, Spread, TtftSplit, Verdict
+from phasescope.analysis.live.snapshot import Change, Panels
 from phasescope.display import DASH, change_text, milliseconds, percent, plain
 from phasescope.tui.draw.text import Line, Span, joined, wrapped
 

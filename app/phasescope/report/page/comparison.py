@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from phasescope.analysis.comparison import Comparison, Run, pairs
-from phasescope.analysis.derived import all_failed
+from phasescope.analysis.compare.comparison import Comparison, Run, pairs
+from phasescope.analysis.figures.derived import all_failed
 from phasescope.display import plain
 from phasescope.report import wording
 from phasescope.report.differences import (

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from phasescope.analysis.snapshot import Panels, Shape, WorkloadView
-from phasescope.analysis.summary import Spread
+from phasescope.analysis.figures.summary import Spread
+from phasescope.analysis.live.snapshot import Panels, Shape, WorkloadView
 from phasescope.display import milliseconds, number, plain
 from phasescope.report.page.markup import Html, tag
 from phasescope.report.page.plot import Axis, Plot, figure, legend, linear_axis, log_axis, short_number, short_time

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from phasescope.analysis.derived import all_failed
-from phasescope.analysis.snapshot import Snapshot
-from phasescope.analysis.summary import Level, Summary
+from phasescope.analysis.figures.derived import all_failed
+from phasescope.analysis.figures.summary import Level, Summary
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import counted, milliseconds, number, percent, plain
 from phasescope.report import wording
 

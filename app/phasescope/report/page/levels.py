@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from phasescope.analysis.changes import panel_changes
-from phasescope.analysis.derived import split_parts_ms
-from phasescope.analysis.snapshot import Snapshot
-from phasescope.analysis.story import story
-from phasescope.analysis.summary import Level, Verdict
+from phasescope.analysis.compare.differences import panel_changes
+from phasescope.analysis.figures.derived import split_parts_ms
+from phasescope.analysis.figures.summary import Level, Verdict
+from phasescope.analysis.live.snapshot import Snapshot
+from phasescope.analysis.live.story import story
 from phasescope.display import milliseconds, number, percent, plain
 from phasescope.report import wording
 from phasescope.report.page.distributions import itl_figure, shared_axis, ttft_figure

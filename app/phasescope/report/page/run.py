@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from phasescope.analysis.snapshot import Snapshot
-from phasescope.analysis.summary import Summary
+from phasescope.analysis.figures.summary import Summary
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import DASH, clock, counted, milliseconds, number, percent, plain
 from phasescope.report import sheets, wording
 from phasescope.report.page.distributions import workload_figures

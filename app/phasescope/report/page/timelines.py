@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from phasescope.analysis.snapshot import Snapshot
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import clock, percent, plain
 from phasescope.report.page.markup import Html
 from phasescope.report.page.plot import Axis, Plot, Point, figure, legend, linear_axis, short_number

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from phasescope.analysis.snapshot import CurvePoint
+from phasescope.analysis.live.snapshot import CurvePoint
 from phasescope.display import number
 from phasescope.report.page.markup import Html, tag
 from phasescope.report.page.plot import Axis, Plot, Point, Side, figure, legend, linear_axis, log_axis, short_time

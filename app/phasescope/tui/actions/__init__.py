@@ -1,1 +1,1 @@
-"""What the keys do. Each action gets the desk, and may return a question to ask."""
+"""What the keys do. Each action gets the state, and may return a question to ask."""

@@ -9,9 +9,9 @@ from phasescope.profile import values
 from phasescope.profile.model import LIMIT_NAMES, Setting, Slo
 from phasescope.session import dial as arithmetic
 from phasescope.session.control import Dial
-from phasescope.tui.desk import Desk, Question
+from phasescope.tui.state import Question, ScreenState
 
-Action = Callable[[Desk, Dial], Question | None]
+Action = Callable[[ScreenState, Dial], Question | None]
 
 
 def turning(move: Callable[[Setting], Setting]) -> Action:
@@ -22,7 +22,7 @@ def scaling(*, prompts: float = 1, answers: float = 1) -> Action:
     return turning(lambda setting: arithmetic.scaled_lengths(setting, prompts=prompts, answers=answers))
 
 
-def pause(_: Desk, dial: Dial) -> None:
+def pause(_: ScreenState, dial: Dial) -> None:
     setting = dial.setting()
     if not setting.load:  # a profile's pause need not name one
         levels = dial.snapshot().levels
@@ -31,7 +31,7 @@ def pause(_: Desk, dial: Dial) -> None:
     dial.turn(replace(setting, paused=not setting.paused))
 
 
-def type_load(_: Desk, dial: Dial) -> Question:
+def type_load(_: ScreenState, dial: Dial) -> Question:
     setting = dial.setting()
     if setting.speed is not None:
         title, hint = "Speed of the trace", "2 sends it twice as fast as it was recorded."
@@ -42,54 +42,54 @@ def type_load(_: Desk, dial: Dial) -> Question:
     return Question(title, hint, f"{setting.load:g}", lambda text: _turn(dial, arithmetic.typed(dial.setting(), text)))
 
 
-def switch_loop(desk: Desk, dial: Dial) -> None:
+def switch_loop(state: ScreenState, dial: Dial) -> None:
     snapshot = dial.snapshot()
     requests_s = snapshot.levels[-1].throughput.requests_s if snapshot.levels else None
     in_flight = snapshot.waiting + snapshot.streaming
     setting = arithmetic.other_loop(dial.setting(), requests_s=requests_s, in_flight=in_flight)
     dial.turn(setting)
     if setting.open_loop:
-        desk.reply("Open loop: requests now arrive at a rate, whether or not the server keeps up.")
+        state.reply("Open loop: requests now arrive at a rate, whether or not the server keeps up.")
     else:
-        desk.reply("Closed loop: each user now sends again when its answer ends.")
+        state.reply("Closed loop: each user now sends again when its answer ends.")
 
 
-def drop_long_prompt(desk: Desk, dial: Dial) -> None:
-    desk.reply(f"Dropped in one prompt of {dial.drop_long_prompt():,} tokens.")
-    if dial.snapshot().simulated and desk.choices.view == "live":
-        desk.choose(view="streams", helping=False)  # where the coach points next
+def drop_long_prompt(state: ScreenState, dial: Dial) -> None:
+    state.reply(f"Dropped in one prompt of {dial.drop_long_prompt():,} tokens.")
+    if dial.snapshot().simulated and state.choices.view == "live":
+        state.choose(view="streams", helping=False)  # where the coach points next
 
 
-def mark(desk: Desk, dial: Dial) -> None:
+def mark(state: ScreenState, dial: Dial) -> None:
     dial.mark()
-    desk.reply("Marked: a new level begins here, with the same setting.")
+    state.reply("Marked: a new level begins here, with the same setting.")
 
 
-def sweep(desk: Desk, dial: Dial) -> None:
+def sweep(state: ScreenState, dial: Dial) -> None:
     dial.sweep()
-    desk.reply("Sweeping: the load doubles until throughput stops rising. Any move takes over.")
+    state.reply("Sweeping: the load doubles until throughput stops rising. Any move takes over.")
 
 
-def search(desk: Desk, dial: Dial) -> Question | None:
+def search(state: ScreenState, dial: Dial) -> Question | None:
     if _slo(dial).limits():
         dial.search()
-        desk.reply("Searching for the highest load that meets the SLO. Any move takes over.")
+        state.reply("Searching for the highest load that meets the SLO. Any move takes over.")
         return None
 
     def answer(text: str) -> None:
         _set_slo(dial, text)
-        search(desk, dial)
+        search(state, dial)
 
     return Question("Search for the highest load within this SLO", _SLO_HINT, _SLO_EXAMPLE, answer)
 
 
-def edit_slo(_: Desk, dial: Dial) -> Question:
+def edit_slo(_: ScreenState, dial: Dial) -> Question:
     hint = f"{_SLO_HINT} Leave it empty for none."
     return Question("SLO", hint, values.slo_text(_slo(dial)) or _SLO_EXAMPLE, lambda text: _set_slo(dial, text))
 
 
-def edit_mix(desk: Desk, dial: Dial) -> Question:
-    weights = desk.scene().weights
+def edit_mix(state: ScreenState, dial: Dial) -> Question:
+    weights = state.scene().weights
     if len(weights) < 2:
         raise ValueError("This workload has one class. The bundled profile `mixed` has more.")
     return Question(
@@ -100,11 +100,11 @@ def edit_mix(desk: Desk, dial: Dial) -> Question:
     )
 
 
-def save(desk: Desk, dial: Dial) -> None:
+def save(state: ScreenState, dial: Dial) -> None:
     path = dial.save_profile()
     if path.is_relative_to(Path.cwd()):
         path = path.relative_to(Path.cwd())
-    desk.reply(f"Saved the profile as {path}", "good")
+    state.reply(f"Saved the profile as {path}", "good")
 
 
 def flipping(switch: str) -> Action:

@@ -1,53 +1,53 @@
 """Actions that change what is shown, and never the load."""
 
-from phasescope.analysis.snapshot import RECENT_S
-from phasescope.tui.desk import Desk
+from phasescope.analysis.live.snapshot import RECENT_S
+from phasescope.tui.state import ScreenState
 
 
-def pin(desk: Desk) -> None:
-    scene = desk.scene()
+def pin(state: ScreenState) -> None:
+    scene = state.scene()
     levels = scene.snapshot.levels
     if not levels:
         raise ValueError("There is no level to pin yet.")
-    in_table = desk.choices.view == "levels"
+    in_table = state.choices.view == "levels"
     index = scene.selected if in_table else len(levels) - 1
-    pinned = desk.choices.lens.pinned
+    pinned = state.choices.view_options.pinned
     if pinned == index or (pinned is not None and not in_table):
-        desk.look(pinned=None)
-        desk.reply("Unpinned.")
+        state.look(pinned=None)
+        state.reply("Unpinned.")
     else:
-        desk.look(pinned=index)
-        desk.reply(f"Pinned {levels[index].label}: other levels are now compared with it.")
+        state.look(pinned=index)
+        state.reply(f"Pinned {levels[index].label}: other levels are now compared with it.")
 
 
-def narrow(desk: Desk) -> None:
-    desk.look(recent=not desk.choices.lens.recent)
-    desk.reply(f"The panels cover the {f'last {RECENT_S} s' if desk.choices.lens.recent else 'whole level'}.")
+def narrow(state: ScreenState) -> None:
+    state.look(recent=not state.choices.view_options.recent)
+    state.reply(f"The panels cover the {f'last {RECENT_S} s' if state.choices.view_options.recent else 'whole level'}.")
 
 
-def switch_axis(desk: Desk) -> None:
-    desk.choose(ttft_axis=not desk.choices.ttft_axis)
+def switch_axis(state: ScreenState) -> None:
+    state.choose(ttft_axis=not state.choices.ttft_axis)
 
 
-def next_class(desk: Desk) -> None:
-    names = [None, *desk.scene().weights]
+def next_class(state: ScreenState) -> None:
+    names = [None, *state.scene().weights]
     if len(names) <= 2:
         raise ValueError("This workload has one class. The bundled profile `mixed` has more.")
-    desk.look(class_name=names[(names.index(desk.choices.lens.class_name) + 1) % len(names)])
+    state.look(class_name=names[(names.index(state.choices.view_options.class_name) + 1) % len(names)])
 
 
-def toggle_help(desk: Desk) -> None:
-    desk.choose(helping=not desk.choices.helping)
+def toggle_help(state: ScreenState) -> None:
+    state.choose(helping=not state.choices.helping)
 
 
-def back(desk: Desk) -> None:
-    if desk.choices.helping:
-        desk.choose(helping=False)
+def back(state: ScreenState) -> None:
+    if state.choices.helping:
+        state.choose(helping=False)
     else:
-        desk.choose(view="live")
+        state.choose(view="live")
 
 
-def select(desk: Desk, index: int) -> None:
+def select(state: ScreenState, index: int) -> None:
     """Selecting the newest level goes back to following it."""
-    newest = len(desk.scene().snapshot.levels) - 1
-    desk.choose(selected=None if index >= newest else max(index, 0))
+    newest = len(state.scene().snapshot.levels) - 1
+    state.choose(selected=None if index >= newest else max(index, 0))

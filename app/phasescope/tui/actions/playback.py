@@ -3,15 +3,15 @@
 from collections.abc import Callable
 
 from phasescope.session.control import Player
-from phasescope.tui.desk import Desk
+from phasescope.tui.state import ScreenState
 
 MIN_SPEED, MAX_SPEED = 0.25, 64
 SEEK_S = 5
 
-Action = Callable[[Desk, Player], None]
+Action = Callable[[ScreenState, Player], None]
 
 
-def pause(_: Desk, player: Player) -> None:
+def pause(_: ScreenState, player: Player) -> None:
     position = player.position()
     if position.paused and position.at_s >= position.length_s:
         player.seek(0)
@@ -19,7 +19,7 @@ def pause(_: Desk, player: Player) -> None:
 
 
 def speeding(factor: float) -> Action:
-    def action(_: Desk, player: Player) -> None:
+    def action(_: ScreenState, player: Player) -> None:
         position = player.position()
         player.play(paused=position.paused, speed=min(max(position.speed * factor, MIN_SPEED), MAX_SPEED))
 
@@ -27,7 +27,7 @@ def speeding(factor: float) -> Action:
 
 
 def seeking(by_s: float) -> Action:
-    def action(_: Desk, player: Player) -> None:
+    def action(_: ScreenState, player: Player) -> None:
         position = player.position()
         player.seek(min(max(position.at_s + by_s, 0), position.length_s))
 

@@ -1,6 +1,6 @@
 """The load, what is in flight, and how far the level has come. In a replay, the place in the recording too."""
 
-from phasescope.analysis.levels import workload_of
+from phasescope.analysis.fold.levels import workload_of
 from phasescope.display import clock, number, plain
 from phasescope.profile.model import Setting
 from phasescope.session.control import Position

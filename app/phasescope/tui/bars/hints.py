@@ -1,6 +1,6 @@
 """The keys that matter most here, or the reply to the last one."""
 
-from phasescope.analysis.snapshot import RECENT_S
+from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.tui.draw.text import Line, Span, apart, joined, leading, width_of, wrapped
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import hint

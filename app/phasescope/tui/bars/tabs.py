@@ -1,6 +1,6 @@
 """The views, and whatever narrows what they show."""
 
-from phasescope.analysis.snapshot import RECENT_S
+from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.display import plain
 from phasescope.tui.draw.text import Line, Span, apart, joined, leading, width_of
 from phasescope.tui.scene import Scene
@@ -24,11 +24,11 @@ def _tab(scene: Scene, digit: int, name: str, *, named: bool) -> Line:
 
 
 def _notes(scene: Scene) -> list[Line]:
-    lens, notes = scene.choices.lens, []
-    if lens.class_name is not None:
-        notes.append(Span(f" only {plain(lens.class_name, 16)} ", "badge", "v"))
-    if lens.recent:
+    view_options, notes = scene.choices.view_options, []
+    if view_options.class_name is not None:
+        notes.append(Span(f" only {plain(view_options.class_name, 16)} ", "badge", "v"))
+    if view_options.recent:
         notes.append(Span(f" last {RECENT_S} s ", "badge", "t"))
-    if lens.pinned is not None:
-        notes.append(Span(f" pinned #{lens.pinned + 1} ", "badge", "p"))
+    if view_options.pinned is not None:
+        notes.append(Span(f" pinned #{view_options.pinned + 1} ", "badge", "p"))
     return [[note] for note in notes]

@@ -15,15 +15,15 @@ def lines(scene: Scene, width: int) -> list[Line]:
     where = [*model, Span(f" @ {host}", "muted")] if host else model
     server = [Span(plain(info.server), "muted")] if info.server and not badge else []
     profile = [Span(plain(info.profile.name))] if info.profile.name else []
-    state = joined([_trouble(scene, wordy=width >= 70), _state(scene) if width >= 60 else []])
+    status = joined([_trouble(scene, wordy=width >= 70), _state(scene) if width >= 60 else []])
     left = first_fit(
-        width - width_of(state) - 2,
+        width - width_of(status) - 2,
         joined([name, badge, joined([where, server, profile], " · ")]),
         joined([name, badge, joined([model, profile], " · ")]),
         joined([name, badge, model]),
         joined([badge, model]),
     )
-    return [apart(left, state, width)]
+    return [apart(left, status, width)]
 
 
 def _trouble(scene: Scene, *, wordy: bool) -> Line:

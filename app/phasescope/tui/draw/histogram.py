@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from phasescope.analysis.snapshot import Shape
+from phasescope.analysis.live.snapshot import Shape
 from phasescope.tui.draw.canvas import Canvas
 
 EIGHTHS = " ▁▂▃▄▅▆▇█"

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from phasescope.analysis.snapshot import Panels
+from phasescope.analysis.live.snapshot import Panels
 from phasescope.display import DASH, number, percent
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.digits import big

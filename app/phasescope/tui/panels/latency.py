@@ -1,8 +1,8 @@
 """The two histograms: when an answer starts, and how it flows."""
 
-from phasescope.analysis.derived import bundled_tokens
-from phasescope.analysis.snapshot import Panels
-from phasescope.analysis.summary import Spread
+from phasescope.analysis.figures.derived import bundled_tokens
+from phasescope.analysis.figures.summary import Spread
+from phasescope.analysis.live.snapshot import Panels
 from phasescope.display import counted, milliseconds, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import brief_ms

@@ -1,7 +1,7 @@
 """One level in full: its verdicts with their remedies, then every figure, by class too."""
 
-from phasescope.analysis.snapshot import Panels
-from phasescope.analysis.summary import Diagnosis, Figures, Level, Spread, Verdict
+from phasescope.analysis.figures.summary import Diagnosis, Figures, Level, Spread, Verdict
+from phasescope.analysis.live.snapshot import Panels
 from phasescope.display import DASH, clock, milliseconds, number, percent, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import Column, table

@@ -1,7 +1,7 @@
 """What the last move did, and the verdicts where their panels have no room."""
 
-from phasescope.analysis.derived import split_parts_ms
-from phasescope.analysis.summary import Diagnosis
+from phasescope.analysis.figures.derived import split_parts_ms
+from phasescope.analysis.figures.summary import Diagnosis
 from phasescope.display import percent, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Span, apart, first_fit, joined, width_of

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from phasescope.analysis.snapshot import CurvePoint
+from phasescope.analysis.live.snapshot import CurvePoint
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import Chart, Point, brief, brief_ms, round_up

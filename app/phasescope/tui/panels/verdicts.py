@@ -1,6 +1,6 @@
 """Why answers start and flow as they do, and what to try."""
 
-from phasescope.analysis.summary import Diagnosis, Verdict
+from phasescope.analysis.figures.summary import Diagnosis, Verdict
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Span, width_of, wrapped

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from phasescope.analysis.derived import split_parts_ms
-from phasescope.analysis.summary import Level
+from phasescope.analysis.figures.derived import split_parts_ms
+from phasescope.analysis.figures.summary import Level
 from phasescope.display import milliseconds, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Span, padded, width_of

@@ -2,7 +2,7 @@
 
 from textual.app import ComposeResult
 
-from phasescope.analysis.snapshot import Snapshot
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import clock, counted, milliseconds, percent, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Span, wrapped

@@ -2,7 +2,7 @@
 
 from textual.app import ComposeResult
 
-from phasescope.analysis.summary import Level
+from phasescope.analysis.figures.summary import Level
 from phasescope.display import clock, number, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import Column, table
@@ -92,7 +92,7 @@ def _name(scene: Scene, index: int, limit: int) -> Line:
     level, selected = scene.snapshot.levels[index], index == scene.selected
     return [
         Span("▸" if selected else " ", "key"),
-        Span(f"{index + 1:>2} ", "badge" if index == scene.choices.lens.pinned else "faint"),
+        Span(f"{index + 1:>2} ", "badge" if index == scene.choices.view_options.pinned else "faint"),
         Span(" "),
         Span(plain(level.label, limit), "strong" if selected else "text"),
         Span("" if level.settled else " ~", "warning"),

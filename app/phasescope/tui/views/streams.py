@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from textual.app import ComposeResult
 
-from phasescope.analysis.snapshot import STREAMS_WINDOW_S, StreamRow
+from phasescope.analysis.live.snapshot import STREAMS_WINDOW_S, StreamRow
 from phasescope.display import counted, milliseconds, plain
 from phasescope.events import CANCELLED, HUNG_UP, LONG_PROMPT_USER, OK
 from phasescope.tui.draw.canvas import Canvas

@@ -3,8 +3,8 @@
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
-from phasescope.analysis.snapshot import Shape
-from phasescope.analysis.summary import Figures, Spread
+from phasescope.analysis.figures.summary import Figures, Spread
+from phasescope.analysis.live.snapshot import Shape
 from phasescope.display import milliseconds, percent, plain
 from phasescope.profile.values import length_text
 from phasescope.tui.draw.canvas import Canvas

@@ -45,7 +45,7 @@ class Cells:
         return self._number(record, name, whole=False)
 
     def seconds(self, record: Record, name: str) -> float:
-        """Seconds from some fixed moment, from a date and time or from a plain number."""
+        """PerSecond from some fixed moment, from a date and time or from a plain number."""
         cell = _filled(record, name)
         if self._origins is None and (self._units_a_second or not re.search("[:/a-df-zA-DF-Z]|.-", str(cell))):
             value = self.number(record, name)

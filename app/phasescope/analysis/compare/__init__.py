@@ -1,0 +1,1 @@
+"""Levels and runs held against each other."""

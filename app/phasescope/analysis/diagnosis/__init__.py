@@ -1,0 +1,1 @@
+"""Which phase is slow, why, and what to try."""

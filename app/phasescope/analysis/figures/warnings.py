@@ -1,0 +1,103 @@
+"""Warnings: the ways in which a run's figures may not mean what they seem to."""
+
+import math
+from collections.abc import Iterator
+
+from phasescope.analysis.figures.measure import US_PER_MS
+from phasescope.analysis.figures.summary import ClientFigures, RunWarning
+from phasescope.analysis.fold.counters import Counters
+from phasescope.analysis.fold.levels import Span
+from phasescope.display import counted, milliseconds, number, percent
+from phasescope.events import RunInfo
+from phasescope.profile.model import Profile
+
+_COMFORTABLE_CPU = 0.6
+
+
+def warnings_for(requests: Counters, health: Counters, client: ClientFigures, info: RunInfo) -> Iterator[RunWarning]:
+    counts, samples = requests.counts, requests.samples
+    if lag := _client_lag(requests, health, client):
+        yield RunWarning("client_lag", lag)
+    if unanswered := _unanswered(requests):
+        yield RunWarning("unanswered", unanswered)
+    answers = samples["output_length"]
+    if answers.total < 0.8 * counts["asked"]:
+        yield RunWarning(
+            "short_answers",
+            f"Answers averaged {number(answers.total / len(answers))} tokens of the "
+            f"{number(counts['asked'] / len(answers))} asked for, so there was less decode than planned. "
+            "The server ends them early: it was not sent ignore_eos, or does not obey it.",
+        )
+    if counts["clipped"]:
+        yield RunWarning(
+            "clipped",
+            f"{counted(counts['clipped'], 'request')} had to be shortened to fit the context "
+            f"of {info.context_tokens or 0:,} tokens.",
+        )
+    if counts["prompts_cut"]:
+        yield RunWarning(
+            "prompts_cut",
+            f"The server counted far fewer tokens than were sent in {counted(counts['prompts_cut'], 'prompt')}, so it "
+            "probably cut them to fit. Raise its context length, or lower --input-tokens.",
+        )
+    if abs(counts["input_landed"] - counts["input_aimed"]) > 0.05 * counts["input_aimed"]:
+        fix = "The chat template may be longer than the prompt." if info.idle else "The preflight calibrates this."
+        landed = percent(counts["input_landed"] / counts["input_aimed"])
+        yield RunWarning("prompt_length", f"By the server's count, prompts were {landed} of the asked length. {fix}")
+    if counts["cached_unasked"] > 0.1 * counts["cacheable"]:
+        yield RunWarning(
+            "cached_prompts",
+            f"The server answered {percent(counts['cached_unasked'] / counts['cacheable'])} of the prompt tokens "
+            "from its cache although they were not meant to be shared, so TTFT is flattered.",
+        )
+
+
+def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:
+    """For a level whose number of requests ran out before its users were all at work."""
+    setting = span.stage.setting
+    if span.sent != span.stage.requests or setting.open_loop or not setting.concurrency:
+        return None
+    # Users who think are rightly not all in flight.
+    busy = span.sent if any(kind.think_time_s for kind in profile.classes) else span.most_in_flight
+    if busy >= 0.9 * setting.concurrency:
+        return None
+    return RunWarning(
+        "load_not_reached",
+        f"The level of {counted(setting.concurrency, 'user')} never had more than {counted(busy, 'request')} in "
+        f"flight before its {counted(span.sent, 'request')} ran out, so its figures are those of a lighter load. "
+        "Give more --requests, a shorter --ramp, or a --duration instead.",
+    )
+
+
+def _unanswered(requests: Counters) -> str | None:
+    waits, answered = requests.samples["unanswered"], requests.samples["ttft"]
+    if not len(waits):
+        return None
+    median_us, longest_us = waits.quantiles([0.5, 1])
+    # A few requests that were sent just before the end hide nothing.
+    if len(answered) >= 10 * len(waits) and longest_us <= answered.quantiles([0.95])[0]:
+        return None
+    return (
+        f"{counted(len(waits), 'request')} never got a first token, after waiting "
+        f"{milliseconds(median_us / US_PER_MS)} at the median and up to {milliseconds(longest_us / US_PER_MS)}. "
+        "TTFT leaves them out."
+    )
+
+
+def _client_lag(requests: Counters, health: Counters, client: ClientFigures) -> str | None:
+    late_share = health.counts["worker_late_us"] / max(1, health.counts["worker_us"])
+    blurred_share = client.blurred_gaps / max(1, client.blurred_gaps + len(requests.samples["itl"]))
+    cpu = client.cpu or 0
+    if blurred_share < 0.01 and late_share < 0.05 and cpu < 0.9:
+        return None
+    if cpu > _COMFORTABLE_CPU:
+        workers = max(client.workers + 1, math.ceil(client.workers * cpu / _COMFORTABLE_CPU))
+        cause = "phasescope itself was the limit"
+        fix = f"A worker used {percent(cpu)} of a core: use --workers {workers}, with a core for each."
+    else:
+        cause = "This machine held phasescope up"
+        fix = f"A worker used only {percent(cpu)} of a core, so more --workers will not help. Use a quieter machine."
+    return (
+        f"{cause}: it was late for {percent(late_share)} of the run, "
+        f"and {counted(client.blurred_gaps, 'gap')} that it may have distorted were left out. {fix}"
+    )

@@ -1,0 +1,1 @@
+"""Snapshots: one moment of a run, ready to draw."""

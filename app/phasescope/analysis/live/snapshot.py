@@ -1,0 +1,183 @@
+"""Everything that a screen or a chart shows of one moment of a run, ready to draw."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning, Spread
+from phasescope.events import RunInfo, SearchResult, ServerReading
+from phasescope.profile.model import Setting, Slo
+
+RECENT_S = 10
+STREAMS_WINDOW_S = 30
+
+
+@dataclass(frozen=True)
+class ViewOptions:
+    """What the viewer has chosen to look at."""
+
+    class_name: str | None = None  # one class alone
+    recent: bool = False  # the last RECENT_S seconds, in place of the level
+    pinned: int | None = None  # the index of the level to compare with, in place of the previous one
+    streams: int = 0  # how many stream rows are wanted; they cost time, so 0 unless they are on screen
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A distribution: sorted values, in milliseconds or tokens, and how often each was seen. Bin it to draw it."""
+
+    values: NDArray[np.float32]
+    counts: NDArray[np.int64]
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def ends(self) -> list[float]:
+        """The least and the greatest value, if there is any."""
+        return [float(self.values[end]) for end in (0, -1) if len(self.values)]
+
+
+@dataclass(frozen=True)
+class Panels:
+    """One level, or its last seconds, through the view_options."""
+
+    label: str
+    figures: Figures
+    # TTFT as the panel shows it: scheduled TTFT in an open loop, with requests that still wait counted at their age.
+    ttft_ms: Spread | None
+    scheduled: bool
+    at_least: frozenset[str]  # which of ttft_ms's "p50", "p95", … those requests could still raise
+    ttft: Shape  # answered requests
+    waiting: Shape  # the ages of those that still wait
+    itl: Shape
+    stall_ms: float | None  # a gap above this is a stall
+    thin: frozenset[str]  # figures with too few samples behind them, such as "ttft_ms.p99"
+
+
+@dataclass(frozen=True)
+class Change:
+    ratio: float  # now over before
+    clear: bool  # beyond noise
+    better: bool
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """The latest level at one load."""
+
+    label: str  # the number on the dial
+    level: int
+    output_tok_s: float
+    per_user_tok_s: float | None
+    ttft_p95_ms: float | None
+    slo_met: bool | None
+    current: bool
+    comparable: bool  # same workload and server switches as the current level; only these form the curve
+    knee: bool  # past it, more load buys little throughput
+
+
+@dataclass(frozen=True)
+class Mark:
+    at_s: float
+    label: str  # short: "16", "5/s", "pause", "chunked"
+    kind: Literal["level", "pause", "warmup", "long_prompt"]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One entry for each whole second so far."""
+
+    output_tokens: NDArray[np.float64]
+    input_tokens: NDArray[np.float64]
+    in_flight: NDArray[np.float64]
+    waiting: NDArray[np.float64]  # of those in flight, the ones with no first token yet
+    errors: NDArray[np.float64]
+    marks: list[Mark]
+
+    @property
+    def streaming(self) -> NDArray[np.float64]:
+        return self.in_flight - self.waiting
+
+
+@dataclass(frozen=True)
+class StreamRow:
+    """A request in flight, or one that ended within STREAMS_WINDOW_S."""
+
+    request: int
+    user: int  # events.NO_USER in an open loop, events.LONG_PROMPT_USER for a dropped-in prompt
+    class_name: str
+    input_tokens: int
+    due_s: float
+    first_s: float | None
+    last_s: float | None  # its latest output: a stream that is silent since then is stalled now
+    ended_s: float | None
+    outcome: str | None
+    prefill_s: float | None  # how much of its wait, at the end, the idle timings put down to prefill
+    stalls: list[tuple[float, float]]  # from and to
+    froze: int  # how many other streams' stalls ended at its first token
+
+
+@dataclass(frozen=True)
+class LengthBand:
+    input_tokens: float  # the mean of a band of prompt lengths
+    ttft_ms: Spread
+
+
+@dataclass(frozen=True)
+class WorkloadView:
+    """What was really sent in the whole run, through the view_options."""
+
+    figures: Figures
+    input_tokens: Shape
+    output_tokens: Shape
+    ttft_by_length: list[LengthBand]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    info: RunInfo
+    now_s: float
+    simulated: bool
+    finished: bool
+    setting: Setting | None  # None before the first level
+    slo: Slo  # the limits in force, for the view_options's class if it has one
+    warming_up: bool
+    waiting: int  # in flight, with no first token yet
+    streaming: int
+    requests: Requests  # since the start, the warm-up included
+    levels: list[Level]  # the last one is the current one, except during a pause or the warm-up
+    level_panels: list[Panels]  # in step with levels
+    current: Panels | None  # during a pause, the level before it
+    reference: Panels | None  # what `current` is compared with: the previous, pinned or baseline level
+    # `current` against `reference`, by "output_tok_s", "per_user_tok_s", "ttft_ms.p50", "itl_ms.p99", "tpot_ms.p50", …
+    changes: dict[str, Change]
+    story: str  # one sentence on what the last move did
+    curve: list[CurvePoint]  # by load
+    timeline: Timeline
+    streams: list[StreamRow]  # oldest first
+    workload: WorkloadView
+    server: list[ServerReading]  # thinned in a long run; the last one's age is now_s less its time
+    errors: list[ErrorGroup]
+    warnings: list[RunWarning]
+    client: ClientFigures
+    search: SearchResult | None
+    baseline_name: str | None = None  # an earlier run, to draw under this one
+    baseline_curve: list[CurvePoint] = field(default_factory=list)
+
+    def server_series(self, *names: str) -> NDArray[np.float64]:
+        """A row of times in seconds, then one for each field of ServerReading, from the readings that have them all."""
+        rows = ([each.at_us / 1e6, *(getattr(each, name) for name in names)] for each in self.server)
+        return np.array([row for row in rows if None not in row], dtype=np.float64).reshape(-1, len(names) + 1).T
+
+    def preemptions(self) -> float:
+        """In the whole run."""
+        return float(self.preemptions_so_far()[1].max(initial=0))
+
+    def preemptions_so_far(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """At each reading. A counter that falls was reset by a restart."""
+        times_s, totals = self.server_series("preemptions")
+        return times_s, np.diff(totals, prepend=totals[:1]).clip(min=0).cumsum()

@@ -1,0 +1,175 @@
+"""Hands a reply's bytes over from aiohttp's read callback, since waking a coroutine for each token costs most of all.
+
+Everything that reaches into the internals of aiohttp or asyncio is here. tests/engine/test_tap.py fails if they move.
+"""
+
+import asyncio
+import asyncio.sslproto
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, Protocol
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
+
+from phasescope.engine.http.loop import Watch
+from phasescope.engine.http.timestamps import READ_BYTES, ClockedSocket, StampedSocket, kernel_stamps_available
+
+asyncio.sslproto.SSLProtocol.max_size = READ_BYTES
+
+_CHUNK_SIZES = {spelling % size: size for size in range(1, 2048) for spelling in (b"%x", b"%X")}
+_KEEP_ALIVE_S = 4  # many servers close an idle connection after 5 s
+
+
+class Listener(Protocol):
+    needs_new_connection: bool
+    heard: bool  # any byte of a reply has come
+
+    read_one_packet: Callable[[], bool]
+
+    def connected(self, connect_us: int | None) -> None: ...
+
+    def written(self, at_us: int) -> None: ...
+
+    def head(self, status: int, headers: Mapping[str, str]) -> None: ...
+
+    def body(self, data: bytes, arrived_us: int | None) -> None: ...
+
+    def body_ended(self) -> None:
+        """Properly or not."""
+
+
+# Who listens to the request that the current task makes. Other requests are left to aiohttp.
+listening: ContextVar[Listener | None] = ContextVar("listening", default=None)
+
+
+class _Sink(StreamReader):
+    """What a reply's StreamReader is turned into: it collects the body and wakes nobody."""
+
+    __slots__ = ()
+
+    def feed_data(self, data: bytes, size: int = 0) -> bool:
+        self._protocol.pieces.append(data)  # type: ignore[attr-defined]
+        return False
+
+    def begin_http_chunk_receiving(self) -> None:
+        self._protocol.between_chunks = False  # type: ignore[attr-defined]
+
+    def end_http_chunk_receiving(self) -> None:
+        # Compressed bytes must go through aiohttp.
+        self._protocol.between_chunks = self.total_compressed_bytes is None  # type: ignore[attr-defined]
+
+
+class _Handler(ResponseHandler):
+    __slots__ = ("between_chunks", "listener", "socket")  # read for every token
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__(loop)
+        self.pieces: list[bytes] = []
+        self.listener: Listener | None = None
+        self.socket: ClockedSocket
+        self.used = self.between_chunks = False
+        self._descriptor: int | None = None  # while the watch reads the socket for it
+        self._body: StreamReader | None = None
+
+    def feed_data(self, data: Any, size: int = 0) -> None:
+        """aiohttp calls this with a reply's head."""
+        message, payload = data
+        if self.listener and message.code >= 200:
+            self._body = payload
+            if payload is not EMPTY_PAYLOAD:
+                self.pieces += payload._buffer
+                payload._buffer.clear()
+                payload.__class__ = _Sink
+                if (
+                    isinstance(self.socket, StampedSocket)
+                    and self.transport
+                    and not self.transport.get_extra_info("sslcontext")
+                ):
+                    self._descriptor = self.socket.fileno()
+                    self.socket.watch.readers[self._descriptor] = self._read_now
+            self.listener.head(message.code, message.headers)
+        super().feed_data(data, size)
+
+    def _read_now(self) -> bool:
+        """Nearly every read is one whole chunk, after which the HTTP parser would be where it was before."""
+        socket, listener = self.socket, self.listener
+        try:
+            data = socket.recv(0)
+        except OSError:
+            return False
+        if self.between_chunks and listener:
+            size, _, rest = data.partition(b"\r\n")
+            if _CHUNK_SIZES.get(size) == len(rest) - 2 and rest[-2:] == b"\r\n":
+                listener.body(rest[:-2], socket.arrived_us)
+                return True
+        if data:
+            self.data_received(data)
+        return bool(data)
+
+    def data_received(self, data: bytes) -> None:
+        listener, body = self.listener, self._body
+        if listener is None:
+            super().data_received(data)
+            return
+        if body is None:
+            listener.heard = True
+            super().data_received(data)
+            if (body := self._body) is None:
+                return
+        else:
+            try:
+                self._parser.feed_data(data)  # type: ignore[union-attr]
+            except Exception:  # the chunking is broken, so this is as far as the reply goes
+                self.abort()
+        self.between_chunks &= data.endswith(b"\r\n")  # else the next chunk's size has begun
+        if pieces := self.pieces:
+            data = b"".join(pieces)
+            pieces.clear()
+            listener.body(data, self.socket.arrived_us)
+        if body is EMPTY_PAYLOAD or body._eof:
+            self._end()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        self._end()
+
+    def _end(self) -> None:
+        listener, body, self.listener, self._body = self.listener, self._body, None, None
+        self.between_chunks = False
+        if self._descriptor is not None:
+            del self.socket.watch.readers[self._descriptor]
+            self._descriptor = None
+        if listener and body is not None:  # before the head, aiohttp raises in the request's own task
+            listener.body_ended()
+
+
+class TappedConnector(aiohttp.TCPConnector):
+    def __init__(self, watch: Watch, ssl: Any) -> None:
+        kind = StampedSocket if kernel_stamps_available() else ClockedSocket
+        super().__init__(
+            limit=0, ssl=ssl, keepalive_timeout=_KEEP_ALIVE_S, socket_factory=lambda address: kind(watch, *address[:3])
+        )
+        self._factory = partial(_Handler, loop=self._loop)  # type: ignore[assignment]
+        self._watch = watch
+
+    async def _get(self, key: Any, traces: Any) -> Connection | None:
+        listener = listening.get()
+        return None if listener and listener.needs_new_connection else await super()._get(key, traces)
+
+    async def connect(self, req: Any, traces: Any, timeout: Any) -> Connection:
+        began_us = self._watch.now_us()
+        connection = await super().connect(req, traces, timeout)
+        handler, listener = connection.protocol, listening.get()
+        assert isinstance(handler, _Handler)
+        if listener:
+            listener.connected(None if handler.used else self._watch.now_us() - began_us)
+        if listener and handler.transport:
+            handler.socket = handler.transport.get_extra_info("socket")._sock
+            handler.listener, handler.socket.on_write = listener, listener.written
+            listener.read_one_packet = handler.socket.read_one_packet
+        handler.used = True
+        return connection

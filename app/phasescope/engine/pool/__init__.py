@@ -1,0 +1,1 @@
+"""The main process's end of its workers."""

@@ -1,0 +1,171 @@
+"""The main process's end of workers on a Ray cluster. Only the relay, a child process, imports Ray."""
+
+import contextlib
+import importlib.util
+import ipaddress
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+from urllib.parse import urlsplit
+
+from phasescope.display import milliseconds, plain
+from phasescope.engine.pool import messages
+from phasescope.engine.pool.messages import Answer, Command, Failed, Report, Setup
+from phasescope.engine.pool.ray.clock_offset import ClockOffset
+from phasescope.engine.pool.ray.messages import JOIN_FIX, Clocked, Node, Placed, Refused, Relayed, decode_note
+from phasescope.errors import EngineError, InputError
+from phasescope.events import Notice
+
+_CONNECT_TIMEOUT_S = 5
+_NOTABLE_UNCERTAINTY_NS = 1_000_000
+_RAY_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working directory
+    "RAY_ADDRESS": "",  # it would override `auto`, and its value `local` starts a cluster
+}
+
+
+class RayLink:
+    def __init__(self, node: Node, send: Callable[[bytes], None]) -> None:
+        self.clock: ClockOffset | None = None
+        self._node, self._send = node, send
+        self._answers: SimpleQueue[Answer] = SimpleQueue()  # a worker may die before anyone listens
+        self._files: list[str] = []
+        self._reported = False
+
+    def listen(self, on_answer: Callable[[Answer], None]) -> None:
+        def read() -> None:
+            while not isinstance(answer := self._answers.get(), Failed):
+                on_answer(answer)
+            on_answer(answer)
+
+        threading.Thread(target=read, daemon=True).start()
+
+    def tell(self, command: Command) -> None:
+        if isinstance(command, Setup):
+            profile, route = command.profile, command.route
+            self._files = list(filter(None, [profile.trace, route.ca_cert, *(k.dataset for k in profile.classes)]))
+            host = urlsplit(route.proxy or route.endpoint.url).hostname or ""
+            if _is_loopback(host) and not self._node.here:
+                self.hear(
+                    Failed(f"{host} is that node itself. Give an address that every node reaches, or drop --ray.")
+                )
+                return
+        self._send(messages.encode(command))
+
+    def hear(self, answer: Answer) -> None:
+        if isinstance(answer, Failed):
+            fix = " Every node needs the file at that path." * any(path in answer.message for path in self._files)
+            answer = Failed(f"on node {self._node.address}, {answer.message}{fix}")
+        elif isinstance(answer, Report) and not self._reported:
+            self._reported = True
+            if self.clock and self.clock.uncertainty_ns > _NOTABLE_UNCERTAINTY_NS:
+                message = (
+                    f"The clock of node {self._node.address} is known only to within "
+                    f"{milliseconds(self.clock.uncertainty_ns / 1e6)}, so its requests may be shifted by that much "
+                    "against the others. TTFT and gaps are timed on one clock, and are not affected."
+                )
+                answer.events.append(Notice(max(0, answer.watermark_us), "clock_offset", message))
+        self._answers.put(answer)
+
+    def clock_offset_ns(self) -> int:
+        assert self.clock
+        return self.clock.offset_ns
+
+    def close(self) -> None:
+        """The actors end together, with the relay."""
+
+
+class RayCluster:
+    """Starts joining at once. `workers` is None for one on each node."""
+
+    def __init__(self, address: str, workers: int | None) -> None:
+        _check_cluster(address)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - the dashboard owns the terminal
+        self._relay = subprocess.Popen(
+            [sys.executable, "-P", "-m", "phasescope.engine.pool.ray.relay", address, str(workers or 0)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | _RAY_SETTINGS,
+            start_new_session=True,  # Ctrl-C is this process's to handle
+        )
+        assert self._relay.stdout
+        self._notes = map(decode_note, messages.read_frames(self._relay.stdout))
+        self._reader: threading.Thread | None = None
+
+    def links(self) -> list[RayLink]:
+        """Waits until every actor runs."""
+        first = next(self._notes, None)
+        if isinstance(first, Refused):
+            raise EngineError(first.message)
+        if not isinstance(first, Placed):
+            raise EngineError(f"Ray quit while joining the cluster{self._python_fault()}. {JOIN_FIX}")
+        links = [RayLink(node, partial(self._send, worker)) for worker, node in enumerate(first.nodes)]
+        self._reader = threading.Thread(target=self._read, args=(links,), daemon=True)
+        self._reader.start()
+        return links
+
+    def _python_fault(self) -> str:
+        """When Ray's core gives up, it leaves only a native stack, which helps nobody."""
+        self._relay.wait()
+        self._log.seek(0)
+        faults = re.findall(r"^[\w.]+Error: .*", self._log.read().decode(errors="replace"), re.MULTILINE)
+        return f" ({plain(faults[-1])})" if faults else ""
+
+    def _read(self, links: list[RayLink]) -> None:
+        for note in self._notes:
+            if isinstance(note, Clocked):
+                links[note.worker].clock = note.clock
+            elif isinstance(note, Relayed):
+                links[note.worker].hear(messages.decode_answer(note.frame))
+        for link in links:
+            link.hear(Failed("the connection to the Ray cluster was lost"))
+
+    def _send(self, worker: int, frame: bytes) -> None:
+        assert self._relay.stdin
+        with contextlib.suppress(OSError, ValueError):
+            messages.write_frame(self._relay.stdin, messages.encode(Relayed(worker, frame)))
+
+    def close(self) -> None:
+        self._relay.kill()
+        self._relay.wait()
+        if self._reader:
+            self._reader.join()
+        for file in (self._relay.stdin, self._relay.stdout, self._log):
+            with contextlib.suppress(OSError):
+                file and file.close()
+
+
+def _check_cluster(address: str) -> None:
+    parts = re.fullmatch(r"([\w.-]+|\[[\da-fA-F:.]+\]):([0-9]{1,5})", address)
+    if address != "auto" and not (parts and 0 < int(parts[2]) < 2**16):
+        raise InputError(
+            "--ray takes the HOST:PORT of a running cluster's head node, such as head:6379, or `auto` for the cluster "
+            "that this machine is in. Ray Client (ray://) and dashboard addresses do not work."
+        )
+    if importlib.util.find_spec("ray") is None:
+        raise InputError("--ray needs the ray extra. In your clone of phasescope, run: pip install '.[ray]'")
+    if parts:  # Ray itself would retry for minutes
+        try:
+            socket.create_connection((parts[1].strip("[]"), int(parts[2])), _CONNECT_TIMEOUT_S).close()
+        except (OSError, UnicodeError) as fault:
+            raise EngineError(
+                f"Cannot reach a Ray cluster at {address}: {getattr(fault, 'strerror', None) or fault}. "
+                "Check the address, or start one there with `ray start --head`."
+            ) from None
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return f".{host}".endswith(".localhost")
+    return address.is_loopback or address.is_unspecified

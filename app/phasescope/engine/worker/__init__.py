@@ -1,0 +1,1 @@
+"""A worker process, which sends requests and times their replies."""

@@ -1,0 +1,63 @@
+"""The viewer's side of the screen: what is chosen, and what the last key answered."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from phasescope.display import plain
+from phasescope.session.control import Dial, Player, Viewer
+from phasescope.tui.draw.text import Span
+from phasescope.tui.scene import Choices, Scene
+
+REPLY_S = 6
+
+
+@dataclass(frozen=True)
+class Question:
+    title: str
+    hint: str
+    text: str  # what the field starts with
+    answer: Callable[[str], None]  # raises a ValueError that says what is wrong
+
+
+class ScreenState:
+    def __init__(self, viewer: Viewer, *, ascii_only: bool) -> None:
+        self.viewer = viewer
+        self.dial = viewer if isinstance(viewer, Dial) else None
+        self.player = viewer if isinstance(viewer, Player) else None
+        self.choices = Choices()
+        self._ascii_only = ascii_only
+        self._reply: Span | None = None
+        self._reply_until = 0.0
+        self._scene: Scene | None = None
+
+    def scene(self) -> Scene:
+        """The same object for as long as nothing has changed, so that nothing is drawn again."""
+        snapshot = self.viewer.snapshot()
+        scene = Scene(
+            snapshot,
+            self.viewer.status(),
+            self.dial.setting() if self.dial else snapshot.setting,
+            self.player.position() if self.player else None,
+            self.choices,
+            self._reply if time.monotonic() < self._reply_until else None,
+            self._ascii_only,
+        )
+        if self._scene is None or self._scene.snapshot is not snapshot or self._scene != scene:
+            self._scene = scene
+        return self._scene
+
+    def choose(self, **choices: Any) -> None:
+        self.choices = replace(self.choices, **choices)
+
+    def look(self, **changes: Any) -> None:
+        if (view_options := replace(self.choices.view_options, **changes)) != self.choices.view_options:
+            self.choose(view_options=view_options)
+            self.viewer.look(view_options)
+
+    def reply(self, text: str, ink: str = "strong") -> None:
+        self._reply, self._reply_until = Span(plain(text), ink), time.monotonic() + REPLY_S
+
+    def forget_reply(self) -> None:
+        self._reply = None
