@@ -137,6 +137,24 @@ class IdleTimings(Struct, frozen=True):
     floor_model_ms: float | None = None  # the part of the floor that the server says was prefill
 
 
+class ServerConfig(Struct, frozen=True):
+    """The settings that the server reports. None means that it does not say.
+
+    Sizes are those of one replica.
+    """
+
+    batch_limit: int | None = None  # the most requests that run at once
+    chunk_tokens: int | None = None  # the most prompt tokens that one step takes
+    cache_tokens: int | None = None  # the size of the KV cache
+    block_tokens: int | None = None  # the unit in which the KV cache is allotted and shared
+    prefix_cache: bool | None = None
+    cache_bytes: int | None = None  # vLLM's --kv-cache-memory-bytes, which overrides the memory share
+    memory_share: float | None = None  # vLLM's --gpu-memory-utilization, SGLang's --mem-fraction-static
+    mixed_chunks: bool | None = None  # SGLang's --enable-mixed-chunk: streams advance between a prompt's chunks
+    speculative: bool | None = None  # speculative decoding is on
+    replicas: int | None = None  # engines that each have their own batch and cache
+
+
 class RunInfo(Struct, frozen=True):
     """What is known before the first event. It holds no secret."""
 
@@ -145,8 +163,9 @@ class RunInfo(Struct, frozen=True):
     version: str = ""
     server: str | None = None  # vllm, sglang, llama.cpp, ollama, tgi, tensorrt-llm, openai, anthropic or simulator
     context_tokens: int | None = None
-    slots: int | None = None
+    slots: int | None = None  # the batch limit, in recordings that have no config
     idle: IdleTimings | None = None
     workers: int = 1
     clock: Literal["kernel", "ordinary"] = "ordinary"
     notes: list[str] = field(default_factory=list)  # what the preflight found and left out
+    config: ServerConfig = ServerConfig()
