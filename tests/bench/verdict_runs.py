@@ -100,7 +100,7 @@ class IdleCaller:
 
     def __init__(self, setup, rng):
         self._setup, self._rng, self._now_s = setup, rng, 0
-        self.watch = SimpleNamespace(now_us=lambda: us(self._now_s))
+        self.clock = SimpleNamespace(now_us=lambda: us(self._now_s))
         self.route = SimpleNamespace(endpoint=SimpleNamespace(vendor=None))
         self._pauses = Freezes(rng, setup.paused_share, setup.fault_s, 60)
 

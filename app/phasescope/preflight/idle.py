@@ -32,10 +32,10 @@ async def time_idle(
     progress: Callable[[str], None],
 ) -> tuple[IdleTimings | None, Calibration]:
     """`first` is the request that found the dialect. It paid for any cold start, so its time is not used."""
-    began_us, spare_tokens = caller.watch.now_us(), 1 if first.usage.reasoning_tokens is None else 16
+    began_us, spare_tokens = caller.clock.now_us(), 1 if first.usage.reasoning_tokens is None else 16
 
     def spent_s() -> float:
-        return (caller.watch.now_us() - began_us) / 1e6
+        return (caller.clock.now_us() - began_us) / 1e6
 
     progress("timing a short prompt")
     tiny = [await caller.call(caller.text(MIN_WORDS), spare_tokens)]

@@ -1,6 +1,6 @@
 """Hands a reply's bytes over from aiohttp's read callback, since waking a coroutine for each token costs most of all.
 
-Everything that reaches into the internals of aiohttp or asyncio is here. tests/engine/test_tap.py fails if they move.
+Everything that reaches into the internals of aiohttp or asyncio is here. tests/engine/test_http_timing.py fails if they move.
 """
 
 import asyncio
@@ -15,8 +15,8 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
 
-from phasescope.engine.http.loop import Watch
-from phasescope.engine.http.timestamps import READ_BYTES, ClockedSocket, StampedSocket, kernel_stamps_available
+from phasescope.engine.http.loop import LoopClock
+from phasescope.engine.http.timestamps import READ_BYTES, KernelTimedSocket, TimedSocket, has_kernel_timestamps
 
 asyncio.sslproto.SSLProtocol.max_size = READ_BYTES
 
@@ -70,9 +70,9 @@ class _Handler(ResponseHandler):
         super().__init__(loop)
         self.pieces: list[bytes] = []
         self.listener: Listener | None = None
-        self.socket: ClockedSocket
+        self.socket: TimedSocket
         self.used = self.between_chunks = False
-        self._descriptor: int | None = None  # while the watch reads the socket for it
+        self._descriptor: int | None = None  # while the clock reads the socket for it
         self._body: StreamReader | None = None
 
     def feed_data(self, data: Any, size: int = 0) -> None:
@@ -85,12 +85,12 @@ class _Handler(ResponseHandler):
                 payload._buffer.clear()
                 payload.__class__ = _Sink
                 if (
-                    isinstance(self.socket, StampedSocket)
+                    isinstance(self.socket, KernelTimedSocket)
                     and self.transport
                     and not self.transport.get_extra_info("sslcontext")
                 ):
                     self._descriptor = self.socket.fileno()
-                    self.socket.watch.readers[self._descriptor] = self._read_now
+                    self.socket.clock.readers[self._descriptor] = self._read_now
             self.listener.head(message.code, message.headers)
         super().feed_data(data, size)
 
@@ -141,32 +141,32 @@ class _Handler(ResponseHandler):
         listener, body, self.listener, self._body = self.listener, self._body, None, None
         self.between_chunks = False
         if self._descriptor is not None:
-            del self.socket.watch.readers[self._descriptor]
+            del self.socket.clock.readers[self._descriptor]
             self._descriptor = None
         if listener and body is not None:  # before the head, aiohttp raises in the request's own task
             listener.body_ended()
 
 
-class TappedConnector(aiohttp.TCPConnector):
-    def __init__(self, watch: Watch, ssl: Any) -> None:
-        kind = StampedSocket if kernel_stamps_available() else ClockedSocket
+class TimedConnector(aiohttp.TCPConnector):
+    def __init__(self, clock: LoopClock, ssl: Any) -> None:
+        kind = KernelTimedSocket if has_kernel_timestamps() else TimedSocket
         super().__init__(
-            limit=0, ssl=ssl, keepalive_timeout=_KEEP_ALIVE_S, socket_factory=lambda address: kind(watch, *address[:3])
+            limit=0, ssl=ssl, keepalive_timeout=_KEEP_ALIVE_S, socket_factory=lambda address: kind(clock, *address[:3])
         )
         self._factory = partial(_Handler, loop=self._loop)  # type: ignore[assignment]
-        self._watch = watch
+        self._clock = clock
 
     async def _get(self, key: Any, traces: Any) -> Connection | None:
         listener = listening.get()
         return None if listener and listener.needs_new_connection else await super()._get(key, traces)
 
     async def connect(self, req: Any, traces: Any, timeout: Any) -> Connection:
-        began_us = self._watch.now_us()
+        began_us = self._clock.now_us()
         connection = await super().connect(req, traces, timeout)
         handler, listener = connection.protocol, listening.get()
         assert isinstance(handler, _Handler)
         if listener:
-            listener.connected(None if handler.used else self._watch.now_us() - began_us)
+            listener.connected(None if handler.used else self._clock.now_us() - began_us)
         if listener and handler.transport:
             handler.socket = handler.transport.get_extra_info("socket")._sock
             handler.listener, handler.socket.on_write = listener, listener.written

@@ -14,9 +14,9 @@ import msgspec
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
-from phasescope.engine.http.aiohttp_hooks import TappedConnector, listening
+from phasescope.engine.http.aiohttp_hooks import TimedConnector, listening
 from phasescope.engine.http.exchange import Exchange
-from phasescope.engine.http.loop import Watch
+from phasescope.engine.http.loop import LoopClock
 from phasescope.engine.http.route import Route
 from phasescope.engine.worker.outbox import Outbox
 from phasescope.wire.api import Dialect
@@ -57,19 +57,19 @@ async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
 
 
 class Client:
-    """Make it inside a loop that runs on `watch`."""
+    """Make it inside a loop that runs on `clock`."""
 
-    def __init__(self, route: Route, watch: Watch, outbox: Outbox, stall_timeout_s: float) -> None:
+    def __init__(self, route: Route, clock: LoopClock, outbox: Outbox, stall_timeout_s: float) -> None:
         self.route, self.api = route, APIS[route.endpoint.api]
         self.model, self.dialect, self.min_output_tokens = "", Dialect(), self.api.min_output_tokens
-        self.session = open_session(TappedConnector(watch, route.tls(route.endpoint.url)), route.endpoint.headers)
+        self.session = open_session(TimedConnector(clock, route.tls(route.endpoint.url)), route.endpoint.headers)
         self._url = URL(route.endpoint.url, encoded=True)
-        self._watch, self._outbox, self._stall_timeout_s = watch, outbox, stall_timeout_s
+        self._clock, self._outbox, self._stall_timeout_s = clock, outbox, stall_timeout_s
 
     def exchange(self, request: int, prompt: Prompt) -> Exchange:
         if prompt.output_tokens < self.min_output_tokens:
             prompt = replace(prompt, output_tokens=self.min_output_tokens)
-        return Exchange(request, prompt, self.api.reader(prompt.continues), self._watch, self._outbox, self.route.safe)
+        return Exchange(request, prompt, self.api.reader(prompt.continues), self._clock, self._outbox, self.route.safe)
 
     async def send(self, exchange: Exchange) -> None:
         """Returns when the exchange has ended, however it did."""
@@ -77,12 +77,12 @@ class Client:
             return
         listening.set(exchange)
         exchange.time_out_after(self._stall_timeout_s)
-        began_us = self._watch.now_us()
+        began_us = self._clock.now_us()
         try:
             await self._post(exchange)
         except REQUEST_FAULTS as fault:
             unheard = exchange.reused_connection and not exchange.heard
-            if unheard and self._watch.now_us() - began_us < _STALE_WITHIN_US:
+            if unheard and self._clock.now_us() - began_us < _STALE_WITHIN_US:
                 exchange.needs_new_connection, exchange.reused_connection = True, False
                 await self.send(exchange)
             else:

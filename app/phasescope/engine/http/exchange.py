@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 
-from phasescope.engine.http.loop import Watch
+from phasescope.engine.http.loop import LoopClock
 from phasescope.engine.worker.outbox import Outbox
 from phasescope.events import HUNG_UP, OK, Ended, Sent
 from phasescope.wire.faults import Fault, refusal, retry_after_s
@@ -26,18 +26,18 @@ class Exchange:
     __slots__ = ("__dict__", "_outbox", "_patience", "_streaming", "last_us", "reader", "request")
 
     def __init__(
-        self, request: int, prompt: Prompt, reader: Reader, watch: Watch, outbox: Outbox, safe: Callable[[str], str]
+        self, request: int, prompt: Prompt, reader: Reader, clock: LoopClock, outbox: Outbox, safe: Callable[[str], str]
     ) -> None:
         self.request, self.prompt, self.reader = request, prompt, reader
         self.ended: Ended | None = None
         self.headers: Mapping[str, str] = {}
-        self.ready_us = watch.now_us()  # from when only this worker could delay it
+        self.ready_us = clock.now_us()  # from when only this worker could delay it
         self.sent_us: int | None = None
         self.last_us = 0  # its latest event of any kind
         self.needs_new_connection = self.heard = self.reused_connection = False
         self.read_one_packet: Callable[[], bool] = lambda: False  # the connection's, once there is one
         self.on_end: Callable[[], object] | None = None
-        self._watch, self._outbox, self._safe = watch, outbox, safe
+        self._clock, self._outbox, self._safe = clock, outbox, safe
         self._connect_us: int | None = None
         self._status = 0
         self._streaming = False
@@ -51,7 +51,7 @@ class Exchange:
 
     def time_out_after(self, stall_s: float) -> None:
         """One timer that looks again when it fires, since resetting it for every token would cost too much."""
-        silent_s = (self._watch.now_us() - max(self.last_us, self.ready_us)) / 1e6
+        silent_s = (self._clock.now_us() - max(self.last_us, self.ready_us)) / 1e6
         if silent_s < stall_s:
             self._wait(stall_s - silent_s, lambda: self.time_out_after(stall_s))
         elif self.sent_us is None:
@@ -108,8 +108,8 @@ class Exchange:
 
     def _stamp(self, outputs: Sequence[Output], arrived_us: int | None) -> None:
         outbox, stamped = self._outbox, arrived_us is not None
-        at_us = self._watch.now_us() if arrived_us is None else arrived_us
-        late_us = at_us - max(self._watch.blind_from_us, self.last_us)
+        at_us = self._clock.now_us() if arrived_us is None else arrived_us
+        late_us = at_us - max(self._clock.blind_from_us, self.last_us)
         doubt_us = late_us if late_us > (_DOUBT_STAMPED_US if stamped else _DOUBT_UNSTAMPED_US) else 0
         if stamped and self.read_one_packet():  # the server sent them together
             doubt_us = 0
@@ -143,7 +143,7 @@ class Exchange:
         usage = self.reader.usage
         # Some servers call an answer complete although it ran into the cap.
         stopped = self.reader.stopped and not (usage and usage.output_tokens == self.prompt.output_tokens)
-        at_us = max(self._watch.now_us() if at_us is None else at_us, self.last_us, self._outbox.earliest_us)
+        at_us = max(self._clock.now_us() if at_us is None else at_us, self.last_us, self._outbox.earliest_us)
         self.ended = Ended(at_us, self.request, outcome, message, stopped, usage)
         self._outbox.events.append(self.ended)
         self._streaming = False

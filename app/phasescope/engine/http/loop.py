@@ -15,7 +15,7 @@ _NAP_S = 0.001
 _READABLE, _WRITABLE = 1, 4  # EPOLLIN and EPOLLOUT
 
 
-class Watch(selectors.DefaultSelector):
+class LoopClock(selectors.DefaultSelector):
     """A selector that times its own attention. Times are microseconds from `origin_ns` on the monotonic clock."""
 
     def __init__(self) -> None:
@@ -105,5 +105,5 @@ class Watch(selectors.DefaultSelector):
         self._distrust = max(0, self._distrust - 1)
 
 
-def watched_loop(watch: Watch) -> asyncio.AbstractEventLoop:
-    return asyncio.SelectorEventLoop(watch)
+def clocked_loop(clock: LoopClock) -> asyncio.AbstractEventLoop:
+    return asyncio.SelectorEventLoop(clock)

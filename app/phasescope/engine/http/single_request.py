@@ -12,7 +12,7 @@ import msgspec
 from yarl import URL
 
 from phasescope.engine.http.client import REQUEST_FAULTS, Client, fault_of, read_at_most
-from phasescope.engine.http.loop import Watch, watched_loop
+from phasescope.engine.http.loop import LoopClock, clocked_loop
 from phasescope.engine.http.route import Route
 from phasescope.engine.worker.outbox import COLUMNS, Outbox
 from phasescope.events import OK, Usage
@@ -54,10 +54,10 @@ class Call:
 
 
 class SingleRequestClient:
-    def __init__(self, route: Route, watch: Watch, stall_timeout_s: float) -> None:
-        self.route, self.watch = route, watch
+    def __init__(self, route: Route, clock: LoopClock, stall_timeout_s: float) -> None:
+        self.route, self.clock = route, clock
         self._outbox = Outbox()
-        self.client = Client(route, watch, self._outbox, stall_timeout_s)
+        self.client = Client(route, clock, self._outbox, stall_timeout_s)
         self._writer, self._serials = Writer(secrets.randbits(63)), itertools.count()
 
     def text(self, words: int) -> str:
@@ -110,12 +110,12 @@ class SingleRequestClient:
 
 
 def with_client(route: Route, stall_timeout_s: float, work: Callable[[SingleRequestClient], Awaitable[T]]) -> T:
-    watch = Watch()
+    clock = LoopClock()
 
     async def run() -> T:
-        caller = SingleRequestClient(route, watch, stall_timeout_s)
+        caller = SingleRequestClient(route, clock, stall_timeout_s)
         async with caller.client.session:
             return await work(caller)
 
-    with asyncio.Runner(loop_factory=lambda: watched_loop(watch)) as runner:
+    with asyncio.Runner(loop_factory=lambda: clocked_loop(clock)) as runner:
         return runner.run(run())

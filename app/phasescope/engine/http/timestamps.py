@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from phasescope.engine.http.loop import Watch
+from phasescope.engine.http.loop import LoopClock
 
 _SO_TIMESTAMPNS = 35  # Python does not name it
 _unpack_timespec = struct.Struct("@ll").unpack
@@ -32,18 +32,18 @@ def _stamping_socket() -> socket.socket | None:
     return held
 
 
-def kernel_stamps_available() -> bool:
+def has_kernel_timestamps() -> bool:
     return _stamping_socket() is not None
 
 
-class ClockedSocket(socket.socket):
+class TimedSocket(socket.socket):
     """Notes when a request is written. Arrivals are timed by whoever reads them."""
 
-    __slots__ = ("arrived_us", "on_write", "watch")
+    __slots__ = ("arrived_us", "clock", "on_write")
 
-    def __init__(self, watch: Watch, family: int, kind: int, protocol: int) -> None:
+    def __init__(self, clock: LoopClock, family: int, kind: int, protocol: int) -> None:
         super().__init__(family, kind, protocol)
-        self.watch = watch
+        self.clock = clock
         self.arrived_us: int | None = None  # of the last packet of the latest read, by the kernel
         self.on_write: Callable[[int], None] | None = None  # called once, at the next write
 
@@ -61,7 +61,7 @@ class ClockedSocket(socket.socket):
 
     def _write(self, write: Callable[..., int], args: tuple[Any, ...]) -> int:
         on_write, self.on_write = self.on_write, None
-        at_us = self.watch.now_us()
+        at_us = self.clock.now_us()
         try:
             return write(*args)
         finally:
@@ -69,25 +69,25 @@ class ClockedSocket(socket.socket):
                 on_write(at_us)
 
 
-class StampedSocket(ClockedSocket):
+class KernelTimedSocket(TimedSocket):
     """Takes arrival times from the kernel, so that they stay true while this process is busy."""
 
     __slots__ = ("_extra_packets", "_reads")
 
-    def __init__(self, watch: Watch, family: int, kind: int, protocol: int) -> None:
-        super().__init__(watch, family, kind, protocol)
+    def __init__(self, clock: LoopClock, family: int, kind: int, protocol: int) -> None:
+        super().__init__(clock, family, kind, protocol)
         self._reads = self._extra_packets = 0
         self.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
     def recv(self, size: int = READ_BYTES, flags: int = 0, /) -> bytes:
         data, control, _, _ = self.recvmsg(READ_BYTES, _CONTROL_BYTES)
-        watch = self.watch
+        clock = self.clock
         self._reads += 1
         if len(data) == READ_BYTES:
-            watch.left_unread = True
-        if control and watch.wall_origin_ns is not None:
+            clock.left_unread = True
+        if control and clock.wall_origin_ns is not None:
             seconds, nanoseconds = _unpack_timespec(control[0][2])
-            self.arrived_us = (seconds * 1_000_000_000 + nanoseconds - watch.wall_origin_ns) // 1000
+            self.arrived_us = (seconds * 1_000_000_000 + nanoseconds - clock.wall_origin_ns) // 1000
         else:
             self.arrived_us = None
         return data

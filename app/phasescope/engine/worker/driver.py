@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from phasescope.engine.http.client import Client
 from phasescope.engine.http.exchange import Exchange
-from phasescope.engine.http.loop import Watch
+from phasescope.engine.http.loop import LoopClock
 from phasescope.engine.pool.messages import Drive, Setup
 from phasescope.engine.worker.outbox import Outbox
 from phasescope.engine.worker.pacer import Arrivals, Pacer, random_arrivals
@@ -44,13 +44,13 @@ class _User:
 
 class Driver:
     def __init__(
-        self, setup: Setup, client: Client, watch: Watch, outbox: Outbox, on_drained: Callable[[], None]
+        self, setup: Setup, client: Client, clock: LoopClock, outbox: Outbox, on_drained: Callable[[], None]
     ) -> None:
-        self._watch, self._outbox, self._on_drained = watch, outbox, on_drained
+        self._clock, self._outbox, self._on_drained = clock, outbox, on_drained
         self._loop = asyncio.get_running_loop()
         profile = setup.profile
         self._workload = Workload(profile, setup.calibration, setup.nonce, setup.worker, setup.workers, self._notify)
-        self._sender = Sender(client, watch, outbox, range(setup.worker, 2**62, setup.workers), self._ended)
+        self._sender = Sender(client, clock, outbox, range(setup.worker, 2**62, setup.workers), self._ended)
         arrivals: Arrivals = random_arrivals(profile.arrival, profile.burstiness, profile.seed)
         if profile.trace:
             arrivals = ((row.at_s, row) for row in read_trace(profile.trace, self._notify))
@@ -100,14 +100,14 @@ class Driver:
         self._pace()
 
     def drop_long_prompt(self, input_tokens: int) -> None:
-        self._sender.submit(LONG_PROMPT_USER, self._workload.long_prompt(input_tokens), self._watch.now_us())
+        self._sender.submit(LONG_PROMPT_USER, self._workload.long_prompt(input_tokens), self._clock.now_us())
 
     def stop(self, at_us: int) -> None:
         self._sender.cancel_all(at_us)
         self.apply(_PAUSED)
 
     def _notify(self, kind: str, message: str) -> None:
-        self._outbox.events.append(Notice(max(self._watch.now_us(), self._outbox.earliest_us), kind, message))
+        self._outbox.events.append(Notice(max(self._clock.now_us(), self._outbox.earliest_us), kind, message))
 
     def _seat_users(self, mine: range) -> None:
         self._mine = mine
@@ -122,7 +122,7 @@ class Driver:
         for place, number in enumerate(new):
             self._users[number] = _User()
             part = (place + drive.share / drive.shares) / len(new)
-            self._rest(number, (drive.at_us + part * drive.ramp_us - self._watch.now_us()) / 1e6)
+            self._rest(number, (drive.at_us + part * drive.ramp_us - self._clock.now_us()) / 1e6)
 
     def _rest(self, number: int, seconds: float) -> None:
         if seconds > 0:
@@ -131,7 +131,7 @@ class Driver:
             self._next_request(number)
 
     def _next_request(self, number: int) -> None:
-        user, now_us, until_us = self._users[number], self._watch.now_us(), self._drive.until_us
+        user, now_us, until_us = self._users[number], self._clock.now_us(), self._drive.until_us
         user.timer = None
         if self._left == 0 or (until_us is not None and now_us >= until_us):
             return
@@ -150,7 +150,7 @@ class Driver:
         drive = self._drive
         shares = min(drive.shares, drive.setting.concurrency or drive.shares)
         for _ in range(_ARRIVALS_PER_POLL * shares):
-            if (due_us := self.next_due_us) is None or due_us > self._watch.now_us():
+            if (due_us := self.next_due_us) is None or due_us > self._clock.now_us():
                 break
             number, row = self._pacer.take()
             if self._left is not None:
@@ -163,7 +163,7 @@ class Driver:
                 prompt = self._workload.for_row(row, drive.setting) if row else self._prompt_after(said)
                 self._sender.submit(NO_USER, prompt, due_us)
         if (due_us := self.next_due_us) is not None:
-            self._pace_timer = self._loop.call_later((due_us - self._watch.now_us()) / 1e6, self._pace)
+            self._pace_timer = self._loop.call_later((due_us - self._clock.now_us()) / 1e6, self._pace)
         elif self.drained is not None:
             self._on_drained()
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from phasescope.engine.http.client import Client
-from phasescope.engine.http.loop import Watch, watched_loop
-from phasescope.engine.http.timestamps import kernel_stamps_available
+from phasescope.engine.http.loop import LoopClock, clocked_loop
+from phasescope.engine.http.timestamps import has_kernel_timestamps
 from phasescope.engine.pool import messages
 from phasescope.engine.pool.messages import (
     Answer,
@@ -44,8 +44,8 @@ class Worker:
 
     def __init__(self, answer: Callable[[bytes], None]) -> None:
         self._answer = answer
-        self._watch, self._outbox = Watch(), Outbox()
-        self._loop = watched_loop(self._watch)
+        self._clock, self._outbox = LoopClock(), Outbox()
+        self._loop = clocked_loop(self._clock)
         self._loop.set_exception_handler(self._fail)
         self._driver: Driver | None = None
         self._number = 0
@@ -66,7 +66,7 @@ class Worker:
             case Setup():
                 self._set_up(command)
             case Start():
-                self._watch.restart(command.origin_ns)
+                self._clock.restart(command.origin_ns)
                 self._cpu_us = time.process_time_ns() // 1000
                 self._report_in(_REPORT_EVERY_S)
             case Drive() if self._driver:
@@ -75,20 +75,20 @@ class Worker:
             case DropLongPrompt() if self._driver:
                 self._driver.drop_long_prompt(command.input_tokens)
             case Stop():
-                at_us = max(self._watch.now_us(), self._outbox.earliest_us)
+                at_us = max(self._clock.now_us(), self._outbox.earliest_us)
                 if self._driver:
                     self._driver.stop(at_us)
-                self._say(self._collect(self._watch.now_us(), last=True))
+                self._say(self._collect(self._clock.now_us(), last=True))
                 self._end()
 
     def _set_up(self, setup: Setup) -> None:
-        client = Client(setup.route, self._watch, self._outbox, setup.profile.stall_timeout_s)
+        client = Client(setup.route, self._clock, self._outbox, setup.profile.stall_timeout_s)
         client.model, client.dialect = setup.profile.target.model or "", setup.dialect
-        self._driver = Driver(setup, client, self._watch, self._outbox, lambda: self._report_in(0))
+        self._driver = Driver(setup, client, self._clock, self._outbox, lambda: self._report_in(0))
         self._number = setup.worker
         gc.freeze()
         _collect_garbage_rarely(0)
-        self._say(Ready(kernel_stamps_available()))
+        self._say(Ready(has_kernel_timestamps()))
 
     def _report_in(self, seconds: float) -> None:
         if self._timer:
@@ -97,23 +97,23 @@ class Worker:
 
     def _report(self) -> None:
         assert self._driver
-        outbox, watch, due_us = self._outbox, self._watch, self._driver.next_due_us
+        outbox, clock, due_us = self._outbox, self._clock, self._driver.next_due_us
         # Napping would merge the events of a server that sends faster than the naps are long.
         outputs = len(outbox.outputs) // COLUMNS
-        watch.naps = kernel_stamps_available() and outputs > _NAP_ABOVE_OUTPUTS and outbox.clumps < outputs / 100
+        clock.naps = has_kernel_timestamps() and outputs > _NAP_ABOVE_OUTPUTS and outbox.clumps < outputs / 100
         _collect_garbage_rarely(self._driver.in_flight)
-        self._say(self._collect(watch.read_up_to_us if due_us is None else min(watch.read_up_to_us, due_us - 1)))
+        self._say(self._collect(clock.read_up_to_us if due_us is None else min(clock.read_up_to_us, due_us - 1)))
         # The fold's cost goes by streams and reports, so many streams are reported less often.
         self._report_in(_REPORT_EVERY_S * (2 if outputs > _BUSY_OUTPUTS else 1))
 
     def _collect(self, watermark_us: int, last: bool = False) -> Report:
-        watch, driver = self._watch, self._driver
+        clock, driver = self._clock, self._driver
         watermark_us = max(watermark_us, self._outbox.earliest_us - 1)
-        if watch.lags_us:
-            now_us, cpu_us = watermark_us if last else watch.now_us(), time.process_time_ns() // 1000
-            pulse = Pulse(now_us, self._number, now_us - self._pulse_us, cpu_us - self._cpu_us, tuple(watch.lags_us))
+        if clock.lags_us:
+            now_us, cpu_us = watermark_us if last else clock.now_us(), time.process_time_ns() // 1000
+            pulse = Pulse(now_us, self._number, now_us - self._pulse_us, cpu_us - self._cpu_us, tuple(clock.lags_us))
             self._outbox.events.append(pulse)
-            self._pulse_us, self._cpu_us, watch.lags_us = now_us, cpu_us, []
+            self._pulse_us, self._cpu_us, clock.lags_us = now_us, cpu_us, []
         drained, exhausted = (driver.drained, driver.exhausted) if driver else (None, False)
         return Report(watermark_us, *self._outbox.take(watermark_us), drained, exhausted, last)
 

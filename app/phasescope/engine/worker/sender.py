@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from phasescope.engine.http.client import Client
 from phasescope.engine.http.exchange import Exchange
-from phasescope.engine.http.loop import Watch
+from phasescope.engine.http.loop import LoopClock
 from phasescope.engine.worker.outbox import Outbox
 from phasescope.events import CANCELLED, LONG_PROMPT_USER, Due, Identified
 from phasescope.profile.model import MAX_USERS
@@ -19,10 +19,10 @@ _SERVER_HEADERS = {"phasescope-simulator": "simulator", "llama.cpp": "llama.cpp"
 
 class Sender:
     def __init__(
-        self, client: Client, watch: Watch, outbox: Outbox, numbers: range, on_end: Callable[[int, Exchange], None]
+        self, client: Client, clock: LoopClock, outbox: Outbox, numbers: range, on_end: Callable[[int, Exchange], None]
     ) -> None:
         self.cap: int | None = None
-        self._client, self._watch, self._outbox, self._on_end = client, watch, outbox, on_end
+        self._client, self._clock, self._outbox, self._on_end = client, clock, outbox, on_end
         self._numbers = iter(numbers)
         self._held: deque[tuple[int, Exchange]] = deque()
         self._held_tokens = 0
@@ -74,7 +74,7 @@ class Sender:
             user, exchange = self._held.popleft()
             self._held_tokens -= exchange.prompt.input_tokens
             if self._capped:  # the wait so far was the cap's doing, not this worker's
-                exchange.ready_us = self._watch.now_us()
+                exchange.ready_us = self._clock.now_us()
             self._start(user, exchange)
             self._just_started = True
             asyncio.get_running_loop().call_soon(self._release_next)
@@ -91,7 +91,7 @@ class Sender:
         del self._running[exchange]
         if not self._identified and (server := _SERVER_HEADERS.get(exchange.headers.get("Server", ""))):
             self._identified = True
-            self._outbox.events.append(Identified(self._watch.now_us(), server))
+            self._outbox.events.append(Identified(self._clock.now_us(), server))
         self._on_end(user, exchange)
         self.release()
 

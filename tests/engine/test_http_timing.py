@@ -12,9 +12,9 @@ import time
 import pytest
 import trustme
 
-from phasescope.engine.http import loop as watch
+from phasescope.engine.http import loop
 from phasescope.engine.http.single_request import with_client
-from phasescope.engine.http.timestamps import StampedSocket
+from phasescope.engine.http.timestamps import KernelTimedSocket
 from phasescope.profile.model import Target
 from phasescope.session.plan import find_route
 from tests.fake_server import DONE, FakeServer, token, until
@@ -58,7 +58,7 @@ def test_an_arrival_is_timed_by_the_kernel_while_the_client_is_busy(secure):
         asleep.set()
         sent.wait()
         time.sleep(0.3)
-        woke_us = caller.watch.now_us()
+        woke_us = caller.clock.now_us()
         while not caller.events_of(request):
             await asyncio.sleep(0.001)
         awake.set()
@@ -70,8 +70,8 @@ def test_an_arrival_is_timed_by_the_kernel_while_the_client_is_busy(secure):
 
 @on_linux
 def test_a_read_knows_whether_it_held_one_packet():
-    with watch.Watch() as selector, socket.create_server(("127.0.0.1", 0)) as listener:
-        client = StampedSocket(selector, socket.AF_INET, socket.SOCK_STREAM, 0)
+    with loop.LoopClock() as selector, socket.create_server(("127.0.0.1", 0)) as listener:
+        client = KernelTimedSocket(selector, socket.AF_INET, socket.SOCK_STREAM, 0)
         client.connect(listener.getsockname())
         with client, listener.accept()[0] as server:
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -95,7 +95,7 @@ def test_a_connection_is_used_again():
 
 def test_a_connection_that_closes_before_the_write_is_replaced_however_old_the_run():
     async def work(caller):
-        caller.watch.restart(time.monotonic_ns() - 60 * 10**9)
+        caller.clock.restart(time.monotonic_ns() - 60 * 10**9)
         return [(await caller.call("hi", 1)).fault for _ in range(30)]
 
     async def answer_and_close(request):
@@ -164,9 +164,9 @@ def test_an_end_marker_ends_a_reply_that_is_held_open():
 
 def test_stamps_are_distrusted_around_a_step_of_the_wall_clock(monkeypatch):
     step_ns = 0
-    monkeypatch.setattr(watch.time, "monotonic_ns", lambda: 5_000)
-    monkeypatch.setattr(watch.time, "time_ns", lambda: 10**18 + step_ns)
-    with watch.Watch() as selector:
+    monkeypatch.setattr(loop.time, "monotonic_ns", lambda: 5_000)
+    monkeypatch.setattr(loop.time, "time_ns", lambda: 10**18 + step_ns)
+    with loop.LoopClock() as selector:
         origins = []
         for step_ns in (0, 10**9, 10**9, 10**9):  # noqa: B007 - the clock above reads it
             selector.select(0)
