@@ -113,7 +113,7 @@ def test_chunk_boundaries_in_an_array_change_nothing(prompts, chunk_chars, inden
         ("a.csv", "prompt,Prompt\na,b\n", "two columns have one name"),
         ("a.csv", "id,type,words\n1,question,Why?\n2,question,How?\n", "line 1: found the columns id, type, words"),
         ("a.txt", "Привет, мир".encode("cp1251"), "Save it as UTF-8"),
-        ("a.txt", b"one\ntwo\0\nthree", "line 2: found a zero byte"),
+        ("a.txt", bytes(range(256)) * 9, "is not text"),
         ("a.xlsx", b"PK\x03\x04", "workbook"),
     ],
     ids=lambda value: str(value)[:20],

@@ -8,7 +8,7 @@ box boy brain branch bread break bridge bright bring broad brother brown build b
 car card care carry case cat catch cause cell center chair chance change charge check chief child choice church circle
 city claim class clean clear climb clock close cloud club coast coat coffee cold color come common company cook cool
 copy corn corner cost count country course court cover cream cross crowd cup current cut dance dark data date day deal
-dear deep degree design state dinner direct doctor dog door double down draw dream dress drink drive drop dry during
+dear deep degree design desk dinner direct doctor dog door double down draw dream dress drink drive drop dry during
 duty each early earth east easy eat edge effect egg eight end energy engine enjoy enough enter equal even event ever
 every exact example eye face fact fair fall family far farm fast father feed feel few field figure fill film final
 find fine finger finish fire firm first fish fit five flat floor flow flower fly follow food foot force forest form

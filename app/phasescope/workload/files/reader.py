@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from phasescope.errors import InputError
-from phasescope.workload.files.decoding import open_text
+from phasescope.text_files import open_text
 from phasescope.workload.files.json_rows import json_records
 from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record, lines, listed
 from phasescope.workload.files.table_rows import Recognise, candidate_headers, find_header, is_data, table_records
