@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from phasescope.engine.pool.messages import Failed, Report
 from phasescope.engine.pool.ray.clock_offset import ClockOffset, measure_offset
-from phasescope.engine.pool.ray.link import RayLink
+from phasescope.engine.pool.ray.cluster import RayWorker
 from phasescope.engine.pool.ray.messages import Node
 
 
@@ -39,7 +39,7 @@ def test_the_truth_is_within_the_uncertainty_which_is_half_the_best_trip(offset_
 
 @pytest.mark.parametrize(("uncertainty_ns", "warnings"), [(400_000, 0), (12_000_000, 1)])
 def test_a_large_uncertainty_is_reported_once(uncertainty_ns, warnings):
-    link, heard = RayLink(Node("far", here=False), lambda frame: None), queue.SimpleQueue()
+    link, heard = RayWorker(Node("far", here=False), lambda frame: None), queue.SimpleQueue()
     link.clock = ClockOffset(7, uncertainty_ns)
     link.listen(heard.put)
     for answer in (Report(100, [], b""), Report(200, [], b""), Failed("gone")):

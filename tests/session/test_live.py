@@ -6,7 +6,7 @@ from dataclasses import replace as replace_field
 import pytest
 from msgspec.structs import replace
 
-from phasescope.engine.pool.local import LocalLink
+from phasescope.engine.pool.local import LocalWorker
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
@@ -26,7 +26,7 @@ def live(url, *stages, recording=None, simulated=False, ramp_s=0, **plan_fields)
     route = find_route(profile.target, None)
     plan = make_plan(profile, route, with_preflight=False, simulated=simulated, metrics_urls=[], progress=print)
     with (
-        contextlib.closing(LocalLink()) as link,
+        contextlib.closing(LocalWorker()) as link,
         LiveRun(
             replace_field(plan, **plan_fields), [link], follow_stages, recording=recording, snapshot_every_s=0.05
         ) as run,

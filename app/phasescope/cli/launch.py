@@ -15,7 +15,7 @@ from phasescope.cli.screen import baseline_of, show_dashboard, wants_dashboard
 from phasescope.cli.signals import Interruption, interruptions
 from phasescope.cli.workers import give_way_to_workers
 from phasescope.display import plain
-from phasescope.engine.pool.local import Link
+from phasescope.engine.pool.local import WorkerHandle
 from phasescope.errors import EngineError, InputError, ServerError
 from phasescope.profile.model import Profile
 from phasescope.session.bracket import server_lost
@@ -36,7 +36,7 @@ def launch(
     profile: Profile,
     source: Path | None,
     flags: Flags,
-    links: Sequence[Link],
+    links: Sequence[WorkerHandle],
     *,
     simulated: bool = False,
     pilot: Pilot = follow_stages,

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from phasescope.engine.pool.local import Link, LocalLink
+from phasescope.engine.pool.local import LocalWorker, WorkerHandle
 
 
 @contextmanager
-def started_workers(flags: Mapping[str, Any]) -> Iterator[Sequence[Link]]:
+def started_workers(flags: Mapping[str, Any]) -> Iterator[Sequence[WorkerHandle]]:
     if flags["ray"] is not None:
-        from phasescope.engine.pool.ray.link import RayCluster
+        from phasescope.engine.pool.ray.cluster import RayCluster
 
         with closing(RayCluster(flags["ray"].strip(), flags["workers"])) as cluster:
-            yield cluster.links()
+            yield cluster.workers()
         return
     with ExitStack() as stack:
-        yield [stack.enter_context(closing(LocalLink())) for _ in range(flags["workers"] or 1)]
+        yield [stack.enter_context(closing(LocalWorker())) for _ in range(flags["workers"] or 1)]
 
 
 def give_way_to_workers(workers: int, *, screen: bool) -> None:

@@ -12,7 +12,7 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import Batch
 from phasescope.display import counted
-from phasescope.engine.pool.local import Link
+from phasescope.engine.pool.local import WorkerHandle
 from phasescope.engine.pool.messages import Drive
 from phasescope.engine.pool.pool import WorkerPool
 from phasescope.errors import EngineError
@@ -40,7 +40,7 @@ class LoadController:
     def __init__(
         self,
         plan: Plan,
-        links: Sequence[Link],
+        links: Sequence[WorkerHandle],
         on_change: Callable[[bool], None],
         on_failure: Callable[[Exception], None],
     ) -> None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
-from phasescope.engine.pool.local import Link
+from phasescope.engine.pool.local import WorkerHandle
 from phasescope.errors import EngineError, InputError, PhasescopeError
 from phasescope.profile.model import Setting, Stage
 from phasescope.profile.write import profile_toml
@@ -39,7 +39,7 @@ class LiveRun:
     def __init__(
         self,
         plan: Plan,
-        links: Sequence[Link],
+        links: Sequence[WorkerHandle],
         pilot: Pilot,
         *,
         recording: Path | None,
@@ -91,7 +91,6 @@ class LiveRun:
         controller.snapshots = SnapshotBuilder(controller.fold, self._baseline)
         controller.recorder = Recorder(self._recording, info) if self._recording else None
         self._publish()
-        controller.pool.start()
         self._steer(self._first_pilot)
         await asyncio.sleep(0)
         readings = asyncio.create_task(take_readings(controller))

@@ -14,7 +14,7 @@ from phasescope.engine.pool import messages
 from phasescope.engine.pool.messages import Answer, Command, Failed
 
 
-class Link(Protocol):
+class WorkerHandle(Protocol):
     def listen(self, on_answer: Callable[[Answer], None]) -> None:
         """Calls it from another thread. The last answer is always a Failed, when the worker is gone."""
 
@@ -27,7 +27,7 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class LocalLink:
+class LocalWorker:
     """A child process. It starts at once, so that its imports overlap with the main process's own start."""
 
     def __init__(self) -> None:

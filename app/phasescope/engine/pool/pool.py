@@ -1,39 +1,59 @@
-"""All workers under one dial: shares the load out, and gives back one stream of events."""
+"""Shares the load out over the workers, and gives back their events as one stream in order of time.
+
+The pool sets its workers up and waits until all are ready. The run's clock starts with the first `drive`, so no
+report can come before the first level has begun. From then on each worker reports several times a second with a
+watermark, a time up to which it has told everything. The merger releases events up to the lowest watermark. A worker
+that dies or hangs is retired: its open requests are cancelled, and the merger stops waiting for it.
+"""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from phasescope.batch import OUTPUT, Batch
-from phasescope.engine.pool.local import Link
+from phasescope.engine.pool.local import WorkerHandle
 from phasescope.engine.pool.merger import Merger
 from phasescope.engine.pool.messages import Answer, Drive, DropLongPrompt, Failed, Ready, Report, Setup, Start, Stop
 from phasescope.errors import EngineError
 from phasescope.events import CANCELLED, Due, Ended, Event, Finished
 
-_READY_TIMEOUT_S = 60
-_STOP_TIMEOUT_S = 3
-_SILENT_TIMEOUT_S = 20
+_READY_TIMEOUT_S = 60  # a worker reads the whole dataset or trace first
+_STOP_TIMEOUT_S = 3  # cancelling thousands of streams takes under a second
+_SILENT_TIMEOUT_S = 20  # long enough for a busy machine, and short enough to hold the others' events in memory
+
+
+@dataclass(slots=True)
+class _Member:
+    """What the pool knows of one worker."""
+
+    handle: WorkerHandle
+    ready: Ready | None = None
+    early_failure: Failed | None = None  # before the run's clock started
+    report: Report | None = None  # its latest
+    open_requests: set[int] = field(default_factory=set)  # to cancel if it dies
+    silent_s: int = 0
 
 
 class WorkerPool:
-    """Lives on one event loop. `on_death` gets the worker, the cause, and the last moment that it vouched for."""
+    """Lives on one event loop. `on_death` gets the worker, the cause, and the first moment that it did not report."""
 
     def __init__(
-        self, links: Sequence[Link], on_batch: Callable[[Batch], None], on_death: Callable[[int, str, int], None]
+        self,
+        workers: Sequence[WorkerHandle],
+        on_batch: Callable[[Batch], None],
+        on_death: Callable[[int, str, int], None],
     ) -> None:
         self.requests_due = 0
-        self._links = dict(enumerate(links))
-        self._on_batch, self._on_death = on_batch, on_death
-        self._merger = Merger(len(links))
-        self._open: list[set[int]] = [set() for _ in links]  # each worker's requests, in case it dies
-        self._latest: dict[int, Answer] = {}
-        self._reports = [0] * len(links)
+        self._members = {number: _Member(handle) for number, handle in enumerate(workers)}
+        self._on_batch = on_batch
+        self._on_death = on_death
+        self._merger = Merger(len(workers))
         self._changed = asyncio.Event()
         self._origin_ns: int | None = None
         self._last_us = 0  # of any event so far
@@ -41,66 +61,79 @@ class WorkerPool:
 
     @property
     def size(self) -> int:
-        return len(self._links)
+        return len(self._members)
 
     @property
     def exhausted(self) -> bool:
-        return all(isinstance(answer := self._latest[worker], Report) and answer.exhausted for worker in self._links)
+        """Whether every worker has reached the end of the trace."""
+        return all(member.report and member.report.exhausted for member in self._members.values())
 
     def now_us(self) -> int:
-        assert self._origin_ns is not None
-        return max((time.monotonic_ns() - self._origin_ns) // 1000, self._merger.released_us + 1)
+        """The run's clock, which stands at 0 until the first `drive`."""
+        elapsed_us = 0
+        if self._origin_ns is not None:
+            elapsed_us = (time.monotonic_ns() - self._origin_ns) // 1000
+        return max(elapsed_us, self._merger.released_us + 1)
 
     async def set_up(self, setup: Setup) -> bool:
-        """Returns whether every worker has kernel stamps."""
+        """Returns whether every worker has kernel timestamps."""
         loop = asyncio.get_running_loop()
-        for worker, link in self._links.items():
-            link.listen(partial(_hand_over, loop, partial(self._heard, worker)))
-            link.tell(replace(setup, worker=worker, workers=self.size))
-        if not await self._until(lambda: len(self._latest) == self.size, _READY_TIMEOUT_S):
-            raise EngineError(f"The engine did not start within {_READY_TIMEOUT_S} s. Try fewer --workers.")
-        for answer in self._latest.values():
-            if isinstance(answer, Failed):
-                raise EngineError(f"The engine did not start: {answer.message}")
-        return all(isinstance(answer, Ready) and answer.kernel_stamps for answer in self._latest.values())
-
-    def start(self) -> None:
-        offsets_ns = [link.clock_offset_ns() for link in self._links.values()]
-        self._origin_ns = time.monotonic_ns()
-        for link, offset_ns in zip(self._links.values(), offsets_ns, strict=True):
-            link.tell(Start(self._origin_ns + offset_ns))
-        self._check_for_silence(list(self._reports), 0)
+        for number, member in self._members.items():
+            member.handle.listen(partial(_hand_over, loop, partial(self._heard, number)))
+            member.handle.tell(replace(setup, worker=number, workers=self.size))
+        members = self._members.values()
+        if not await self._until(lambda: all(each.ready or each.early_failure for each in members), _READY_TIMEOUT_S):
+            raise EngineError(f"The workers did not start within {_READY_TIMEOUT_S} s. Try fewer --workers.")
+        for member in members:
+            if member.early_failure:
+                raise EngineError(f"A worker did not start: {member.early_failure.message}")
+        return all(member.ready and member.ready.kernel_stamps for member in members)
 
     def drive(self, drive: Drive) -> None:
-        for share, link in enumerate(self._links.values()):
-            link.tell(replace(drive, share=share, shares=self.size))
+        if self._origin_ns is None:
+            self._start_clock()
+        for share, member in enumerate(self._members.values()):
+            member.handle.tell(replace(drive, share=share, shares=self.size))
 
     def drop_long_prompt(self, input_tokens: int) -> None:
-        for link in list(self._links.values())[:1]:
-            link.tell(DropLongPrompt(input_tokens))
+        first = next(iter(self._members.values()), None)
+        if first:
+            first.handle.tell(DropLongPrompt(input_tokens))
 
     def insert(self, event: Event) -> None:
+        """Adds one of the main process's own events."""
         self._last_us = max(self._last_us, event.at_us)
         self._merger.insert(event)
 
     async def drained(self, serial: int) -> None:
+        """Returns when all the requests of that `Drive` have been sent and have ended."""
+
         def all_drained() -> bool:
-            answers = (self._latest[worker] for worker in self._links)
-            return all(isinstance(answer, Report) and answer.drained == serial for answer in answers)
+            return all(member.report and member.report.drained == serial for member in self._members.values())
 
         await self._until(all_drained, None)
 
     async def stop(self) -> None:
-        """Cancels what is in flight, and lets out the last events and the Finished."""
+        """Cancels the requests in flight, and releases the last events and the `Finished`."""
         self._stopping = True
-        for link in self._links.values():
-            link.tell(Stop())
-        await self._until(lambda: not self._links, _STOP_TIMEOUT_S)
-        for worker in list(self._links):
-            self._retire(worker)
+        if self._origin_ns is not None:
+            for member in self._members.values():
+                member.handle.tell(Stop())
+            await self._until(lambda: not self._members, _STOP_TIMEOUT_S)
+        for number in list(self._members):
+            self._retire(number)
         end_us = max(self._last_us, self._merger.released_us + 1)
         self.insert(Finished(end_us))
         self._release(end_us)
+
+    def _start_clock(self) -> None:
+        self._origin_ns = time.monotonic_ns()
+        loop = asyncio.get_running_loop()
+        for number, member in self._members.items():
+            member.handle.tell(Start(self._origin_ns + member.handle.clock_offset_ns()))
+            if member.early_failure:
+                loop.call_soon(self._heard, number, member.early_failure)
+        loop.call_later(1, self._check_for_silence)
 
     async def _until(self, condition: Callable[[], bool], timeout_s: float | None) -> bool:
         try:
@@ -112,65 +145,74 @@ class WorkerPool:
             return False
         return True
 
-    def _heard(self, worker: int, answer: Answer) -> None:
-        if worker not in self._links:
+    def _heard(self, number: int, answer: Answer) -> None:
+        member = self._members.get(number)
+        if member is None:
             return
         self._changed.set()
-        if self._origin_ns is None:
-            if not isinstance(self._latest.get(worker), Failed):  # the first cause is the real one
-                self._latest[worker] = answer
-        elif isinstance(answer, Report):
-            self._take(worker, answer)
-        elif isinstance(answer, Failed):
-            self._lose(worker, answer.message)
+        match answer:
+            case Ready():
+                member.ready = answer
+            case Failed() if self._origin_ns is None:
+                member.early_failure = member.early_failure or answer  # the first cause is the real one
+            case Failed():
+                self._lose(number, answer.message)
+            case Report() if self._origin_ns is not None:
+                self._take(number, answer)
 
-    def _take(self, worker: int, report: Report) -> None:
-        self._latest[worker] = report
-        self._reports[worker] += 1
-        outputs = np.frombuffer(report.outputs, OUTPUT)
+    def _take(self, number: int, report: Report) -> None:
+        member = self._members[number]
+        member.report = report
+        member.silent_s = 0
         for event in report.events:
             if type(event) is Due:
-                self._open[worker].add(event.request)
+                member.open_requests.add(event.request)
                 self.requests_due += 1
             elif type(event) is Ended:
-                self._open[worker].discard(event.request)
-        latest_us = max([report.watermark_us, *(event.at_us for event in report.events)])
-        self._last_us = max(self._last_us, latest_us, int(outputs["at_us"].max(initial=0)))
-        self._merger.add(worker, Batch(report.watermark_us, report.events, outputs))
+                member.open_requests.discard(event.request)
+        outputs = np.frombuffer(report.outputs, OUTPUT)
+        last_event_us = max((event.at_us for event in report.events), default=0)
+        last_output_us = int(outputs["at_us"].max(initial=0))
+        self._last_us = max(self._last_us, report.watermark_us, last_event_us, last_output_us)
+        self._merger.add(number, Batch(report.watermark_us, report.events, outputs))
         if report.last:
-            self._lose(worker, "it was told to stop")
+            self._lose(number, "it was told to stop")
         else:
             self._release()
 
-    def _lose(self, worker: int, cause: str) -> None:
-        vouched_us = self._retire(worker)
+    def _lose(self, number: int, cause: str) -> None:
+        reported_us = self._retire(number)
         if not self._stopping:
-            self._on_death(worker, cause, vouched_us + 1)
+            self._on_death(number, cause, reported_us + 1)
 
-    def _retire(self, worker: int) -> int:
-        self._links.pop(worker).tell(Stop())
-        vouched_us = self._merger.retire(worker)
-        for request in sorted(self._open[worker]):
-            self.insert(Ended(max(self._last_us, vouched_us + 1), request, CANCELLED))
+    def _retire(self, number: int) -> int:
+        """Returns the worker's last watermark."""
+        member = self._members.pop(number)
+        member.handle.tell(Stop())
+        reported_us = self._merger.retire(number)
+        for request in sorted(member.open_requests):
+            self.insert(Ended(max(self._last_us, reported_us + 1), request, CANCELLED))
         self._changed.set()
-        return vouched_us
+        return reported_us
 
-    def _check_for_silence(self, reports_before: list[int], rounds: int) -> None:
-        """A worker that hangs would hold every other's events back for ever. Rounds are counted, not time, since
-        this process may have been suspended along with it."""
-        silent = [worker for worker in self._links if self._reports[worker] == reports_before[worker]]
-        if silent and rounds >= _SILENT_TIMEOUT_S:
-            for worker in silent:
-                self._lose(worker, f"it was silent for {_SILENT_TIMEOUT_S} s")
-        if not silent or rounds >= _SILENT_TIMEOUT_S:
-            reports_before, rounds = list(self._reports), 0
-        asyncio.get_running_loop().call_later(1, self._check_for_silence, reports_before, rounds + 1)
+    def _check_for_silence(self) -> None:
+        """A worker that hangs would hold back the events of all the others for ever.
+
+        Calls are counted instead of time, since this process may have been suspended along with the worker.
+        """
+        for number, member in list(self._members.items()):
+            member.silent_s += 1
+            if member.silent_s > _SILENT_TIMEOUT_S:
+                self._lose(number, f"it was silent for {_SILENT_TIMEOUT_S} s")
+        if self._members:
+            asyncio.get_running_loop().call_later(1, self._check_for_silence)
 
     def _release(self, up_to_us: int | None = None) -> None:
-        if batch := self._merger.release(up_to_us):
+        batch = self._merger.release(up_to_us)
+        if batch:
             self._on_batch(batch)
 
 
 def _hand_over(loop: asyncio.AbstractEventLoop, hear: Callable[[Answer], None], answer: Answer) -> None:
-    with contextlib.suppress(RuntimeError):  # the run is over and its loop closed
+    with contextlib.suppress(RuntimeError):  # the run is over and its loop is closed
         loop.call_soon_threadsafe(hear, answer)

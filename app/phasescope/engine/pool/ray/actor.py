@@ -5,7 +5,7 @@ import threading
 import time
 
 from phasescope.engine.pool import messages
-from phasescope.engine.pool.local import LocalLink
+from phasescope.engine.pool.local import LocalWorker
 from phasescope.engine.pool.messages import Answer, Failed
 
 _LONGEST_POLL_S = 1
@@ -19,7 +19,7 @@ class WorkerActor:
     def __init__(self) -> None:
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._polled = threading.Event()
-        self._link = LocalLink()
+        self._link = LocalWorker()
         self._link.listen(self._answers.put)
         threading.Thread(target=self._end_when_abandoned, daemon=True).start()
 

@@ -32,7 +32,7 @@ _RAY_SETTINGS = {
 }
 
 
-class RayLink:
+class RayWorker:
     def __init__(self, node: Node, send: Callable[[bytes], None]) -> None:
         self.clock: ClockOffset | None = None
         self._node, self._send = node, send
@@ -101,14 +101,14 @@ class RayCluster:
         self._notes = map(decode_note, messages.read_frames(self._relay.stdout))
         self._reader: threading.Thread | None = None
 
-    def links(self) -> list[RayLink]:
+    def workers(self) -> list[RayWorker]:
         """Waits until every actor runs."""
         first = next(self._notes, None)
         if isinstance(first, Refused):
             raise EngineError(first.message)
         if not isinstance(first, Placed):
             raise EngineError(f"Ray quit while joining the cluster{self._python_fault()}. {JOIN_FIX}")
-        links = [RayLink(node, partial(self._send, worker)) for worker, node in enumerate(first.nodes)]
+        links = [RayWorker(node, partial(self._send, worker)) for worker, node in enumerate(first.nodes)]
         self._reader = threading.Thread(target=self._read, args=(links,), daemon=True)
         self._reader.start()
         return links
@@ -120,7 +120,7 @@ class RayCluster:
         faults = re.findall(r"^[\w.]+Error: .*", self._log.read().decode(errors="replace"), re.MULTILINE)
         return f" ({plain(faults[-1])})" if faults else ""
 
-    def _read(self, links: list[RayLink]) -> None:
+    def _read(self, links: list[RayWorker]) -> None:
         for note in self._notes:
             if isinstance(note, Clocked):
                 links[note.worker].clock = note.clock
