@@ -3,7 +3,7 @@
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.events import HUNG_UP, ServerReading
 from phasescope.profile.model import RequestClass, Slo
-from tests.analysis.runs import Script, us
+from tests.analysis.runs import Script, folded, us
 
 
 def steady(script, start, end, user=0):
@@ -101,3 +101,17 @@ def test_requests_that_run_out_before_the_users_overlap_give_a_warning():
 def test_users_who_ran_out_of_requests_must_settle_again():
     script = Script().level(0, 1, requests=1).request(0, [10]).level(1000, 1).request(1000, [1300])
     assert round(steady(script, 1400, 5000).summary(5000).levels[1].settle_s, 3) == 0.3
+
+
+def test_a_stuck_request_keeps_only_its_own_level_open():
+    script = Script().level(0, 1).request(0, outcome=None)
+    for index in range(1, 6):
+        script.level(index * 1000, index + 1).request(index * 1000, [index * 1000 + 50, index * 1000 + 90], user=1)
+    early, late = script.batch(7000, finished=False).split(6000_000)
+    fold = folded(script.info, [early])
+    builder = SnapshotBuilder(fold)
+    before = builder.snapshot().levels
+    fold.add(late)
+    after = builder.snapshot().levels
+    assert [old is new for old, new in zip(before, after, strict=True)] == [False, True, True, True, True, False]
+    assert after[0].unanswered_ms.max == 7000

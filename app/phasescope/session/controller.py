@@ -149,7 +149,7 @@ class LoadController:
         """Sends nothing until every request has ended."""
         self._begin(Stage(replace(self.stage.setting, paused=True)), warmup=False, by_hand=False)
         await self.caught_up()
-        while self.fold.flights:
+        while self.fold.in_flight:
             await self.caught_up()
 
     def tell(self, event: Callable[[int], Event]) -> None:

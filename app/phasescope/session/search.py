@@ -37,7 +37,7 @@ async def search(controller: LoadController, first: Stage, most: float | None = 
 
     while (load := bracket.next_load()) is not None:
         controller.pilot = f"search, level {len(bracket.trials) + 1}"
-        if controller.fold.flights:
+        if controller.fold.in_flight:
             await controller.drain()
         stage = replace(first, setting=at(load))
         if stage.duration_s is None and stage.requests is None:
@@ -69,9 +69,8 @@ async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Tr
     if stage.setting.rate:
         sending_s = min(level.duration_s, (stage.requests or math.inf) / stage.setting.rate)
         # A queue shows soonest among those that wait, and a batch with no limit only among all in flight.
-        gauges = (
-            controller.fold.seconds.mean(name, None, int(level.start_s + sending_s))
-            for name in ("waiting", "in_flight")
-        )
+        per_second = controller.fold.per_second
+        end = int(level.start_s + sending_s)
+        gauges = [per_second.waiting.read(None, end), per_second.in_flight.read(None, end)]
         grew = any(backlog_grows(gauge[math.ceil(level.start_s) :], stage.setting.rate) for gauge in gauges)
     return Trial(stage.setting.load, level, grew)

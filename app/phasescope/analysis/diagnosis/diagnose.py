@@ -15,8 +15,7 @@ _CLIENT_LATE_SHARE = 0.25
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
-    health = evidence.surroundings.counts
-    late_share = health["worker_late_us"] / max(1, health["worker_us"])
+    late_share = evidence.whole.client.late_share
     if late_share >= _CLIENT_LATE_SHARE:
         blame = evidence.verdict("client", f"phasescope itself was late for {percent(late_share)} of the level.")
         return Diagnosis(blame, blame)
@@ -28,11 +27,11 @@ def diagnose(evidence: Evidence) -> Diagnosis:
 
 
 def _limit_missed_when_idle(evidence: Evidence) -> str | None:
-    counts, attainment = evidence.requests.counts, evidence.slo.attainment
-    judged, allowed = counts["good"] + counts["bad"], 1 - attainment
-    if not judged or counts["good"] >= attainment * judged or evidence.idle_was_busy:
+    counts, attainment = evidence.requests, evidence.slo.attainment
+    judged, allowed = counts.good + counts.bad, 1 - attainment
+    if not judged or counts.good >= attainment * judged or evidence.idle_was_busy:
         return None
-    name = max(LIMIT_NAMES, key=lambda name: counts[f"idle_misses_{name}"])
+    name = max(LIMIT_NAMES, key=lambda name: counts.waits.idle_misses[name])
     # One long prompt among a few requests may be the rare one that the SLO allows.
     by_chance = allowed * judged + 2 * math.sqrt(judged * allowed * attainment)
-    return name if counts[f"idle_misses_{name}"] > by_chance else None
+    return name if counts.waits.idle_misses[name] > by_chance else None

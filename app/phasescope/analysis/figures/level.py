@@ -9,10 +9,9 @@ from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.labels import level_label
 from phasescope.analysis.figures.measure import Window, figures_of, ratio
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
-from phasescope.analysis.fold.counters import NO_CLASS, ByClass, Counters, by_class, merged_by_class
+from phasescope.analysis.fold.counters import MetricSum, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
-from phasescope.analysis.fold.health import GAUGES, MILLIONTHS
-from phasescope.analysis.fold.in_flight import unfinished_tallies
+from phasescope.analysis.fold.in_flight import in_flight_slice
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.panels import panels_of
@@ -22,22 +21,16 @@ from phasescope.profile.model import Setting
 
 @dataclass(frozen=True)
 class Stretch:
-    """Tallies by class, with the window and the setting that they cover."""
+    """Counters, with the window and the setting that they cover."""
 
     fold: Fold
-    tallies: ByClass
+    totals: TimeSlice
     window: Window
     setting: Setting
 
-    def tally(self, class_index: int | None) -> Counters:
-        if class_index is not None:
-            return self.tallies[class_index]
-        classes = [tally for index, tally in self.tallies.items() if index != NO_CLASS]
-        return classes[0] if len(classes) == 1 else Counters.merged(classes)
-
     def figures(self, class_index: int | None) -> Figures:
         return figures_of(
-            self.tally(class_index), self.window, self.fold.slo_for(self.setting, class_index), class_index
+            self.totals.of_class(class_index), self.window, self.fold.slo_for(self.setting, class_index), class_index
         )
 
     def figures_by_class(self, whole: Figures) -> dict[str, Figures]:
@@ -47,11 +40,13 @@ class Stretch:
         return {each.name: self.figures(index) for index, each in enumerate(classes)}
 
     def panels(self, label: str, figures: Figures, class_index: int | None) -> Panels:
-        return panels_of(label, self.tally(class_index), self.window, figures, scheduled=self.setting.open_loop)
+        return panels_of(
+            label, self.totals.of_class(class_index), self.window, figures, scheduled=self.setting.open_loop
+        )
 
 
 def window_of(fold: Fold, from_us: int, to_us: int) -> Window:
-    return Window(from_us, to_us, fold.seconds, fold.ratio.value)
+    return Window(from_us, to_us, fold.per_second, fold.ratio.value)
 
 
 def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:
@@ -65,11 +60,11 @@ def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:
 def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, Panels]:
     setting, end_us = span.stage.setting, span.until(fold.now_us)
     from_us, settled = counted_from_us(fold, span)
-    tallies = merged_by_class([*fold.levels.slices_of(span, from_us), unfinished_tallies(fold, from_us, span.end_us)])
-    stretch = Stretch(fold, tallies, window_of(fold, from_us, end_us), setting)
-    figures, server = stretch.figures(None), _server_figures(tallies[NO_CLASS])
+    totals = merged_slices([*fold.levels.slices_of(span, from_us), in_flight_slice(fold, from_us, span.end_us)])
+    stretch = Stretch(fold, totals, window_of(fold, from_us, end_us), setting)
+    figures, server = stretch.figures(None), _server_figures(totals.server)
     slo = fold.slo_for(setting, None)
-    evidence = Evidence(stretch.tally(None), tallies[NO_CLASS], server, end_us - from_us, fold.info, fold.server, slo)
+    evidence = Evidence(totals.of_class(None), totals, server, end_us - from_us, fold.info, fold.server, slo)
     level = Level(
         **asdict(figures),
         label=level_label(setting, fold.levels.spans[0].stage.setting),
@@ -92,27 +87,31 @@ def read_recent(fold: Fold, class_index: int | None) -> Panels:
     """Here everything counts in the second in which it was measured."""
     now_s = fold.now_us // SECOND_US
     first = max(0, now_s - RECENT_S)
-    counted = by_class()
-    for index, totals in fold.seconds.totals(first, now_s + 1).items():
-        counted[index].counts.update(totals.items())
-    measured = [tallies for second, tallies in fold.recent.items() if second >= first]
-    tallies = merged_by_class([*measured, counted, unfinished_tallies(fold, 0, None)])
+    counted = fold.per_second.as_slice(len(fold.info.profile.classes), first, now_s + 1)
+    measured = [each for second, each in fold.recent.items() if second >= first]
+    totals = merged_slices([*measured, counted, in_flight_slice(fold, 0, None)])
     stretch = Stretch(
-        fold, tallies, window_of(fold, first * SECOND_US, fold.now_us), fold.levels.spans[-1].stage.setting
+        fold, totals, window_of(fold, first * SECOND_US, fold.now_us), fold.levels.spans[-1].stage.setting
     )
     return stretch.panels(f"last {RECENT_S} s", stretch.figures(class_index), class_index)
 
 
-def _has_ttft(slices: list[ByClass]) -> bool:
-    return any(len(tally.samples["ttft"]) for tallies in slices for tally in tallies.values())
+def _has_ttft(slices: list[TimeSlice]) -> bool:
+    return any(len(counters.ttft_us) for each in slices for counters in each.classes.values())
 
 
-def _server_figures(tally: Counters) -> ServerFigures | None:
-    counts = tally.counts
-    running, waiting, kv_usage = (
-        ratio(counts[f"server_{name}"] / MILLIONTHS, counts[f"server_{name}_readings"]) for name in GAUGES
+def _server_figures(server: ServerCounters) -> ServerFigures | None:
+    figures = ServerFigures(
+        running=_mean(server.running),
+        waiting=_mean(server.waiting),
+        kv_usage=_mean(server.kv_usage),
+        preemptions=round(server.preemptions.total) if server.preemptions.readings else None,
+        cache_hit_share=ratio(server.cache_hits.total, server.cache_queries.total),
     )
-    preemptions = round(counts["server_preemptions"] / MILLIONTHS) if counts["server_preemptions_readings"] else None
-    hit_share = ratio(counts["server_cache_hits"], counts["server_cache_queries"])
-    found = (running, waiting, kv_usage, preemptions, hit_share)
-    return None if all(value is None for value in found) else ServerFigures(*found)
+    if all(value is None for value in asdict(figures).values()):
+        return None
+    return figures
+
+
+def _mean(gauge: MetricSum) -> float | None:
+    return ratio(gauge.total, gauge.readings)

@@ -1,4 +1,4 @@
-"""A tally, read as the figures that users see."""
+"""A counters, read as the figures that users see."""
 
 from dataclasses import dataclass
 
@@ -19,11 +19,11 @@ _SHARES = [0, *PERCENTILES.values(), 1]
 
 @dataclass(frozen=True)
 class Window:
-    """The stretch of the run that a tally covers."""
+    """The stretch of the run that a counters covers."""
 
     from_us: int
     to_us: int
-    seconds: PerSecond
+    per_second: PerSecond
     tokens_per_event: float  # for requests that have not ended
 
     @property
@@ -47,107 +47,104 @@ def spread(samples: Histogram, per_unit: float = US_PER_MS) -> Spread | None:
     return Spread(len(samples), *(tidy(value / per_unit) for value in values))
 
 
-def figures_of(tally: Counters, window: Window, slo: Slo, class_index: int | None) -> Figures:
-    counts, samples, length_s = tally.counts, tally.samples, window.length_s
-    pending = counts["pending"] * window.tokens_per_event
-    output = counts["output"] + round(pending)
-    later = counts["later"] + pending - counts["pending_first"] * window.tokens_per_event
+def figures_of(counters: Counters, window: Window, slo: Slo, class_index: int | None) -> Figures:
+    length_s = window.length_s
+    pending = counters.pending_events * window.tokens_per_event
+    output = counters.output_tokens + round(pending)
+    later = counters.timed_tokens + pending - counters.pending_first_events * window.tokens_per_event
     throughput = Throughput(
         output_tok_s=ratio(output, length_s),
-        input_tok_s=ratio(counts["input"], length_s),
-        requests_s=ratio(counts["finished"], length_s),
-        per_user_tok_s=ratio(later, counts["stream_us"] / SECOND_US) if later > 0 else None,
+        input_tok_s=ratio(counters.input_tokens, length_s),
+        requests_s=ratio(counters.finished, length_s),
+        per_user_tok_s=ratio(later, counters.stream_us / SECOND_US) if later > 0 else None,
     )
-    estimated = counts["estimated"] + round(pending)
-    by_usage = not counts["ok_estimated"] and (counts["ok_counted"] or estimated < output)
+    estimated = counters.estimated_tokens + round(pending)
+    by_usage = not counters.ok_estimated and (counters.ok_counted or estimated < output)
     return Figures(
-        requests=Requests(counts["sent"], counts["ok"], counts["failed"], counts["cancelled"]),
+        requests=Requests(counters.sent, counters.ok, counters.failed, counters.cancelled),
         tokens=Tokens(
-            input=counts["input"],
+            input=counters.input_tokens,
             output=output,
-            cached=counts["cached"] if counts["cacheable"] else None,
+            cached=counters.cached_tokens if counters.cacheable_tokens else None,
             counted_by="usage" if by_usage else "estimate",
             estimated=estimated,
-            cached_share=ratio(counts["cached"], counts["cacheable"]),
-            per_event=ratio(counts["streamed"], counts["streamed_events"]),
+            cached_share=ratio(counters.cached_tokens, counters.cacheable_tokens),
+            per_event=ratio(counters.streamed_tokens, counters.streamed_events),
         ),
         throughput=throughput,
-        ttft_ms=spread(samples["ttft"]),
-        scheduled_ttft_ms=spread(samples["scheduled_ttft"]),
-        first_answer_ms=spread(samples["first_answer"]),
-        itl_ms=spread(samples["itl"]),
-        tpot_ms=spread(samples["tpot_ns"], _NS_PER_MS),
-        e2e_ms=spread(samples["e2e"]),
-        connect_ms=spread(samples["connect"]),
-        slo=_slo_result(tally, slo, length_s),
-        input_length=spread(samples["input_length"], 1),
-        output_length=spread(samples["output_length"], 1),
-        ttft_hit_ms=spread(samples["ttft_hit"]),
-        ttft_miss_ms=spread(samples["ttft_miss"]),
-        unanswered_ms=spread(samples["unanswered"]),
-        turns=_turns(tally),
-        noise=_noise(tally, window, throughput, class_index),
+        ttft_ms=spread(counters.ttft_us),
+        scheduled_ttft_ms=spread(counters.scheduled_ttft_us),
+        first_answer_ms=spread(counters.first_answer_us),
+        itl_ms=spread(counters.itl_us),
+        tpot_ms=spread(counters.tpot_ns, _NS_PER_MS),
+        e2e_ms=spread(counters.e2e_us),
+        connect_ms=spread(counters.connect_us),
+        slo=_slo_result(counters, slo, length_s),
+        input_length=spread(counters.input_length, 1),
+        output_length=spread(counters.output_length, 1),
+        ttft_hit_ms=spread(counters.ttft_hit_us),
+        ttft_miss_ms=spread(counters.ttft_miss_us),
+        unanswered_ms=spread(counters.unanswered_us),
+        turns=_turns(counters),
+        noise=_noise(counters, window, throughput, class_index),
     )
 
 
-def _slo_result(tally: Counters, slo: Slo, length_s: float) -> SloResult | None:
-    counts = tally.counts
-    judged = counts["good"] + counts["bad"]
+def _slo_result(counters: Counters, slo: Slo, length_s: float) -> SloResult | None:
+    judged = counters.good + counters.bad
     if not judged and not slo.limits():
         return None
     return SloResult(
-        attainment=ratio(counts["good"], judged),
+        attainment=ratio(counters.good, judged),
         # Requests are judged where they were due, but a rate is unbiased only where they finish.
-        goodput_requests_s=ratio(counts["finished"] * counts["ok_good"] / max(1, counts["ok"]), length_s),
-        met=counts["good"] >= slo.attainment * judged - 1e-9 if judged else None,
+        goodput_requests_s=ratio(counters.finished * counters.ok_good / max(1, counters.ok), length_s),
+        met=counters.good >= slo.attainment * judged - 1e-9 if judged else None,
         target=slo.attainment,
         judged=judged,
         limits_ms=slo.limits(),
-        misses={name: missed for name in (*LIMIT_NAMES, FAILED) if (missed := counts[f"missed_{name}"])},
+        misses={name: missed for name in (*LIMIT_NAMES, FAILED) if (missed := counters.misses[name])},
     )
 
 
-def _turns(tally: Counters) -> list[Turn]:
-    turns, counts = tally.numbered("ttft_by_turn"), tally.counts
-    if turns == [1]:
+def _turns(counters: Counters) -> list[Turn]:
+    if list(counters.by_turn) == [1]:
         return []
     return [
         Turn(
             turn,
-            ratio(counts["length_by_turn", turn], len(tally.samples["ttft_by_turn", turn])),
-            ratio(counts["cached_by_turn", turn], counts["cacheable_by_turn", turn]),
-            spread(tally.samples["ttft_by_turn", turn]),
+            ratio(group.input_tokens, len(group.ttft_us)),
+            ratio(group.cached_tokens, group.cacheable_tokens),
+            spread(group.ttft_us),
         )
-        for turn in turns
+        for turn, group in sorted(counters.by_turn.items())
     ]
 
 
-def independent_gaps(tally: Counters, window: Window) -> float:
+def independent_gaps(counters: Counters, window: Window) -> float:
     """Streams in one batch share each step, so their gaps are one sample between them."""
-    streams = tally.counts["stream_us"] / max(1, window.to_us - window.from_us)
-    return len(tally.samples["itl"]) / max(1, streams)
+    streams = counters.stream_us / max(1, window.to_us - window.from_us)
+    return len(counters.itl_us) / max(1, streams)
 
 
-def _noise(tally: Counters, window: Window, throughput: Throughput, class_index: int | None) -> dict[str, Range]:
+def _noise(counters: Counters, window: Window, throughput: Throughput, class_index: int | None) -> dict[str, Range]:
     ranges: dict[str, Range | None] = {}
-    for name, key, per_unit in (
-        ("ttft_ms", "ttft", US_PER_MS),
-        ("scheduled_ttft_ms", "scheduled_ttft", US_PER_MS),
-        ("itl_ms", "itl", US_PER_MS),
-        ("tpot_ms", "tpot_ns", _NS_PER_MS),
-        ("e2e_ms", "e2e", US_PER_MS),
+    for name, samples, per_unit in (
+        ("ttft_ms", counters.ttft_us, US_PER_MS),
+        ("scheduled_ttft_ms", counters.scheduled_ttft_us, US_PER_MS),
+        ("itl_ms", counters.itl_us, US_PER_MS),
+        ("tpot_ms", counters.tpot_ns, _NS_PER_MS),
+        ("e2e_ms", counters.e2e_us, US_PER_MS),
     ):
-        samples = tally.samples[key]
-        independent = independent_gaps(tally, window) if key == "itl" else len(samples)
+        independent = independent_gaps(counters, window) if name == "itl_ms" else len(samples)
         for percentile, (low, high) in percentile_ranges(samples, independent).items():
             ranges[f"{name}.{percentile}"] = low / per_unit, high / per_unit
     first, end = -(-window.from_us // SECOND_US), window.to_us // SECOND_US
-    output, later = window.seconds.tokens(class_index, first, end, window.tokens_per_event)
+    output, later = window.per_second.tokens(class_index, first, end, window.tokens_per_event)
     if throughput.output_tok_s is not None:
         ranges["output_tok_s"] = rate_range(throughput.output_tok_s, output, np.ones(len(output)))
     if throughput.per_user_tok_s is not None:
-        streaming_s = window.seconds.read("stream_us", class_index, first, end) / SECOND_US
+        streaming_s = window.per_second.stream_us.read(class_index, first, end) / SECOND_US
         ranges["per_user_tok_s"] = rate_range(throughput.per_user_tok_s, later, streaming_s)
-    if judged := tally.counts["good"] + tally.counts["bad"]:
-        ranges["attainment"] = share_range(tally.counts["good"], judged)
+    if judged := counters.good + counters.bad:
+        ranges["attainment"] = share_range(counters.good, judged)
     return {name: (tidy(found[0]), tidy(found[1])) for name, found in ranges.items() if found}

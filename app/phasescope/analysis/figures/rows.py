@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from phasescope.analysis.figures.level import counted_from_us
 from phasescope.analysis.figures.measure import US_PER_MS
-from phasescope.analysis.fold.accounting import input_tokens
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.fold.request import RequestState
@@ -65,11 +64,11 @@ class RowCollector:
         self._numbers = array("d")
         self._texts: dict[str | None, int] = {}
 
-    def __call__(self, flight: RequestState, ended: Ended, credit: Credit | None, broken: list[str] | None) -> None:
-        due, usage, written_us = flight.due, flight.usage, flight.written_us
-        first_us, answer_us = (None, None) if flight.ttft_blurred else (flight.first_us, flight.answer_us)
+    def __call__(self, request: RequestState, ended: Ended, credit: Credit | None, broken: list[str] | None) -> None:
+        due, usage, written_us = request.due, request.usage, request.written_us
+        first_us, answer_us = (None, None) if request.ttft_blurred else (request.first_us, request.answer_us)
         succeeded = credit is not None and ended.outcome == OK
-        has_gap = flight.longest_gap_us > 0 or 0 in flight.gaps_us()
+        has_gap = request.longest_gap_us > 0 or 0 in request.gaps_us()
         row = (
             due.request,
             due.class_index,
@@ -78,7 +77,7 @@ class RowCollector:
             due.at_us / SECOND_US,
             self._number_of(ended.outcome),
             self._number_of(ended.message),
-            input_tokens(flight),
+            request.input_tokens,
             credit.total if credit else 0,
             due.output_tokens,
             usage.cached_tokens,
@@ -86,10 +85,10 @@ class RowCollector:
             _ms(first_us, written_us),
             _ms(first_us, due.at_us),
             _ms(answer_us, written_us),
-            _ms(tpot_us(flight, credit) if credit and succeeded else None),
-            _ms(flight.last_us if succeeded else None, written_us),
-            _ms(flight.longest_gap_us if has_gap else None),
-            _ms(flight.connect_us),
+            _ms(tpot_us(request, credit) if credit and succeeded else None),
+            _ms(request.last_us if succeeded else None, written_us),
+            _ms(request.longest_gap_us if has_gap else None),
+            _ms(request.connect_us),
             None if broken is None else not broken,
             usage.queue_ms,
             usage.prefill_ms,

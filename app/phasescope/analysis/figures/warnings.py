@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.figures.summary import ClientFigures, RunWarning
-from phasescope.analysis.fold.counters import Counters
+from phasescope.analysis.fold.counters import ClientCounters, Counters
 from phasescope.analysis.fold.levels import Span
 from phasescope.display import counted, milliseconds, number, percent
 from phasescope.events import RunInfo
@@ -14,40 +14,42 @@ from phasescope.profile.model import Profile
 _COMFORTABLE_CPU = 0.6
 
 
-def warnings_for(requests: Counters, health: Counters, client: ClientFigures, info: RunInfo) -> Iterator[RunWarning]:
-    counts, samples = requests.counts, requests.samples
+def warnings_for(
+    requests: Counters, health: ClientCounters, client: ClientFigures, info: RunInfo
+) -> Iterator[RunWarning]:
     if lag := _client_lag(requests, health, client):
         yield RunWarning("client_lag", lag)
     if unanswered := _unanswered(requests):
         yield RunWarning("unanswered", unanswered)
-    answers = samples["output_length"]
-    if answers.total < 0.8 * counts["asked"]:
+    answers = requests.output_length
+    if answers.total < 0.8 * requests.asked_tokens:
         yield RunWarning(
             "short_answers",
             f"Answers averaged {number(answers.total / len(answers))} tokens of the "
-            f"{number(counts['asked'] / len(answers))} asked for, so there was less decode than planned. "
+            f"{number(requests.asked_tokens / len(answers))} asked for, so there was less decode than planned. "
             "The server ends them early: it was not sent ignore_eos, or does not obey it.",
         )
-    if counts["clipped"]:
+    if requests.clipped:
         yield RunWarning(
             "clipped",
-            f"{counted(counts['clipped'], 'request')} had to be shortened to fit the context "
+            f"{counted(requests.clipped, 'request')} had to be shortened to fit the context "
             f"of {info.context_tokens or 0:,} tokens.",
         )
-    if counts["prompts_cut"]:
+    if requests.prompts_cut:
         yield RunWarning(
             "prompts_cut",
-            f"The server counted far fewer tokens than were sent in {counted(counts['prompts_cut'], 'prompt')}, so it "
+            f"The server counted far fewer tokens than were sent in {counted(requests.prompts_cut, 'prompt')}, so it "
             "probably cut them to fit. Raise its context length, or lower --input-tokens.",
         )
-    if abs(counts["input_landed"] - counts["input_aimed"]) > 0.05 * counts["input_aimed"]:
+    if abs(requests.landed_input_tokens - requests.aimed_input_tokens) > 0.05 * requests.aimed_input_tokens:
         fix = "The chat template may be longer than the prompt." if info.idle else "The preflight calibrates this."
-        landed = percent(counts["input_landed"] / counts["input_aimed"])
+        landed = percent(requests.landed_input_tokens / requests.aimed_input_tokens)
         yield RunWarning("prompt_length", f"By the server's count, prompts were {landed} of the asked length. {fix}")
-    if counts["cached_unasked"] > 0.1 * counts["cacheable"]:
+    if requests.unasked_cached_tokens > 0.1 * requests.cacheable_tokens:
+        share = percent(requests.unasked_cached_tokens / requests.cacheable_tokens)
         yield RunWarning(
             "cached_prompts",
-            f"The server answered {percent(counts['cached_unasked'] / counts['cacheable'])} of the prompt tokens "
+            f"The server answered {share} of the prompt tokens "
             "from its cache although they were not meant to be shared, so TTFT is flattered.",
         )
 
@@ -64,13 +66,13 @@ def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:
     return RunWarning(
         "load_not_reached",
         f"The level of {counted(setting.concurrency, 'user')} never had more than {counted(busy, 'request')} in "
-        f"flight before its {counted(span.sent, 'request')} ran out, so its figures are those of a lighter load. "
+        f"request before its {counted(span.sent, 'request')} ran out, so its figures are those of a lighter load. "
         "Give more --requests, a shorter --ramp, or a --duration instead.",
     )
 
 
 def _unanswered(requests: Counters) -> str | None:
-    waits, answered = requests.samples["unanswered"], requests.samples["ttft"]
+    waits, answered = requests.unanswered_us, requests.ttft_us
     if not len(waits):
         return None
     median_us, longest_us = waits.quantiles([0.5, 1])
@@ -84,9 +86,9 @@ def _unanswered(requests: Counters) -> str | None:
     )
 
 
-def _client_lag(requests: Counters, health: Counters, client: ClientFigures) -> str | None:
-    late_share = health.counts["worker_late_us"] / max(1, health.counts["worker_us"])
-    blurred_share = client.blurred_gaps / max(1, client.blurred_gaps + len(requests.samples["itl"]))
+def _client_lag(requests: Counters, health: ClientCounters, client: ClientFigures) -> str | None:
+    late_share = health.late_share
+    blurred_share = client.blurred_gaps / max(1, client.blurred_gaps + len(requests.itl_us))
     cpu = client.cpu or 0
     if blurred_share < 0.01 and late_share < 0.05 and cpu < 0.9:
         return None

@@ -1,65 +1,210 @@
-"""What was counted and measured in one stretch of time, in a form that adds up."""
+"""What was counted and measured in one slice of time, in a form that adds up.
+
+Every field is a whole number, a histogram, or a group of those. So slices merge by one generic rule, and the order in
+which they are merged changes nothing.
+"""
 
 import pickle
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
 
 from phasescope.analysis.fold.histogram import Histogram
 
-# A name, or a name and a number such as a turn.
-Key = str | tuple[str, int]
+T = TypeVar("T")
 
-# The tally of what belongs to no class: the server's readings and the workers' health.
-NO_CLASS = -1
+MILLIONTHS = 1_000_000  # the unit in which fractions are kept as whole numbers
 
 
+@dataclass(slots=True)
+class PromptGroup:
+    """The answered requests of one turn of a conversation, or of one band of prompt lengths."""
+
+    ttft_us: Histogram = field(default_factory=Histogram)
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cacheable_tokens: int = 0  # the prompts whose replies had a cached count
+
+
+@dataclass(slots=True)
+class WaitCounters:
+    """Sums over the waits for a first token, each held against the idle server's timings."""
+
+    waits: int = 0
+    waits_among_others: int = 0
+    waits_after_disproof: int = 0
+    wait_us: int = 0
+    held_us: int = 0
+    wait_alone_us: int = 0
+    timed_wait_us: int = 0
+    timed_prefill_us: int = 0
+    timed_queue_us: int = 0
+    floor_us: int = 0
+    prefill_us: int = 0
+    unreached_us: int = 0
+    maybe_prefill_us: int = 0
+    shared_tokens: int = 0
+    like_a_hit: int = 0
+    like_a_miss: int = 0
+    told_shared: int = 0
+    told_hit: int = 0
+    prompt_tokens: int = 0
+    behind_us: int = 0
+    slotless_us: int = 0
+    idle_misses: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    stalls: int = 0
+    stall_us: int = 0
+    stalls_by_chance: int = 0
+    stalls_explained: int = 0
+    stall_explained_us: int = 0
+
+
+@dataclass(slots=True)
 class Counters:
-    __slots__ = ("counts", "samples")
+    """One class of requests."""
 
-    def __init__(self) -> None:
-        self.counts: defaultdict[Key, int] = defaultdict(int)
-        self.samples: defaultdict[Key, Histogram] = defaultdict(Histogram)
+    # These count in the slice in which the request was due.
+    sent: int = 0
+    ok: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    ok_counted: int = 0  # successes whose tokens the server counted
+    ok_estimated: int = 0  # successes whose tokens were estimated from their text
+    ttft_us: Histogram = field(default_factory=Histogram)  # from when the request was written
+    scheduled_ttft_us: Histogram = field(default_factory=Histogram)  # from when it was due
+    unanswered_us: Histogram = field(default_factory=Histogram)  # how long those with no first token had waited
+    blurred_ttfts: int = 0  # left out, because the client read them too late to time them
+    first_answer_us: Histogram = field(default_factory=Histogram)  # to the first token that is not reasoning
+    tpot_ns: Histogram = field(default_factory=Histogram)
+    e2e_us: Histogram = field(default_factory=Histogram)
+    connect_us: Histogram = field(default_factory=Histogram)
+    ttft_hit_us: Histogram = field(default_factory=Histogram)  # the prompt's shared part was cached
+    ttft_miss_us: Histogram = field(default_factory=Histogram)  # it was not
+    by_turn: defaultdict[int, PromptGroup] = field(default_factory=lambda: defaultdict(PromptGroup))
+    by_length: defaultdict[int, PromptGroup] = field(default_factory=lambda: defaultdict(PromptGroup))  # by half octave
+    input_length: Histogram = field(default_factory=Histogram)
+    output_length: Histogram = field(default_factory=Histogram)  # of successes
+    asked_tokens: int = 0  # the answer lengths that those successes asked for
+    clipped: int = 0  # requests that were shortened to fit the context
+    prompts_cut: int = 0  # prompts of which the server counted far less than was sent
+    aimed_input_tokens: int = 0  # the lengths that generated prompts were meant to have
+    landed_input_tokens: int = 0  # the server's count of the same prompts
+    unasked_cached_tokens: int = 0  # cached although the workload did not share them
+    good: int = 0  # requests that met every limit of the SLO
+    bad: int = 0
+    ok_good: int = 0  # those of `good` that ran to their end
+    misses: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))  # by the limit that was broken
+    waits: WaitCounters = field(default_factory=WaitCounters)
 
-    @staticmethod
-    def merged(parts: Iterable["Counters"]) -> "Counters":
-        whole = Counters()
-        histograms: defaultdict[Key, list[Histogram]] = defaultdict(list)
+    # These count in the slice in which the tokens arrived.
+    input_tokens: int = 0  # at the request's first token
+    cached_tokens: int = 0
+    cacheable_tokens: int = 0  # the prompts whose replies had a cached count
+    output_tokens: int = 0  # of requests that have ended
+    estimated_tokens: int = 0  # those of them that no usage count vouches for
+    timed_tokens: int = 0  # those of them that came after their request's first event
+    pending_events: int = 0  # of requests still in flight, whose token counts are not known yet
+    pending_first_events: int = 0
+    streamed_tokens: int = 0  # with `streamed_events`, the tokens in an event
+    streamed_events: int = 0
+    stream_us: int = 0  # the sum of all gaps
+    itl_us: Histogram = field(default_factory=Histogram)
+    blurred_gaps: int = 0  # left out, because the client read them too late to time them
+
+    finished: int = 0  # successes, in the slice in which they ended
+
+
+@dataclass(slots=True)
+class MetricSum:
+    """The readings of a gauge, or the rises of a counter, on the server's metrics page."""
+
+    millionths: int = 0
+    readings: int = 0
+
+    def add(self, value: float) -> None:
+        self.millionths += round(value * MILLIONTHS)
+        self.readings += 1
+
+    @property
+    def total(self) -> float:
+        return self.millionths / MILLIONTHS
+
+
+@dataclass(slots=True)
+class ServerCounters:
+    """Each field sums the field of `ServerReading` that has its name."""
+
+    running: MetricSum = field(default_factory=MetricSum)
+    waiting: MetricSum = field(default_factory=MetricSum)
+    kv_usage: MetricSum = field(default_factory=MetricSum)
+    preemptions: MetricSum = field(default_factory=MetricSum)
+    cache_hits: MetricSum = field(default_factory=MetricSum)
+    cache_queries: MetricSum = field(default_factory=MetricSum)
+    queue_s: MetricSum = field(default_factory=MetricSum)
+    prefill_s: MetricSum = field(default_factory=MetricSum)
+
+
+@dataclass(slots=True)
+class ClientCounters:
+    """The health of phasescope's own workers."""
+
+    worker_us: int = 0  # the time that their heartbeats cover
+    late_us: int = 0  # how much of it they were held up
+    lag_us: Histogram = field(default_factory=Histogram)  # how late each heartbeat ran
+    send_late_us: Histogram = field(default_factory=Histogram)  # how late each request left
+
+    @property
+    def late_share(self) -> float:
+        return self.late_us / max(1, self.worker_us)
+
+
+@dataclass(slots=True)
+class TimeSlice:
+    classes: defaultdict[int, Counters] = field(default_factory=lambda: defaultdict(Counters))
+    server: ServerCounters = field(default_factory=ServerCounters)
+    client: ClientCounters = field(default_factory=ClientCounters)
+
+    def of_class(self, class_index: int | None) -> Counters:
+        """None stands for all classes together."""
+        if class_index is not None:
+            return self.classes[class_index]
+        if len(self.classes) == 1:
+            return next(iter(self.classes.values()))
+        return merged([Counters(), *self.classes.values()])
+
+
+def merged_slices(slices: Iterable[TimeSlice]) -> TimeSlice:
+    return merged([TimeSlice(), *slices])
+
+
+def merged(parts: Sequence[T]) -> T:
+    """The sum of one or more values of the same type. It shares nothing that can change with its parts."""
+    whole: T = _sum(parts)
+    return whole
+
+
+def _sum(parts: Sequence[Any]) -> Any:
+    first = parts[0]
+    if isinstance(first, int):
+        return sum(parts)
+    if isinstance(first, Histogram):
+        return Histogram.merged(parts)
+    if isinstance(first, defaultdict):
+        grouped = defaultdict(list)
         for part in parts:
-            for key, count in part.counts.items():
-                whole.counts[key] += count
-            for key, histogram in part.samples.items():
-                histograms[key].append(histogram)
-        whole.samples.update({key: Histogram.merged(found) for key, found in histograms.items()})
-        return whole
-
-    def numbered(self, name: str) -> list[int]:
-        """The numbers under which `name` has samples, ascending."""
-        return sorted(
-            key[1] for key, found in self.samples.items() if isinstance(key, tuple) and key[0] == name and found
-        )
+            for key, value in part.items():
+                grouped[key].append(value)
+        return defaultdict(first.default_factory, {key: _sum(values) for key, values in grouped.items()})
+    return type(first)(*[_sum([getattr(part, each.name) for part in parts]) for each in fields(first)])
 
 
-ByClass = defaultdict[int, Counters]
-
-
-def by_class() -> ByClass:
-    return defaultdict(Counters)
-
-
-def merged_by_class(parts: Iterable[ByClass]) -> ByClass:
-    grouped: defaultdict[int, list[Counters]] = defaultdict(list)
-    for part in parts:
-        for class_index, tally in part.items():
-            grouped[class_index].append(tally)
-    return defaultdict(Counters, {class_index: Counters.merged(tallies) for class_index, tallies in grouped.items()})
-
-
-def packed(tallies: ByClass) -> bytes:
+def packed(time_slice: TimeSlice) -> bytes:
     """A fraction of the memory. The bytes never leave the process, which makes pickle safe."""
-    return zlib.compress(pickle.dumps(merged_by_class([tallies]), pickle.HIGHEST_PROTOCOL), 1)
+    return zlib.compress(pickle.dumps(merged([time_slice]), pickle.HIGHEST_PROTOCOL), 1)
 
 
-def unpacked(data: bytes) -> ByClass:
-    tallies: ByClass = pickle.loads(zlib.decompress(data))
-    return tallies
+def unpacked(data: bytes) -> TimeSlice:
+    time_slice: TimeSlice = pickle.loads(zlib.decompress(data))
+    return time_slice

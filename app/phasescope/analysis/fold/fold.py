@@ -1,26 +1,30 @@
-"""The one fold from events to tallies, behind the live screen, a replay and a report alike.
+"""The one fold from events to counters, behind the live screen, a replay and a report alike.
+
+A batch's output events are taken in first, all at once, as columns. Then its other events and each request's first
+output are handled one by one, in order of time. A measurement is counted twice: in the time slice of its level, and
+in the second in which it was made, for the view of the last seconds.
 
 How the events were cut into batches changes nothing, and the state can be pickled.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
-from phasescope.analysis.figures.warnings import load_not_reached
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import NO_CLASS, ByClass, Counters, by_class
-from phasescope.analysis.fold.gaps import Arrivals, groups, take_in
-from phasescope.analysis.fold.health import Surroundings
+from phasescope.analysis.fold.counters import Counters, TimeSlice
+from phasescope.analysis.fold.gaps import Arrivals, take_in
+from phasescope.analysis.fold.health import Health, ServerReadings
 from phasescope.analysis.fold.levels import Levels
 from phasescope.analysis.fold.per_second import SECOND_US, PerSecond
 from phasescope.analysis.fold.prefill import IdleCurve, PrefillLog
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import broken_limits
 from phasescope.analysis.fold.stalls import count_stall, find_stalls
-from phasescope.analysis.fold.tokens import Credit, TokenRatio, credit_for, shares
+from phasescope.analysis.fold.tokens import Credit, TokenRatio, credit_for, pieces_of
 from phasescope.analysis.fold.waits import count_wait
 from phasescope.analysis.live.snapshot import RECENT_S, STREAMS_WINDOW_S
 from phasescope.batch import Batch
@@ -52,53 +56,66 @@ _ENDED_KEPT = 256  # for the streams view
 RequestSink = Callable[[RequestState, Ended, Credit | None, list[str] | None], None]
 
 
+class _EarlyJudgement(NamedTuple):
+    """A request that was judged before its end-to-end limit had run out."""
+
+    deadline_us: int
+    due: Due
+    broken: list[str]
+
+
 class Fold:
     def __init__(self, info: RunInfo, on_request: RequestSink | None = None) -> None:
-        self.info, self.server = info, info.server
+        self.info = info
+        self.server = info.server
         self.now_us = 0
         self.finished = False
-        self.flights: dict[int, RequestState] = {}
+        self.in_flight: dict[int, RequestState] = {}
         self.ended: deque[RequestState] = deque(maxlen=_ENDED_KEPT)
-        self.outcomes = {"sent": 0, "ok": 0, "failed": 0, "cancelled": 0}
-        self.levels, self.seconds, self.surroundings = Levels(), PerSecond(), Surroundings()
-        self.recent: dict[int, ByClass] = {}  # by the second in which each measurement was made
+        self.totals = Counters()  # only the outcomes, since the start and with the warm-up
+        self.levels = Levels()
+        self.per_second = PerSecond()
+        self.recent: defaultdict[int, TimeSlice] = defaultdict(TimeSlice)  # by the second of the measurement
+        self.readings = ServerReadings()
+        self.health = Health()
         self.ratio = TokenRatio(info.idle.tokens_per_event if info.idle else 1)
         self.curve = IdleCurve(info.idle) if info.idle else None
         self.prefills = PrefillLog(self.curve)
         self.search: SearchResult | None = None
-        self.all_waited_for = True
+        self.all_waited_for = True  # phasescope has cancelled no request
         self.left_unjudged: list[int] = []  # requests whose judgement the end of the run took back
         self._on_request = on_request
         self._recent_from_us = 0
         self._written = 0
         self._sharing = [kind.prefix_tokens > 0 or bool(info.profile.trace) for kind in info.profile.classes]
-        self._slos: list[Slo | None] = []
-        self._near_the_end: deque[tuple[int, Due, list[str]]] = deque()
+        self._slos: list[Slo] = []  # of the current level, by class
+        self._judged_early: deque[_EarlyJudgement] = deque()
 
     def add(self, batch: Batch, unread_until_us: int = 0) -> None:
-        """A promise not to read the fold before `unread_until_us` spares it the last seconds' tallies until then."""
+        """A promise not to read the fold before `unread_until_us` spares it the last seconds' counters until then."""
         self._recent_from_us = (max(batch.watermark_us, unread_until_us) // SECOND_US - RECENT_S) * SECOND_US
-        steps: list[tuple[int, int, Event | RequestState]] = []
+        happenings: list[tuple[int, int, Event | RequestState]] = []
         for event in batch.events:
-            steps.append((event.at_us, _RANKS.get(type(event), _OTHER_RANK), event))
+            happenings.append((event.at_us, _RANKS.get(type(event), _OTHER_RANK), event))
             if type(event) is Due:
-                self.flights[event.request] = RequestState(event)
-        arrivals = take_in(batch.outputs, self.flights) if len(batch.outputs) else None
-        if arrivals:
-            steps += [(flight.first_us or 0, _RANKS[RequestState], flight) for flight in arrivals.started]
-        steps.sort(key=itemgetter(0, 1))
-        for at_us, _, step in steps:
+                self.in_flight[event.request] = RequestState(event)
+        arrivals = None
+        if len(batch.outputs):
+            arrivals = take_in(batch.outputs, self.in_flight)
+            happenings += [(request.first_us or 0, _RANKS[RequestState], request) for request in arrivals.started]
+        happenings.sort(key=itemgetter(0, 1))
+        for at_us, _, what in happenings:
             self.levels.advance(at_us)
-            if type(step) is Due:
-                self._due(self.flights[step.request])
-            elif type(step) is Sent:
-                self._sent(self.flights[step.request], step)
-            elif type(step) is RequestState:
-                self._first_output(step, at_us)
-            elif type(step) is Ended:
-                self._end(self.flights.pop(step.request), step)
+            if type(what) is Due:
+                self._due(self.in_flight[what.request])
+            elif type(what) is Sent:
+                self._sent(self.in_flight[what.request], what)
+            elif type(what) is RequestState:
+                self._first_output(what, at_us)
+            elif type(what) is Ended:
+                self._end(self.in_flight.pop(what.request), what)
             else:
-                self._note(step, at_us)
+                self._note(what, at_us)
         if not self.finished:
             self.now_us = batch.watermark_us
             self.levels.advance(self.now_us)
@@ -108,187 +125,193 @@ class Fold:
 
     def slo_for(self, setting: Setting, class_index: int | None) -> Slo:
         profile = self.info.profile
-        slo = profile.slo if setting.slo is None else setting.slo
-        return slo if class_index is None else slo.overlaid(profile.classes[class_index].slo)
+        slo = setting.slo or profile.slo
+        if class_index is None:
+            return slo
+        return slo.overlaid(profile.classes[class_index].slo)
 
-    def _note(self, step: Event | RequestState, at_us: int) -> None:
+    def _note(self, event: Event | RequestState, at_us: int) -> None:
         """The rare events, which are about no one request."""
-        match step:
+        match event:
             case Pulse():
-                self.surroundings.add_pulse(step, self.levels.at(at_us)[NO_CLASS])
+                self.health.add_pulse(event, self.levels.at(at_us).client)
             case ServerReading():
-                self.surroundings.add_reading(step, self.levels.at(at_us)[NO_CLASS])
+                self.readings.add(event, self.levels.at(at_us).server)
             case LevelBegan():
-                self.levels.begin(step, [flight for flight in self.flights.values() if flight.due.at_us < at_us])
-                slos = (self.slo_for(step.stage.setting, index) for index in range(len(self.info.profile.classes)))
-                self._slos = [slo if slo.limits() else None for slo in slos]
+                self.levels.begin(event, [each for each in self.in_flight.values() if each.due.at_us < at_us])
+                self._slos = [self.slo_for(event.stage.setting, index) for index in range(len(self._sharing))]
             case Notice():
-                self.surroundings.notices[step.kind] = step.message
+                self.health.notices[event.kind] = event.message
             case Identified():
-                self.server = step.server
+                self.server = event.server
             case Searched():
-                self.search = step.result
+                self.search = event.result
             case Finished():
                 self._finish(at_us)
 
-    def _tallies(self, home_us: int, now_us: int, class_index: int) -> tuple[Counters, ...]:
+    def _counters(self, home_us: int, now_us: int, class_index: int) -> tuple[Counters, ...]:
         """Where a measurement made now goes: to the level that it belongs to, and to the last seconds."""
-        home = self.levels.at(home_us)[class_index]
-        return (home,) if now_us < self._recent_from_us else (home, self._second(now_us // SECOND_US)[class_index])
+        home = self.levels.at(home_us).classes[class_index]
+        if now_us < self._recent_from_us:
+            return (home,)
+        return home, self.recent[now_us // SECOND_US].classes[class_index]
 
-    def _second(self, second: int) -> ByClass:
-        if second not in self.recent:
-            self.recent[second] = by_class()
-        return self.recent[second]
+    def _due(self, request: RequestState) -> None:
+        at_us = request.due.at_us
+        class_index = request.due.class_index
+        request.setting = self.levels.spans[-1].stage.setting
+        if self._slos[class_index].limits():
+            request.slo = self._slos[class_index]
+        request.may_hit = self._sharing[class_index] or request.due.shared_tokens > 0
+        totals = self.totals
+        for counters in (totals, *self._counters(at_us, at_us, class_index)):
+            counters.sent += 1
+        self.per_second.in_flight.change(class_index, at_us, 1)
+        self.per_second.waiting.change(class_index, at_us, 1)
+        self.levels.saw_due(request, in_flight=totals.sent - totals.ok - totals.failed - totals.cancelled)
 
-    def _due(self, flight: RequestState) -> None:
-        at_us, class_index = flight.due.at_us, flight.due.class_index
-        flight.setting, flight.slo = self.levels.spans[-1].stage.setting, self._slos[class_index]
-        flight.may_hit = self._sharing[class_index] or flight.due.shared_tokens > 0
-        self.outcomes["sent"] += 1
-        for tally in self._tallies(at_us, at_us, class_index):
-            tally.counts["sent"] += 1
-        self.seconds.step("in_flight", class_index, at_us, 1)
-        self.seconds.step("waiting", class_index, at_us, 1)
-        sent, *ended = self.outcomes.values()
-        self.levels.saw_due(flight, in_flight=sent - sum(ended))
-        if warning := load_not_reached(self.levels.spans[-1], self.info.profile):
-            self.surroundings.notices[warning.kind] = warning.message
-
-    def _sent(self, flight: RequestState, sent: Sent) -> None:
-        if flight.sent_us is None:
-            flight.others_in_flight = self._written
+    def _sent(self, request: RequestState, sent: Sent) -> None:
+        if request.sent_us is None:
+            request.others_in_flight = self._written
             self._written += 1
-            self.levels.at(sent.at_us)[NO_CLASS].samples["send_late"].add(sent.late_us)
-        flight.sent_us, flight.connect_us = sent.at_us, sent.connect_us
-        flight.prefill_mark_us = self.prefills.delay_us
+            self.levels.at(sent.at_us).client.send_late_us.add(sent.late_us)
+        request.sent_us = sent.at_us
+        request.connect_us = sent.connect_us
+        request.prefill_mark_us = self.prefills.delay_us
 
-    def _first_output(self, flight: RequestState, at_us: int) -> None:
-        due = flight.due
-        for tally in self._tallies(due.at_us, at_us, due.class_index):
-            accounting.count_first(tally, flight, at_us)
-        self._count_input(flight, at_us, due.input_tokens)
-        self.seconds.step("waiting", due.class_index, at_us, -1)
-        self.prefills.add(flight, at_us)
-        self.levels.saw_answer(flight, at_us)
+    def _first_output(self, request: RequestState, at_us: int) -> None:
+        due = request.due
+        for counters in self._counters(due.at_us, at_us, due.class_index):
+            accounting.count_first(counters, request, at_us)
+        self._count_input(request, at_us, due.input_tokens)
+        self.per_second.waiting.change(due.class_index, at_us, -1)
+        self.prefills.add(request, at_us)
+        self.levels.saw_answer(request, at_us)
 
-    def _count_input(self, flight: RequestState, first_us: int, tokens: int) -> None:
-        self.levels.at(first_us)[flight.due.class_index].counts["input"] += tokens
-        self.seconds.add("input", flight.due.class_index, first_us // SECOND_US, tokens)
+    def _count_input(self, request: RequestState, first_us: int, tokens: int) -> None:
+        self.levels.at(first_us).classes[request.due.class_index].input_tokens += tokens
+        self.per_second.input_tokens.add(request.due.class_index, first_us // SECOND_US, tokens)
 
-    def _end(self, flight: RequestState, ended: Ended) -> None:
-        flight.ended = ended
-        due, at_us, class_index, outcome = flight.due, ended.at_us, flight.due.class_index, ended.outcome
-        cancelled = outcome in (CANCELLED, HUNG_UP)
+    def _end(self, request: RequestState, ended: Ended) -> None:
+        request.ended = ended
+        due = request.due
+        at_us = ended.at_us
         credit = None
-        if flight.first_us is None:
-            self.seconds.step("waiting", class_index, at_us, -1)
+        if request.first_us is None:
+            self.per_second.waiting.change(due.class_index, at_us, -1)
+            if ended.outcome != CANCELLED:
+                self.levels.saw_answer(request, at_us)
         else:
-            credit = credit_for(flight, ended, self.ratio)
-            self._make_credit_final(flight, flight.first_us, ended, credit)
-            self.prefills.learn(flight)
+            credit = credit_for(request, ended, self.ratio)
+            self._make_credit_final(request, request.first_us, ended, credit)
+            self.prefills.learn(request)
             if self.curve:
-                self.curve.check_against(flight)
-            for stall in find_stalls(flight, self.prefills):
-                count_stall(self.levels.at(stall.to_us)[class_index], stall)
-        broken = broken_limits(flight, flight.slo, credit, outcome, at_us) if flight.slo else None
-        tallies = self._tallies(due.at_us, at_us, class_index)
-        for tally in tallies:
-            accounting.count_end(tally, flight, ended, credit, self.info.context_tokens)
-            if broken is not None:
-                accounting.count_judgement(tally, broken)
-                tally.counts["ok_good"] += outcome == OK and not broken
-        if credit or cancelled or outcome == "timeout":
-            count_wait(tallies[0], flight, at_us, self.curve, self.info.slots)
-        if broken is not None and flight.slo and flight.slo.e2e_ms is not None:
-            self._near_the_end.append((due.at_us + round(flight.slo.e2e_ms * 1000), due, broken))
-
-        if outcome == OK:
-            for tally in self._tallies(at_us, at_us, class_index):  # rates go by when a request finished
-                tally.counts["finished"] += 1
-        elif not cancelled:
-            self.surroundings.add_error(ended)
-            self.seconds.add("errors", class_index, at_us // SECOND_US, 1)
-        self.outcomes["ok" if outcome == OK else "cancelled" if cancelled else "failed"] += 1
-        self.all_waited_for &= outcome != CANCELLED
-        self._written -= flight.sent_us is not None
-        self.seconds.step("in_flight", class_index, at_us, -1)
-        if credit is None and outcome != CANCELLED:
-            self.levels.saw_answer(flight, at_us)
-        self.levels.saw_end(flight, at_us, abandoned=outcome in (HUNG_UP, "timeout"))
-        self.ended.append(flight)
+                self.curve.check_against(request)
+            for stall in find_stalls(request, self.prefills):
+                count_stall(self.levels.at(stall.to_us).classes[due.class_index], stall)
+        for counters in self._counters(due.at_us, at_us, due.class_index):
+            accounting.count_end(counters, request, ended, credit, self.info.context_tokens)
+        broken = self._judge(request, ended, credit)
+        if credit or request.cancelled or ended.outcome == "timeout":
+            count_wait(self.levels.at(due.at_us).classes[due.class_index], request, at_us, self.curve, self.info.slots)
+        self._count_outcome(request, ended)
+        self._written -= request.sent_us is not None
+        self.per_second.in_flight.change(due.class_index, at_us, -1)
+        self.levels.saw_end(request, at_us, abandoned=ended.outcome in (HUNG_UP, "timeout"))
+        self.ended.append(request)
         if self._on_request:
-            self._on_request(flight, ended, credit, broken)
+            self._on_request(request, ended, credit, broken)
 
-    def _make_credit_final(self, flight: RequestState, first_us: int, ended: Ended, credit: Credit) -> None:
-        """Replaces the request's pending events with its tokens, wherever in time they arrived."""
-        class_index, usage, seconds = flight.due.class_index, ended.usage, self.seconds
-        for at_us, events, tokens, later in shares(flight, credit, self.levels.cuts_within(first_us, flight.last_us)):
-            counts = self.levels.at(at_us)[class_index].counts
-            counts["pending"] -= events
-            counts["output"] += tokens
-            counts["later"] += later
-            counts["estimated"] += 0 if credit.counted else tokens
-        whole_seconds_us = range((first_us // SECOND_US + 1) * SECOND_US, flight.last_us + 1, SECOND_US)
-        seconds.credit(class_index, shares(flight, credit, whole_seconds_us))
-        self.levels.at(first_us)[class_index].counts["pending_first"] -= 1
-        seconds.add("pending_first", class_index, first_us // SECOND_US, -1)
-        length = accounting.input_tokens(flight)
-        self._count_input(flight, first_us, length - flight.due.input_tokens)
-        for tally in self._tallies(first_us, ended.at_us, class_index):
-            tally.counts["streamed"] += credit.first + credit.later
-            tally.counts["streamed_events"] += flight.events
-            if usage and usage.cached_tokens is not None:
-                tally.counts["cached"] += usage.cached_tokens
-                tally.counts["cacheable"] += length
+    def _judge(self, request: RequestState, ended: Ended, credit: Credit | None) -> list[str] | None:
+        """Counts a request against its SLO, and returns the limits that it broke if it could be judged."""
+        slo = request.slo
+        if slo is None:
+            return None
+        broken = broken_limits(request, slo, credit, ended.outcome, ended.at_us)
+        if broken is None:
+            return None
+        due = request.due
+        for counters in self._counters(due.at_us, ended.at_us, due.class_index):
+            accounting.count_judgement(counters, broken)
+            counters.ok_good += ended.outcome == OK and not broken
+        if slo.e2e_ms is not None:
+            self._judged_early.append(_EarlyJudgement(due.at_us + round(slo.e2e_ms * 1000), due, broken))
+        return broken
+
+    def _count_outcome(self, request: RequestState, ended: Ended) -> None:
+        class_index = request.due.class_index
         if ended.outcome == OK:
-            self.ratio.learn(flight, credit)
+            self.totals.ok += 1
+            for counters in self._counters(ended.at_us, ended.at_us, class_index):
+                counters.finished += 1
+        elif request.cancelled:
+            self.totals.cancelled += 1
+            self.all_waited_for &= ended.outcome != CANCELLED
+        else:
+            self.totals.failed += 1
+            self.health.add_error(ended)
+            self.per_second.errors.add(class_index, ended.at_us // SECOND_US, 1)
+
+    def _make_credit_final(self, request: RequestState, first_us: int, ended: Ended, credit: Credit) -> None:
+        """Replaces the request's pending events with its tokens, wherever in time they arrived."""
+        class_index = request.due.class_index
+        for piece in pieces_of(request, credit, self.levels.cuts_within(first_us, request.last_us)):
+            counters = self.levels.at(piece.at_us).classes[class_index]
+            counters.pending_events -= piece.events
+            counters.output_tokens += piece.tokens
+            counters.timed_tokens += piece.timed_tokens
+            if not credit.counted:
+                counters.estimated_tokens += piece.tokens
+        whole_seconds_us = range((first_us // SECOND_US + 1) * SECOND_US, request.last_us + 1, SECOND_US)
+        self.per_second.credit(class_index, pieces_of(request, credit, whole_seconds_us))
+        self.levels.at(first_us).classes[class_index].pending_first_events -= 1
+        self.per_second.pending_first_events.add(class_index, first_us // SECOND_US, -1)
+        self._count_input(request, first_us, request.input_tokens - request.due.input_tokens)
+        for counters in self._counters(first_us, ended.at_us, class_index):
+            counters.streamed_tokens += credit.first + credit.later
+            counters.streamed_events += request.events
+            if request.usage.cached_tokens is not None:
+                counters.cached_tokens += request.usage.cached_tokens
+                counters.cacheable_tokens += request.input_tokens
+        if ended.outcome == OK:
+            self.ratio.learn(request, credit)
 
     def _count_arrivals(self, arrivals: Arrivals) -> None:
-        def sums(rows: np.ndarray | slice) -> dict[str, int]:
-            since_us = arrivals.since_us[rows]
-            firsts = int(np.count_nonzero(arrivals.first[rows]))
-            return {"pending": len(since_us), "pending_first": firsts, "stream_us": int(since_us.sum())}
-
-        def count_gaps(tally: Counters, rows: np.ndarray | slice, firsts: int) -> None:
-            gaps_us = arrivals.gap_us[rows]
-            true_gaps_us = gaps_us[gaps_us >= 0]
-            tally.samples["itl"].add_many(true_gaps_us)
-            tally.counts["blurred_gaps"] += len(gaps_us) - len(true_gaps_us) - firsts
-
         slice_index = np.searchsorted(self.levels.starts_us, arrivals.at_us, "right") - 1
-        for index, class_index, rows in groups(slice_index, arrivals.class_index):
-            tally, amounts = self.levels.at(self.levels.starts_us[index])[class_index], sums(rows)
-            for name, amount in amounts.items():
-                tally.counts[name] += amount
-            count_gaps(tally, rows, amounts["pending_first"])
-        for second, class_index, rows in groups(arrivals.at_us // SECOND_US, arrivals.class_index):
-            amounts = sums(rows)
-            for name, amount in amounts.items():
-                self.seconds.add(name, class_index, second, amount)
+        for group in arrivals.grouped(slice_index):
+            counters = self.levels.at(self.levels.starts_us[group.cell]).classes[group.class_index]
+            counters.pending_events += group.events
+            counters.pending_first_events += group.first_events
+            counters.stream_us += group.stream_us
+            group.count_gaps(counters)
+        for group in arrivals.grouped(arrivals.at_us // SECOND_US):
+            second = group.cell
+            self.per_second.pending_events.add(group.class_index, second, group.events)
+            self.per_second.pending_first_events.add(group.class_index, second, group.first_events)
+            self.per_second.stream_us.add(group.class_index, second, group.stream_us)
             if second * SECOND_US >= self._recent_from_us:
-                count_gaps(self._second(second)[class_index], rows, amounts["pending_first"])
+                group.count_gaps(self.recent[second].classes[group.class_index])
 
     def _finish(self, at_us: int) -> None:
-        for request in list(self.flights):  # only a recording that was cut off has any
-            self._end(self.flights.pop(request), Ended(at_us, request, CANCELLED))
+        for number in list(self.in_flight):  # only a recording that was cut off has any
+            self._end(self.in_flight.pop(number), Ended(at_us, number, CANCELLED))
         # Of the requests due just before the end, only the quick ones could finish and be judged.
-        for deadline_us, due, broken in self._near_the_end:
+        for deadline_us, due, broken in self._judged_early:
             if deadline_us > at_us and not self.all_waited_for:
-                accounting.count_judgement(self.levels.at(due.at_us)[due.class_index], broken, times=-1)
+                accounting.count_judgement(self.levels.at(due.at_us).classes[due.class_index], broken, times=-1)
                 self.left_unjudged.append(due.request)
         if self.levels.spans:
             self.levels.spans[-1].end_us = at_us
-        self.now_us, self.finished = at_us, True
+        self.now_us = at_us
+        self.finished = True
 
     def _forget(self) -> None:
         self.levels.tidy(self.now_us)
-        self.recent = {
-            second: found for second, found in self.recent.items() if second * SECOND_US >= self._recent_from_us
-        }
-        while self._near_the_end and self._near_the_end[0][0] < self.now_us:
-            self._near_the_end.popleft()
+        for second in [second for second in self.recent if second * SECOND_US < self._recent_from_us]:
+            del self.recent[second]
+        while self._judged_early and self._judged_early[0].deadline_us < self.now_us:
+            self._judged_early.popleft()
         window_us = STREAMS_WINDOW_S * SECOND_US
-        oldest_us = next((flight.due.at_us for flight in self.flights.values()), self.now_us)
-        self.levels.pack_before(min(oldest_us, self.now_us - window_us))
+        self.levels.pack_before(self.now_us - window_us)
+        oldest_us = next((request.due.at_us for request in self.in_flight.values()), self.now_us)
         self.prefills.forget_before(min(oldest_us, self.now_us - window_us) - window_us)

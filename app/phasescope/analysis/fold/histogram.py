@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 # A bucket's middle is within 0.075% of anything in it.
 _LOG_WIDTH = math.log(1.0015)
-_FOLD_AT = 2048
+_FOLD_AT = 2048  # single samples wait in a list until there are this many, since numpy is slow for a few
 
 Integers = NDArray[np.int64]
 
@@ -44,28 +44,33 @@ class Histogram:
         values = np.maximum(values, 0)
         self._count += len(values)
         self._total += int(values.sum())
-        self._min, self._max = min(self._min, int(values.min())), max(self._max, int(values.max()))
+        self._min = min(self._min, int(values.min()))
+        self._max = max(self._max, int(values.max()))
         # Zero has bucket 0 to itself.
         buckets = (np.log(np.maximum(values, 1)) / _LOG_WIDTH).astype(np.intp) + (values > 0)
         self._store([self._buckets, buckets], [self._counts, np.ones(len(values), np.int64)])
 
     def compact(self) -> None:
         if self._loose:
-            loose, self._loose = self._loose, []
+            loose = self._loose
+            self._loose = []
             self.add_many(np.array(loose, np.int64))
 
     @staticmethod
     def merged(parts: Iterable["Histogram"]) -> "Histogram":
-        whole, filled = Histogram(), []
+        whole = Histogram()
+        filled = []
         for part in parts:
             part.compact()
             if part._count:
                 filled.append(part)
                 whole._count += part._count
                 whole._total += part._total
-                whole._min, whole._max = min(whole._min, part._min), max(whole._max, part._max)
+                whole._min = min(whole._min, part._min)
+                whole._max = max(whole._max, part._max)
         if len(filled) == 1:  # the arrays are never changed in place, so they can be shared
-            whole._buckets, whole._counts = filled[0]._buckets, filled[0]._counts
+            whole._buckets = filled[0]._buckets
+            whole._counts = filled[0]._counts
         elif filled:
             whole._store([part._buckets for part in filled], [part._counts for part in filled])
         return whole
@@ -75,7 +80,8 @@ class Histogram:
         lowest = keys.min()
         dense = np.bincount(keys - lowest, np.concatenate(counts))
         used = np.flatnonzero(dense > 0)
-        self._buckets, self._counts = (used + lowest).astype(np.uint16), dense[used].astype(np.int64)
+        self._buckets = (used + lowest).astype(np.uint16)
+        self._counts = dense[used].astype(np.int64)
 
     def __len__(self) -> int:
         return self._count + len(self._loose)
@@ -102,8 +108,10 @@ class Histogram:
         ranks = np.array(shares) * last
         nearest = np.concatenate([np.floor(ranks), np.ceil(ranks)])
         values = self._values(self._buckets[self._counts.cumsum().searchsorted(nearest, "right")])
-        values[nearest == 0], values[nearest == last] = self._min, self._max
-        below, above = values[: len(ranks)], values[len(ranks) :]
+        values[nearest == 0] = self._min
+        values[nearest == last] = self._max
+        below = values[: len(ranks)]
+        above = values[len(ranks) :]
         result: list[float] = (below + (above - below) * (ranks % 1)).tolist()
         return result
 

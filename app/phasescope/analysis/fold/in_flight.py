@@ -1,9 +1,10 @@
 """What the requests in flight would add if the run stopped now. Without them, overload would look good."""
 
 from collections import defaultdict
+from dataclasses import fields
 
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import ByClass, Counters, by_class
+from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import broken_limits
@@ -16,42 +17,46 @@ _STREAMS_AUDITED = 24  # of those in flight: the verdict needs shares of stalls,
 _WAITS_AUDITED = 64
 
 
-def unfinished_tallies(fold: Fold, from_us: int, to_us: int | None) -> ByClass:
-    tallies, now_us = by_class(), fold.now_us
+def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:
+    result = TimeSlice()
+    now_us = fold.now_us
     to_us = now_us + 1 if to_us is None else to_us
     due_here: defaultdict[int, list[RequestState]] = defaultdict(list)
-    for flight in fold.flights.values():
-        if from_us <= flight.due.at_us < to_us:
-            due_here[flight.due.class_index].append(flight)
-    for class_index, flights in due_here.items():
-        tally = tallies[class_index]
-        tally.samples["input_length"].extend([flight.due.input_tokens for flight in flights])
-        tally.samples["unanswered"].extend([now_us - flight.began_us for flight in flights if flight.first_us is None])
-        _count_judgements(fold, tally, flights)
-        _count_waits(fold, tally, flights)
-    streaming = [flight for flight in fold.flights.values() if flight.first_us is not None]
-    for flight in streaming[:: 1 + len(streaming) // _STREAMS_AUDITED]:
-        for stall in find_stalls(flight, fold.prefills):
+    for request in fold.in_flight.values():
+        if from_us <= request.due.at_us < to_us:
+            due_here[request.due.class_index].append(request)
+    for class_index, requests in due_here.items():
+        counters = result.classes[class_index]
+        counters.input_length.extend([request.due.input_tokens for request in requests])
+        counters.unanswered_us.extend([now_us - request.began_us for request in requests if request.first_us is None])
+        _count_judgements(fold, counters, requests)
+        _count_waits(fold, counters, requests)
+    streaming = [request for request in fold.in_flight.values() if request.first_us is not None]
+    for request in streaming[:: 1 + len(streaming) // _STREAMS_AUDITED]:
+        for stall in find_stalls(request, fold.prefills):
             if from_us <= stall.to_us < to_us:
-                count_stall(tallies[flight.due.class_index], stall)
-    return tallies
+                count_stall(result.classes[request.due.class_index], stall)
+    return result
 
 
-def _count_judgements(fold: Fold, tally: Counters, flights: list[RequestState]) -> None:
+def _count_judgements(fold: Fold, counters: Counters, requests: list[RequestState]) -> None:
     good = 0
-    for flight in flights:
-        if flight.slo:
-            credit = None if flight.first_us is None else credit_for(flight, None, fold.ratio)
-            if broken := broken_limits(flight, flight.slo, credit, CANCELLED, fold.now_us):
-                accounting.count_judgement(tally, broken)
+    for request in requests:
+        if request.slo:
+            credit = None if request.first_us is None else credit_for(request, None, fold.ratio)
+            if broken := broken_limits(request, request.slo, credit, CANCELLED, fold.now_us):
+                accounting.count_judgement(counters, broken)
             good += broken == []
-    accounting.count_judgement(tally, [], good)
+    accounting.count_judgement(counters, [], good)
 
 
-def _count_waits(fold: Fold, tally: Counters, flights: list[RequestState]) -> None:
+def _count_waits(fold: Fold, counters: Counters, requests: list[RequestState]) -> None:
     """Only the verdict reads these sums, so among many requests an even sample stands for all."""
-    sample, audited = Counters(), flights[:: 1 + len(flights) // _WAITS_AUDITED]
-    for flight in audited:
-        count_wait(sample, flight, fold.now_us, fold.curve, fold.info.slots)
-    for key, count in sample.counts.items():
-        tally.counts[key] += count * len(flights) // len(audited)
+    sample, audited = Counters(), requests[:: 1 + len(requests) // _WAITS_AUDITED]
+    for request in audited:
+        count_wait(sample, request, fold.now_us, fold.curve, fold.info.slots)
+    for each in fields(sample.waits):
+        if each.name != "idle_misses":
+            setattr(counters.waits, each.name, getattr(sample.waits, each.name) * len(requests) // len(audited))
+    for name, count in sample.waits.idle_misses.items():
+        counters.waits.idle_misses[name] = count * len(requests) // len(audited)

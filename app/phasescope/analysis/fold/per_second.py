@@ -2,74 +2,115 @@
 
 from array import array
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+
+from phasescope.analysis.fold.counters import TimeSlice
+from phasescope.analysis.fold.tokens import Piece
 
 SECOND_US = 1_000_000
 
 Floats = NDArray[np.float64]
 
+_SPARE_SECONDS = 16  # a column grows by this many at once
 
-class PerSecond:
+
+def _no_seconds() -> "array[int]":
+    return array("q")
+
+
+class SecondSums:
+    """One amount, summed for each second."""
+
     def __init__(self) -> None:
-        self._columns: dict[tuple[str, int], array[int]] = {}
+        self._by_class: defaultdict[int, array[int]] = defaultdict(_no_seconds)
 
-    def add(self, name: str, class_index: int, second: int, amount: int) -> None:
+    def add(self, class_index: int, second: int, amount: int) -> None:
         try:
-            self._columns[name, class_index][second] += amount
-        except LookupError:
-            self._reaching(name, class_index, second)[second] += amount
+            self._by_class[class_index][second] += amount
+        except IndexError:
+            self.reaching(class_index, second)[second] += amount
 
-    def _reaching(self, name: str, class_index: int, second: int) -> "array[int]":
-        column = self._columns.get((name, class_index))
-        if column is None:
-            column = self._columns[name, class_index] = array("q")
+    def reaching(self, class_index: int, second: int) -> "array[int]":
+        column = self._by_class[class_index]
         if len(column) <= second:
-            column.frombytes(bytes(column.itemsize * (second + 16 - len(column))))
+            column.frombytes(bytes(column.itemsize * (second + _SPARE_SECONDS - len(column))))
         return column
 
-    def credit(self, class_index: int, pieces: list[tuple[int, int, int, int]]) -> None:
-        """Turns pending events into tokens. The pieces are those of `credit.shares`, none longer than a second."""
-        last = pieces[-1][0] // SECOND_US
-        pending = self._reaching("pending", class_index, last)
-        output, later = self._reaching("output", class_index, last), self._reaching("later", class_index, last)
-        for at_us, events, tokens, timed in pieces:
-            second = at_us // SECOND_US
-            pending[second] -= events
-            output[second] += tokens
-            later[second] += timed
-
-    def step(self, gauge: str, class_index: int, at_us: int, change: int) -> None:
-        """Moves a gauge, such as the number in flight, up or down."""
-        second, into_us = divmod(at_us, SECOND_US)
-        column = self._reaching(gauge, class_index, second + 1)
-        column[second] += change * (SECOND_US - into_us)
-        column[second + 1] += change * into_us
-
-    def read(self, name: str, class_index: int | None, first: int, end: int) -> Floats:
+    def read(self, class_index: int | None, first: int, end: int) -> Floats:
+        """None stands for all classes together."""
         values = np.zeros(max(0, end - first))
-        for (column_name, column_class), column in self._columns.items():
-            if column_name == name and class_index in (None, column_class):
+        for index, column in self._by_class.items():
+            if class_index in (None, index):
                 part = np.frombuffer(column[first:end], np.int64)
                 values[: len(part)] += part
         return values
 
-    def mean(self, gauge: str, class_index: int | None, end: int) -> Floats:
-        """A gauge's mean in each second."""
-        means: Floats = self.read(gauge, class_index, 0, end).cumsum() / SECOND_US
+    def total(self, class_index: int, first: int, end: int) -> int:
+        return sum(self._by_class[class_index][first:end])
+
+
+class SecondMeans:
+    """A number that goes up and down, such as the requests in flight, averaged over each second."""
+
+    def __init__(self) -> None:
+        self._changes = SecondSums()
+
+    def change(self, class_index: int, at_us: int, by: int) -> None:
+        second, into_us = divmod(at_us, SECOND_US)
+        column = self._changes.reaching(class_index, second + 1)
+        column[second] += by * (SECOND_US - into_us)
+        column[second + 1] += by * into_us
+
+    def read(self, class_index: int | None, end: int) -> Floats:
+        means: Floats = self._changes.read(class_index, 0, end).cumsum() / SECOND_US
         return means
 
-    def tokens(self, class_index: int | None, first: int, end: int, ratio: float) -> tuple[Floats, Floats]:
-        """All output tokens and the timed ones, with unfinished requests' events at `ratio` tokens each."""
-        output, later, pending, pending_first = (
-            self.read(name, class_index, first, end) for name in ("output", "later", "pending", "pending_first")
-        )
-        return output + pending * ratio, later + (pending - pending_first) * ratio
 
-    def totals(self, first: int, end: int) -> defaultdict[int, dict[str, int]]:
-        """The sum of every column, by class."""
-        sums: defaultdict[int, dict[str, int]] = defaultdict(dict)
-        for (name, class_index), column in self._columns.items():
-            sums[class_index][name] = sum(column[first:end])
-        return sums
+class PerSecond:
+    """A sum has the meaning of the field of `Counters` with its name."""
+
+    def __init__(self) -> None:
+        self.input_tokens = SecondSums()
+        self.output_tokens = SecondSums()
+        self.timed_tokens = SecondSums()
+        self.pending_events = SecondSums()
+        self.pending_first_events = SecondSums()
+        self.stream_us = SecondSums()
+        self.errors = SecondSums()
+        self.in_flight = SecondMeans()
+        self.waiting = SecondMeans()  # of those in flight, the ones with no first token yet
+
+    def credit(self, class_index: int, pieces: Sequence[Piece]) -> None:
+        """Turns pending events into tokens. No piece may span two seconds."""
+        last = pieces[-1].at_us // SECOND_US
+        pending = self.pending_events.reaching(class_index, last)
+        output = self.output_tokens.reaching(class_index, last)
+        timed = self.timed_tokens.reaching(class_index, last)
+        for piece in pieces:
+            second = piece.at_us // SECOND_US
+            pending[second] -= piece.events
+            output[second] += piece.tokens
+            timed[second] += piece.timed_tokens
+
+    def tokens(self, class_index: int | None, first: int, end: int, tokens_per_event: float) -> tuple[Floats, Floats]:
+        """All output tokens, and the timed ones. The events of unfinished requests count at `tokens_per_event`."""
+        pending = self.pending_events.read(class_index, first, end)
+        pending_later = pending - self.pending_first_events.read(class_index, first, end)
+        output = self.output_tokens.read(class_index, first, end) + pending * tokens_per_event
+        timed = self.timed_tokens.read(class_index, first, end) + pending_later * tokens_per_event
+        return output, timed
+
+    def as_slice(self, classes: int, first: int, end: int) -> TimeSlice:
+        totals = TimeSlice()
+        for index in range(classes):
+            counters = totals.classes[index]
+            counters.input_tokens = self.input_tokens.total(index, first, end)
+            counters.output_tokens = self.output_tokens.total(index, first, end)
+            counters.timed_tokens = self.timed_tokens.total(index, first, end)
+            counters.pending_events = self.pending_events.total(index, first, end)
+            counters.pending_first_events = self.pending_first_events.total(index, first, end)
+            counters.stream_us = self.stream_us.total(index, first, end)
+        return totals

@@ -46,17 +46,17 @@ class IdleCurve:
     def disproved(self) -> bool:
         return self._beaten >= _DISPROOFS
 
-    def check_against(self, flight: RequestState) -> None:
+    def check_against(self, request: RequestState) -> None:
         """Load only ever adds time, so a request that beats the idle server by far shows a bad timing."""
-        due, usage = flight.due, flight.usage
-        if flight.first_us is None or flight.ttft_blurred or usage.input_tokens is None:
+        due, usage = request.due, request.usage
+        if request.first_us is None or request.ttft_blurred or usage.input_tokens is None:
             return
         if usage.cached_tokens is None and (due.shared_tokens or not due.synthetic):
             return  # a cache may have answered
         uncached = usage.input_tokens - (usage.cached_tokens or 0)
         if uncached <= REACH * self.longest_tokens:
             idle_us = self.floor_us + self._at(min(uncached, self.longest_tokens))
-            self._beaten += beats_idle(flight.first_us - flight.written_us, idle_us)
+            self._beaten += beats_idle(request.first_us - request.written_us, idle_us)
 
     def cost_us(self, tokens: int, cached: int = 0) -> int:
         """Tokens after a cached prefix cost what they cost at that depth, where that was timed."""
@@ -97,17 +97,17 @@ class PrefillLog:
         self._factors: dict[int, float] = {}  # by class
         self._cache_works = False  # replies say so only at their end, if at all
 
-    def add(self, flight: RequestState, first_us: int) -> None:
-        cost_us = first_us - flight.written_us
+    def add(self, request: RequestState, first_us: int) -> None:
+        cost_us = first_us - request.written_us
         if self._curve:
-            due = flight.due
+            due = request.due
             if due.shared_tokens and not self._cache_works:
                 self._cache_works = self._curve.shows_a_hit(cost_us, due.input_tokens, due.shared_tokens)
             cached = due.shared_tokens if self._cache_works else 0
-            flight.prefill_factor = self._factors.get(due.class_index, 1)
-            estimate_us = round(flight.prefill_factor * self._curve.cost_us(due.input_tokens, cached))
+            request.prefill_factor = self._factors.get(due.class_index, 1)
+            estimate_us = round(request.prefill_factor * self._curve.cost_us(due.input_tokens, cached))
             cost_us = min(cost_us, estimate_us + self._curve.step_us)
-        flight.behind_us = self.delay_us - flight.prefill_mark_us
+        request.behind_us = self.delay_us - request.prefill_mark_us
         # Prompts that shared a step held each other up, whichever token was sent first.
         while self._same_step and first_us - (self._same_step[0].first_us or 0) > SAME_STEP_US:
             self._same_step.popleft()
@@ -121,22 +121,22 @@ class PrefillLog:
         self.delay_us += delay_us
         for other in self._same_step:
             other.behind_us += delay_us
-        self._same_step.append(flight)
+        self._same_step.append(request)
         self.firsts_us.append(first_us)
-        self.requests.append(flight.due.request)
-        self.written_us.append(flight.written_us)
+        self.requests.append(request.due.request)
+        self.written_us.append(request.written_us)
         self._totals_us.append(self._totals_us[-1] + cost_us)
 
-    def learn(self, flight: RequestState) -> None:
+    def learn(self, request: RequestState) -> None:
         """The rest of a cached prompt can cost several times what the idle timings imply. The server's own timing
         shows that, where no other prompt shared its batch."""
-        usage, curve, class_index = flight.usage, self._curve, flight.due.class_index
-        if not (curve and flight.due.shared_tokens and usage.cached_tokens and usage.prefill_ms) or flight.behind_us:
+        usage, curve, class_index = request.usage, self._curve, request.due.class_index
+        if not (curve and request.due.shared_tokens and usage.cached_tokens and usage.prefill_ms) or request.behind_us:
             return
-        if estimate_us := curve.cost_us(usage.input_tokens or flight.due.input_tokens, usage.cached_tokens):
-            flight.prefill_factor = max(1, curve.net_us(usage.prefill_ms) / estimate_us)
+        if estimate_us := curve.cost_us(usage.input_tokens or request.due.input_tokens, usage.cached_tokens):
+            request.prefill_factor = max(1, curve.net_us(usage.prefill_ms) / estimate_us)
             self._factors[class_index] = (
-                self._factors.get(class_index, flight.prefill_factor) + flight.prefill_factor
+                self._factors.get(class_index, request.prefill_factor) + request.prefill_factor
             ) / 2
 
     def within(self, from_us: int, to_us: int) -> range:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from phasescope.events import Due, Ended, Usage
+from phasescope.events import CANCELLED, HUNG_UP, Due, Ended, Usage
 from phasescope.profile.model import Setting, Slo
 
 # One row an output event. A gap is the time since the previous event, or NO_GAP if first or blurred.
@@ -52,6 +52,16 @@ class RequestState:
     def usage(self) -> Usage:
         """Empty until it ends, and if the server sent none."""
         return (self.ended and self.ended.usage) or _NO_USAGE
+
+    @property
+    def input_tokens(self) -> int:
+        """The server's count, or until it has given one, what was expected."""
+        return self.usage.input_tokens or self.due.input_tokens
+
+    @property
+    def cancelled(self) -> bool:
+        """It was ended from this side, so it is neither a success nor a failure."""
+        return self.ended is not None and self.ended.outcome in (CANCELLED, HUNG_UP)
 
     @property
     def written_us(self) -> int:

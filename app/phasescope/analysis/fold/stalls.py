@@ -30,19 +30,19 @@ class Stall:
     by_chance: bool = False  # the same test passes in the middle of the stall, where it can only be chance
 
 
-def find_stalls(flight: RequestState, prefills: PrefillLog, pace_us: float | None = None) -> list[Stall]:
+def find_stalls(request: RequestState, prefills: PrefillLog, pace_us: float | None = None) -> list[Stall]:
     """`pace_us` is the usual gap; by default the stream's own."""
-    if flight.longest_gap_us <= _STALL_MARGIN_US:
+    if request.longest_gap_us <= _STALL_MARGIN_US:
         return []
-    gaps_us = flight.gaps_us().tolist()
+    gaps_us = request.gaps_us().tolist()
     if pace_us is None:
         ordered = sorted(gaps_us)
         blurred = ordered.count(ordered[0])  # the first row has no gap, and sorts with the blurred ones
         pace_us = ordered[(blurred + len(ordered) - 1) // 2]
     threshold_us = stall_threshold_us(pace_us)
-    if flight.longest_gap_us <= threshold_us:
+    if request.longest_gap_us <= threshold_us:
         return []
-    times_us, stalls = flight.times_us(), list[Stall]()
+    times_us, stalls = request.times_us(), list[Stall]()
     for index in [index for index, gap_us in enumerate(gaps_us) if gap_us > threshold_us]:
         from_us, to_us = times_us[index - 1], times_us[index]
         if not stalls or stalls[-1].to_us != from_us:
@@ -75,11 +75,11 @@ def _culprit(prefills: PrefillLog, stall: Stall, moment_us: int, reach_us: int) 
     return prefills.requests[max(ending, key=lambda entry: prefills.cost_us(range(entry, entry + 1)))]
 
 
-def count_stall(tally: Counters, stall: Stall) -> None:
-    counts = tally.counts
-    counts["stalls"] += 1
-    counts["stall_us"] += stall.lost_us
-    counts["stalls_by_chance"] += stall.by_chance
+def count_stall(counters: Counters, stall: Stall) -> None:
+    counts = counters
+    counts.waits.stalls += 1
+    counts.waits.stall_us += stall.lost_us
+    counts.waits.stalls_by_chance += stall.by_chance
     if stall.culprit is not None:
-        counts["stalls_explained"] += 1
-        counts["stall_explained_us"] += stall.lost_us
+        counts.waits.stalls_explained += 1
+        counts.waits.stall_explained_us += stall.lost_us

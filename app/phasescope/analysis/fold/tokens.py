@@ -1,18 +1,27 @@
-"""How many tokens a request's output events carried, and which of them carried how many."""
+"""How many tokens a request's output events carried, and which of them carried how many.
+
+An event is not a token: a server may send several tokens in one, or count tokens that it never sends. The true count
+comes only with the usage at the end of the reply. Until then a request's events are pending, and count at the ratio
+of tokens to events that finished requests have shown. At its end a request gets a `Credit`, which is then spread back
+over the moments at which its events arrived. So throughput follows the tokens' arrival, and not the end of requests.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from phasescope.analysis.fold.request import RequestState
 from phasescope.events import OK, Ended
 
-_CHARS_PER_TOKEN = 4
+_CHARS_PER_TOKEN = 4  # of English text
 _LONGEST_MEAN_TOKEN = 8  # events no longer than this, on average, are single tokens
 
 
 def estimated_tokens(events: int, chars: int) -> int:
-    return events if chars <= _LONGEST_MEAN_TOKEN * events else round(chars / _CHARS_PER_TOKEN)
+    if chars <= _LONGEST_MEAN_TOKEN * events:
+        return events
+    return round(chars / _CHARS_PER_TOKEN)
 
 
 @dataclass(slots=True)
@@ -28,65 +37,89 @@ class Credit:
         return self.first + self.later + self.hidden + self.ending
 
 
+class Piece(NamedTuple):
+    """The part of a request that arrived between two moments."""
+
+    at_us: int  # of its first event
+    events: int
+    tokens: int
+    timed_tokens: int
+
+
 class TokenRatio:
     """Tokens an event, learned from the requests that have finished."""
 
     def __init__(self, prior: float) -> None:
-        self.value, self.known = prior, prior > 1
-        self._tokens = self._events = 0
+        self.value = prior
+        self.known = prior > 1
+        self._tokens = 0
+        self._events = 0
 
-    def learn(self, flight: RequestState, credit: Credit) -> None:
+    def learn(self, request: RequestState, credit: Credit) -> None:
         self._tokens += credit.first + credit.later
-        self._events += flight.events
-        self.value, self.known = max(1, self._tokens / self._events), True
+        self._events += request.events
+        self.value = max(1, self._tokens / self._events)
+        self.known = True
 
 
-def credit_for(flight: RequestState, ended: Ended | None, ratio: TokenRatio) -> Credit:
+def credit_for(request: RequestState, ended: Ended | None, ratio: TokenRatio) -> Credit:
     """For a request with at least one output event; `ended` is None while it streams."""
-    events, usage = flight.events, ended.usage if ended else None
+    events = request.events
     finished = ended is not None and ended.outcome == OK
-    reported = (usage and usage.output_tokens) or flight.last_running
+    reported = request.usage.output_tokens or request.last_running
     hidden = ending = 0
     if reported:
-        thought = (usage and usage.reasoning_tokens) or 0
-        shown = estimated_tokens(flight.reasoning_events, flight.reasoning_chars) if thought else 0
-        if thought > 2 * shown:  # none of the reasoning was streamed, or only a summary of it
-            hidden = max(0, min(thought - shown, reported - events))
-        if finished and ended and ended.stopped and reported - hidden > max(events, flight.last_running):
+        hidden = _hidden_reasoning(request, reported)
+        if finished and ended and ended.stopped and reported - hidden > max(events, request.last_running):
             ending = 1
         streamed = reported - hidden - ending
     elif not finished and ratio.known:
         streamed = round(events * ratio.value)
     else:
-        streamed = estimated_tokens(events, flight.chars)
-    first = flight.first_running - hidden if flight.first_running > hidden else 1
+        streamed = estimated_tokens(events, request.chars)
+    first = max(1, request.first_running - hidden)
     if events == 1 or first > streamed:
         first = streamed
     return Credit(first, streamed - first, hidden, ending, bool(reported))
 
 
-def shares(flight: RequestState, credit: Credit, cuts_us: Sequence[int]) -> list[tuple[int, int, int, int]]:
-    """Splits a request at ascending moments. For each piece with events: a moment in it, its events, all its
-    tokens, and its timed tokens."""
-    times_us, events = flight.times_us(), flight.events
+def _hidden_reasoning(request: RequestState, reported: int) -> int:
+    """The reasoning tokens that the server counted, where it streamed none of them or only a summary."""
+    counted = request.usage.reasoning_tokens
+    if not counted:
+        return 0
+    shown = estimated_tokens(request.reasoning_events, request.reasoning_chars)
+    if counted <= 2 * shown:
+        return 0
+    return max(0, min(counted - shown, reported - request.events))
+
+
+def pieces_of(request: RequestState, credit: Credit, cuts_us: Sequence[int]) -> list[Piece]:
+    """Splits a request at ascending moments. A stretch with no event gives no piece."""
+    times_us = request.times_us()
+    events = request.events
     if not cuts_us:
-        return [(times_us[0], events, credit.total, credit.later)]
-    # Where events differ in size, their text tells which of them carried the tokens.
-    chars = flight.chars_so_far() if credit.later > events - 1 else None
-    done = done_tokens = done_later = 0
+        return [Piece(times_us[0], events, credit.total, credit.later)]
+    chars = None
+    if credit.later > events - 1:  # events differ in size, so their text tells which of them carried the tokens
+        chars = request.chars_so_far()
+    done = done_tokens = done_timed = 0
     pieces = []
-    for cut_us in (*cuts_us, flight.last_us + 1):
-        upto = bisect_left(times_us, cut_us, done) if cut_us <= flight.last_us else events
+    for cut_us in (*cuts_us, request.last_us + 1):
+        upto = bisect_left(times_us, cut_us, done)
         if upto == done:
             continue
         if upto == events:
-            tokens, later = credit.total, credit.later
+            timed = credit.later
+            tokens = credit.total
         else:
-            part, whole = (
-                (upto - 1, events - 1) if chars is None else (chars[upto - 1] - chars[0], chars[-1] - chars[0])
-            )
-            later = int(credit.later * part // (whole or 1))
-            tokens = credit.hidden + credit.first + later
-        pieces.append((times_us[done], upto - done, tokens - done_tokens, later - done_later))
-        done, done_tokens, done_later = upto, tokens, later
+            if chars is None:
+                timed = credit.later * (upto - 1) // (events - 1)
+            else:
+                timed = int(credit.later * (chars[upto - 1] - chars[0]) // max(1, chars[-1] - chars[0]))
+            tokens = credit.hidden + credit.first + timed
+        pieces.append(Piece(times_us[done], upto - done, tokens - done_tokens, timed - done_timed))
+        done = upto
+        done_tokens = tokens
+        done_timed = timed
     return pieces

@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 
 from phasescope.analysis.compare.differences import panel_changes
 from phasescope.analysis.figures.level import Stretch, read_level, read_recent, window_of
-from phasescope.analysis.figures.measure import US_PER_MS, ratio, spread, tidy
+from phasescope.analysis.figures.measure import US_PER_MS, spread, tidy
 from phasescope.analysis.figures.summary import (
     ClientFigures,
     ErrorGroup,
@@ -16,8 +16,8 @@ from phasescope.analysis.figures.summary import (
     Summary,
     TargetSummary,
 )
-from phasescope.analysis.figures.warnings import warnings_for
-from phasescope.analysis.fold.counters import NO_CLASS, ByClass, by_class, merged_by_class
+from phasescope.analysis.figures.warnings import load_not_reached, warnings_for
+from phasescope.analysis.fold.counters import TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
@@ -49,8 +49,15 @@ class _WholeRun:
     warnings: list[RunWarning]
 
 
+@dataclass(frozen=True)
+class _KeptLevel:
+    revision: int
+    level: Level
+    panels: Panels
+
+
 class SnapshotBuilder:
-    """Reads a fold, and remembers the levels that can no longer change."""
+    """Reads a fold, and keeps what it made of a level for as long as that level stays unchanged."""
 
     def __init__(self, fold: Fold, baseline: Baseline | None = None) -> None:
         self._fold, self._baseline = fold, baseline
@@ -58,26 +65,39 @@ class SnapshotBuilder:
 
     def _forget(self, cache_key: tuple[int | None, bool, str | None]) -> None:
         self._cache_key = cache_key
-        self._closed: dict[Span, tuple[Level, Panels]] = {}
-        self._summed_spans = 0
-        self._summed: ByClass = by_class()
+        self._kept_levels: dict[Span, _KeptLevel] = {}
+        self._summed = TimeSlice()
+        self._summed_revisions: dict[Span, int] = {}
         self._whole: _WholeRun | None = None
 
     def levels(self, class_index: int | None = None) -> list[tuple[Level, Panels]]:
         fold = self._fold
         if (cache_key := (class_index, fold.finished, fold.server)) != self._cache_key:
             self._forget(cache_key)
-        closed_us, found = self._closed_before_us(), []
+        changing = self._changing_spans()
+        found = []
         for span in fold.levels.spans:
-            if span.is_level:
-                found.append(self._closed.get(span) or read_level(fold, span, class_index))
-                if span.end_us is not None and span.end_us < closed_us:
-                    self._closed[span] = found[-1]
+            if not span.is_level:
+                continue
+            kept = self._kept_levels.get(span)
+            if kept is None or kept.revision != span.revision:
+                kept = _KeptLevel(span.revision, *read_level(fold, span, class_index))
+                if span not in changing:
+                    self._kept_levels[span] = kept
+            found.append((kept.level, kept.panels))
         return found
 
-    def _closed_before_us(self) -> int:
+    def _changing_spans(self) -> set[Span]:
+        """Those whose figures move with the clock: the open one, and any whose own requests are still in flight."""
         fold = self._fold
-        return next((flight.due.at_us for flight in fold.flights.values()), fold.now_us + fold.finished)
+        spans = fold.levels.spans
+        if fold.finished or not spans:
+            return set()
+        changing = {spans[-1]}
+        for request in fold.in_flight.values():
+            if request.due.at_us < spans[-1].start_us:
+                changing.add(fold.levels.span_at(request.due.at_us))
+        return changing
 
     def snapshot(self, view_options: ViewOptions = ViewOptions()) -> Snapshot:  # noqa: B008 - it is frozen
         fold = self._fold
@@ -94,7 +114,7 @@ class SnapshotBuilder:
         reference = self._reference(view_options, levels, panels)
         changes = panel_changes(reference, current) if reference and current else {}
         pace = current.figures.itl_ms if current else None
-        waiting = sum(flight.first_us is None for flight in fold.flights.values())
+        waiting = sum(request.first_us is None for request in fold.in_flight.values())
         whole = self._whole_run(class_index)
         return Snapshot(
             info=fold.info,
@@ -105,8 +125,8 @@ class SnapshotBuilder:
             slo=fold.slo_for(self._setting(), class_index),
             warming_up=span is not None and span.warmup,
             waiting=waiting,
-            streaming=len(fold.flights) - waiting,
-            requests=Requests(**fold.outcomes),
+            streaming=len(fold.in_flight) - waiting,
+            requests=Requests(fold.totals.sent, fold.totals.ok, fold.totals.failed, fold.totals.cancelled),
             levels=levels,
             level_panels=panels,
             current=current,
@@ -117,7 +137,7 @@ class SnapshotBuilder:
             timeline=timeline_of(fold, class_index, fold.now_us // SECOND_US),
             streams=stream_rows(fold, view_options.streams, class_index, pace.p50 * US_PER_MS if pace else None),
             workload=whole.workload,
-            server=list(fold.surroundings.readings),
+            server=list(fold.readings.kept),
             errors=self._errors(),
             warnings=self._notices() + whole.warnings,
             client=whole.client,
@@ -141,58 +161,73 @@ class SnapshotBuilder:
         return spans[-1].stage.setting if spans else Setting()
 
     def _after_warmup(self) -> Stretch:
-        fold, levels = self._fold, self._fold.levels
-        closed_us, open_slices = self._closed_before_us(), []
-        for span in levels.spans[self._summed_spans :]:
-            slices = [] if span.warmup else levels.slices_of(span, span.start_us)
-            if span.end_us is not None and span.end_us < closed_us:
-                self._summed = merged_by_class([self._summed, *slices])
-                self._summed_spans += 1
+        fold = self._fold
+        levels = fold.levels
+        if any(span.revision != revision for span, revision in self._summed_revisions.items()):
+            self._summed = TimeSlice()
+            self._summed_revisions = {}
+        changing = self._changing_spans()
+        open_slices = []
+        closed_slices = []
+        for span in levels.spans:
+            if span.warmup or span in self._summed_revisions:
+                continue
+            if span in changing:
+                open_slices += levels.slices_of(span, span.start_us)
             else:
-                open_slices += slices
+                closed_slices += levels.slices_of(span, span.start_us)
+                self._summed_revisions[span] = span.revision
+        if closed_slices:
+            self._summed = merged_slices([self._summed, *closed_slices])
         from_us = next((span.start_us for span in levels.spans if not span.warmup), fold.now_us)
-        tallies = merged_by_class([self._summed, *open_slices])
-        return Stretch(fold, tallies, window_of(fold, from_us, fold.now_us), self._setting())
+        totals = merged_slices([self._summed, *open_slices])
+        return Stretch(fold, totals, window_of(fold, from_us, fold.now_us), self._setting())
 
     def _whole_run(self, class_index: int | None) -> _WholeRun:
         key = self._fold.now_us // _WHOLE_RUN_EVERY_US
         if self._whole is None or self._whole.key != key:
             stretch = self._after_warmup()
-            tally, client = stretch.tally(class_index), self._client(stretch)
+            counters, client = stretch.totals.of_class(class_index), self._client(stretch)
             bands = [
-                LengthBand(tally.counts["length_by_length", band] / ttft_ms.count, ttft_ms)
-                for band in tally.numbered("ttft_by_length")
-                if (ttft_ms := spread(tally.samples["ttft_by_length", band]))
+                LengthBand(band.input_tokens / ttft_ms.count, ttft_ms)
+                for _, band in sorted(counters.by_length.items())
+                if (ttft_ms := spread(band.ttft_us))
             ]
-            prompts, answers = (shape_of(tally.samples[name], 1) for name in ("input_length", "output_length"))
+            prompts = shape_of(counters.input_length, 1)
+            answers = shape_of(counters.output_length, 1)
             workload = WorkloadView(stretch.figures(class_index), prompts, answers, bands)
-            warnings = warnings_for(stretch.tally(None), stretch.tallies[NO_CLASS], client, self._fold.info)
+            warnings = warnings_for(stretch.totals.of_class(None), stretch.totals.client, client, self._fold.info)
             self._whole = _WholeRun(key, workload, client, list(warnings))
         return self._whole
 
     def _client(self, stretch: Stretch) -> ClientFigures:
-        fold, counts, health = self._fold, stretch.tally(None).counts, stretch.tallies[NO_CLASS].samples
-        cpu_us, span_us = fold.surroundings.worker_cpu_us, fold.surroundings.worker_span_us
-        lag_ms, late_ms = spread(health["lag"]), spread(health["send_late"])
+        fold = self._fold
+        counts = stretch.totals.of_class(None)
+        cpu = fold.health.busiest_cpu
+        lag_ms = spread(stretch.totals.client.lag_us)
+        late_ms = spread(stretch.totals.client.send_late_us)
         return ClientFigures(
-            cpu=max((ratio(cpu_us[worker], span_us[worker]) or 0 for worker in cpu_us), default=None),
+            cpu=cpu and tidy(cpu),
             lag_ms_p99=lag_ms.p99 if lag_ms else None,
-            blurred_gaps=counts["blurred_gaps"],
-            blurred_ttfts=counts["blurred_ttfts"],
+            blurred_gaps=counts.blurred_gaps,
+            blurred_ttfts=counts.blurred_ttfts,
             send_late_ms_p99=late_ms.p99 if late_ms else None,
             clock=fold.info.clock,
             workers=fold.info.workers,
         )
 
     def _notices(self) -> list[RunWarning]:
-        return [RunWarning(kind, message) for kind, message in self._fold.surroundings.notices.items()]
+        fold = self._fold
+        notices = [RunWarning(kind, message) for kind, message in fold.health.notices.items()]
+        not_reached = filter(None, (load_not_reached(span, fold.info.profile) for span in fold.levels.spans))
+        return notices + list(not_reached)[-1:]
 
     def _errors(self) -> list[ErrorGroup]:
         groups = [
             ErrorGroup(
                 kind, found.count, found.message, hint_for(kind), found.first_us / SECOND_US, found.last_us / SECOND_US
             )
-            for kind, found in self._fold.surroundings.errors.items()
+            for kind, found in self._fold.health.errors.items()
         ]
         return sorted(groups, key=lambda group: -group.count)
 

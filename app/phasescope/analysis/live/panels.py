@@ -1,4 +1,4 @@
-"""A tally as the histograms show it: its shapes, and which percentiles to doubt."""
+"""A counters as the histograms show it: its shapes, and which percentiles to doubt."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,12 +25,13 @@ def shape_of(samples: Histogram, per_unit: float = US_PER_MS) -> Shape:
     return Shape((np.add.reduceat(values * counts, starts) / summed / per_unit).astype(np.float32), summed)
 
 
-def panels_of(label: str, tally: Counters, window: Window, figures: Figures, *, scheduled: bool) -> Panels:
-    answered, waiting = tally.samples["scheduled_ttft" if scheduled else "ttft"], tally.samples["unanswered"]
+def panels_of(label: str, counters: Counters, window: Window, figures: Figures, *, scheduled: bool) -> Panels:
+    answered = counters.scheduled_ttft_us if scheduled else counters.ttft_us
+    waiting = counters.unanswered_us
     ttft_ms, at_least = _ttft_with_waiting(answered, waiting)
-    gaps = independent_gaps(tally, window)
+    gaps = independent_gaps(counters, window)
     sizes = {"ttft_ms": ttft_ms.count if ttft_ms else 0, "itl_ms": gaps}
-    sizes |= {"tpot_ms": len(tally.samples["tpot_ns"]), "e2e_ms": len(tally.samples["e2e"])}
+    sizes |= {"tpot_ms": len(counters.tpot_ns), "e2e_ms": len(counters.e2e_us)}
     return Panels(
         label=label,
         figures=figures,
@@ -39,7 +40,7 @@ def panels_of(label: str, tally: Counters, window: Window, figures: Figures, *, 
         at_least=at_least,
         ttft=shape_of(answered),
         waiting=shape_of(waiting),
-        itl=shape_of(tally.samples["itl"]),
+        itl=shape_of(counters.itl_us),
         stall_ms=tidy(stall_threshold_us(figures.itl_ms.p50 * US_PER_MS) / US_PER_MS) if figures.itl_ms else None,
         thin=frozenset(
             f"{name}.{percentile}"

@@ -12,13 +12,13 @@ from phasescope.analysis.live.snapshot import Mark, Timeline
 
 
 def timeline_of(fold: Fold, class_index: int | None, end: int) -> Timeline:
-    seconds = fold.seconds
+    seconds = fold.per_second
     return Timeline(
         output_tokens=seconds.tokens(class_index, 0, end, fold.ratio.value)[0],
-        input_tokens=seconds.read("input", class_index, 0, end),
-        in_flight=seconds.mean("in_flight", class_index, end),
-        waiting=seconds.mean("waiting", class_index, end),
-        errors=seconds.read("errors", class_index, 0, end),
+        input_tokens=seconds.input_tokens.read(class_index, 0, end),
+        in_flight=seconds.in_flight.read(class_index, end),
+        waiting=seconds.waiting.read(class_index, end),
+        errors=seconds.errors.read(class_index, 0, end),
         marks=_marks(fold),
     )
 
