@@ -28,6 +28,9 @@ class Results:
     snapshot: Snapshot  # at the end
     stages: tuple[Stage, ...]  # as they were really run
     rows: Iterable[RequestRow] | None = None  # if they were collected
+    profile: Profile | None = None  # of a live run: one that sends the same load again
+    recording: Path | None = None  # of a live run, if it was recorded
+    failure: str | None = None  # why a live run ended early, if phasescope was at fault
 
 
 @dataclass(frozen=True)
