@@ -44,11 +44,28 @@ async def test_the_usual_page_is_found_under_a_prefix_and_after_an_outage():
     statuses = itertools.chain([503] * 8, itertools.repeat(200))
     routes = {
         "/llm/metrics": [{"iter": 1}],
-        "/llm/prometheus/metrics": lambda request: request.answer(next(statuses), b"trtllm_num_requests_waiting 4"),
+        "/llm/prometheus/metrics": lambda request: request.answer(next(statuses), b"trtllm_num_requests_running 4"),
     }
     with FakeServer(pages=routes) as server:
         pages, warnings = await scraped(f"{server.url}/llm/v1")
-    assert (pages[0].server, pages[0].reading.waiting, warnings) == ("tensorrt-llm", 4, [])
+    assert (pages[0].server, pages[0].reading.running, warnings) == ("tensorrt-llm", 4, [])
+
+
+async def test_a_counter_that_appears_late_is_counted_from_zero():
+    lines = itertools.chain([b""] * 2, itertools.repeat(b"sglang:num_retracted_requests_total 12"))
+    routes = {"/metrics": lambda request: request.answer(200, b"sglang:num_running_reqs 2\n" + next(lines))}
+    with FakeServer(pages=routes) as server:
+        pages, _ = await scraped(server.url, until=lambda pages, _: len(pages) >= 4)
+    assert [page.reading.preemptions for page in pages[:4]] == [None, None, 0, 12]
+
+
+async def test_the_router_of_llama_cpp_is_told_the_model():
+    def page(request):
+        request.answer(200 if request.path.endswith("?model=a%2Fb") else 400, b"llamacpp:requests_processing 3")
+
+    with FakeServer(pages={"/metrics": page}) as server:
+        found = await scraper.scrape_once(replicas_of(route(server.url), None, {}, "a/b"), 30)
+    assert found.reading.running == 3
 
 
 async def test_it_gives_up_quietly_where_there_is_no_page():

@@ -1,60 +1,70 @@
 """Reads the server's metrics about once a second, beside a run and never in its way."""
 
 import asyncio
+import math
 import socket
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
-from msgspec.structs import replace
+from msgspec import structs
 from yarl import URL
 
 from phasescope.engine.http.client import REQUEST_FAULTS, fault_of, open_session, read_at_most
 from phasescope.engine.replicas import Replica
 from phasescope.events import ServerReading
-from phasescope.metrics.page import MAX_PAGE_BYTES, Page, Unreadable, read_page, summed
+from phasescope.metrics.page import MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
 
 EVERY_S = 1.0
 TIMEOUT_S = 15.0  # llama.cpp does not answer during a prefill
 
 _FIRST_AFTER_S = 0.05  # the first requests leave before any of this work
-_LOOKS = 5  # some servers write no metrics until they have served a request
+_ATTEMPTS = 5  # some servers write no metrics until they have served a request
 _TOGETHER_ROUNDS = 2  # gauges read further apart than this describe no one moment
 _RESTART_ROUNDS = 10  # no server starts twice within this many readings
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
+_BALANCER_WARNING = (
+    "The server's counters keep falling back, as when a load balancer shows a different replica each time. "
+    "Do not trust the server's figures. Give each replica's page with --metrics."
+)
 
 
-class _Failed(Exception):
-    def __init__(self, reason: str, *, passing: bool) -> None:
+class _ScrapeFailed(Exception):
+    def __init__(self, reason: str, *, transient: bool) -> None:
         super().__init__(reason)
-        self.passing = passing  # an outage, which does not show that there is no page
+        self.transient = transient  # an outage, which does not show that there is no page
 
 
-class _Reader:
+class _PageFetcher:
     """Finds one replica's page, and then keeps to it."""
 
     def __init__(self, replica: Replica, session: aiohttp.ClientSession) -> None:
-        self._route, self._paths, self._session = replica.route, replica.paths, session
-        self._tls = replica.route.tls(replica.route.endpoint.url)
         self.found = False
         self.arrived_s = 0.0
+        self._route = replica.route
+        self._paths = replica.paths
+        self._session = session
+        self._tls = replica.route.tls(replica.route.endpoint.url)
 
-    async def read(self) -> Page | _Failed:
+    async def fetch(self) -> MetricsPage | _ScrapeFailed:
         failures = []
         for path in self._paths:
             try:
                 page = await self._get(path)
-            except _Failed as failed:
+            except _ScrapeFailed as failed:
                 message = self._route.safe(f"{self._route.endpoint.root}{path} {failed}")
-                failures.append(_Failed(message, passing=failed.passing))
+                failures.append(_ScrapeFailed(message, transient=failed.transient))
             else:
-                self._paths, self.found, self.arrived_s = (path,), True, asyncio.get_running_loop().time()
+                self._paths = (path,)
+                self.found = True
+                self.arrived_s = asyncio.get_running_loop().time()
                 return page
-        return max(failures, key=lambda failed: failed.passing)
+        return max(failures, key=lambda failed: failed.transient)
 
-    async def _get(self, path: str) -> Page:
+    async def _get(self, path: str) -> MetricsPage:
         route = self._route
         try:
             async with self._session.get(
@@ -66,73 +76,119 @@ class _Reader:
                 timeout=aiohttp.ClientTimeout(total=TIMEOUT_S),
             ) as reply:
                 if reply.status != 200:
-                    raise _Failed(f"answered with status {reply.status}", passing=reply.status in _PASSING_STATUSES)
+                    transient = reply.status in _TRANSIENT_STATUSES
+                    raise _ScrapeFailed(f"answered with status {reply.status}", transient=transient)
                 page = read_page(await read_at_most(reply, MAX_PAGE_BYTES + 1))
-        except Unreadable as fault:
-            raise _Failed(str(fault), passing=False) from None
+        except UnreadablePage as fault:
+            raise _ScrapeFailed(str(fault), transient=False) from None
         except TimeoutError:
-            raise _Failed(f"gave no page within {TIMEOUT_S:g} s", passing=True) from None
+            raise _ScrapeFailed(f"gave no page within {TIMEOUT_S:g} s", transient=True) from None
         except aiohttp.ClientPayloadError:
-            raise _Failed("broke off", passing=True) from None
+            raise _ScrapeFailed("broke off", transient=True) from None
         except REQUEST_FAULTS as fault:
-            raise _Failed(f"failed: {fault_of(fault, route).message}", passing=True) from None
-        # The simulator borrows vLLM's names.
-        return Page(None, page.reading) if reply.headers.get("Server", "").startswith("phasescope") else page
+            raise _ScrapeFailed(f"failed: {fault_of(fault, route).message}", transient=True) from None
+        if reply.headers.get("Server", "").startswith("phasescope"):  # the simulator borrows vLLM's names
+            return replace(page, server=None)
+        return page
+
+
+class _CounterHistory:
+    """Follows the server's counters from one reading to the next."""
+
+    def __init__(self) -> None:
+        self._previous = ServerReading(0)
+        self._unwritten: frozenset[str] = frozenset()
+        self._fell_s = -math.inf
+
+    def keep_falling(self, reading: ServerReading, now_s: float) -> bool:
+        """One fall is a restart. A second soon after means that the pages come from different replicas."""
+        previous = self._previous
+        self._previous = reading
+        for name in ("preemptions", "cache_queries", "prefill_s"):
+            before = getattr(previous, name)
+            after = getattr(reading, name)
+            if before is not None and after is not None and after < before:
+                since_s = now_s - self._fell_s
+                self._fell_s = now_s
+                return since_s < _RESTART_ROUNDS * EVERY_S
+        return False
+
+    def starting_at_zero(self, page: MetricsPage) -> MetricsPage:
+        """A counter that is not written may not exist in this release, so it has no value until it appears.
+
+        It then reads 0 once, so that the next reading counts all of its rise.
+        """
+        values: dict[str, float | None] = dict.fromkeys(self._unwritten, 0)
+        values.update(dict.fromkeys(page.unwritten))
+        self._unwritten = page.unwritten
+        return replace(page, reading=structs.replace(page.reading, **values))
+
+
+async def scrape_once(replicas: Sequence[Replica], timeout_s: float) -> MetricsPage | None:
+    """None unless every replica gives its page in time."""
+    async with _open_session() as session:
+        fetchers = [_PageFetcher(replica, session) for replica in replicas]
+        try:
+            result = await asyncio.wait_for(_fetch_all(fetchers), timeout_s)
+        except TimeoutError:
+            return None
+    return result if isinstance(result, MetricsPage) else None
 
 
 async def scrape(
-    replicas: Sequence[Replica], on_page: Callable[[Page], None], warn: Callable[[str], None], *, typed: bool
+    replicas: Sequence[Replica], on_page: Callable[[MetricsPage], None], warn: Callable[[str], None], *, typed: bool
 ) -> None:
-    """Until it is cancelled. Pages that were not `typed` may well not exist, so their failures are not told."""
+    """Runs until it is cancelled. Pages that the user has not `typed` may well not exist, so they fail silently."""
     if not replicas:
         return
     await asyncio.sleep(_FIRST_AFTER_S)
-    loop, warned = asyncio.get_running_loop(), set[str]()
-    previous, fell_s, misses = ServerReading(0), -float("inf"), 0
-    async with open_session(aiohttp.TCPConnector(limit=0, resolver=_Resolver()), {}) as session:
-        readers = [_Reader(replica, session) for replica in replicas]
-        while typed or readers[0].found or misses < _LOOKS:
+    loop = asyncio.get_running_loop()
+    history = _CounterHistory()
+    warned: set[str] = set()
+    misses = 0
+    async with _open_session() as session:
+        fetchers = [_PageFetcher(replica, session) for replica in replicas]
+        while typed or fetchers[0].found or misses < _ATTEMPTS:
             began_s = loop.time()
             try:
-                results = await asyncio.gather(*(reader.read() for reader in readers))
+                result = await _fetch_all(fetchers)
             except asyncio.CancelledError:
-                silent = not (warned or all(reader.found for reader in readers))
-                if typed and silent and loop.time() - began_s > EVERY_S:
+                never_answered = not all(fetcher.found for fetcher in fetchers)
+                if typed and never_answered and not warned and loop.time() - began_s > EVERY_S:
                     warn("A page named by --metrics had not answered when the run ended.")
                 raise
-            if failed := next((result for result in results if isinstance(result, _Failed)), None):
-                misses += not failed.passing
-                if typed and str(failed) not in warned:
-                    warned.add(str(failed))
-                    warn(f"{failed}. While a page fails, there are no server figures. Check --metrics.")
+            if isinstance(result, _ScrapeFailed):
+                misses += not result.transient
+                if typed and str(result) not in warned:
+                    warned.add(str(result))
+                    warn(f"{result}. While a page fails, there are no server figures. Check --metrics.")
+            elif history.keep_falling(result.reading, began_s):
+                warn(_BALANCER_WARNING)
+                return
             else:
-                page = _whole([result for result in results if isinstance(result, Page)], readers)
-                if _fell(previous, page.reading):
-                    if began_s - fell_s < _RESTART_ROUNDS * EVERY_S:
-                        warn(
-                            "The server's counters keep falling back, as when a balancer shows a different replica "
-                            "each time. Do not trust the server figures; give each replica's page with --metrics."
-                        )
-                        return
-                    fell_s = began_s
-                previous = page.reading
-                on_page(page)
+                on_page(history.starting_at_zero(result))
             await asyncio.sleep(max(EVERY_S / 4, began_s + EVERY_S - loop.time()))
 
 
-def _whole(pages: Sequence[Page], readers: Sequence[_Reader]) -> Page:
-    page, arrivals_s = summed(pages), [reader.arrived_s for reader in readers]
+def _open_session() -> aiohttp.ClientSession:
+    return open_session(aiohttp.TCPConnector(limit=0, resolver=_DaemonResolver()), {})
+
+
+async def _fetch_all(fetchers: Sequence[_PageFetcher]) -> MetricsPage | _ScrapeFailed:
+    """The sum of all replicas, or the first failure: a partial sum would pass for the whole."""
+    pages = []
+    for result in await asyncio.gather(*(fetcher.fetch() for fetcher in fetchers)):
+        if isinstance(result, _ScrapeFailed):
+            return result
+        pages.append(result)
+    page = summed(pages)
+    arrivals_s = [fetcher.arrived_s for fetcher in fetchers]
     if max(arrivals_s) - min(arrivals_s) <= _TOGETHER_ROUNDS * EVERY_S:
         return page
-    return Page(page.server, replace(page.reading, running=None, waiting=None, kv_usage=None))
+    return replace(page, reading=structs.replace(page.reading, running=None, waiting=None, kv_usage=None))
 
 
-def _fell(before: ServerReading, after: ServerReading) -> bool:
-    pairs = ((getattr(before, name), getattr(after, name)) for name in ("preemptions", "cache_queries", "prefill_s"))
-    return any(old is not None and new is not None and new < old for old, new in pairs)
-
-
-class _Resolver(AbstractResolver):
+class _DaemonResolver(AbstractResolver):
     """On a daemon thread, since the loop's own threads are waited for and a slow name would hold up the run's end."""
 
     async def resolve(

@@ -1,16 +1,17 @@
 """A few uncounted requests that learn how to talk to the server, or end a hopeless run with the cause and the fix."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from phasescope.display import counted, milliseconds, number, plain
 from phasescope.engine.http.single_request import Call, SingleRequestClient
+from phasescope.engine.replicas import Replica
 from phasescope.errors import ServerError
-from phasescope.events import IdleTimings
+from phasescope.events import IdleTimings, ServerConfig
 from phasescope.hints import hint_for
-from phasescope.preflight.discovery import Facts, list_models, look_further
+from phasescope.preflight.discovery import ServerFacts, list_models, read_settings
 from phasescope.preflight.idle import time_idle
 from phasescope.preflight.negotiation import (
     fullest_dialect,
@@ -40,7 +41,7 @@ class Findings:
     model: str
     server: str | None = None
     context_tokens: int | None = None
-    slots: int | None = None
+    config: ServerConfig = field(default_factory=ServerConfig)
     dialect: Dialect = field(default_factory=Dialect)
     calibration: Calibration = field(default_factory=Calibration)
     idle: IdleTimings | None = None
@@ -53,14 +54,16 @@ async def name_model(caller: SingleRequestClient, progress: Progress) -> Finding
     return Findings(facts.model or "", facts.server)
 
 
-async def preflight(caller: SingleRequestClient, profile: Profile, progress: Progress) -> Findings:
+async def preflight(
+    caller: SingleRequestClient, profile: Profile, progress: Progress, replicas: Sequence[Replica] = ()
+) -> Findings:
     client, endpoint = caller.client, caller.route.endpoint
     facts = await _find_model(caller, profile.target.model, progress)
     client.model = facts.model or ""
     if facts.context_tokens:
         check_fit(profile, facts.context_tokens)
     first = await _find_dialect(caller, profile, facts, progress)
-    await look_further(caller, facts)
+    await read_settings(caller, facts, replicas)
     if facts.context_tokens:
         check_fit(profile, facts.context_tokens)
     idle, calibration = await time_idle(caller, profile, facts.context_tokens, first, progress)
@@ -71,11 +74,11 @@ async def preflight(caller: SingleRequestClient, profile: Profile, progress: Pro
         lacks.append("no context length given")
     notes = [_found(facts, idle), *([f"Left out: {'; '.join(lacks)}."] if lacks else [])]
     return Findings(
-        client.model, facts.server, facts.context_tokens, facts.slots, client.dialect, calibration, idle, notes
+        client.model, facts.server, facts.context_tokens, facts.config, client.dialect, calibration, idle, notes
     )
 
 
-async def _find_model(caller: SingleRequestClient, wanted: str | None, progress: Progress) -> Facts:
+async def _find_model(caller: SingleRequestClient, wanted: str | None, progress: Progress) -> ServerFacts:
     progress("asking for its models")
     facts = await _patiently(lambda: list_models(caller, wanted), lambda facts: facts.listing_fault, progress)
     fault = facts.listing_fault
@@ -94,7 +97,7 @@ async def _find_model(caller: SingleRequestClient, wanted: str | None, progress:
     return facts
 
 
-async def _find_dialect(caller: SingleRequestClient, profile: Profile, facts: Facts, progress: Progress) -> Call:
+async def _find_dialect(caller: SingleRequestClient, profile: Profile, facts: ServerFacts, progress: Progress) -> Call:
     client = caller.client
     progress("sending a first request")
     tried = [fullest_dialect(client.api, caller.route.endpoint.vendor)]
@@ -148,10 +151,10 @@ def _hopeless(caller: SingleRequestClient, fault: Fault, fix: str | None = None)
     )
 
 
-def _found(facts: Facts, idle: IdleTimings | None) -> str:
+def _found(facts: ServerFacts, idle: IdleTimings | None) -> str:
     about = [plain(facts.model or "", 80) + (f" on {facts.server}" if facts.server else "")]
     about += [f"context {facts.context_tokens:,}"] if facts.context_tokens else []
-    about += [counted(facts.slots, "slot")] if facts.slots else []
+    about += [counted(facts.config.batch_limit, "slot")] if facts.config.batch_limit else []
     if idle is None:
         return f"Found {', '.join(about)}. It sent no output to time."
     timings = [f"{milliseconds(idle.floor_ms)} to start"]

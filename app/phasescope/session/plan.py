@@ -48,14 +48,16 @@ def make_plan(
     progress: Callable[[str], None],
 ) -> Plan:
     endpoint = route.endpoint
-    replicas_of(route, metrics_urls, os.environ)  # a wrong address is refused before any request
+    replicas = replicas_of(route, metrics_urls, os.environ)  # a wrong address is refused before any request
     allowance = allowance_of(profile, endpoint.vendor) if endpoint.vendor else None
     model = profile.target.model or endpoint.model_hint
     seed = secrets.randbelow(1_000_000) if profile.seed is None else profile.seed
     profile = replace(profile, seed=seed, target=replace(profile.target, model=model))
 
     async def find(caller: SingleRequestClient) -> Findings:
-        return await (preflight(caller, profile, progress) if with_preflight else name_model(caller, progress))
+        return await (
+            preflight(caller, profile, progress, replicas) if with_preflight else name_model(caller, progress)
+        )
 
     if with_preflight or not model:
         found = with_client(route, profile.stall_timeout_s, find)
@@ -82,7 +84,8 @@ def make_plan(
         version=__version__,
         server=server,
         context_tokens=found.context_tokens,
-        slots=found.slots,
+        slots=found.config.batch_limit,
+        config=found.config,
         idle=found.idle,
         notes=found.notes,
     )

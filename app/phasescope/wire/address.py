@@ -202,4 +202,12 @@ def _sorted_query(query: str) -> tuple[str, list[str]]:
 
 
 def _with_query(url: str, query: str) -> str:
-    return f"{url}?{query}" if query else url
+    if not query:
+        return url
+    separator = "&" if "?" in url else "?"
+    return url + separator + query
+
+
+def for_model(path: str, model: str) -> str:
+    """llama.cpp's router must be told which of its models a page is about. With one model it ignores that."""
+    return f"{path}?model={quote(model, safe='', errors='replace')}"

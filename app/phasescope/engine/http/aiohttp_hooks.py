@@ -1,6 +1,7 @@
 """Hands a reply's bytes over from aiohttp's read callback, since waking a coroutine for each token costs most of all.
 
-Everything that reaches into the internals of aiohttp or asyncio is here. tests/engine/test_http_timing.py fails if they move.
+Everything that reaches into the internals of aiohttp or asyncio is here.
+tests/engine/test_http_timing.py fails if they move.
 """
 
 import asyncio
