@@ -1,4 +1,4 @@
-"""Events with their output events as columns. Apart from `events`, so that a worker need not load numpy."""
+"""Events with their output events as columns. It is not in `events`, so that a worker need not load numpy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from phasescope.events import Event
 
-# One row an output event. `running` is the server's cumulative token count, or 0. `doubt_us` is how
-# much earlier than `at_us` the event may have come, if the worker was too late to tell; else 0.
+# An output event is one chunk of a stream, and has one row. `running` is the server's cumulative token count, or 0.
+# `doubt_us` is how much earlier than `at_us` the chunk may have come, if the worker was too late to tell; else 0.
 OUTPUT = np.dtype([(name, "<i8") for name in ("request", "at_us", "chars", "running", "doubt_us", "reasoning")])
 Outputs = NDArray[Any]
 
@@ -42,8 +42,9 @@ class Batch:
         early = self.outputs["at_us"] <= at_us
         events = sorted((event for event in self.events if event.at_us <= at_us), key=attrgetter("at_us"))
         later = [event for event in self.events if event.at_us > at_us]
-        outputs, rest = self.outputs.compress(early), self.outputs.compress(~early)
-        return Batch(at_us, events, outputs), Batch(self.watermark_us, later, rest)
+        before = Batch(at_us, events, self.outputs.compress(early))
+        after = Batch(self.watermark_us, later, self.outputs.compress(~early))
+        return before, after
 
 
 def no_outputs() -> Outputs:

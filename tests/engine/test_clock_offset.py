@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasescope.engine.pool.messages import Failed, Report
-from phasescope.engine.pool.ray.clock_offset import ClockOffset, measure_offset
 from phasescope.engine.pool.ray.cluster import RayWorker
-from phasescope.engine.pool.ray.messages import Node
+from phasescope.engine.pool.ray.messages import ClockOffset, Node, measure_offset
 
 
 def measured(offset_ns, trips_ns):

@@ -17,8 +17,7 @@ from phasescope.batch import OUTPUT, Batch, no_outputs
 from phasescope.errors import InputError
 from phasescope.events import Due, Ended, Notice, Sent
 from phasescope.profile.model import RequestClass, Target
-from phasescope.recording.codec import decode_batch, encode_batch
-from phasescope.recording.layout import checksum
+from phasescope.recording.codec import checksum, decode_batch, encode_batch
 from phasescope.recording.reader import is_recording, open_recording
 from phasescope.recording.writer import Recorder
 from phasescope.session.results import read_results, results_of
@@ -101,7 +100,7 @@ def test_a_killed_run_opens_by_itself_in_a_read_only_folder(tmp_path):
     try:
         assert assert_is_a_true_beginning(tmp_path / "a.db") >= 9_400_000
         assert read_results(tmp_path / "a.db").summary.warnings[0].kind == "cut_off"
-        assert os.listdir(tmp_path) == ["a.db"]  # noqa: PTH208
+        assert sorted(os.listdir(tmp_path)) == ["a.db", "a.db-journal"]  # noqa: PTH208
     finally:
         tmp_path.chmod(0o700)
 

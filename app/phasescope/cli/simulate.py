@@ -2,7 +2,14 @@
 
 import click
 
-from phasescope.simulator import sizes
+from phasescope.simulator.switches import (
+    DEFAULT_BATCH_LIMIT,
+    DEFAULT_CACHE_TOKENS,
+    MAX_BATCH_LIMIT,
+    MAX_CACHE_TOKENS,
+    MIN_CACHE_TOKENS,
+    Switches,
+)
 
 
 @click.command(context_settings={"show_default": True})
@@ -11,15 +18,15 @@ from phasescope.simulator import sizes
 @click.option("--separate-workers", is_flag=True, help="Compute prompts on a second worker.")
 @click.option(
     "--batch-limit",
-    type=click.IntRange(1, sizes.MAX_BATCH_LIMIT),
-    default=sizes.DEFAULT_BATCH_LIMIT,
+    type=click.IntRange(1, MAX_BATCH_LIMIT),
+    default=DEFAULT_BATCH_LIMIT,
     metavar="N",
     help="Requests served at once.",
 )
 @click.option(
     "--cache-tokens",
-    type=click.IntRange(sizes.MIN_CACHE_TOKENS, sizes.MAX_CACHE_TOKENS),
-    default=sizes.DEFAULT_CACHE_TOKENS,
+    type=click.IntRange(MIN_CACHE_TOKENS, MAX_CACHE_TOKENS),
+    default=DEFAULT_CACHE_TOKENS,
     metavar="N",
     help="Size of the KV cache.",
 )
@@ -34,7 +41,6 @@ def simulate(port: int, chunked_prefill: bool, separate_workers: bool, batch_lim
     from phasescope.simulator.hardware import LIVE_NOISE, Hardware
     from phasescope.simulator.scheduler import Scheduler
     from phasescope.simulator.server import serving
-    from phasescope.simulator.switches import Switches
 
     switches = Switches(chunked_prefill, separate_workers, batch_limit, cache_tokens)
 

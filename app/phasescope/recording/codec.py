@@ -1,8 +1,11 @@
-"""A batch to bytes and back: a few bytes for each output event."""
+"""The file format: what marks a SQLite file as a recording, its tables, and a batch as bytes.
+
+docs/recordings.md describes it. An output event takes a few bytes.
+"""
 
 import json
 import zlib
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -11,42 +14,69 @@ from numpy.typing import NDArray
 from phasescope.batch import OUTPUT, Batch
 from phasescope.events import Event, RunInfo
 
-# Each column, and whether it is stored as steps from the row before.
+APPLICATION_ID = int.from_bytes(b"PHSC")
+FORMAT_VERSION = 1
+PAGE_BYTES = 8192
+TABLES = (
+    "CREATE TABLE run (info TEXT NOT NULL, crc INTEGER NOT NULL)",
+    "CREATE TABLE chunk (id INTEGER PRIMARY KEY, until_us INTEGER NOT NULL, crc INTEGER NOT NULL, data BLOB NOT NULL)",
+)
+
+# A chunk holds half a second, and the main process can fold under a million tokens a second. So these are several
+# times the most that a run can put in one, and the writer splits what a stalled run has piled up.
+MAX_CHUNK_OUTPUTS = 2_000_000
+MAX_CHUNK_EVENTS = 300_000
+MAX_CHUNK_BYTES = 2**25  # unpacked
+_MAX_OUTPUTS_A_BYTE = 200  # real streams have 0.4, and perfectly regular made-up ones up to 50
+
+# Each column, and whether it is stored as differences from the row before.
 _COLUMNS = {"request": True, "at_us": True, "chars": False, "running": True, "doubt_us": False, "reasoning": False}
-_MAX_CHUNK_BYTES = 2**29
 
 
-class _Chunk(msgspec.Struct, array_like=True):
-    events: list[Event]
-    rows: int
-    columns: list[bytes]
+class _StoredBatch(msgspec.Struct, array_like=True):
+    events: Annotated[list[Event], msgspec.Meta(max_length=MAX_CHUNK_EVENTS)]
+    rows: Annotated[int, msgspec.Meta(ge=0, le=MAX_CHUNK_OUTPUTS)]
+    columns: tuple[bytes, bytes, bytes, bytes, bytes, bytes]
 
 
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=np.generic.item)
-_DECODER = msgspec.msgpack.Decoder(_Chunk)
+_DECODER = msgspec.msgpack.Decoder(_StoredBatch)
+
+
+def checksum(data: bytes, until_us: int = 0) -> int:
+    """SQLite checks its own structure but not the contents, where damage would pass for a measurement."""
+    return zlib.crc32(data, zlib.crc32(until_us.to_bytes(8, "little", signed=True)))
 
 
 def encode_batch(batch: Batch) -> bytes:
-    """Groups the outputs by request, so that most steps are a stream's own small gaps."""
+    """Groups the outputs by request, so that most differences are a stream's own small gaps."""
     # 16-bit keys sort by radix. Requests that share a key merely stay interleaved, each in its own order.
     order = np.argsort(batch.outputs["request"].astype(np.uint16), kind="stable")
     columns = [_pack(batch.outputs[name][order], stepped) for name, stepped in _COLUMNS.items()]
-    return zlib.compress(_ENCODER.encode(_Chunk(batch.events, len(order), columns)), 1)
+    return zlib.compress(_ENCODER.encode((batch.events, len(order), columns)), 1)
 
 
 def decode_batch(data: bytes, watermark_us: int) -> Batch:
-    """Raises ValueError for bytes that are no batch."""
+    """Raises ValueError for bytes that are no batch, or a batch past the limits."""
     try:
-        chunk = _DECODER.decode(zlib.decompressobj().decompress(data, _MAX_CHUNK_BYTES))
-    except (zlib.error, msgspec.DecodeError) as error:
+        stored = _DECODER.decode(_inflate(data))
+    except (zlib.error, msgspec.DecodeError, RecursionError) as error:
         raise ValueError(str(error)) from error
-    if not 0 <= chunk.rows * OUTPUT.itemsize <= _MAX_CHUNK_BYTES:
-        raise ValueError("a wrong number of output events")
-    outputs = np.zeros(chunk.rows, OUTPUT)
-    for (name, stepped), packed in zip(_COLUMNS.items(), chunk.columns, strict=True):
+    if stored.rows > _MAX_OUTPUTS_A_BYTE * len(data):
+        raise ValueError(f"{stored.rows:,} tokens in a chunk of {len(data):,} bytes")
+    outputs = np.zeros(stored.rows, OUTPUT)
+    for (name, stepped), packed in zip(_COLUMNS.items(), stored.columns, strict=True):
         if packed:
-            outputs[name] = _unpack(packed, chunk.rows, stepped)
-    return Batch(watermark_us, chunk.events, outputs)
+            outputs[name] = _unpack(packed, stored.rows, stepped)
+    return Batch(watermark_us, stored.events, outputs)
+
+
+def _inflate(data: bytes) -> bytes:
+    inflater = zlib.decompressobj()
+    unpacked = inflater.decompress(data, MAX_CHUNK_BYTES)
+    if inflater.unconsumed_tail:
+        raise ValueError(f"a chunk that unpacks to over {MAX_CHUNK_BYTES // 2**20} MiB")
+    return unpacked
 
 
 def _pack(values: NDArray[np.int64], stepped: bool) -> bytes:

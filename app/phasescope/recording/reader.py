@@ -1,41 +1,61 @@
-"""Reads a recording as far as it is whole. It never creates, changes or locks a file."""
+"""Reads a recording as far as it is whole.
+
+Opening checks every chunk against its checksum, in order, and stops at the first that is missing or fails. If the
+recording then has no end and SQLite's journal shows an interrupted commit, it is read from a rolled-back copy instead.
+"""
 
 import json
 import sqlite3
-import stat
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from phasescope.batch import Batch, no_outputs
-from phasescope.display import clock, plain
+from phasescope.display import clock
 from phasescope.errors import InputError
-from phasescope.events import Event, Finished, Notice, RunInfo
-from phasescope.recording.codec import decode_batch, decode_info
-from phasescope.recording.layout import APPLICATION_ID, FORMAT_VERSION, checksum
-from phasescope.recording.vetting import plain_fields, vet
+from phasescope.events import Due, Event, Finished, Notice, RunInfo
+from phasescope.recording.codec import PAGE_BYTES, checksum, decode_batch, decode_info
+from phasescope.recording.database import check_header, connect, damaged, rolled_back_copy
+from phasescope.recording.database import is_recording as is_recording
+from phasescope.recording.vetting import MAX_INFO_BYTES, plain_fields, vet, vet_info
 
-_SQLITE_MAGIC = b"SQLite format 3\0"
-_VERSION_BYTES, _APPLICATION_BYTES = slice(60, 64), slice(68, 72)  # of SQLite's file header
-
-_BATCH_ROWS = 100_000
+BATCH_ROWS = 100_000  # large enough that the fold's fixed costs vanish, and only 5 MB
 _ROWS_AN_EVENT = 8  # an event takes about the memory of this many output rows
+_FIXED_PAGES = 3  # the schema's, and the first of each table
+_MAX_BYTES_A_CONTENT_BYTE = 3  # pages are at least half full, and the index is small
 
 
 class Recording:
     """Use it from one thread at a time."""
 
-    def __init__(self, path: Path, database: sqlite3.Connection) -> None:
-        self.path, self._database = path, database
-        self.info = self._read_info()
-        self._untils_us = self._whole_chunks()
-        self.length_us = self._untils_us[-1] if self._untils_us else 0
-        last = self._chunk(len(self._untils_us) - 1).events if self._untils_us else []
-        self.cut_off = not any(type(event) is Finished for event in last)
+    def __init__(self, path: Path, copy: TemporaryDirectory[str] | None = None) -> None:
+        """`copy` is a folder with a rolled-back copy of the file, to read in its place and then delete."""
+        self.path = path
+        self._copy = copy
+        self._file = Path(copy.name, path.name) if copy else path
+        self._content_bytes = 0  # of all that passed its checksum
+        self._hit_damage = False
+        try:
+            self._database = connect(self._file)
+        except (sqlite3.Error, UnicodeError) as error:
+            raise damaged(path, error) from None
+        try:
+            self.info = self._read_info()
+            self._untils_us = self._whole_chunks()
+            self.length_us = 0
+            self.cut_off = True
+            if self._untils_us:
+                self.length_us = self._untils_us[-1]
+                self.cut_off = not self._holds(Finished, len(self._untils_us) - 1)
+            if self.cut_off:
+                self._refuse_if_all_requests_are_hidden()
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -45,16 +65,22 @@ class Recording:
 
     def close(self) -> None:
         self._database.close()
+        if self._copy:
+            self._copy.cleanup()
 
-    def batches(self, from_us: int = 0, to_us: int | None = None, rows: int = _BATCH_ROWS) -> Iterator[Batch]:
+    def batches(self, from_us: int = 0, to_us: int | None = None, rows: int = BATCH_ROWS) -> Iterator[Batch]:
         """What happened from `from_us` to `to_us`, both included, in batches of about `rows` output events."""
-        pending, size = [], 0
-        for batch in self._chunks(from_us, self.length_us if to_us is None else min(to_us, self.length_us)):
+        if to_us is None or to_us > self.length_us:
+            to_us = self.length_us
+        pending = []
+        size = 0
+        for batch in self._chunks(from_us, to_us):
             pending.append(batch)
             size += len(batch.outputs) + _ROWS_AN_EVENT * (1 + len(batch.events))
             if size >= rows:
                 yield Batch.joined(pending)
-                pending, size = [], 0
+                pending = []
+                size = 0
         if pending:
             yield Batch.joined(pending)
 
@@ -71,44 +97,82 @@ class Recording:
                 return
             yield batch
         if self.cut_off:
-            message = (
-                f"The recording ends early, at {clock(self.length_us / 1e6)}: the run was killed or is still going, "
-                "or the file is damaged. Requests in flight then count as cancelled."
-            )
-            end: list[Event] = [Notice(self.length_us, "cut_off", message), Finished(self.length_us)]
+            end: list[Event] = [Notice(self.length_us, "cut_off", self._why_cut_off()), Finished(self.length_us)]
             yield Batch(self.length_us, end, no_outputs())
+
+    def _why_cut_off(self) -> str:
+        cause = "the run was killed or is still going, or the file was copied in part"
+        if self._has_unreadable_rest():
+            cause = "the rest of the file is damaged or missing"
+        return (
+            f"The recording ends early, at {clock(self.length_us / 1e6)}: {cause}. "
+            "The requests that were in flight count as cancelled."
+        )
+
+    def _has_unreadable_rest(self) -> bool:
+        """Damage may also make a table look shorter than it is, which only the size of the file gives away."""
+        explained_bytes = _FIXED_PAGES * PAGE_BYTES + _MAX_BYTES_A_CONTENT_BYTE * self._content_bytes
+        return self._hit_damage or self._file_bytes > explained_bytes
+
+    def _refuse_if_all_requests_are_hidden(self) -> None:
+        """Such a file would pass for a run in which nothing was sent."""
+        if not self._has_unreadable_rest():
+            return
+        if not any(self._holds(Due, index) for index in range(len(self._untils_us))):
+            raise InputError(
+                f"{self.path} is a damaged or cut-off recording: none of its requests can be read. Copy it again from "
+                f"where it was made, together with {self.path.name}-journal if the run was killed."
+            )
+
+    def _holds(self, kind: type[Event], index: int) -> bool:
+        return any(type(event) is kind for event in self._chunk(index).events)
 
     def _read_info(self) -> RunInfo:
         try:
-            text, crc = self._database.execute("SELECT CAST(info AS BLOB), crc FROM run").fetchone()
+            text, crc = self._database.execute("SELECT CAST(info AS BLOB), crc FROM run LIMIT 1").fetchone()
             if checksum(text) != crc:
                 raise ValueError("the run's description fails its checksum")
+            if len(text) > MAX_INFO_BYTES:
+                raise ValueError(f"the run's description is over {MAX_INFO_BYTES // 2**20} MiB")
             info = decode_info(plain_fields(json.loads(text)))
-        except (sqlite3.Error, ValueError, TypeError, RecursionError, MemoryError) as error:
+            vet_info(info)
+        except (sqlite3.Error, ValueError, TypeError, RecursionError) as error:
             raise damaged(self.path, error) from None
-        if not info.profile.classes:
-            raise damaged(self.path, ValueError("a profile with no class"))
+        self._content_bytes += len(text)
         return info
 
     def _whole_chunks(self) -> "array[int]":
+        """The time up to which each reaches."""
+        self._file_bytes = self._file.stat().st_size  # first, since the run may still be adding to it
         untils_us = array("q")
         # One query a row: a cursor reads ahead, and would lose the last whole row with the first broken one.
-        with suppress(sqlite3.Error, TypeError, AttributeError):
-            for index in count():
-                until_us, crc, data = self._row(index)
-                if checksum(data, until_us) != crc or (untils_us and until_us < untils_us[-1]):
+        for index in count():
+            try:
+                row = self._row(index)
+                if row is None:
                     break
-                untils_us.append(until_us)
+                until_us, crc, data = row
+                whole = checksum(data, until_us) == crc
+            except (sqlite3.Error, TypeError, AttributeError):
+                whole = False
+            if not whole or (untils_us and until_us < untils_us[-1]):
+                self._hit_damage = True
+                break
+            untils_us.append(until_us)
+            self._content_bytes += len(data)
         return untils_us
 
-    def _row(self, index: int) -> tuple[int, int, bytes]:
+    def _row(self, index: int) -> tuple[int, int, bytes] | None:
         query = "SELECT until_us, crc, data FROM chunk WHERE id = ?"
-        until_us, crc, data = self._database.execute(query, (index + 1,)).fetchone()
-        return until_us, crc, data
+        row: tuple[int, int, bytes] | None = self._database.execute(query, (index + 1,)).fetchone()
+        return row
 
     def _chunk(self, index: int) -> Batch:
         try:
-            batch = decode_batch(self._row(index)[2], self._untils_us[index])
+            row = self._row(index)
+            if row is None:
+                raise ValueError("it changed while it was being read")
+            batch = decode_batch(row[2], self._untils_us[index])
             vet(batch)
         except (sqlite3.Error, ValueError, TypeError) as error:
             raise damaged(self.path, error) from None
@@ -117,65 +181,33 @@ class Recording:
 
 def open_recording(path: Path) -> Recording:
     """Raises InputError for a file that is no recording, or of which nothing can be read."""
-    _check_header(path)
+    check_header(path)
     try:
-        # Immutable: no lock, no journal and no other file, so it also opens in a read-only folder or during its run.
-        database = sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1&mode=ro", uri=True, check_same_thread=False)
-    except sqlite3.Error as error:
-        raise damaged(path, error) from None
+        as_it_is = Recording(path)
+    except InputError:
+        rolled_back = _rolled_back(path)
+        if rolled_back is None:
+            raise
+        return rolled_back
+    if not as_it_is.cut_off:
+        return as_it_is
+    rolled_back = _rolled_back(path)
+    if rolled_back is None:
+        return as_it_is
+    # The journal may be left from another file of this name, so it has to prove that it loses nothing.
+    if rolled_back.length_us < as_it_is.length_us:
+        rolled_back.close()
+        return as_it_is
+    as_it_is.close()
+    return rolled_back
+
+
+def _rolled_back(path: Path) -> Recording | None:
+    copy = rolled_back_copy(path)
+    if copy is None:
+        return None
     try:
-        # Else SQLite refuses a file that is shorter than its header says. Nothing is written.
-        database.execute("PRAGMA writable_schema = ON")
-        return Recording(path, database)
-    except BaseException:
-        database.close()
-        raise
-
-
-def is_recording(path: Path) -> bool:
-    """By content, whatever its name, its version or its state."""
-    try:
-        return _is_ours(_header(path))
-    except (OSError, ValueError):
-        return False
-
-
-def damaged(path: Path, error: Exception) -> InputError:
-    cause = plain(str(error), 120) or type(error).__name__
-    return InputError(f"{path} is a damaged or cut-off recording ({cause}). Copy it again from where it was made.")
-
-
-def _header(path: Path) -> bytes:
-    if not stat.S_ISREG(path.stat().st_mode):  # reading a pipe would use it up
-        return b""
-    with path.open("rb") as file:
-        return file.read(_APPLICATION_BYTES.stop)
-
-
-def _is_ours(header: bytes) -> bool:
-    return header.startswith(_SQLITE_MAGIC) and int.from_bytes(header[_APPLICATION_BYTES]) == APPLICATION_ID
-
-
-def _check_header(path: Path) -> None:
-    fix = "Give a file that `phasescope run` wrote; by default they are under runs/."
-    try:
-        header = _header(path)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. {fix}") from None
-    if not _is_ours(header):
-        raise InputError(f"{path} is not a phasescope recording: it is {_what_else(path, header)}. {fix}")
-    if (version := int.from_bytes(header[_VERSION_BYTES])) > FORMAT_VERSION:
-        raise InputError(
-            f"{path} is a recording of format {version}, and this phasescope reads up to {FORMAT_VERSION}. "
-            "Upgrade phasescope."
-        )
-
-
-def _what_else(path: Path, header: bytes) -> str:
-    if not path.is_file():
-        return "a folder" if path.is_dir() else "a pipe or a device"
-    if not header:
-        return "empty"
-    if header.startswith(_SQLITE_MAGIC):
-        return "cut off inside its header" if len(header) < _APPLICATION_BYTES.stop else "another program's database"
-    return "not a SQLite file"
+        return Recording(path, copy)
+    except InputError:
+        copy.cleanup()
+        return None

@@ -1,4 +1,4 @@
-"""A recording may come from anyone: its text is made plain, and its times are bounded."""
+"""A recording may come from anyone: its text is made plain, and its times and sizes are bounded."""
 
 from typing import Any
 
@@ -7,13 +7,17 @@ import numpy as np
 
 from phasescope.batch import Batch
 from phasescope.display import plain
-from phasescope.events import Ended, Identified, LevelBegan, Notice, Searched
+from phasescope.events import Ended, Identified, LevelBegan, Notice, Pulse, RunInfo, Searched
+from phasescope.profile.model import MAX_PROFILE_BYTES, MAX_RATE, MAX_USERS, Stage
 
-MAX_LENGTH_DAYS = 31
-_MAX_LENGTH_US = MAX_LENGTH_DAYS * 86_400_000_000
-_MAX_TEXT = 2000
+MAX_LENGTH_DAYS = 31  # the analysis keeps a few numbers for every second up to the latest time that it sees
+MAX_LENGTH_US = MAX_LENGTH_DAYS * 86_400_000_000
+MAX_INFO_BYTES = 8 * MAX_PROFILE_BYTES  # a profile's JSON spells out every default
+_MAX_CLASSES = 1000  # each has its own figures in every level
+_MAX_WORKERS = 10_000  # ten times as many as one main process could serve
+_MAX_TEXT = 2000  # longer than any message of ours
 
-# Sent or opened, not shown: a repeat of the run needs these exactly.
+# These are sent or opened, so a repeat of the run needs them exactly.
 _VERBATIM = {"extra_body", "dataset", "dataset_column", "trace", "ca_cert"}
 
 
@@ -23,24 +27,60 @@ def plain_fields(value: Any) -> Any:
         return _plain(value)
     if isinstance(value, list | tuple):
         return [plain_fields(item) for item in value]
-    if isinstance(value, dict):
-        return {_plain(key): item if key in _VERBATIM else plain_fields(item) for key, item in value.items()}
-    return value
+    if not isinstance(value, dict):
+        return value
+    fields = {}
+    for key, item in value.items():
+        if key not in _VERBATIM:
+            item = plain_fields(item)
+        elif isinstance(item, str) and _has_control_codes(item):
+            raise ValueError(f"its {key} holds terminal control codes")
+        fields[_plain(key)] = item
+    return fields
+
+
+def vet_info(info: RunInfo) -> None:
+    """Raises ValueError for a size that no run has."""
+    if not 1 <= len(info.profile.classes) <= _MAX_CLASSES:
+        raise ValueError(f"a profile with {len(info.profile.classes):,} classes")
+    if not 0 <= info.workers <= _MAX_WORKERS:
+        raise ValueError(f"over {_MAX_WORKERS:,} workers")
+    for stage in info.profile.stages:
+        _vet_stage(stage)
 
 
 def vet(batch: Batch) -> None:
-    """Makes the text plain in place. Raises ValueError for a time that no run has."""
-    # The analysis keeps a few numbers for every second up to the latest time that it sees.
-    latest_us = max((abs(event.at_us) for event in batch.events), default=0)
-    if max(latest_us, abs(batch.watermark_us), np.abs(batch.outputs["at_us"]).max(initial=0)) > _MAX_LENGTH_US:
+    """Makes the text plain in place. Raises ValueError for a time or a size that no run has."""
+    times_us = [batch.watermark_us, *(event.at_us for event in batch.events)]
+    if len(batch.outputs):
+        times_us += [np.min(batch.outputs["at_us"]), np.max(batch.outputs["at_us"])]
+    if min(times_us) < -MAX_LENGTH_US or max(times_us) > MAX_LENGTH_US:
         raise ValueError(f"a time beyond the limit of {MAX_LENGTH_DAYS} days")
     for index, event in enumerate(batch.events):
         if type(event) is Ended:
-            event.outcome, event.message = _plain(event.outcome), _plain(event.message)
+            event.outcome = _plain(event.outcome)
+            event.message = _plain(event.message)
+        elif type(event) is Pulse and not 0 <= event.worker < _MAX_WORKERS:
+            raise ValueError(f"over {_MAX_WORKERS:,} workers")
         elif isinstance(event, LevelBegan | Notice | Identified | Searched):
             batch.events[index] = msgspec.convert(plain_fields(msgspec.to_builtins(event)), type(event))
+        if type(event) is LevelBegan:
+            _vet_stage(event.stage)
+
+
+def _vet_stage(stage: Stage) -> None:
+    if not 0 <= (stage.setting.concurrency or 0) <= MAX_USERS:
+        raise ValueError(f"a level beyond the limit of {MAX_USERS:,} users")
+    if not 0 <= (stage.setting.rate or 0) <= MAX_RATE:
+        raise ValueError(f"a level beyond the limit of {MAX_RATE:,} requests a second")
+
+
+def _has_control_codes(text: str) -> bool:
+    return any(character < " " or "\x7f" <= character <= "\x9f" for character in text.replace("\t", ""))
 
 
 def _plain(text: str) -> str:
     """Harmless text stays as it is, so that a report equals the run's own to the letter."""
-    return text if len(text) <= _MAX_TEXT and text.isprintable() else plain(text, _MAX_TEXT)
+    if len(text) <= _MAX_TEXT and text.isprintable():
+        return text
+    return plain(text, _MAX_TEXT)

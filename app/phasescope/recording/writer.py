@@ -1,32 +1,40 @@
 """Writes a run to a new SQLite file while it goes on."""
 
 import sqlite3
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import numpy as np
 
 from phasescope.batch import Batch
 from phasescope.display import clock
 from phasescope.errors import InputError
 from phasescope.events import Finished, RunInfo
-from phasescope.recording.codec import encode_batch, encode_info
-from phasescope.recording.layout import APPLICATION_ID, FORMAT_VERSION, TABLES, checksum
+from phasescope.recording.codec import (
+    APPLICATION_ID,
+    FORMAT_VERSION,
+    MAX_CHUNK_EVENTS,
+    MAX_CHUNK_OUTPUTS,
+    PAGE_BYTES,
+    TABLES,
+    checksum,
+    encode_batch,
+    encode_info,
+)
 
-_COMMIT_EVERY_US = 500_000
+_COMMIT_EVERY_US = 500_000  # the most that a kill loses
+_SPLIT_AT_SHARE = 0.25  # of the reader's limits on a chunk, which keeps it within the limit on bytes too
 
-# No journal on disk, so the recording is one file at every moment. Rows are only appended, so a
-# commit that a kill cuts short reads as a file that ends early. No fsync: it would hold up the run.
-# The lock is kept throughout, or another program that reads the file could make a commit fail.
-_SET_UP = f"""
-PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA page_size = 8192;
-PRAGMA journal_mode = MEMORY;
-PRAGMA synchronous = OFF;
-PRAGMA cache_size = 32;
-BEGIN;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-{TABLES}
-"""
+_SETTINGS = (
+    f"PRAGMA page_size = {PAGE_BYTES}",
+    # A rollback journal, which is deleted at the end. A write-ahead log would keep committed events in a second
+    # file, and they would be lost to anyone who copies the recording alone.
+    "PRAGMA journal_mode = DELETE",
+    "PRAGMA locking_mode = EXCLUSIVE",  # or another program that reads the file could make a commit fail
+    "PRAGMA synchronous = OFF",  # waiting for the disk would hold up the run
+    "PRAGMA cache_size = 32",  # pages; rows are only appended
+)
 
 
 class Recorder:
@@ -43,11 +51,13 @@ class Recorder:
         """The batch that holds `Finished` is the last one."""
         if self._database is None:
             return
-        end_us = next((event.at_us for event in batch.events if type(event) is Finished), None)
-        self._pending.append(batch if end_us is None else Batch(end_us, batch.events, batch.outputs))
-        if end_us is not None:
-            self.close()
-        elif self._written_us is None or batch.watermark_us - self._written_us >= _COMMIT_EVERY_US:
+        for event in batch.events:
+            if type(event) is Finished:
+                self._pending.append(Batch(event.at_us, batch.events, batch.outputs))
+                self.close()
+                return
+        self._pending.append(batch)
+        if self._written_us is None or batch.watermark_us - self._written_us >= _COMMIT_EVERY_US:
             self._commit()
 
     def close(self) -> None:
@@ -57,17 +67,19 @@ class Recorder:
     def _commit(self) -> None:
         if self._database is None or not self._pending:
             return
-        batch, self._pending = Batch.joined(self._pending), []
+        batch = Batch.joined(self._pending)
+        self._pending = []
         try:
-            until_us, data = int(batch.watermark_us), encode_batch(batch)
-            self._database.execute(
-                "INSERT INTO chunk VALUES (NULL, ?, ?, ?)", (until_us, checksum(data, until_us), data)
-            )
-            self._written_us = until_us
+            for piece in _within_limits(batch):
+                until_us = int(piece.watermark_us)
+                data = encode_batch(piece)
+                row = (until_us, checksum(data, until_us), data)
+                self._database.execute("INSERT INTO chunk VALUES (NULL, ?, ?, ?)", row)
+                self._written_us = until_us
         except Exception as error:  # whatever it is, the run matters more than its recording
             self.failure = (
                 f"The recording {self.path} stops at {clock((self._written_us or 0) / 1e6)}: {error}. "
-                "The run's own figures are whole. Free some space, or use --record on another disk."
+                "The run's own figures are complete. Free some space, or use --record on another disk."
             )
             self._stop()
 
@@ -76,6 +88,23 @@ class Recorder:
             with suppress(sqlite3.Error):
                 self._database.close()
             self._database = None
+
+
+def _within_limits(batch: Batch) -> Iterator[Batch]:
+    """The batch, halved in time until each piece is small enough for a reader to accept."""
+    share_of_limit = max(len(batch.outputs) / MAX_CHUNK_OUTPUTS, len(batch.events) / MAX_CHUNK_EVENTS)
+    if share_of_limit <= _SPLIT_AT_SHARE:
+        yield batch
+        return
+    event_times_us = np.array([event.at_us for event in batch.events], np.int64)
+    times_us = np.concatenate([event_times_us, batch.outputs["at_us"]])
+    first_us = int(times_us.min())
+    last_us = int(times_us.max())
+    if first_us == last_us:
+        yield batch
+        return
+    for half in batch.split((first_us + last_us) // 2):
+        yield from _within_limits(half)
 
 
 def _create(path: Path, info: str) -> sqlite3.Connection:
@@ -88,7 +117,9 @@ def _create(path: Path, info: str) -> sqlite3.Connection:
     database = None
     try:
         database = sqlite3.connect(path.absolute(), isolation_level=None, check_same_thread=False)
-        database.executescript(_SET_UP)
+        marks = (f"PRAGMA application_id = {APPLICATION_ID}", f"PRAGMA user_version = {FORMAT_VERSION}")
+        for statement in (*_SETTINGS, "BEGIN", *marks, *TABLES):
+            database.execute(statement)
         database.execute("INSERT INTO run VALUES (?, ?)", (info, checksum(info.encode())))
         database.execute("COMMIT")
     except sqlite3.Error as error:

@@ -1,4 +1,9 @@
-"""Plays a recording through the same fold as a live run, on a thread of its own."""
+"""Plays a recording through the same fold as a live run, on a thread of its own.
+
+A key only changes the wanted position, speed or view. Four times a second the thread folds up to the wanted position
+and publishes a snapshot. It spends the rest of each frame reading ahead and saving checkpoints, so that a seek, in
+either direction, restores the nearest checkpoint and folds only the rest.
+"""
 
 import threading
 import time
@@ -21,16 +26,20 @@ class Replay:
     """A Player, which starts on entering it. Commands only change what is wanted; the thread catches up."""
 
     def __init__(self, path: Path, baseline: Baseline | None = None) -> None:
-        self._path, self._baseline = path, baseline
+        self._path = path
+        self._baseline = baseline
         self._recording = open_recording(path)
         self._thread = threading.Thread(target=self._run, name="replay", daemon=True)
         self._failure: str | None = None
 
         self._lock = threading.Lock()  # guards what is wanted
         self._commanded = threading.Event()
-        self._view_options, self._speed, self._paused = ViewOptions(), 1.0, True
-        self._anchor_us, self._anchored_at = 0, time.monotonic()
-        self._jumps = 0
+        self._view_options = ViewOptions()
+        self._speed = 1.0
+        self._paused = True
+        self._anchor_us = 0  # the position at the last command
+        self._anchored_at = time.monotonic()
+        self._jumps = 0  # levels to skip, backwards if negative
         self._closing = False
 
         try:
@@ -61,7 +70,8 @@ class Replay:
 
     def position(self) -> Position:
         with self._lock:
-            at_us, length_us = self._wanted_us(), self._recording.length_us
+            at_us = self._wanted_us()
+            length_us = self._recording.length_us
             return Position(at_us / SECOND_US, length_us / SECOND_US, self._speed, self._paused or at_us == length_us)
 
     def look(self, view_options: ViewOptions) -> None:
@@ -71,7 +81,8 @@ class Replay:
     def play(self, *, paused: bool, speed: float) -> None:
         with self._lock:
             self._move_to(self._wanted_us())
-            self._paused, self._speed = paused, speed
+            self._paused = paused
+            self._speed = speed
 
     def seek(self, at_s: float) -> None:
         with self._lock:
@@ -87,11 +98,14 @@ class Replay:
             self._jumps += levels
 
     def _move_to(self, at_us: int) -> None:
-        self._anchor_us, self._anchored_at = at_us, time.monotonic()
+        self._anchor_us = at_us
+        self._anchored_at = time.monotonic()
         self._commanded.set()
 
     def _wanted_us(self) -> int:
-        played_s = 0 if self._paused else (time.monotonic() - self._anchored_at) * self._speed
+        if self._paused:
+            return self._anchor_us
+        played_s = (time.monotonic() - self._anchored_at) * self._speed
         return min(self._anchor_us + round(played_s * SECOND_US), self._recording.length_us)
 
     def _run(self) -> None:
@@ -102,15 +116,19 @@ class Replay:
         except InputError as error:
             with self._lock:
                 self._move_to(self._folded_us)
-                self._paused, self._failure = True, str(error)
+                self._paused = True
+                self._failure = str(error)
 
     def _frame(self) -> None:
         self._commanded.clear()
-        next_frame_at, checkpoints = time.monotonic() + _FRAME_S, self._checkpoints
+        next_frame_at = time.monotonic() + _FRAME_S
+        checkpoints = self._checkpoints
         with self._lock:
             self._land_jump()
-            at_us, view_options, known = self._wanted_us(), self._view_options, not self._jumps
-        if not checkpoints.complete and (not known or at_us > checkpoints.reach_us):
+            at_us = self._wanted_us()
+            view_options = self._view_options
+            jump_pending = self._jumps != 0
+        if not checkpoints.complete and (jump_pending or at_us > checkpoints.reach_us):
             checkpoints.extend()  # and look at the commands again, so that a far seek can be changed
             return
         if (at_us, view_options) != self._shown:
@@ -121,7 +139,8 @@ class Replay:
 
     def _land_jump(self) -> None:
         """Turns a jump into a time, once enough of the recording has been read to know it."""
-        checkpoints, at_us = self._checkpoints, self._anchor_us
+        checkpoints = self._checkpoints
+        at_us = self._anchor_us
         if not self._jumps or (at_us > checkpoints.reach_us and not checkpoints.complete):
             return
         ends_us = checkpoints.level_ends_us()
@@ -136,7 +155,8 @@ class Replay:
         self._jumps = 0
 
     def _restore(self, at_us: int) -> None:
-        self._fold, self._folded_us = self._checkpoints.restore(at_us), self._checkpoints.before(at_us)
+        self._fold = self._checkpoints.restore(at_us)
+        self._folded_us = self._checkpoints.before(at_us)
         self._snapshots = SnapshotBuilder(self._fold, self._baseline)
 
     def _show(self, at_us: int, view_options: ViewOptions) -> None:
@@ -145,4 +165,5 @@ class Replay:
         for batch in self._recording.batches(self._folded_us + 1, at_us):
             self._fold.add(batch, unread_until_us=at_us)
         self._folded_us = at_us
-        self._snapshot, self._shown = self._snapshots.snapshot(view_options), (at_us, view_options)
+        self._snapshot = self._snapshots.snapshot(view_options)
+        self._shown = (at_us, view_options)

@@ -17,7 +17,8 @@ from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import LongPrompt, Profile, Stage, Target
-from phasescope.recording.reader import damaged, open_recording
+from phasescope.recording.database import damaged
+from phasescope.recording.reader import open_recording
 
 _BOUND_SLACK_S = 0.005  # a timer may fire this early
 

@@ -1,1 +1,1 @@
-"""A model of an inference server's scheduler, behind a real HTTP face."""
+"""A model of an inference server's scheduler, behind a real HTTP server."""

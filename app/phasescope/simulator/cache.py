@@ -9,7 +9,8 @@ BLOCK_TOKENS = 16
 
 def text_keys(words: Sequence[str]) -> list[int]:
     """A key for each whole block, chained so that equal keys mean equal text from the start."""
-    keys, key = [], 0
+    keys = []
+    key = 0
     for end in range(BLOCK_TOKENS, len(words) + 1, BLOCK_TOKENS):
         key = hash((key, *words[end - BLOCK_TOKENS : end]))
         keys.append(key)

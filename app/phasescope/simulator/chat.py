@@ -10,9 +10,9 @@ from msgspec import Meta, Struct
 
 from phasescope.simulator.cache import text_keys
 from phasescope.simulator.request import Request
-from phasescope.simulator.sizes import CONTEXT_TOKENS
 
 MODEL = "sim-70b"
+CONTEXT_TOKENS = 131_072
 NATURAL_ANSWER_TOKENS = 256  # where the model stops by itself
 DONE = b"data: [DONE]\n\n"
 
@@ -28,13 +28,13 @@ class Refusal(Exception):
         self.status = status
 
 
-class _Part(Struct):
+class _ContentPart(Struct):
     text: str = ""  # an image or a sound counts for nothing
 
 
-class _Message(Struct):
+class _PromptMessage(Struct):
     role: str
-    content: str | list[_Part] | None = None
+    content: str | list[_ContentPart] | None = None
 
 
 class _StreamOptions(Struct, frozen=True):
@@ -42,8 +42,8 @@ class _StreamOptions(Struct, frozen=True):
     continuous_usage_stats: bool | None = None
 
 
-class _Body(Struct):
-    messages: Annotated[list[_Message], Meta(min_length=1)]
+class _ChatBody(Struct):
+    messages: Annotated[list[_PromptMessage], Meta(min_length=1)]
     model: str | None = None
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
@@ -57,9 +57,9 @@ def error_json(message: str, status: int) -> bytes:
     return msgspec.json.encode({"error": {"message": message, "type": kind, "param": None, "code": status}})
 
 
-def _parse(raw: bytes) -> _Body:
+def _parse(raw: bytes) -> _ChatBody:
     try:
-        body = msgspec.json.decode(raw, type=_Body)
+        body = msgspec.json.decode(raw, type=_ChatBody)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as fault:
         raise Refusal(f"The body is not a chat completion request: {fault}") from None
     if body.model and body.model != MODEL:
@@ -67,18 +67,19 @@ def _parse(raw: bytes) -> _Body:
     return body
 
 
-def _templated(messages: list[_Message]) -> list[str]:
+def _templated(messages: list[_PromptMessage]) -> list[str]:
     """The prompt's tokens: two around each message, and one that opens the answer."""
     words: list[str] = []
     for message in messages:
         content = message.content or ""
-        text = content if isinstance(content, str) else " ".join(part.text for part in content)
-        words += (f"<{message.role}>", *text.split(), "<end>")
+        if isinstance(content, list):
+            content = " ".join(part.text for part in content)
+        words += (f"<{message.role}>", *content.split(), "<end>")
     return [*words, "<assistant>"]
 
 
 class Completion:
-    """One chat completion: the request for the scheduler, and the bytes that tell its progress."""
+    """One chat completion: the request for the scheduler, and the bytes of its reply."""
 
     def __init__(self, raw_body: bytes) -> None:
         body = _parse(raw_body)
@@ -89,7 +90,9 @@ class Completion:
                 f"This model's maximum context length is {CONTEXT_TOKENS} tokens, and the request has {len(prompt)} "
                 f"in its messages and asks for {limit} more. Shorten the messages or lower max_tokens."
             )
-        output_tokens = limit if body.ignore_eos else min(limit, NATURAL_ANSWER_TOKENS)
+        output_tokens = limit
+        if not body.ignore_eos:
+            output_tokens = min(limit, NATURAL_ANSWER_TOKENS)
         # The answer has keys too, so that a conversation's next turn finds it in the cache.
         keys = text_keys([*prompt, *islice(cycle(_ANSWER), output_tokens)])
         self.request = Request(0, len(prompt), output_tokens, keys)
@@ -99,23 +102,23 @@ class Completion:
         self._running_usage = options.include_usage and options.continuous_usage_stats
         self._finish_reason = "length" if output_tokens == limit else "stop"
         self._identity = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
-        self._tokens_told = 0
+        self._tokens_sent = 0
 
     def new_events(self) -> bytes:
         """The events since the last call."""
         request = self.request
         events = []
-        while self._tokens_told < len(request.token_times_s):
-            if not self._tokens_told:
+        while self._tokens_sent < len(request.token_times_s):
+            if not self._tokens_sent:
                 events.append(self._delta({"role": "assistant", "content": ""}))
-            word = _ANSWER[self._tokens_told % len(_ANSWER)]
-            self._tokens_told += 1
+            word = _ANSWER[self._tokens_sent % len(_ANSWER)]
+            self._tokens_sent += 1
             events.append(self._delta({"content": f" {word}"}))
         if request.error:
             events += (b"data: %b\n\n" % error_json(request.error, 500), DONE)
         elif request.finished:
             if self._final_usage:
-                events.append(self._event({"choices": [], "usage": self._usage()}))
+                events.append(self._event({"choices": [], "usage": self._usage(self.request.output_tokens)}))
             events.append(DONE)
         return b"".join(events)
 
@@ -123,22 +126,28 @@ class Completion:
         """The finished answer, for a request that was not streamed."""
         message = {"role": "assistant", "content": " ".join(islice(cycle(_ANSWER), self.request.output_tokens))}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason}
-        answer = {**self._identity, "object": "chat.completion", "choices": [choice], "usage": self._usage()}
+        answer = {
+            **self._identity,
+            "object": "chat.completion",
+            "choices": [choice],
+            "usage": self._usage(self.request.output_tokens),
+        }
         return msgspec.json.encode(answer)
 
     def _delta(self, delta: dict[str, str]) -> bytes:
-        reason = self._finish_reason if self._tokens_told == self.request.output_tokens else None
+        reason = None
+        if self._tokens_sent == self.request.output_tokens:
+            reason = self._finish_reason
         fields: dict[str, Any] = {"choices": [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}]}
         if self._running_usage:
-            fields["usage"] = self._usage(self._tokens_told)
+            fields["usage"] = self._usage(self._tokens_sent)
         return self._event(fields)
 
     def _event(self, fields: dict[str, Any]) -> bytes:
         return b"data: %b\n\n" % msgspec.json.encode({**self._identity, "object": "chat.completion.chunk", **fields})
 
-    def _usage(self, so_far: int | None = None) -> dict[str, Any]:
+    def _usage(self, output_tokens: int) -> dict[str, Any]:
         request = self.request
-        output_tokens = request.output_tokens if so_far is None else so_far
         return {
             "prompt_tokens": request.prompt_tokens,
             "completion_tokens": output_tokens,

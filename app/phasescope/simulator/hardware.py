@@ -39,4 +39,5 @@ class Hardware(Struct, frozen=True):
     def _compute_s(self, tokens: int) -> float:
         near = min(tokens, self.fitted_tokens)
         far = tokens - near
-        return tokens * self.prompt_token_s + near * (near + 2 * far) * self.attention_s + far**2 * self.far_attention_s
+        attention_s = near * (near + 2 * far) * self.attention_s + far**2 * self.far_attention_s
+        return tokens * self.prompt_token_s + attention_s

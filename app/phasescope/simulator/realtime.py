@@ -53,14 +53,16 @@ class RealTime:
 
     def _catch_up(self) -> None:
         for request in self.scheduler.advance(self._loop.time() - self._origin_s):
-            if listen := self._listeners.get(request):
+            listen = self._listeners.get(request)
+            if listen:
                 listen()
 
     def _set_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
         due_s = self.scheduler.next_event_s
-        self._timer = self._loop.call_at(self._origin_s + due_s, self._on_timer) if due_s < math.inf else None
+        if due_s < math.inf:
+            self._timer = self._loop.call_at(self._origin_s + due_s, self._on_timer)
 
     def _on_timer(self) -> None:
         self._catch_up()

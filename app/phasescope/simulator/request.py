@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 @dataclass(slots=True)
 class Accounts:
-    """PerSecond by cause. For a finished request they add up to its TTFT and to the rest of its time, exactly."""
+    """Seconds by cause. For a finished request they add up to its TTFT and to the rest of its time, exactly."""
 
     # Before the first token.
     overhead_s: float = 0
@@ -55,5 +55,7 @@ class Request:
     def server_times_s(self) -> tuple[float, float, float]:
         """The queue, prefill and decode time that vLLM would report for it, once it has finished."""
         assert self.admitted_s is not None
-        first_s, last_s = self.token_times_s[0], self.token_times_s[-1]
-        return self.admitted_s - self.sent_s - self.accounts.overhead_s, first_s - self.admitted_s, last_s - first_s
+        queue_s = self.admitted_s - self.sent_s - self.accounts.overhead_s
+        prefill_s = self.token_times_s[0] - self.admitted_s
+        decode_s = self.token_times_s[-1] - self.token_times_s[0]
+        return queue_s, prefill_s, decode_s

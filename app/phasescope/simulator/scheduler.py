@@ -1,5 +1,10 @@
 """Continuous batching, step by step in virtual time. No I/O and no clock.
 
+A request arrives, waits in the queue, and is admitted when the batch and the KV cache have room for it. Each step
+gives every streaming request one token, and also computes prompts from the head of the queue, up to a budget of
+tokens. A prompt's last chunk gives its first token. When the KV cache cannot hold a stream's next token, the newest
+request is preempted and goes back to the head of the queue. With separate workers, prompts get steps of their own.
+
 `advance` moves time; `submit`, `cancel` and `configure` act at the time last reached.
 """
 
@@ -12,7 +17,7 @@ from phasescope.simulator.cache import BLOCK_TOKENS, BlockCache, Lease, blocks_f
 from phasescope.simulator.hardware import Hardware
 from phasescope.simulator.request import Request
 from phasescope.simulator.switches import Switches
-from phasescope.simulator.waiting import Cause, Queue
+from phasescope.simulator.waiting import Queue, WaitCause
 
 
 @dataclass(slots=True, eq=False)
@@ -28,7 +33,7 @@ class _Slot:
 
 
 @dataclass(frozen=True, slots=True)
-class _Step:
+class _PlannedStep:
     start_s: float
     end_s: float
     streams: list[_Slot]
@@ -53,8 +58,8 @@ class Scheduler:
         self._slots: dict[Request, _Slot] = {}  # oldest first
         self._part_done: _Slot | None = None  # the prompt that the last chunk left unfinished
         self._short_of_room: Request | None = None
-        self._main_step: _Step | None = None
-        self._prefill_step: _Step | None = None  # on the separate prefill worker
+        self._main_step: _PlannedStep | None = None
+        self._prefill_step: _PlannedStep | None = None  # on the separate prefill worker
         self._changed: list[Request] = []
 
     @property
@@ -108,15 +113,16 @@ class Scheduler:
                 self._prefill_step = None
             self._start_steps()
         self._pass_time(max(to_s, self.now_s))
-        changed, self._changed = self._changed, []
+        changed = self._changed
+        self._changed = []
         return changed
 
     def _next_due_s(self) -> float:
-        return min(
-            next(iter(self._arriving.values()), math.inf),
-            self._main_step.end_s if self._main_step else math.inf,
-            self._prefill_step.end_s if self._prefill_step else math.inf,
-        )
+        due_s = next(iter(self._arriving.values()), math.inf)
+        for step in (self._main_step, self._prefill_step):
+            if step and step.end_s < due_s:
+                due_s = step.end_s
+        return due_s
 
     def _pass_time(self, to_s: float) -> None:
         self._queue.elapse(to_s - self.now_s)
@@ -126,7 +132,8 @@ class Scheduler:
         separate = self.switches.separate_workers
         if self._main_step is None:
             streams = self._streams_with_room()
-            self._main_step = self._plan(streams, {} if separate else self._next_chunks())
+            chunks = {} if separate else self._next_chunks()
+            self._main_step = self._plan(streams, chunks)
         if separate and self._prefill_step is None:
             self._prefill_step = self._plan([], self._next_chunks())
         self._queue.cause = self._cause_of_waiting()
@@ -134,12 +141,14 @@ class Scheduler:
     def _prefill_under_way(self) -> bool:
         return bool(self._prefill_step or (self._main_step and self._main_step.chunks))
 
-    def _cause_of_waiting(self) -> Cause:
+    def _cause_of_waiting(self) -> WaitCause:
         if self.running >= self.switches.batch_limit:
-            return Cause.SLOT
+            return WaitCause.BATCH_LIMIT
         if self._short_of_room in self._queue.requests:
-            return Cause.CACHE
-        return Cause.PREFILL if self._prefill_under_way() else Cause.DECODE
+            return WaitCause.KV_CACHE
+        if self._prefill_under_way():
+            return WaitCause.PREFILL
+        return WaitCause.DECODE
 
     def _streams_with_room(self) -> list[_Slot]:
         """The streams of the next step. Where the cache cannot hold their next token, the newest give way."""
@@ -152,19 +161,36 @@ class Scheduler:
 
     def _next_chunks(self) -> dict[_Slot, int]:
         """The prompts of the next step, admitted from the queue as far as its token budget goes."""
-        chunks: dict[_Slot, int] = {}
         if self._prefill_under_way():  # on the other worker, just after a switch
-            return chunks
-        chunked = self.switches.chunked_prefill
-        budget = self.hardware.chunk_tokens if chunked else self.hardware.prefill_batch_tokens
+            return {}
+        if self.switches.chunked_prefill:
+            return self._chunked_prompts()
+        return self._whole_prompts()
+
+    def _chunked_prompts(self) -> dict[_Slot, int]:
+        chunks: dict[_Slot, int] = {}
+        budget = self.hardware.chunk_tokens
         while budget > 0:
-            slot = self._part_done or self._admit(math.inf if chunked or not chunks else budget)
+            slot = self._part_done or self._admit(math.inf)
             if slot is None:
                 break
-            tokens = slot.request.tokens
-            chunks[slot] = min(tokens, slot.computed + budget) if chunked else tokens
+            chunks[slot] = min(slot.request.tokens, slot.computed + budget)
             budget -= chunks[slot] - slot.computed
-            self._part_done = slot if chunks[slot] < tokens else None
+            self._part_done = None
+            if chunks[slot] < slot.request.tokens:
+                self._part_done = slot
+        return chunks
+
+    def _whole_prompts(self) -> dict[_Slot, int]:
+        """The first prompt may be of any length, and the others must fit in what it leaves of the budget."""
+        chunks: dict[_Slot, int] = {}
+        budget = self.hardware.prefill_batch_tokens
+        slot = self._part_done or self._admit(math.inf)
+        self._part_done = None
+        while slot:
+            chunks[slot] = slot.request.tokens
+            budget -= slot.request.tokens - slot.computed
+            slot = self._admit(budget)
         return chunks
 
     def _admit(self, most_tokens: float) -> _Slot | None:
@@ -175,11 +201,13 @@ class Scheduler:
         if request.tokens - hit_tokens > most_tokens:
             return None
         lease = self.cache.lease(request.block_keys, request.tokens, hit_tokens)
-        self._short_of_room = None if lease else request
         if lease is None:
+            self._short_of_room = request
             return None
+        self._short_of_room = None
         self._queue.leave(request)
-        slot = self._slots[request] = _Slot(request, lease, hit_tokens, self.now_s)
+        slot = _Slot(request, lease, hit_tokens, self.now_s)
+        self._slots[request] = slot
         if request.admitted_s is None:
             request.admitted_s = self.now_s
             request.cached_tokens = hit_tokens
@@ -187,22 +215,33 @@ class Scheduler:
             self.prefix_hits += hit_tokens
         return slot
 
-    def _plan(self, streams: list[_Slot], chunks: dict[_Slot, int]) -> _Step | None:
+    def _plan(self, streams: list[_Slot], chunks: dict[_Slot, int]) -> _PlannedStep | None:
         if not streams and not chunks:
             return None
         hardware = self.hardware
-        noise_factor = self._random.lognormvariate(0, hardware.noise) if hardware.noise else 1.0
+        noise_factor = 1.0
+        if hardware.noise:
+            noise_factor = self._random.lognormvariate(0, hardware.noise)
         decode_s = hardware.decode_s(len(streams), sum([slot.computed for slot in streams]))
-        prefill_s = hardware.prefill_s((slot.computed, end) for slot, end in chunks.items()) if chunks else 0
-        # Prompts and streams share one reading of the weights.
-        step_s = decode_s + prefill_s - hardware.weights_s if chunks else decode_s
-        end_s = self.now_s + step_s * noise_factor
-        return _Step(
-            self.now_s, end_s, streams, chunks, decode_s * noise_factor, prefill_s * noise_factor, noise_factor
+        prefill_s = 0.0
+        step_s = decode_s
+        if chunks:
+            prefill_s = hardware.prefill_s((slot.computed, end) for slot, end in chunks.items())
+            step_s = decode_s + prefill_s - hardware.weights_s  # prompts and streams share one reading of the weights
+        return _PlannedStep(
+            start_s=self.now_s,
+            end_s=self.now_s + step_s * noise_factor,
+            streams=streams,
+            chunks=chunks,
+            decode_s=decode_s * noise_factor,
+            prefill_s=prefill_s * noise_factor,
+            noise_factor=noise_factor,
         )
 
-    def _end_step(self, step: _Step) -> None:
-        stalled_s = step.end_s - step.start_s - step.decode_s if step.chunks else 0
+    def _end_step(self, step: _PlannedStep) -> None:
+        stalled_s = 0.0
+        if step.chunks:
+            stalled_s = step.end_s - step.start_s - step.decode_s
         for slot in step.streams:
             if not slot.left:
                 accounts = slot.request.accounts
@@ -221,7 +260,7 @@ class Scheduler:
                     slot.streaming = True
                     self._give_token(slot)
 
-    def _account_for_chunk(self, slot: _Slot, step: _Step) -> None:
+    def _account_for_chunk(self, slot: _Slot, step: _PlannedStep) -> None:
         accounts = slot.request.accounts
         span_s = step.end_s - slot.accounted_s
         slot.accounted_s = step.end_s

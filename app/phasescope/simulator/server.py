@@ -1,9 +1,8 @@
-"""The HTTP face of the simulator, on loopback only."""
+"""The simulator's HTTP server, on loopback only."""
 
 import contextlib
 import errno
 import os
-import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -12,11 +11,11 @@ from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
 from phasescope.errors import InputError
-from phasescope.simulator.chat import MODEL, Completion, Refusal, error_json
+from phasescope.host import raise_file_limit
+from phasescope.simulator.chat import CONTEXT_TOKENS, MODEL, Completion, Refusal, error_json
 from phasescope.simulator.metrics import Metrics
 from phasescope.simulator.realtime import RealTime
 from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.sizes import CONTEXT_TOKENS
 from phasescope.simulator.switches import Switches
 
 NAME = "phasescope-simulator"
@@ -27,34 +26,24 @@ MAX_BODY_BYTES = 16 * 2**20
 @contextlib.asynccontextmanager
 async def serving(scheduler: Scheduler, port: int = 0) -> AsyncIterator[str]:
     """Serves on the running loop, and yields the URL."""
-    _raise_open_file_limit()
+    raise_file_limit()
     # Cancelling the handler is what frees a slot at a hang-up. Nobody waits for answers at shutdown.
-    runner = web.AppRunner(_Face(scheduler).app(), handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
+    runner = web.AppRunner(_Routes(scheduler).app(), handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
     await runner.setup()
     try:
         try:
             await web.TCPSite(runner, HOST, port, backlog=4096).start()
         except OSError as fault:
-            cause = "it is already in use" if fault.errno == errno.EADDRINUSE else os.strerror(fault.errno or 0)
+            cause = os.strerror(fault.errno or 0)
+            if fault.errno == errno.EADDRINUSE:
+                cause = "it is already in use"
             raise InputError(f"Cannot listen on port {port}: {cause}. Give another --port; 0 picks one.") from None
         yield f"http://{HOST}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
 
 
-def _raise_open_file_limit() -> None:
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        # macOS calls its hard limit infinite, and may refuse more than 10,240.
-        for wanted in (hard, max(soft, 10_240)):
-            with contextlib.suppress(ValueError, OSError):
-                return resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-    return None
-
-
-class _Face:
+class _Routes:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._real_time = RealTime(scheduler)
@@ -78,7 +67,10 @@ class _Face:
         try:
             if request.error:
                 raise Refusal(request.error)
-            response = await (self._stream(http, completion) if completion.streamed else self._whole(completion))
+            if completion.streamed:
+                response = await self._stream(http, completion)
+            else:
+                response = await self._whole(completion)
         finally:
             self._real_time.forget(request)
         if request.finished:
@@ -98,8 +90,12 @@ class _Face:
 
         # The response's own `write` is a coroutine, which the timer's callback cannot await.
         def write_events() -> None:
-            if transport and not transport.is_closing() and (events := completion.new_events()):
-                transport.write(b"%x\r\n%b\r\n" % (len(events), events) if chunked else events)
+            if transport is None or transport.is_closing():
+                return
+            events = completion.new_events()
+            if events and chunked:
+                events = b"%x\r\n%b\r\n" % (len(events), events)
+            transport.write(events)
 
         await self._real_time.follow(completion.request, write_events)
         return response
@@ -145,11 +141,14 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     try:
         return await handler(request)
     except Refusal as refusal:
-        message, status = str(refusal), refusal.status
+        return _error(str(refusal), refusal.status)
     except web.HTTPRequestEntityTooLarge as fault:
-        message, status = f"The body is over {MAX_BODY_BYTES // 2**20} MiB. Shorten the messages.", fault.status
+        return _error(f"The body is over {MAX_BODY_BYTES // 2**20} MiB. Shorten the messages.", fault.status)
     except web.HTTPClientError as fault:
-        message, status = f"{fault.reason}. The simulator's API is POST /v1/chat/completions.", fault.status
+        return _error(f"{fault.reason}. The simulator's API is POST /v1/chat/completions.", fault.status)
+
+
+def _error(message: str, status: int) -> web.Response:
     return _json(error_json(message, status), status)
 
 

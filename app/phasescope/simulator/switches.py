@@ -1,16 +1,19 @@
-"""The serving patterns that can be changed while the simulator runs."""
+"""The scheduler settings that can be changed while the simulator runs, with their defaults and limits."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from phasescope.simulator import sizes
+DEFAULT_BATCH_LIMIT = 32
+MAX_BATCH_LIMIT = 100_000
+
+DEFAULT_CACHE_TOKENS = 262_144
+MIN_CACHE_TOKENS = 256
+MAX_CACHE_TOKENS = 2**24
 
 
 class Switches(Struct, frozen=True, forbid_unknown_fields=True):
     chunked_prefill: bool = False
-    separate_workers: bool = False
-    batch_limit: Annotated[int, Meta(ge=1, le=sizes.MAX_BATCH_LIMIT)] = sizes.DEFAULT_BATCH_LIMIT
-    cache_tokens: Annotated[int, Meta(ge=sizes.MIN_CACHE_TOKENS, le=sizes.MAX_CACHE_TOKENS)] = (
-        sizes.DEFAULT_CACHE_TOKENS
-    )
+    separate_workers: bool = False  # for prefill and for decode
+    batch_limit: Annotated[int, Meta(ge=1, le=MAX_BATCH_LIMIT)] = DEFAULT_BATCH_LIMIT
+    cache_tokens: Annotated[int, Meta(ge=MIN_CACHE_TOKENS, le=MAX_CACHE_TOKENS)] = DEFAULT_CACHE_TOKENS

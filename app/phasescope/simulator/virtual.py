@@ -28,14 +28,21 @@ def drive(
     order = itertools.count()
     due = sorted((request.sent_s, next(order), request) for request in arrivals)
     reading_due_s = math.floor(scheduler.now_s) + 1
-    queue_s = prefill_s = 0.0
-    while (now_s := min(due[0][0] if due else math.inf, scheduler.next_event_s, reading_due_s)) <= until_s:
+    queue_s = 0.0
+    prefill_s = 0.0
+    while True:
+        now_s = min(scheduler.next_event_s, reading_due_s)
+        if due:
+            now_s = min(now_s, due[0][0])
+        if now_s > until_s:
+            break
         for request in scheduler.advance(now_s):
             if request.finished:
                 queued_s, computed_s, _ = request.server_times_s()
                 queue_s += queued_s
                 prefill_s += computed_s
-                if following := follow_up(request):
+                following = follow_up(request)
+                if following:
                     heapq.heappush(due, (following.sent_s, next(order), following))
         while due and due[0][0] <= now_s:
             run.requests.append(heapq.heappop(due)[2])
@@ -57,9 +64,13 @@ def closed_loop(
     """Users start over the first second and send again as each answer ends. The `extra` requests are sent once."""
     once = dict.fromkeys(extra)
     firsts = [new_request(scheduler.now_s + user / users) for user in range(users)]
-    return drive(
-        scheduler, [*firsts, *once], until_s, lambda done: None if done in once else new_request(scheduler.now_s)
-    )
+
+    def follow_up(finished: Request) -> Request | None:
+        if finished in once:
+            return None
+        return new_request(scheduler.now_s)
+
+    return drive(scheduler, [*firsts, *once], until_s, follow_up)
 
 
 def _reading(scheduler: Scheduler, queue_s: float, prefill_s: float) -> ServerReading:

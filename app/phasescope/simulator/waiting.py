@@ -6,19 +6,19 @@ from enum import IntEnum
 from phasescope.simulator.request import Request
 
 
-class Cause(IntEnum):
-    SLOT = 0
-    CACHE = 1
-    PREFILL = 2
-    DECODE = 3
+class WaitCause(IntEnum):
+    BATCH_LIMIT = 0
+    KV_CACHE = 1
+    PREFILL = 2  # of other prompts
+    DECODE = 3  # the step under way
 
 
 class Queue:
-    """First come, first served. Whatever holds up its head holds up all, so one clock a cause serves any length."""
+    """First come, first served. What holds up the first request holds up all, so each cause needs only one clock."""
 
     def __init__(self) -> None:
-        self.cause = Cause.DECODE
-        self._clocks_s = [0.0] * len(Cause)
+        self.cause = WaitCause.DECODE
+        self._clocks_s = [0.0] * len(WaitCause)
         self.requests: OrderedDict[Request, list[float]] = OrderedDict()  # with the clocks as each found them
 
     def head(self) -> Request | None:
@@ -37,7 +37,7 @@ class Queue:
         if request.token_times_s:
             accounts.preempted_s += sum(waits_s)
             return
-        accounts.slot_wait_s += waits_s[Cause.SLOT]
-        accounts.cache_wait_s += waits_s[Cause.CACHE]
-        accounts.prefill_wait_s += waits_s[Cause.PREFILL]
-        accounts.decode_wait_s += waits_s[Cause.DECODE]
+        accounts.slot_wait_s += waits_s[WaitCause.BATCH_LIMIT]
+        accounts.cache_wait_s += waits_s[WaitCause.KV_CACHE]
+        accounts.prefill_wait_s += waits_s[WaitCause.PREFILL]
+        accounts.decode_wait_s += waits_s[WaitCause.DECODE]

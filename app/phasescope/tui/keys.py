@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.errors import InputError
 from phasescope.session import dial
-from phasescope.simulator import sizes
+from phasescope.simulator.switches import MAX_BATCH_LIMIT, MAX_CACHE_TOKENS, MIN_CACHE_TOKENS
 from phasescope.tui.actions import load, looking, playback
 from phasescope.tui.state import Question, ScreenState
 
@@ -58,12 +58,12 @@ SIMULATOR: list[Keys[load.Action]] = [
     Keys(
         "B",
         "batch limit",
-        {"B": load.asking("batch_limit", "Requests that run at once", 1, sizes.MAX_BATCH_LIMIT)},
+        {"B": load.asking("batch_limit", "Requests that run at once", 1, MAX_BATCH_LIMIT)},
     ),
     Keys(
         "K",
         "size of the KV cache",
-        {"K": load.asking("cache_tokens", "Tokens in the KV cache", sizes.MIN_CACHE_TOKENS, sizes.MAX_CACHE_TOKENS)},
+        {"K": load.asking("cache_tokens", "Tokens in the KV cache", MIN_CACHE_TOKENS, MAX_CACHE_TOKENS)},
     ),
 ]
 

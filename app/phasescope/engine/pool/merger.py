@@ -5,7 +5,7 @@ from phasescope.events import Event
 
 
 class Merger:
-    """Nothing is let out before every worker has vouched for that moment."""
+    """Nothing is released before every worker has reported up to that moment."""
 
     def __init__(self, workers: int) -> None:
         self._watermarks_us = dict.fromkeys(range(workers), -1)
@@ -31,5 +31,6 @@ class Merger:
         if up_to_us <= self.released_us:
             return None
         released, rest = Batch.joined(self._held).split(up_to_us)
-        self._held, self.released_us = [rest], up_to_us
+        self._held = [rest]
+        self.released_us = up_to_us
         return released

@@ -85,6 +85,7 @@ def read_frames(pipe: IO[bytes]) -> Iterator[bytes]:
     """Until the other side closes or dies."""
     while len(head := pipe.read(_LENGTH.size)) == _LENGTH.size:
         (length,) = _LENGTH.unpack(head)
-        if len(frame := pipe.read(length)) < length:
+        frame = pipe.read(length)
+        if len(frame) < length:
             return
         yield frame

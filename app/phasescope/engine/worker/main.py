@@ -29,14 +29,17 @@ from phasescope.engine.pool.messages import (
     Stop,
 )
 from phasescope.engine.worker.driver import Driver
-from phasescope.engine.worker.host import ask_for_short_slices, raise_file_limit
 from phasescope.engine.worker.outbox import COLUMNS, Outbox
 from phasescope.errors import PhasescopeError
 from phasescope.events import Pulse
+from phasescope.host import ask_for_short_slices, raise_file_limit
 
 _REPORT_EVERY_S = 0.1
 _TERM_GRACE_S = 0.5  # a SIGTERM to the whole group is the main process's to handle, and it stops the workers itself
-_NAP_ABOVE_OUTPUTS, _BUSY_OUTPUTS = 300, 2000  # in one report
+_REPORT_AFTER_CHANGE_S = 0.01  # so that a change of load soon shows
+_NAP_ABOVE_OUTPUTS = 300  # in one report; with fewer, waking for each packet costs little
+_MAX_CLUMPED_SHARE = 0.01  # above it the server sends faster than a nap is long, and napping would merge its chunks
+_BUSY_OUTPUTS = 2000  # in one report; the fold's cost goes by streams and reports, so a busy worker reports less often
 
 
 class Worker:
@@ -44,13 +47,15 @@ class Worker:
 
     def __init__(self, answer: Callable[[bytes], None]) -> None:
         self._answer = answer
-        self._clock, self._outbox = LoopClock(), Outbox()
+        self._clock = LoopClock()
+        self._outbox = Outbox()
         self._loop = clocked_loop(self._clock)
         self._loop.set_exception_handler(self._fail)
         self._driver: Driver | None = None
         self._number = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._pulse_us = self._cpu_us = 0
+        self._pulse_us = 0  # when the last pulse was taken
+        self._cpu_us = 0  # this process's CPU time by then
         self._over = False
 
     def run(self) -> None:
@@ -71,24 +76,25 @@ class Worker:
                 self._report_in(_REPORT_EVERY_S)
             case Drive() if self._driver:
                 self._driver.apply(command)
-                self._report_in(0.01)  # so that the move soon shows
+                self._report_in(_REPORT_AFTER_CHANGE_S)
             case DropLongPrompt() if self._driver:
                 self._driver.drop_long_prompt(command.input_tokens)
             case Stop():
                 at_us = max(self._clock.now_us(), self._outbox.earliest_us)
                 if self._driver:
                     self._driver.stop(at_us)
-                self._say(self._collect(self._clock.now_us(), last=True))
+                self._send(self._collect(self._clock.now_us(), last=True))
                 self._end()
 
     def _set_up(self, setup: Setup) -> None:
         client = Client(setup.route, self._clock, self._outbox, setup.profile.stall_timeout_s)
-        client.model, client.dialect = setup.profile.target.model or "", setup.dialect
+        client.model = setup.profile.target.model or ""
+        client.dialect = setup.dialect
         self._driver = Driver(setup, client, self._clock, self._outbox, lambda: self._report_in(0))
         self._number = setup.worker
         gc.freeze()
         _collect_garbage_rarely(0)
-        self._say(Ready(has_kernel_timestamps()))
+        self._send(Ready(has_kernel_timestamps()))
 
     def _report_in(self, seconds: float) -> None:
         if self._timer:
@@ -97,27 +103,42 @@ class Worker:
 
     def _report(self) -> None:
         assert self._driver
-        outbox, clock, due_us = self._outbox, self._clock, self._driver.next_due_us
-        # Napping would merge the events of a server that sends faster than the naps are long.
-        outputs = len(outbox.outputs) // COLUMNS
-        clock.naps = has_kernel_timestamps() and outputs > _NAP_ABOVE_OUTPUTS and outbox.clumps < outputs / 100
+        outputs = len(self._outbox.outputs) // COLUMNS
+        rarely_clumped = self._outbox.clumps < outputs * _MAX_CLUMPED_SHARE
+        self._clock.naps = has_kernel_timestamps() and outputs > _NAP_ABOVE_OUTPUTS and rarely_clumped
         _collect_garbage_rarely(self._driver.in_flight)
-        self._say(self._collect(clock.read_up_to_us if due_us is None else min(clock.read_up_to_us, due_us - 1)))
-        # The fold's cost goes by streams and reports, so many streams are reported less often.
-        self._report_in(_REPORT_EVERY_S * (2 if outputs > _BUSY_OUTPUTS else 1))
+
+        watermark_us = self._clock.read_up_to_us
+        due_us = self._driver.next_due_us
+        if due_us is not None:  # a request that is overdue will still be dated when it was due
+            watermark_us = min(watermark_us, due_us - 1)
+        self._send(self._collect(watermark_us))
+
+        if outputs > _BUSY_OUTPUTS:
+            self._report_in(2 * _REPORT_EVERY_S)
+        else:
+            self._report_in(_REPORT_EVERY_S)
 
     def _collect(self, watermark_us: int, last: bool = False) -> Report:
-        clock, driver = self._clock, self._driver
         watermark_us = max(watermark_us, self._outbox.earliest_us - 1)
-        if clock.lags_us:
-            now_us, cpu_us = watermark_us if last else clock.now_us(), time.process_time_ns() // 1000
-            pulse = Pulse(now_us, self._number, now_us - self._pulse_us, cpu_us - self._cpu_us, tuple(clock.lags_us))
-            self._outbox.events.append(pulse)
-            self._pulse_us, self._cpu_us, clock.lags_us = now_us, cpu_us, []
-        drained, exhausted = (driver.drained, driver.exhausted) if driver else (None, False)
-        return Report(watermark_us, *self._outbox.take(watermark_us), drained, exhausted, last)
+        if self._clock.lags_us:
+            self._add_pulse(watermark_us if last else self._clock.now_us())
+        events, outputs = self._outbox.take(watermark_us)
+        report = Report(watermark_us, events, outputs, last=last)
+        if self._driver:
+            report.drained = self._driver.drained
+            report.exhausted = self._driver.exhausted
+        return report
 
-    def _say(self, answer: Answer) -> None:
+    def _add_pulse(self, at_us: int) -> None:
+        cpu_us = time.process_time_ns() // 1000
+        lags_us = tuple(self._clock.lags_us)
+        self._outbox.events.append(Pulse(at_us, self._number, at_us - self._pulse_us, cpu_us - self._cpu_us, lags_us))
+        self._pulse_us = at_us
+        self._cpu_us = cpu_us
+        self._clock.lags_us = []
+
+    def _send(self, answer: Answer) -> None:
         if not self._over:
             self._answer(messages.encode(answer))
 
@@ -126,7 +147,10 @@ class Worker:
         fault = context.get("exception")
         if fault is None or isinstance(fault, OSError):  # a socket's own fault also reaches its request
             return
-        self._say(Failed(str(fault) if isinstance(fault, PhasescopeError) else f"{type(fault).__name__}: {fault}"))
+        if isinstance(fault, PhasescopeError):
+            self._send(Failed(str(fault)))
+        else:
+            self._send(Failed(f"{type(fault).__name__}: {fault}"))
         self._end()
 
     def _end(self) -> None:

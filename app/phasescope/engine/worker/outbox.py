@@ -17,7 +17,10 @@ class Outbox:
         self.earliest_us = 0  # nothing may be dated before this, since a watermark has promised so
 
     def take(self, watermark_us: int) -> tuple[list[Event], bytes]:
-        events, outputs = self.events, array("q", self.outputs).tobytes()
-        self.events, self.clumps, self.earliest_us = [], 0, watermark_us + 1
+        events = self.events
+        outputs = array("q", self.outputs).tobytes()
+        self.events = []
         self.outputs.clear()
+        self.clumps = 0
+        self.earliest_us = watermark_us + 1
         return events, outputs

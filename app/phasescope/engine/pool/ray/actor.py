@@ -19,15 +19,15 @@ class WorkerActor:
     def __init__(self) -> None:
         self._answers: queue.SimpleQueue[Answer] = queue.SimpleQueue()
         self._polled = threading.Event()
-        self._link = LocalWorker()
-        self._link.listen(self._answers.put)
+        self._worker = LocalWorker()
+        self._worker.listen(self._answers.put)
         threading.Thread(target=self._end_when_abandoned, daemon=True).start()
 
     def clock_ns(self) -> int:
         return time.monotonic_ns()
 
     def tell(self, frame: bytes) -> None:
-        self._link.tell(messages.decode_command(frame))
+        self._worker.tell(messages.decode_command(frame))
 
     def answers(self) -> list[bytes]:
         self._polled.set()
@@ -44,4 +44,4 @@ class WorkerActor:
         while self._polled.wait(_ABANDONED_AFTER_S):
             self._polled.clear()
         self._answers.put(Failed(f"it heard nothing from the main process for {_ABANDONED_AFTER_S} s"))
-        self._link.close()
+        self._worker.close()

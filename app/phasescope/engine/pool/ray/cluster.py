@@ -1,14 +1,10 @@
 """The main process's end of workers on a Ray cluster. Only the relay, a child process, imports Ray."""
 
-import contextlib
 import importlib.util
 import ipaddress
 import os
 import re
 import socket
-import subprocess
-import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -17,14 +13,24 @@ from urllib.parse import urlsplit
 
 from phasescope.display import milliseconds, plain
 from phasescope.engine.pool import messages
+from phasescope.engine.pool.local import PipedChild
 from phasescope.engine.pool.messages import Answer, Command, Failed, Report, Setup
-from phasescope.engine.pool.ray.clock_offset import ClockOffset
-from phasescope.engine.pool.ray.messages import JOIN_FIX, Clocked, Node, Placed, Refused, Relayed, decode_note
+from phasescope.engine.pool.ray.messages import (
+    JOIN_FIX,
+    TOKEN_FIX,
+    ClockMeasured,
+    ClockOffset,
+    JoinFailed,
+    Node,
+    Placed,
+    Relayed,
+    decode_message,
+)
 from phasescope.errors import EngineError, InputError
 from phasescope.events import Notice
 
 _CONNECT_TIMEOUT_S = 5
-_NOTABLE_UNCERTAINTY_NS = 1_000_000
+_NOTABLE_UNCERTAINTY_NS = 1_000_000  # less would not change which step of the server a request falls in
 _RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the working directory
@@ -35,7 +41,8 @@ _RAY_SETTINGS = {
 class RayWorker:
     def __init__(self, node: Node, send: Callable[[bytes], None]) -> None:
         self.clock: ClockOffset | None = None
-        self._node, self._send = node, send
+        self._node = node
+        self._send = send
         self._answers: SimpleQueue[Answer] = SimpleQueue()  # a worker may die before anyone listens
         self._files: list[str] = []
         self._reported = False
@@ -50,8 +57,9 @@ class RayWorker:
 
     def tell(self, command: Command) -> None:
         if isinstance(command, Setup):
-            profile, route = command.profile, command.route
-            self._files = list(filter(None, [profile.trace, route.ca_cert, *(k.dataset for k in profile.classes)]))
+            route = command.route
+            datasets = [each.dataset for each in command.profile.classes]
+            self._files = [path for path in (command.profile.trace, route.ca_cert, *datasets) if path]
             host = urlsplit(route.proxy or route.endpoint.url).hostname or ""
             if _is_loopback(host) and not self._node.here:
                 self.hear(
@@ -62,8 +70,10 @@ class RayWorker:
 
     def hear(self, answer: Answer) -> None:
         if isinstance(answer, Failed):
-            fix = " Every node needs the file at that path." * any(path in answer.message for path in self._files)
-            answer = Failed(f"on node {self._node.address}, {answer.message}{fix}")
+            message = f"on node {self._node.address}, {answer.message}"
+            if any(path in answer.message for path in self._files):
+                message += " Every node needs the file at that path."
+            answer = Failed(message)
         elif isinstance(answer, Report) and not self._reported:
             self._reported = True
             if self.clock and self.clock.uncertainty_ns > _NOTABLE_UNCERTAINTY_NS:
@@ -88,60 +98,50 @@ class RayCluster:
 
     def __init__(self, address: str, workers: int | None) -> None:
         _check_cluster(address)
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - the dashboard owns the terminal
-        self._relay = subprocess.Popen(
-            [sys.executable, "-P", "-m", "phasescope.engine.pool.ray.relay", address, str(workers or 0)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
+        self._relay = PipedChild(
+            "phasescope.engine.pool.ray.relay",
+            address,
+            str(workers or 0),
             env=os.environ | _RAY_SETTINGS,
             start_new_session=True,  # Ctrl-C is this process's to handle
         )
-        assert self._relay.stdout
-        self._notes = map(decode_note, messages.read_frames(self._relay.stdout))
-        self._reader: threading.Thread | None = None
+        self._messages = map(decode_message, self._relay.frames)
 
     def workers(self) -> list[RayWorker]:
         """Waits until every actor runs."""
-        first = next(self._notes, None)
-        if isinstance(first, Refused):
+        first = next(self._messages, None)
+        if isinstance(first, JoinFailed):
             raise EngineError(first.message)
         if not isinstance(first, Placed):
-            raise EngineError(f"Ray quit while joining the cluster{self._python_fault()}. {JOIN_FIX}")
-        links = [RayWorker(node, partial(self._send, worker)) for worker, node in enumerate(first.nodes)]
-        self._reader = threading.Thread(target=self._read, args=(links,), daemon=True)
-        self._reader.start()
-        return links
+            raise EngineError(self._why_ray_quit())
+        workers = [RayWorker(node, partial(self._send, number)) for number, node in enumerate(first.nodes)]
+        self._relay.read_in_background(partial(self._read, workers))
+        return workers
 
-    def _python_fault(self) -> str:
-        """When Ray's core gives up, it leaves only a native stack, which helps nobody."""
-        self._relay.wait()
-        self._log.seek(0)
-        faults = re.findall(r"^[\w.]+Error: .*", self._log.read().decode(errors="replace"), re.MULTILINE)
-        return f" ({plain(faults[-1])})" if faults else ""
+    def _why_ray_quit(self) -> str:
+        """When Ray's core gives up, it leaves a native stack trace, which helps nobody."""
+        _, errors = self._relay.wait()
+        if "RAY_AUTH_TOKEN" in errors:
+            return f"Ray quit because it cannot read its authentication token. {TOKEN_FIX}"
+        python_errors = re.findall(r"^[\w.]+Error: .*", errors, re.MULTILINE)
+        if python_errors:
+            return f"Ray quit while joining the cluster ({plain(python_errors[-1])}). {JOIN_FIX}"
+        return f"Ray quit while joining the cluster. {JOIN_FIX}"
 
-    def _read(self, links: list[RayWorker]) -> None:
-        for note in self._notes:
-            if isinstance(note, Clocked):
-                links[note.worker].clock = note.clock
-            elif isinstance(note, Relayed):
-                links[note.worker].hear(messages.decode_answer(note.frame))
-        for link in links:
-            link.hear(Failed("the connection to the Ray cluster was lost"))
+    def _read(self, workers: list[RayWorker]) -> None:
+        for message in self._messages:
+            if isinstance(message, ClockMeasured):
+                workers[message.worker].clock = message.clock
+            elif isinstance(message, Relayed):
+                workers[message.worker].hear(messages.decode_answer(message.frame))
+        for worker in workers:
+            worker.hear(Failed("the connection to the Ray cluster was lost"))
 
     def _send(self, worker: int, frame: bytes) -> None:
-        assert self._relay.stdin
-        with contextlib.suppress(OSError, ValueError):
-            messages.write_frame(self._relay.stdin, messages.encode(Relayed(worker, frame)))
+        self._relay.send(messages.encode(Relayed(worker, frame)))
 
     def close(self) -> None:
-        self._relay.kill()
-        self._relay.wait()
-        if self._reader:
-            self._reader.join()
-        for file in (self._relay.stdin, self._relay.stdout, self._log):
-            with contextlib.suppress(OSError):
-                file and file.close()
+        self._relay.close()
 
 
 def _check_cluster(address: str) -> None:

@@ -4,7 +4,6 @@ It is a process of its own because a driver takes over signals, writes to the te
 cluster, and publishes its command line, which in the main process may hold a key.
 """
 
-import importlib
 import os
 import queue
 import signal
@@ -18,15 +17,25 @@ from typing import Any, NoReturn
 
 import ray
 from ray._private.state import available_resources_per_node
-from ray.exceptions import RayError
+from ray.exceptions import AuthenticationError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from phasescope.display import counted, plain
 from phasescope.engine.pool import messages
 from phasescope.engine.pool.messages import Failed
 from phasescope.engine.pool.ray.actor import WorkerActor
-from phasescope.engine.pool.ray.clock_offset import measure_offset
-from phasescope.engine.pool.ray.messages import JOIN_FIX, Clocked, Node, Note, Placed, Refused, Relayed, decode_relayed
+from phasescope.engine.pool.ray.messages import (
+    JOIN_FIX,
+    TOKEN_FIX,
+    ClockMeasured,
+    JoinFailed,
+    Node,
+    Placed,
+    Relayed,
+    RelayMessage,
+    decode_relayed,
+    measure_offset,
+)
 from phasescope.version import __version__
 
 _JOIN_TIMEOUT_S = 15
@@ -42,7 +51,8 @@ _ACTOR_OPTIONS = {
 
 class Relay:
     def __init__(self) -> None:
-        self._pipe, self._writing = os.fdopen(os.dup(1), "wb"), threading.Lock()
+        self._pipe = os.fdopen(os.dup(1), "wb")
+        self._writing = threading.Lock()
         os.dup2(2, 1)  # whatever Ray prints must stay out of the frames
         self._commands: defaultdict[int, queue.SimpleQueue[bytes]] = defaultdict(queue.SimpleQueue)
 
@@ -67,7 +77,7 @@ class Relay:
         for worker, actor in enumerate(actors):
             threading.Thread(target=_pass_commands, args=(self._commands[worker], actor), daemon=True).start()
         here = hosts[ray.get_runtime_context().get_node_id()]
-        self._say(Placed([Node(hosts[place], hosts[place] == here) for place in places]))
+        self._send(Placed([Node(hosts[place], hosts[place] == here) for place in places]))
         for worker, actor in enumerate(actors):
             threading.Thread(target=self._pass_answers, args=(worker, actor), daemon=True).start()
 
@@ -78,18 +88,24 @@ class Relay:
         timer.start()
         try:
             yield
+        except AuthenticationError:
+            self._refuse(f"{failure}: the authentication token is missing or is not the cluster's. {TOKEN_FIX}")
         except Exception as fault:
-            self._refuse(f"{failure}: {plain(str(fault), 300).rstrip('.') or type(fault).__name__}. {fix}")
+            cause = plain(str(fault), 300).rstrip(".") or type(fault).__name__
+            self._refuse(f"{failure}: {cause}. {fix}")
         timer.cancel()
 
     def _places(self, nodes: Mapping[str, Any], workers: int | None) -> list[str]:
         """Each worker's node."""
         all_cpus = {place: int(node["Resources"].get("CPU", 0)) for place, node in nodes.items()}
-        workers = workers or sum(map(bool, all_cpus.values())) or 1
-        best, deadline_s = _spread(all_cpus)[:workers], time.monotonic() + _RELEASE_WAIT_S
+        nodes_with_cpus = sum(cpus > 0 for cpus in all_cpus.values())
+        workers = workers or nodes_with_cpus or 1
+        best = _spread(all_cpus)[:workers]
+        deadline_s = time.monotonic() + _RELEASE_WAIT_S
         while True:
             free = available_resources_per_node()
-            places = _spread({place: int(free.get(place, {}).get("CPU", 0)) for place in nodes})[:workers]
+            free_cpus = {place: int(free.get(place, {}).get("CPU", 0)) for place in nodes}
+            places = _spread(free_cpus)[:workers]
             if places == best or time.monotonic() > deadline_s:
                 break
             time.sleep(0.1)
@@ -104,9 +120,10 @@ class Relay:
     def _check_versions(self, addresses: Mapping[str, str]) -> None:
         def phasescope_version() -> str | None:  # Ray sends a nested function whole, so it runs without phasescope
             try:
-                return str(importlib.import_module("phasescope").__version__)
-            except (ImportError, AttributeError):
+                from phasescope.version import __version__ as installed
+            except ImportError:
                 return None
+            return installed
 
         remote = ray.remote(num_cpus=0)(phasescope_version)
         asked = [remote.options(scheduling_strategy=_on(place)).remote() for place in addresses]
@@ -119,31 +136,34 @@ class Relay:
                     "If it has just died, try again once `ray status` no longer lists it."
                 )
             if version != __version__:
+                found = f"phasescope {plain(version)}" if version else "no phasescope"
                 self._refuse(
-                    f"Ray node {address} has {f'phasescope {plain(version)}' if version else 'no phasescope'}. "
+                    f"Ray node {address} has {found}. "
                     f"Install {__version__}, as on this machine, in the Python that runs Ray on every node."
                 )
 
     def _pass_answers(self, worker: int, actor: Any) -> None:
         try:
-            while not (frames := ray.get(actor.answers.remote())):
-                pass
+            frames: list[bytes] = []
+            while not frames:
+                frames = ray.get(actor.answers.remote())
             # The worker is set up, so the run is about to begin and the clocks have no time to drift.
-            self._say(Clocked(worker, measure_offset(time.monotonic_ns, lambda: ray.get(actor.clock_ns.remote()))))
+            offset = measure_offset(time.monotonic_ns, lambda: ray.get(actor.clock_ns.remote()))
+            self._send(ClockMeasured(worker, offset))
             while True:
                 for frame in frames:
-                    self._say(Relayed(worker, frame))
+                    self._send(Relayed(worker, frame))
                 frames = ray.get(actor.answers.remote())
         except RayError:
-            self._say(Relayed(worker, messages.encode(Failed("its Ray actor died or was cut off"))))
+            self._send(Relayed(worker, messages.encode(Failed("its Ray actor died or was cut off"))))
             ray.kill(actor)  # one that was only out of reach must not go on sending
 
-    def _say(self, note: Note) -> None:
+    def _send(self, message: RelayMessage) -> None:
         with self._writing, suppress(OSError):
-            messages.write_frame(self._pipe, messages.encode(note))
+            messages.write_frame(self._pipe, messages.encode(message))
 
     def _refuse(self, message: str) -> NoReturn:
-        self._say(Refused(message))
+        self._send(JoinFailed(message))
         os._exit(1)
 
 
@@ -158,8 +178,11 @@ def _pass_commands(commands: queue.SimpleQueue[bytes], actor: Any) -> None:
 
 
 def _spread(cpus: Mapping[str, int]) -> list[str]:
-    """A place for each CPU, taking the nodes in turn."""
-    return [place for turn in range(max(cpus.values())) for place, count in cpus.items() if turn < count]
+    """A node's id for each of its CPUs, taking the nodes in turn."""
+    places: list[str] = []
+    for turn in range(max(cpus.values())):
+        places += [place for place, count in cpus.items() if turn < count]
+    return places
 
 
 def _on(place: str) -> Any:
