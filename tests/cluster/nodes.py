@@ -6,6 +6,7 @@ Ray probes cloud metadata addresses when it starts, so it is only ever run in he
 import contextlib
 import ctypes
 import os
+import secrets
 import shutil
 import signal
 import subprocess
@@ -44,7 +45,7 @@ class Cluster:
         self.environment = {
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": str(self.folder),
-            "RAY_AUTH_MODE": "disabled",
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray asks for one by default
             "HOME": str(self.folder),
         }
 

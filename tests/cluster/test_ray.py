@@ -1,6 +1,7 @@
 """`--ray` on a real cluster. As root, with the ray extra: PHASESCOPE_CLUSTER=1 pytest tests/cluster -n0 -s"""
 
 import os
+import shutil
 import signal
 import statistics
 import time
@@ -42,8 +43,9 @@ def server(cluster):
 
 @pytest.fixture
 def start(cluster, server, phasescope):
-    def start(flags, address=ADDRESS, url=server.url, load=LOAD):
-        return phasescope.start(f"run {url} {load} --ray {address} {flags}", env=cluster.environment)
+    def start(flags, address=ADDRESS, url=server.url, load=LOAD, environment=None):
+        environment = cluster.environment | (environment or {})
+        return phasescope.start(f"run {url} {load} --ray {address} {flags}", env=environment)
 
     return start
 
@@ -167,12 +169,31 @@ def test_a_file_that_one_node_lacks(start, server, cluster, flag, content):
     ("source", "words"), [("raise ModuleNotFoundError", "no phasescope"), ("__version__ = '0.0'", "phasescope 0.0")]
 )
 def test_a_node_with_the_wrong_install(start, cluster, source, words):
-    shadow = cluster.second_path / "phasescope.py"
-    shadow.write_text(source)
+    shadow = cluster.second_path / "phasescope"
+    shadow.mkdir()
+    (shadow / "__init__.py").touch()
+    (shadow / "version.py").write_text(source)
     try:
         assert f"Ray node {SECOND} has {words}." in refusal(start(""))
     finally:
-        shadow.unlink()
+        shutil.rmtree(shadow)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"RAY_AUTH_TOKEN": ""},
+        {"RAY_AUTH_TOKEN": "not-the-token"},
+        {"RAY_AUTH_TOKEN": "", "RAY_AUTH_TOKEN_PATH": "absent"},
+        {"RAY_AUTH_MODE": "disabled"},
+    ],
+    ids=["none", "wrong", "unreadable", "disabled"],
+)
+def test_a_fault_of_the_token_is_not_blamed_on_the_address(start, change):
+    line = refusal(start("", environment=change))
+    assert "RAY_AUTH_TOKEN" in line
+    assert "HOST:PORT" not in line
+    assert "not-the-token" not in line
 
 
 @pytest.mark.parametrize("command", [WORKER, ACTOR, ""], ids=["worker", "actor", "node"])

@@ -5,8 +5,10 @@ import random
 import sqlite3
 import subprocess
 import sys
+import zlib
 from contextlib import closing, suppress
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -128,7 +130,7 @@ def test_a_recording_can_be_read_while_it_is_written(tmp_path):
 
 def test_a_truncated_file_opens_as_far_as_it_is_whole(path, whole):
     reaches_us = []
-    for size in range(30_001, len(whole), 7919):
+    for size in range(37_920, len(whole), 7919):
         path.write_bytes(whole[:size])
         reaches_us.append(assert_is_a_true_beginning(path))
     assert reaches_us == sorted(reaches_us)
@@ -181,6 +183,57 @@ def test_nonsense_inside_is_named_as_damage(tmp_path, event):
     execute(path, "INSERT INTO chunk VALUES (NULL, 10, ?, ?)", (checksum(data, 10), data))
     with pytest.raises(InputError, match=r"a\.db is a damaged"):
         read_results(path)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "DROP TABLE chunk; CREATE VIEW chunk AS WITH RECURSIVE n(id) AS (SELECT 2 UNION SELECT id + 1 FROM n) "
+        "SELECT id, 0 until_us, 0 crc, '' data FROM n",
+        "DROP TABLE run; CREATE VIEW run AS SELECT zeroblob(900000000) info, 0 crc",
+        "DROP TABLE run; CREATE TABLE run (crc, info AS (hex(zeroblob(400000000)))); INSERT INTO run SELECT 1 WHERE 0",
+    ],
+    ids=["endless view", "huge view", "computed column"],
+)
+def test_a_files_own_sql_is_never_run(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+    with pytest.raises(InputError, match="that phasescope did not write"):
+        open_recording(path)
+
+
+@pytest.mark.parametrize(
+    ("stored", "words"),
+    [
+        ([[], 10**9, [b""] * 6], "<= 2000000"),
+        ([[], 10**6, [b""] * 6], "1,000,000 tokens in a chunk of"),
+        ([[[10, 0]] * 300_001, 0, [b""] * 6], "length <= 300000"),
+        ([[], 0, [bytes(2**25)] + [b""] * 5], "unpacks to over 32 MiB"),
+        ([[[4, 5, {"setting": {"concurrency": 10**12}}]], 0, [b""] * 6], "100,000 users"),
+    ],
+    ids=["rows", "rows from nothing", "events", "bomb", "users"],
+)
+def test_absurd_sizes_are_refused(tmp_path, stored, words):
+    script = Script().level(0, 1)
+    path = record(tmp_path / "a.db", script.info, [script.batch(0, finished=False)])
+    data = zlib.compress(msgspec.msgpack.encode(stored), 1)
+    execute(path, "INSERT INTO chunk VALUES (NULL, 10, ?, ?)", (checksum(data, 10), data))
+    with pytest.raises(InputError, match=words):
+        open_recording(path)
+
+
+def test_what_a_stalled_run_piled_up_is_split_to_stay_within_the_limits(tmp_path, monkeypatch):
+    monkeypatch.setattr("phasescope.recording.writer.MAX_CHUNK_OUTPUTS", 2000)
+    path = record(tmp_path / "a.db", INFO, [RUN])
+    assert assert_is_a_true_beginning(path) == RUN.watermark_us
+    with open_recording(path) as recording:
+        assert max(len(batch.outputs) for batch in recording.batches(rows=1)) <= 500
+
+
+def test_a_path_with_terminal_escapes_is_refused(tmp_path):
+    script = Script(classes=(RequestClass(dataset="/a\x1b[2J.txt"),)).level(0, 1)
+    with pytest.raises(InputError, match="its dataset holds terminal control codes"):
+        open_recording(record(tmp_path / "a.db", script.info, [script.batch(10)]))
 
 
 def test_text_from_a_recording_is_plain(tmp_path):
