@@ -55,12 +55,22 @@ class Usage(Struct, array_like=True, gc=False):
     decode_ms: float | None = None
 
 
+class Untimed(Struct, array_like=True, frozen=True, gc=False):
+    """Signs in a reply that its output events may not hold all the tokens that its usage counts."""
+
+    blanks_before: int = 0  # chunks with empty text before the first output, which are either tokens or pings
+    tail_us: int = 0  # from the last output to a finish reason that came by itself
+    other_events: int = 0  # with `n` above 1, only the first choice to reach each token is timed
+    tool_call: bool = False  # a parser may have held tokens back
+
+
 class Ended(_Event, tag=3):
     request: int
     outcome: str  # OK, CANCELLED, HUNG_UP or an error's kind
     message: str = ""
     stopped: bool = False  # the model ended the answer itself, so usage may count an end-of-sequence token
     usage: Usage | None = None
+    untimed: Untimed | None = None
 
 
 class LevelBegan(_Event, tag=4):

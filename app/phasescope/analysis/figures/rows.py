@@ -15,7 +15,7 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import tpot_us
-from phasescope.analysis.fold.tokens import Credit
+from phasescope.analysis.fold.tokens import Credit, finished_us
 from phasescope.events import OK, Ended
 
 
@@ -86,7 +86,7 @@ class RowCollector:
             _ms(first_us, due.at_us),
             _ms(answer_us, written_us),
             _ms(tpot_us(request, credit) if credit and succeeded else None),
-            _ms(request.last_us if succeeded else None, written_us),
+            _ms(finished_us(request, credit) if credit and succeeded else None, written_us),
             _ms(request.longest_gap_us if has_gap else None),
             _ms(request.connect_us),
             None if broken is None else not broken,

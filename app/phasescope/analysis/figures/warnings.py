@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 
+from phasescope.analysis.figures.answer_warnings import answer_warnings
 from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.figures.summary import ClientFigures, RunWarning
 from phasescope.analysis.fold.counters import ClientCounters, Counters
 from phasescope.analysis.fold.levels import Span
-from phasescope.display import counted, milliseconds, number, percent
+from phasescope.display import counted, milliseconds, percent
 from phasescope.events import RunInfo
 from phasescope.profile.model import Profile
 
@@ -21,14 +22,7 @@ def warnings_for(
         yield RunWarning("client_lag", lag)
     if unanswered := _unanswered(requests):
         yield RunWarning("unanswered", unanswered)
-    answers = requests.output_length
-    if answers.total < 0.8 * requests.asked_tokens:
-        yield RunWarning(
-            "short_answers",
-            f"Answers averaged {number(answers.total / len(answers))} tokens of the "
-            f"{number(requests.asked_tokens / len(answers))} asked for, so there was less decode than planned. "
-            "The server ends them early: it was not sent ignore_eos, or does not obey it.",
-        )
+    yield from answer_warnings(requests)
     if requests.clipped:
         yield RunWarning(
             "clipped",

@@ -1,10 +1,12 @@
 """What one request adds to the counters at its first output and at its end."""
 
-from phasescope.analysis.fold.counters import Counters
+from collections.abc import Sequence
+
+from phasescope.analysis.fold.counters import CacheCounts, Counters
 from phasescope.analysis.fold.request import RequestState
-from phasescope.analysis.fold.slo import tpot_us
-from phasescope.analysis.fold.tokens import Credit
-from phasescope.events import OK, Ended
+from phasescope.analysis.fold.slo import hangs, tpot_us, tpot_with_silence_us
+from phasescope.analysis.fold.tokens import Credit, finished_us
+from phasescope.events import CANCELLED, HUNG_UP, OK, Ended
 
 LAST_TURN = 20  # later turns are counted with this one
 
@@ -12,6 +14,11 @@ LAST_TURN = 20  # later turns are counted with this one
 TEMPLATE_TOKENS = 48
 # Generated prompts land within a few percent of their length, so one that counts for less than this was cut.
 _CUT_PROMPT_SHARE = 0.7
+# Ollama cuts a prompt that does not fit to about half of its context.
+_HALVED_CONTEXT_SHARES = (0.45, 0.55)
+# An answer is short or long if it misses the asked length by more than this share and by a few tokens.
+_LENGTH_SLACK_SHARE = 0.2
+_LENGTH_SLACK_TOKENS = 2
 
 
 def count_first(counters: Counters, request: RequestState, first_us: int) -> None:
@@ -37,9 +44,11 @@ def count_end(
         counters.input_length.add(request.input_tokens)
     if request.connect_us is not None:
         counters.connect_us.add(request.connect_us)
+    if ended.outcome in (CANCELLED, "timeout") or (ended.outcome == HUNG_UP and credit is None):
+        count_unfinished(counters, [request], ended.at_us)
+        if credit:
+            count_hang(counters, request, credit, ended.at_us)
     if credit is None:
-        if request.cancelled or ended.outcome == "timeout":
-            counters.unanswered_us.add(ended.at_us - request.began_us)
         return
     if not request.ttft_blurred:
         _count_ttft_by_kind(counters, request)
@@ -48,33 +57,89 @@ def count_end(
         _count_prompt(counters, request, context_tokens)
 
 
+def count_unfinished(counters: Counters, requests: Sequence[RequestState], now_us: int) -> None:
+    """How long requests had waited when they were last seen. The true times are at least these."""
+    unanswered = [request for request in requests if request.first_us is None]
+    streaming = [request for request in requests if request.first_us is not None]
+    counters.unanswered_us.extend([now_us - request.began_us for request in unanswered])
+    counters.silence_us.extend([max(0, now_us - request.last_us) for request in streaming])
+    counters.unfinished_e2e_us.extend([now_us - request.written_us for request in requests])
+
+
+def count_hang(counters: Counters, request: RequestState, credit: Credit, now_us: int) -> None:
+    """A healthy answer's TPOT so far may yet fall, so only that of one which hangs stands as a lower bound."""
+    if hangs(request, now_us):
+        counters.unfinished_tpot_ns.add(round(tpot_with_silence_us(request, credit, now_us) * 1000))
+
+
+def count_cached(counts: CacheCounts, request: RequestState) -> None:
+    cached = request.usage.cached_tokens
+    if cached is not None:
+        counts.cached_tokens += min(cached, request.input_tokens)
+        counts.reported_prompt_tokens += request.input_tokens
+    elif request.usage.input_tokens and request.ended and request.ended.outcome == OK:
+        counts.unreported_prompt_tokens += request.input_tokens
+
+
 def _count_answer(counters: Counters, request: RequestState, credit: Credit) -> None:
-    counters.e2e_us.add(request.last_us - request.written_us)
+    counters.e2e_us.add(finished_us(request, credit) - request.written_us)
     each_us = tpot_us(request, credit)
     if each_us is not None:
         counters.tpot_ns.add(round(each_us * 1000))
-    counters.output_length.add(credit.total)
-    counters.asked_tokens += request.due.output_tokens
+    counters.unmatched_answers += not credit.matched
     if credit.counted:
         counters.ok_counted += 1
     else:
         counters.ok_estimated += 1
+    usage = request.usage
+    bogus_output = bool(usage.output_tokens) and not credit.counted
+    bogus_input = bool(usage.input_tokens) and not request.counted_input_tokens
+    counters.bogus_usages += bogus_output or bogus_input
+    _count_length(counters, request, credit)
+
+
+def _count_length(counters: Counters, request: RequestState, credit: Credit) -> None:
+    asked = request.due.output_tokens
+    counters.output_length.add(credit.own)
+    counters.asked_tokens += asked
+    slack = _LENGTH_SLACK_SHARE * asked + _LENGTH_SLACK_TOKENS
+    # An estimate from the text can be off by half, so it shows only a gross miss.
+    if credit.counted:
+        shortest = asked - slack
+        longest = asked + slack
+    else:
+        shortest = (asked - slack) / 2
+        longest = (asked + slack) * 2
+    # Some servers leave reasoning out of the limit, and a tool call ends an answer by design.
+    reasoning = max(request.usage.reasoning_tokens or 0, request.reasoning_events)
+    counters.long_answers += credit.own - reasoning > longest
+    counters.short_answers += credit.own < shortest and not request.untimed.tool_call
 
 
 def _count_prompt(counters: Counters, request: RequestState, context_tokens: int | None) -> None:
     """Holds the server's count of a prompt against what was meant to be sent."""
     due = request.due
-    usage = request.usage
-    if usage.input_tokens:
-        fills_context = context_tokens is not None and usage.input_tokens >= context_tokens
-        far_shorter = usage.input_tokens < _CUT_PROMPT_SHARE * due.input_tokens - TEMPLATE_TOKENS
-        if fills_context or (due.synthetic and far_shorter):
-            counters.prompts_cut += 1
-        elif due.synthetic:
-            counters.aimed_input_tokens += due.input_tokens
-            counters.landed_input_tokens += usage.input_tokens
-    if usage.cached_tokens and due.synthetic:
-        counters.unasked_cached_tokens += max(0, usage.cached_tokens - due.shared_tokens - TEMPLATE_TOKENS)
+    counted = request.counted_input_tokens
+    if counted and _was_cut(request, counted, context_tokens):
+        counters.prompts_cut += 1
+    elif counted and due.synthetic:
+        counters.aimed_input_tokens += due.input_tokens
+        counters.landed_input_tokens += counted
+    if request.usage.cached_tokens and due.synthetic:
+        cached = min(request.usage.cached_tokens, request.input_tokens)
+        counters.unasked_cached_tokens += max(0, cached - due.shared_tokens - TEMPLATE_TOKENS)
+
+
+def _was_cut(request: RequestState, counted: int, context_tokens: int | None) -> bool:
+    far_shorter = counted < _CUT_PROMPT_SHARE * request.due.input_tokens - TEMPLATE_TOKENS
+    if far_shorter and request.due.synthetic:
+        return True
+    if context_tokens is None:
+        return False
+    # The length of a dataset's prompt is only estimated, so it takes this second sign.
+    low, high = _HALVED_CONTEXT_SHARES
+    halved = low * context_tokens <= counted <= high * context_tokens
+    return counted >= context_tokens or (far_shorter and halved)
 
 
 def _count_ttft_by_kind(counters: Counters, request: RequestState) -> None:
@@ -88,10 +153,9 @@ def _count_ttft_by_kind(counters: Counters, request: RequestState) -> None:
     for group in (band, turn):
         group.ttft_us.add(ttft_us)
         group.input_tokens += length
+    count_cached(turn, request)
     if cached is None:
         return
-    turn.cached_tokens += cached
-    turn.cacheable_tokens += length
     if cached >= (request.due.shared_tokens / 2 or max(length / 2, TEMPLATE_TOKENS)):
         counters.ttft_hit_us.add(ttft_us)
     elif request.may_hit:  # or a class of short, unshared prompts would make misses look fast

@@ -19,13 +19,27 @@ MILLIONTHS = 1_000_000  # the unit in which fractions are kept as whole numbers
 
 
 @dataclass(slots=True)
-class PromptGroup:
+class CacheCounts:
+    """Prompt tokens that the server took from its prefix cache, by the usage of its replies."""
+
+    cached_tokens: int = 0
+    reported_prompt_tokens: int = 0  # the prompts whose usage had a cached count
+    unreported_prompt_tokens: int = 0  # those whose usage had none
+
+    @property
+    def cacheable_tokens(self) -> int:
+        """SGLang leaves out a count of zero. So once any reply has a count, the others are misses."""
+        if not self.reported_prompt_tokens:
+            return 0
+        return self.reported_prompt_tokens + self.unreported_prompt_tokens
+
+
+@dataclass(slots=True)
+class PromptGroup(CacheCounts):
     """The answered requests of one turn of a conversation, or of one band of prompt lengths."""
 
     ttft_us: Histogram = field(default_factory=Histogram)
     input_tokens: int = 0
-    cached_tokens: int = 0
-    cacheable_tokens: int = 0  # the prompts whose replies had a cached count
 
 
 @dataclass(slots=True)
@@ -62,7 +76,7 @@ class WaitCounters:
 
 
 @dataclass(slots=True)
-class Counters:
+class Counters(CacheCounts):
     """One class of requests."""
 
     # These count in the slice in which the request was due.
@@ -75,6 +89,10 @@ class Counters:
     ttft_us: Histogram = field(default_factory=Histogram)  # from when the request was written
     scheduled_ttft_us: Histogram = field(default_factory=Histogram)  # from when it was due
     unanswered_us: Histogram = field(default_factory=Histogram)  # how long those with no first token had waited
+    # Lower bounds from the answers that were in flight, cancelled or timed out.
+    silence_us: Histogram = field(default_factory=Histogram)  # since the latest token of each
+    unfinished_e2e_us: Histogram = field(default_factory=Histogram)  # since each was written, answered or not
+    unfinished_tpot_ns: Histogram = field(default_factory=Histogram)  # with the silence, of those that hang
     blurred_ttfts: int = 0  # left out, because the client read them too late to time them
     first_answer_us: Histogram = field(default_factory=Histogram)  # to the first token that is not reasoning
     tpot_ns: Histogram = field(default_factory=Histogram)
@@ -87,6 +105,10 @@ class Counters:
     input_length: Histogram = field(default_factory=Histogram)
     output_length: Histogram = field(default_factory=Histogram)  # of successes
     asked_tokens: int = 0  # the answer lengths that those successes asked for
+    short_answers: int = 0  # successes that ended well before the length that they asked for
+    long_answers: int = 0  # successes that ran well past it
+    unmatched_answers: int = 0  # successes with no TPOT, because their events do not hold their tokens
+    bogus_usages: int = 0  # replies whose token counts cannot be true
     clipped: int = 0  # requests that were shortened to fit the context
     prompts_cut: int = 0  # prompts of which the server counted far less than was sent
     aimed_input_tokens: int = 0  # the lengths that generated prompts were meant to have
@@ -98,10 +120,8 @@ class Counters:
     misses: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))  # by the limit that was broken
     waits: WaitCounters = field(default_factory=WaitCounters)
 
-    # These count in the slice in which the tokens arrived.
+    # These count in the slice in which the tokens arrived, as do the cache counts.
     input_tokens: int = 0  # at the request's first token
-    cached_tokens: int = 0
-    cacheable_tokens: int = 0  # the prompts whose replies had a cached count
     output_tokens: int = 0  # of requests that have ended
     estimated_tokens: int = 0  # those of them that no usage count vouches for
     timed_tokens: int = 0  # those of them that came after their request's first event

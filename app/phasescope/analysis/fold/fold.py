@@ -270,9 +270,7 @@ class Fold:
         for counters in self._counters(first_us, ended.at_us, class_index):
             counters.streamed_tokens += credit.first + credit.later
             counters.streamed_events += request.events
-            if request.usage.cached_tokens is not None:
-                counters.cached_tokens += request.usage.cached_tokens
-                counters.cacheable_tokens += request.input_tokens
+            accounting.count_cached(counters, request)
         if ended.outcome == OK:
             self.ratio.learn(request, credit)
 

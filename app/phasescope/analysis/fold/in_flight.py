@@ -7,7 +7,7 @@ from phasescope.analysis.fold import accounting
 from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.request import RequestState
-from phasescope.analysis.fold.slo import broken_limits
+from phasescope.analysis.fold.slo import HANG_US, broken_limits
 from phasescope.analysis.fold.stalls import count_stall, find_stalls
 from phasescope.analysis.fold.tokens import credit_for
 from phasescope.analysis.fold.waits import count_wait
@@ -28,7 +28,10 @@ def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:
     for class_index, requests in due_here.items():
         counters = result.classes[class_index]
         counters.input_length.extend([request.due.input_tokens for request in requests])
-        counters.unanswered_us.extend([now_us - request.began_us for request in requests if request.first_us is None])
+        accounting.count_unfinished(counters, requests, now_us)
+        for request in requests:
+            if request.first_us is not None and now_us - request.last_us >= HANG_US:
+                accounting.count_hang(counters, request, credit_for(request, None, fold.ratio), now_us)
         _count_judgements(fold, counters, requests)
         _count_waits(fold, counters, requests)
     streaming = [request for request in fold.in_flight.values() if request.first_us is not None]
@@ -43,8 +46,11 @@ def _count_judgements(fold: Fold, counters: Counters, requests: list[RequestStat
     good = 0
     for request in requests:
         if request.slo:
-            credit = None if request.first_us is None else credit_for(request, None, fold.ratio)
-            if broken := broken_limits(request, request.slo, credit, CANCELLED, fold.now_us):
+            credit = None
+            if request.first_us is not None:
+                credit = credit_for(request, None, fold.ratio)
+            broken = broken_limits(request, request.slo, credit, CANCELLED, fold.now_us)
+            if broken:
                 accounting.count_judgement(counters, broken)
             good += broken == []
     accounting.count_judgement(counters, [], good)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from phasescope.events import CANCELLED, HUNG_UP, Due, Ended, Usage
+from phasescope.events import CANCELLED, HUNG_UP, Due, Ended, Untimed, Usage
 from phasescope.profile.model import Setting, Slo
 
 # One row an output event. A gap is the time since the previous event, or NO_GAP if first or blurred.
@@ -15,7 +15,12 @@ NO_GAP = -1
 # A measurement is blurred unless it is this many times longer than the doubt about it.
 CLEAR_OF_DOUBT = 10
 
+# Images, tools and a poor estimate can make a prompt several times longer than expected, but not this much.
+_BOGUS_PROMPT_FACTOR = 20
+_BOGUS_PROMPT_SLACK_TOKENS = 50_000
+
 _NO_USAGE = Usage()
+_NOTHING_UNTIMED = Untimed()
 
 
 @dataclass(slots=True, eq=False)
@@ -54,9 +59,26 @@ class RequestState:
         return (self.ended and self.ended.usage) or _NO_USAGE
 
     @property
+    def untimed(self) -> Untimed:
+        return (self.ended and self.ended.untimed) or _NOTHING_UNTIMED
+
+    @property
+    def counted_input_tokens(self) -> int | None:
+        """The server's count, if it has given a believable one."""
+        counted = self.usage.input_tokens
+        if counted and counted <= _BOGUS_PROMPT_FACTOR * self.due.input_tokens + _BOGUS_PROMPT_SLACK_TOKENS:
+            return counted
+        return None
+
+    @property
     def input_tokens(self) -> int:
-        """The server's count, or until it has given one, what was expected."""
-        return self.usage.input_tokens or self.due.input_tokens
+        """The server's count, or else what was expected."""
+        return self.counted_input_tokens or self.due.input_tokens
+
+    @property
+    def span_us(self) -> int:
+        """From its first output to its latest."""
+        return 0 if self.first_us is None else self.last_us - self.first_us
 
     @property
     def cancelled(self) -> bool:
@@ -83,6 +105,10 @@ class RequestState:
 
     def gaps_us(self) -> memoryview:
         return memoryview(self.rows).cast("i")[3::4]
+
+    @property
+    def has_blank_events(self) -> bool:
+        return 0 in memoryview(self.rows).cast("i")[2::4]
 
     def chars_so_far(self) -> NDArray[np.int64]:
         return np.frombuffer(self.rows, ROW)["chars"].cumsum(dtype=np.int64)

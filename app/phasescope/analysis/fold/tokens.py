@@ -4,6 +4,11 @@ An event is not a token: a server may send several tokens in one, or count token
 comes only with the usage at the end of the reply. Until then a request's events are pending, and count at the ratio
 of tokens to events that finished requests have shown. At its end a request gets a `Credit`, which is then spread back
 over the moments at which its events arrived. So throughput follows the tokens' arrival, and not the end of requests.
+
+TPOT may divide the time from the first event to the last only by the tokens that were made in it. So a credit sets
+aside the tokens made before that time (hidden reasoning, and those in the first event), after it (the end of sequence,
+and tokens that were not streamed for having no text) and beside it (other choices). A running count in the stream
+says exactly where each token lies. Without one, tokens may be left over that nothing places: then there is no TPOT.
 """
 
 from bisect import bisect_left
@@ -17,6 +22,14 @@ from phasescope.events import OK, Ended
 _CHARS_PER_TOKEN = 4  # of English text
 _LONGEST_MEAN_TOKEN = 8  # events no longer than this, on average, are single tokens
 
+# Limits past which a count in the usage cannot be true.
+_MOST_TOKENS_PER_CHAR = 3  # a tokenizer that falls back on bytes
+_MOST_CHARS_PER_TOKEN = 8  # over a whole answer
+_FASTEST_TOK_S = 5000  # of one stream; the fastest hosted models reach about 3,000
+_ALWAYS_POSSIBLE_TOKENS = 4096  # this many unseen tokens are believed, however quick the reply
+
+_UNPLACED_SHARE = 0.1  # of an answer's tokens; more than this would move its TPOT by more than run-to-run noise
+
 
 def estimated_tokens(events: int, chars: int) -> int:
     if chars <= _LONGEST_MEAN_TOKEN * events:
@@ -28,13 +41,26 @@ def estimated_tokens(events: int, chars: int) -> int:
 class Credit:
     first: int  # in the first event
     later: int  # in all other events: the tokens that were timed
-    hidden: int = 0  # reasoning that was never streamed; it was made before the first event
-    ending: int = 0  # an end-of-sequence token
+    hidden: int = 0  # never streamed, like some models' reasoning; it counts at the first event
+    ending: int = 0  # made after the last event: the end of sequence, and tokens with no text
     counted: bool = False  # by the server
+    beside: int = 0  # of the other choices, with `n` above 1
+    matched: bool = True  # `later` is known to be what was made between the first event and the last
+    tail_us: int = 0  # how long the server went on making tokens after the last event
+
+    @property
+    def own(self) -> int:
+        """The length of one answer."""
+        return self.first + self.later + self.hidden + self.ending
 
     @property
     def total(self) -> int:
-        return self.first + self.later + self.hidden + self.ending
+        return self.own + self.beside
+
+
+def finished_us(request: RequestState, credit: Credit) -> int:
+    """When a successful request's last token was made."""
+    return request.last_us + credit.tail_us
 
 
 class Piece(NamedTuple):
@@ -56,7 +82,7 @@ class TokenRatio:
         self._events = 0
 
     def learn(self, request: RequestState, credit: Credit) -> None:
-        self._tokens += credit.first + credit.later
+        self._tokens += credit.first + credit.later + credit.beside
         self._events += request.events
         self.value = max(1, self._tokens / self._events)
         self.known = True
@@ -66,21 +92,86 @@ def credit_for(request: RequestState, ended: Ended | None, ratio: TokenRatio) ->
     """For a request with at least one output event; `ended` is None while it streams."""
     events = request.events
     finished = ended is not None and ended.outcome == OK
-    reported = request.usage.output_tokens or request.last_running
-    hidden = ending = 0
-    if reported:
-        hidden = _hidden_reasoning(request, reported)
-        if finished and ended and ended.stopped and reported - hidden > max(events, request.last_running):
-            ending = 1
-        streamed = reported - hidden - ending
-    elif not finished and ratio.known:
-        streamed = round(events * ratio.value)
+    choices = 1 + request.untimed.other_events / events
+    running = request.last_running if request.last_running >= events else 0  # else it did not keep up
+    reported = request.usage.output_tokens or round(running * choices)
+    if reported and _believable(request, reported, choices):
+        own = max(1, round(reported / choices))
+        credit = _placed(request, own, running if running <= own else 0, ended if finished else None)
+        credit.beside = reported - own
+        return credit
+    if not finished and ratio.known and choices == 1:
+        tokens = round(events * ratio.value)
     else:
-        streamed = estimated_tokens(events, request.chars)
-    first = max(1, request.first_running - hidden)
+        tokens = estimated_tokens(events, request.chars)
+    first = tokens if events == 1 else 1
+    return Credit(first, tokens - first, beside=round(tokens * (choices - 1)))
+
+
+def _believable(request: RequestState, reported: int, choices: float) -> bool:
+    events = request.events
+    own = reported / choices
+    if own < events / 2 and request.chars > _MOST_CHARS_PER_TOKEN * own:
+        return False
+    if own <= events + request.chars:
+        return True
+    answer = own - (request.usage.reasoning_tokens or 0) / choices
+    if answer > max(request.due.output_tokens + 1, events + request.chars):  # past both the limit and the text
+        return False
+    unseen = own - events - _MOST_TOKENS_PER_CHAR * request.chars
+    elapsed_s = (request.last_us + request.untimed.tail_us - request.written_us) / 1e6
+    return unseen <= max(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
+
+
+def _placed(request: RequestState, tokens: int, running: int, success: Ended | None) -> Credit:
+    """Places the tokens that the server counted for one answer before, among and after its events."""
+    events = request.events
+    hidden = _hidden_reasoning(request, tokens)
+    streamed = tokens - hidden
+    ending = 0
+    tail_us = 0
+    if running and request.first_running:
+        ending = max(0, streamed - running)
+        first = max(1, request.first_running - hidden)
+    else:
+        first = 1 + max(0, min(request.untimed.blanks_before, streamed - events))
+        if success:
+            ending = _tokens_in_tail(request, streamed - first + 1)
+            tail_us = request.untimed.tail_us if ending else 0
+        if success and success.stopped and streamed > events:
+            ending = max(1, ending)
+    streamed -= ending
     if events == 1 or first > streamed:
         first = streamed
-    return Credit(first, streamed - first, hidden, ending, bool(reported))
+    credit = Credit(first, streamed - first, hidden, ending, counted=True, tail_us=tail_us)
+    if success and not (running and request.first_running and events > 1):
+        _set_aside_unplaced(request, credit)
+    return credit
+
+
+def _tokens_in_tail(request: RequestState, tokens: int) -> int:
+    """vLLM's Responses and Messages send nothing for a token with no text, so an answer may end in silence."""
+    tail_us = request.untimed.tail_us
+    if not tail_us:
+        return 0
+    by_time = round((tokens - 1) * tail_us / (request.span_us + tail_us))
+    not_in_text = tokens - estimated_tokens(request.events, request.chars)
+    return max(0, min(by_time, not_in_text))
+
+
+def _set_aside_unplaced(request: RequestState, credit: Credit) -> None:
+    """Marks a credit whose tokens may not have been made between its events, and times only what the text shows."""
+    events = request.events
+    streamed = credit.first + credit.later
+    slack = 1 + _UNPLACED_SHARE * streamed
+    if events == 1:
+        credit.matched = streamed == 1
+    elif events - streamed > slack:
+        credit.matched = not request.has_blank_events  # some of which were pings
+    elif credit.later - (events - 1) > slack and (request.untimed.tool_call or credit.later > request.chars):
+        credit.matched = False
+        credit.hidden += credit.later - (events - 1)
+        credit.later = events - 1
 
 
 def _hidden_reasoning(request: RequestState, reported: int) -> int:
@@ -103,7 +194,9 @@ def pieces_of(request: RequestState, credit: Credit, cuts_us: Sequence[int]) -> 
     chars = None
     if credit.later > events - 1:  # events differ in size, so their text tells which of them carried the tokens
         chars = request.chars_so_far()
-    done = done_tokens = done_timed = 0
+    done = 0
+    done_tokens = 0
+    done_timed = 0
     pieces = []
     for cut_us in (*cuts_us, request.last_us + 1):
         upto = bisect_left(times_us, cut_us, done)
@@ -117,7 +210,7 @@ def pieces_of(request: RequestState, credit: Credit, cuts_us: Sequence[int]) -> 
                 timed = credit.later * (upto - 1) // (events - 1)
             else:
                 timed = int(credit.later * (chars[upto - 1] - chars[0]) // max(1, chars[-1] - chars[0]))
-            tokens = credit.hidden + credit.first + timed
+            tokens = credit.hidden + credit.first + timed + credit.beside * upto // events
         pieces.append(Piece(times_us[done], upto - done, tokens - done_tokens, timed - done_timed))
         done = upto
         done_tokens = tokens
