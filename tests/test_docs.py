@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from phasescope.cli.recordings import recording_path
+from phasescope.cli.arguments import recording_path
 from phasescope.profile.bundled import bundled_path
 from phasescope.profile.read import read_profile
 from tests.fake_server import FakeServer

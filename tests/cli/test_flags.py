@@ -6,9 +6,12 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from phasescope.cli.main import phasescope as commands
-from phasescope.cli.overrides import bounded_for_headless, resolved
+from phasescope.cli.arguments import sort_arguments
+from phasescope.cli.commands import phasescope as commands
+from phasescope.cli.flags import flags_from
+from phasescope.cli.overrides import bounded_for_headless
 from phasescope.cli.run import run
+from phasescope.cli.specs import run_spec
 from phasescope.errors import InputError
 from phasescope.profile.model import Setting, Slo, Stage, Uniform
 from tests.fake_server import FakeServer
@@ -16,8 +19,10 @@ from tests.program import BARE
 
 
 def profile_of(line):
-    given = run.make_context("run", shlex.split(line)).params
-    return resolved(given.pop("words"), given)[0]
+    parsed = run.make_context("run", shlex.split(line)).params
+    words = parsed.pop("words")
+    flags = flags_from(parsed)
+    return run_spec(sort_arguments(words, flags), flags).profile
 
 
 @pytest.mark.parametrize(

@@ -2,21 +2,22 @@
 
 import sys
 
-from phasescope.cli.launch import _exit_status
+from phasescope.cli.flags import Flags
+from phasescope.cli.launch import exit_status
 from phasescope.cli.progress import Progress
-from phasescope.cli.screen import wants_dashboard
+from phasescope.cli.terminal import wants_dashboard
 from tests.analysis.runs import Script
 
 
 def test_a_run_whose_only_requests_failed_in_the_warm_up_has_no_usable_server():
     script = Script().level(0, 1, warmup=True).request(0, end=10, outcome="http_429").level(1000, 1)
-    assert _exit_status(script.summary(3000), searched=False) == 3
-    assert _exit_status(script.request(1100, [1200]).summary(3000), searched=False) == 0
+    assert exit_status(script.summary(3000), searched=False) == 3
+    assert exit_status(script.request(1100, [1200]).summary(3000), searched=False) == 0
 
 
 def test_a_server_that_dies_fails_a_search_but_not_a_run():
     script = Script().level(0, 1).request(0, [10]).level(1000, 4).request(1000, end=1010, outcome="connect")
-    assert [_exit_status(script.summary(2000), searched) for searched in (True, False)] == [3, 0]
+    assert [exit_status(script.summary(2000), searched) for searched in (True, False)] == [3, 0]
 
 
 def test_closed_standard_streams_are_no_terminals(monkeypatch):
@@ -25,4 +26,4 @@ def test_closed_standard_streams_are_no_terminals(monkeypatch):
     progress = Progress()
     progress.say("nobody hears this")
     assert not progress.rewrites
-    assert not wants_dashboard({"headless": False})
+    assert not wants_dashboard(Flags())

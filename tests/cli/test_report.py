@@ -61,9 +61,10 @@ def test_a_terminal_without_unicode_gets_ascii():
         ({"--record": "run.db"}, "never overwritten"),
         ({"--json": "."}, "is a folder"),
         ({"--json": "absent/"}, "is a folder"),
-        ({"--json": ""}, "needs a file name"),
         ({"--json": "profile.toml/a.json"}, "cannot be written"),
-        ({"--json": "x" * 300}, "cannot be written"),
+        ({"--json": "x" * 300}, "too long"),
+        ({"--json": "new/" + "x" * 300}, "too long"),
+        ({"--json": "new/a.json", "--csv": "."}, "is a folder"),
         ({"--json": "a", "--csv": "./a"}, "--json and --csv both"),
         ({"--json": "-", "--csv": "/dev/stdout"}, "--json and --csv both"),
     ],
@@ -76,11 +77,14 @@ def test_paths_that_would_fail_or_destroy_are_refused(paths, cause):
     with pytest.raises(InputError, match=cause):
         check_paths(paths, [profile])
     assert profile.read_text() == "kept"
+    assert not Path("new").exists()
 
 
-def test_checking_makes_folders_and_no_file():
+def test_a_missing_folder_is_made_only_by_writing():
     check_paths({"--json": "a/b/c.json", "--csv": os.devnull, "--html": os.devnull, "--record": None}, [])
-    assert list(Path("a/b").iterdir()) == []
+    assert not Path("a").exists()
+    write_text(Path("a/b/c.json"), "{}")
+    assert Path("a/b/c.json").read_text() == "{}"
 
 
 def test_writing_follows_a_link_and_fills_a_pipe():

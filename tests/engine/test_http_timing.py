@@ -16,7 +16,7 @@ from phasescope.engine.http import loop
 from phasescope.engine.http.single_request import with_client
 from phasescope.engine.http.timestamps import KernelTimedSocket
 from phasescope.profile.model import Target
-from phasescope.session.plan import find_route
+from phasescope.session.servers import find_route
 from tests.fake_server import DONE, FakeServer, token, until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP packets")

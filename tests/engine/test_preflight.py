@@ -2,7 +2,8 @@ import pytest
 
 from phasescope.errors import InputError, ServerError
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
-from phasescope.session.plan import find_route, make_plan
+from phasescope.session.plan import make_plan
+from phasescope.session.spec import RunSpec
 from tests.fake_server import DONE, FakeServer, event, token
 
 
@@ -13,8 +14,7 @@ def plan_for(server, input_tokens=300, steps=None, output_tokens=64, **target):
         stages=(Stage(Setting(1)),),
     )
     progress = [].append if steps is None else steps.append
-    route = find_route(profile.target, None)
-    return make_plan(profile, route, with_preflight=True, simulated=False, metrics_urls=[], progress=progress)
+    return make_plan(RunSpec(profile, metrics_urls=()), progress)
 
 
 def test_it_finds_the_model_the_context_the_lengths_and_the_idle_pace():

@@ -3,7 +3,7 @@ import pytest
 from phasescope.engine.http.route import proxy_for
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
-from phasescope.session.plan import find_route
+from phasescope.session.servers import find_route
 
 PROXY = "http://proxy.test:3128"
 

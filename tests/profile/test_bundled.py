@@ -6,8 +6,8 @@ from click.testing import CliRunner
 
 from phasescope.cli.profiles import profiles
 from phasescope.errors import InputError
-from phasescope.profile import keys
 from phasescope.profile.bundled import bundled_names, bundled_path
+from phasescope.profile.options import OPTIONS
 from phasescope.profile.read import read_profile
 
 MANUAL = Path(__file__).parents[2] / "docs/profiles.md"
@@ -40,7 +40,7 @@ def test_a_wrong_name_gets_the_nearest():
 
 def test_the_manual_has_every_key_and_right_examples(tmp_path):
     manual = MANUAL.read_text(encoding="utf-8")
-    assert [key for table in keys.HOMES.values() for key in table if f"`{key}`" not in manual] == []
+    assert [option.key for option in OPTIONS if f"`{option.key}`" not in manual] == []
     for example in re.findall("```toml\n(.*?)```", manual, re.S):
         (tmp_path / "p.toml").write_text(example, encoding="utf-8")
         assert read_profile(tmp_path / "p.toml").stages

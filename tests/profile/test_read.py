@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from phasescope.errors import InputError
-from phasescope.profile import keys
 from phasescope.profile.model import LogNormal, Profile, RequestClass, Setting, Slo, Stage
+from phasescope.profile.options import Section, options_in
 from phasescope.profile.read import read_profile
 from phasescope.simulator.switches import Switches
 
@@ -176,7 +176,8 @@ def test_files_that_are_no_profile(refusal, tmp_path):
 
 def test_apis_and_switches_agree_with_the_layers_above():
     fields = {field.name: field.type for field in msgspec.inspect.type_info(Switches).fields}
-    assert fields.keys() == keys.SIMULATOR.keys()
+    parsers = {option.key: option.parse for option in options_in(Section.SIMULATOR)}
+    assert fields.keys() == parsers.keys()
     for name in ("batch_limit", "cache_tokens"):
-        bounds = keys.SIMULATOR[name].keywords
+        bounds = parsers[name].keywords
         assert (bounds["least"], bounds["most"]) == (fields[name].ge, fields[name].le)

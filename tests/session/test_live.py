@@ -11,25 +11,28 @@ from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.profile.read import read_profile
+from phasescope.session import schedules
 from phasescope.session.live import LiveRun
-from phasescope.session.plan import find_route, make_plan
+from phasescope.session.plan import make_plan
 from phasescope.session.results import results_of
-from phasescope.session.schedules import follow_stages
+from phasescope.session.servers import ExternalServer, SimulatedServer
+from phasescope.session.spec import RunSpec, Search
 from phasescope.session.spending import Allowance, allowance_of, spending_notice
 from phasescope.simulator.process import running_simulator
 from tests.fake_server import FakeServer, until
 
 
-@contextlib.contextmanager
-def live(url, *stages, recording=None, simulated=False, ramp_s=0, **plan_fields):
+def spec_for(url, *stages, ramp_s=0, **fields):
     profile = Profile(target=Target(url), classes=(RequestClass(output_tokens=8),), stages=stages, ramp_s=ramp_s)
-    route = find_route(profile.target, None)
-    plan = make_plan(profile, route, with_preflight=False, simulated=simulated, metrics_urls=[], progress=print)
+    return RunSpec(profile, preflight=False, metrics_urls=(), **fields)
+
+
+@contextlib.contextmanager
+def live(url, *stages, recording=None, server=None, ramp_s=0, **plan_fields):
+    plan = make_plan(spec_for(url, *stages, ramp_s=ramp_s, server=server or ExternalServer()), print)
     with (
-        contextlib.closing(LocalWorker()) as link,
-        LiveRun(
-            replace_field(plan, **plan_fields), [link], follow_stages, recording=recording, snapshot_every_s=0.05
-        ) as run,
+        contextlib.closing(LocalWorker()) as worker,
+        LiveRun(replace_field(plan, **plan_fields), [worker], recording=recording, for_screen=True) as run,
     ):
         yield run
     assert run.status().failure is None
@@ -62,6 +65,22 @@ def test_a_key_takes_the_dial_from_the_stages_and_quick_moves_make_one_level(tmp
     assert [stage.setting.label() for stage in read_profile(saved[0]).stages] == ["1 user", "4 users", "paused"]
 
 
+def test_a_sweep_doubles_the_load_until_throughput_stops_rising_and_stays_there(monkeypatch):
+    monkeypatch.setattr(schedules, "level_length_s", lambda _: 1)
+    with FakeServer(slots=2, gap_s=0.01) as server, live(server.url, Stage(Setting(1))) as run:
+        run.sweep()
+        until(lambda: run.status().pilot == "sweep")
+        until(lambda: run.status().pilot is None)
+        last = run.setting()
+    swept = [level for level in results_of(run.fold).summary.levels if level.duration_s > 0.9]
+    *rising, flat = [level.throughput.output_tok_s for level in swept]
+    assert [level.concurrency for level in swept] == [2**step for step in range(len(swept))]
+    assert last == Setting(swept[-1].concurrency)
+    assert server.peak == last.concurrency >= 4
+    assert rising == sorted(rising)
+    assert flat < 1.4 * rising[-1]
+
+
 def test_users_who_ran_out_of_requests_do_not_come_back_in_step():
     stages = Stage(Setting(2), requests=2), Stage(Setting(2), requests=2)
     with FakeServer(ttft_s=0.4) as server, live(server.url, *stages, ramp_s=0.4) as run:
@@ -71,7 +90,7 @@ def test_users_who_ran_out_of_requests_do_not_come_back_in_step():
 
 
 def test_the_simulators_switches_are_part_of_the_setting():
-    with running_simulator() as url, live(url, Stage(Setting(1)), simulated=True) as run:
+    with running_simulator() as url, live(url, Stage(Setting(1)), server=SimulatedServer()) as run:
         setting = run.setting()
         assert setting.simulator["batch_limit"] == 32
         run.turn(replace(setting, concurrency=6, simulator=setting.simulator | {"batch_limit": 2}))
@@ -90,7 +109,7 @@ def test_the_operator_cannot_take_a_paid_run_past_its_bound(allowance):
 def test_a_paid_run_needs_a_bound_and_says_what_it_may_use():
     kind = RequestClass(input_tokens=100, output_tokens=20)
     with pytest.raises(InputError, match="--duration or --requests"):
-        allowance_of(Profile(stages=(Stage(Setting(1)),)), "openai")
+        allowance_of(RunSpec(Profile(stages=(Stage(Setting(1)),))), "openai")
     profile = Profile(classes=(kind,), stages=(Stage(Setting(1), requests=10), Stage(Setting(rate=2), 19.5)))
     assert "5,000 input and 1,000 output tokens" in spending_notice(RunInfo(profile), "openai")
-    assert "8,000 input" in spending_notice(RunInfo(profile), "openai", search_up_to=4)
+    assert "8,000 input" in spending_notice(RunInfo(profile), "openai", Search(4))

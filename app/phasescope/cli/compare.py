@@ -7,21 +7,22 @@ from pathlib import Path
 
 import click
 
-from phasescope.cli.outputs import Pieces, check_paths, output_option, publish
-from phasescope.cli.recordings import recording_path
-from phasescope.errors import InputError
-
-_REGRESSED = 1
+from phasescope.cli.arguments import recording_path
+from phasescope.cli.outputs import Pieces, check_paths, output_flag, output_option, publish
+from phasescope.errors import BAD_INPUT, SLO_MISSED, InputError
 
 
 def _limit(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     """A bare number under 1 is a fraction."""
     if text is None:
         return None
-    if not (found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+) ?(%?)", text.strip())):
+    found = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+) ?(%?)", text.strip())
+    if not found:
         raise click.BadParameter(f"{text!r} is not a percentage; write it as 10%.")
     amount = float(found[1])
-    return amount / 100 if found[2] or amount >= 1 else amount
+    if found[2] or amount >= 1:
+        return amount / 100
+    return amount
 
 
 @click.command(short_help="Set recordings side by side, level by level.")
@@ -32,8 +33,8 @@ def _limit(_context: click.Context, _option: click.Parameter, text: str | None) 
     type=click.Path(readable=False),
     callback=lambda _, __, typed: tuple(map(recording_path, typed)),
 )
-@output_option("json", "the comparison as JSON")
-@output_option("html", "a self-contained page with the curves overlaid")
+@output_option(output_flag("json", "the comparison as JSON"))
+@output_option(output_flag("html", "a self-contained page with the curves overlaid"))
 @click.option("--class", "class_name", metavar="NAME", help="Compare one class of the mix alone.")
 @click.option("--max-regression", metavar="10%", callback=_limit, help="Fail if a run is this much worse than A.")
 @click.option("--ascii", "ascii_only", is_flag=True, help="Keep the table to ASCII.")
@@ -76,6 +77,6 @@ def compare(
     ]
     written = publish(partial(comparison_table, comparison, runs), documents, ascii_only)
     if comparison.gate and comparison.gate.regressions:
-        raise click.exceptions.Exit(_REGRESSED)
+        raise click.exceptions.Exit(SLO_MISSED)
     if not written or (comparison.gate and comparison.gate.unchecked):
-        raise click.exceptions.Exit(InputError.exit_status)
+        raise click.exceptions.Exit(BAD_INPUT)

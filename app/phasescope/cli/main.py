@@ -1,73 +1,73 @@
-"""The `phasescope` command."""
+"""The entry point, which turns every way of ending into an exit status.
 
-import difflib
-import importlib
+It imports next to nothing, so that Ctrl-C is handled from the first moment.
+"""
+
+import contextlib
 import os
+import signal
 import sys
 
-import click
+from phasescope.errors import BAD_INPUT, RUN_FAILED, PhasescopeError
 
-from phasescope.errors import PhasescopeError
-from phasescope.version import __version__
-
-# Each is a module here with a click command of the same name.
-COMMANDS = ("demo", "run", "search", "probe", "replay", "report", "compare", "profiles", "simulate")
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = getattr(importlib.import_module(f"phasescope.cli.{cmd_name}"), cmd_name)
-        return command
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """`phasescope URL` is short for `phasescope run URL`."""
-        if args and args[0] not in (*COMMANDS, "-h", "--help", "--version") and not ctx.resilient_parsing:
-            if args[0].isalpha() and args[0] != "localhost":
-                nearest = difflib.get_close_matches(args[0], COMMANDS, n=1)
-                fix = f"Did you mean {nearest[0]}?" if nearest else f"To load a server, use `phasescope run {args[0]}`."
-                raise click.UsageError(f"There is no command {args[0]!r}. {fix}", ctx)
-            args = ["run", *args]
-        return super().parse_args(ctx, args)
-
-
-@click.group(
-    cls=_Commands,
-    invoke_without_command=True,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    epilog="""\b
-Examples:
-  phasescope demo                    try it on a simulated server
-  phasescope 127.0.0.1:8000          turn the dial on your own
-  phasescope run chat gpu1:8000      send a bundled profile
-  phasescope replay llama-cpp        watch a recording of a real server
-""",
-)
-@click.version_option(__version__, prog_name="phasescope")
-@click.pass_context
-def phasescope(context: click.Context) -> None:
-    """Load a streaming LLM server, and watch prefill, decode and throughput trade against each other.
-
-    New here? Start with `phasescope demo`.
-    """
-    if context.invoked_subcommand is None:
-        click.echo(context.get_help())
+_INTERRUPTED = 128 + signal.SIGINT
 
 
 def main() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin on the engine's cores
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin on the workers' cores
     try:
-        status = phasescope.main(prog_name="phasescope", standalone_mode=False)
-    except click.ClickException as fault:
-        fault.show()
-        status = fault.exit_code
-    except PhasescopeError as fault:
-        click.echo(f"Error: {fault}", err=True)
-        status = fault.exit_status
-    except (click.Abort, KeyboardInterrupt):
-        status = 130
+        sys.unraisablehook = _on_swallowed_exception
+        status = _run_command()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # all is done, and Python's own clean-up would print a traceback
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
     sys.exit(status)
+
+
+def _run_command() -> int:
+    import click
+
+    from phasescope.cli.commands import phasescope
+    from phasescope.cli.writing import tell_user
+
+    try:
+        return int(phasescope.main(prog_name="phasescope", standalone_mode=False) or 0)
+    except click.Abort:
+        return _INTERRUPTED
+    except click.ClickException as fault:
+        with contextlib.suppress(OSError):
+            fault.show()
+        return BAD_INPUT
+    except PhasescopeError as fault:
+        tell_user(f"Error: {fault}\n")
+        return fault.exit_status
+    except Exception as fault:
+        if isinstance(fault.__context__, KeyboardInterrupt):  # a library's import turned it into an error of its own
+            return _INTERRUPTED
+        if os.environ.get("PHASESCOPE_TRACEBACK"):
+            sys.excepthook(type(fault), fault, fault.__traceback__)
+        tell_user(f"Error: {_describe_unforeseen(fault)}\n")
+        return RUN_FAILED
+
+
+def _describe_unforeseen(fault: Exception) -> str:
+    from phasescope.display import plain
+
+    if isinstance(fault, MemoryError):
+        return "phasescope ran out of memory. Lower the load or the prompt lengths, or use a larger machine."
+    if isinstance(fault, OSError) and fault.strerror:
+        cause = plain(f"{fault.filename or 'The operating system says'}: {fault.strerror}")
+        return f"{cause}. Check the current folder, TMPDIR, the free disk space and `ulimit -a`."
+    return (
+        f"phasescope failed unexpectedly ({type(fault).__name__}: {plain(str(fault))}). This is a bug. "
+        "Run it again with PHASESCOPE_TRACEBACK=1 to get the details for a report."
+    )
+
+
+def _on_swallowed_exception(swallowed: "sys.UnraisableHookArgs") -> None:
+    """Python prints and ignores an exception in a finalizer, where a Ctrl-C during an import often lands."""
+    if swallowed.exc_type is KeyboardInterrupt:
+        os._exit(_INTERRUPTED)
+    if isinstance(swallowed.exc_value, SystemExit) and isinstance(swallowed.exc_value.code, int):
+        os._exit(swallowed.exc_value.code)
+    sys.__unraisablehook__(swallowed)

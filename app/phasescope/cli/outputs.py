@@ -1,28 +1,35 @@
 """Where a command's results go: checked before any load, and written so that one failure costs nothing else."""
 
-import contextlib
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, TextIO
 
-import click
-
-from phasescope.cli.writing import STANDARD_OUTPUT, check_writable, path_of, send, write
+from phasescope.cli.click_flags import Decorator, click_option, combined, parameter_name
+from phasescope.cli.writing import (
+    STANDARD_OUTPUT,
+    check_writable,
+    path_of,
+    send,
+    takes_unicode,
+    tell_user,
+    width_of,
+    write,
+)
 from phasescope.errors import InputError
+from phasescope.profile.options import Flag
+from phasescope.profile.parsers import typed_path
 
 if TYPE_CHECKING:
     from phasescope.analysis.figures.rows import RequestRow
     from phasescope.analysis.figures.summary import Summary
     from phasescope.analysis.live.snapshot import Snapshot
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 Pieces = Callable[[], Iterable[str]]
-
-_PIPE_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -37,34 +44,37 @@ class Outputs:
         return {"--json": self.json, "--csv": self.csv, "--html": self.html}
 
 
-def output_option(name: str, what: str) -> Callable[[Command], Command]:
-    return click.option(
-        f"--{name}",
-        f"{name}_path",
-        type=click.Path(allow_dash=True, readable=False),
-        metavar="FILE",
-        help=f"Write {what}; - is standard output.",
-    )
+def output_path(typed: str) -> str:
+    """Checked, but kept as typed: "-" and a closing slash mean something."""
+    typed_path(typed)
+    return typed
 
 
-def output_options(command: Command) -> Command:
-    command = output_option("html", "a self-contained page with charts")(command)
-    command = output_option("csv", "a row for each request")(command)
-    return output_option("json", "the summary as JSON")(command)
+def output_flag(name: str, what: str) -> Flag:
+    return Flag(f"--{name}", "FILE", f"Write {what}; - is standard output.", output_path)
+
+
+def output_option(flag: Flag) -> Decorator:
+    """For a command that names its parameters: --json gives it `json_path`."""
+    return click_option(flag, parameter=f"{parameter_name(flag)}_path")
+
+
+JSON = output_flag("json", "the summary as JSON")
+CSV = output_flag("csv", "a row for each request")
+HTML = output_flag("html", "a self-contained page with charts")
+output_options = combined(map(output_option, [JSON, CSV, HTML]))
 
 
 def check_paths(paths: Mapping[str, str | Path | None], protected: Iterable[Path]) -> None:
-    """Refuses an output that could not be written or would destroy something, and makes missing folders."""
+    """Refuses an output that could not be written or would destroy something."""
     reserved = {_identity(path) for path in protected}
     taken: dict[object, str] = {}
     files = {}
     for flag, typed in paths.items():
         if typed is None:
             continue
-        if not str(typed):
-            raise InputError(f"{flag} needs a file name.")
-        path, to_stdout = path_of(typed), str(typed) in STANDARD_OUTPUT
-        identity = "standard output" if to_stdout else _identity(path)
+        to_stdout = str(typed) in STANDARD_OUTPUT
+        identity = "standard output" if to_stdout else _identity(path_of(typed))
         if identity in reserved:
             raise InputError(f"{flag} {typed} would overwrite a file that this command reads. Choose another name.")
         if identity in taken and str(typed) != os.devnull:
@@ -115,15 +125,16 @@ def publish(
             faults.append(fault)
         except Exception as bug:  # not even a bug in one format may cost a run its other results
             faults.append(InputError(f"{typed} could not be made, which is a bug in phasescope: {bug!r}"))
-    stream = sys.stderr if any(typed in STANDARD_OUTPUT for typed, _ in wanted) else sys.stdout
+    stream = sys.stdout
+    if any(typed in STANDARD_OUTPUT for typed, _ in wanted):
+        stream = sys.stderr
     if stream is not None:
-        unicode = (stream.encoding or "").lower().startswith("utf")
         try:
-            send(stream, [table(_width(stream), ascii_only or not unicode) + "\n"])
+            send(stream, [table(_width(stream), ascii_only or not takes_unicode(stream)) + "\n"])
         except InputError as fault:
             faults.append(fault)
-    with contextlib.suppress(InputError):
-        send(sys.stderr, [f"Error: {fault}\n" for fault in faults])
+    for each in faults:
+        tell_user(f"Error: {each}\n")
     return not faults
 
 
@@ -137,9 +148,7 @@ def _identity(path: Path) -> object:
 
 
 def _width(stream: TextIO) -> int:
-    if (columns := os.environ.get("COLUMNS", "")).isdecimal() and int(columns):
+    columns = os.environ.get("COLUMNS", "")
+    if re.fullmatch("[1-9][0-9]{0,3}", columns):
         return int(columns)
-    try:
-        return os.get_terminal_size(stream.fileno()).columns or _PIPE_WIDTH
-    except OSError:
-        return _PIPE_WIDTH
+    return width_of(stream)

@@ -1,13 +1,15 @@
 """Progress on standard error: one line that is rewritten on a terminal, and a line now and then in a log."""
 
-import contextlib
 import os
 import sys
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from phasescope.analysis.live.snapshot import Snapshot
+from phasescope.cli.writing import tell_user, width_of
 from phasescope.display import clock, milliseconds, number
-from phasescope.session.control import Status
+
+if TYPE_CHECKING:
+    from phasescope.analysis.live.snapshot import Snapshot
+    from phasescope.session.control import Status
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -20,33 +22,33 @@ class Progress:
         self.rewrites = is_terminal(sys.stderr)
         self._shown = ""
 
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+
     def show(self, text: str) -> None:
-        if text != self._shown and self.rewrites:
-            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-            self._write(f"\r\x1b[K{text[: width - 1]}")
-        elif text != self._shown:
-            self._write(f"{text}\n")
+        if text == self._shown:
+            return
         self._shown = text
+        if self.rewrites:
+            tell_user(f"\r\x1b[K{text[: width_of(sys.stderr) - 1]}")
+        else:
+            tell_user(f"{text}\n")
 
     def say(self, text: str) -> None:
         """A line that stays."""
         self.clear()
-        self._write(f"{text}\n")
+        tell_user(f"{text}\n")
 
     def clear(self) -> None:
         if self._shown and self.rewrites:
-            self._write("\r\x1b[K")
+            tell_user("\r\x1b[K")
         self._shown = ""
 
-    def _write(self, text: str) -> None:
-        if sys.stderr is None:
-            return
-        with contextlib.suppress(OSError):  # a closed terminal or a full disk must not cost the run
-            sys.stderr.write(text)
-            sys.stderr.flush()
 
-
-def progress_line(snapshot: Snapshot, status: Status) -> str:
+def progress_line(snapshot: "Snapshot", status: "Status") -> str:
     parts = [clock(snapshot.now_s), *(["SIMULATED"] if snapshot.simulated else [])]
     if snapshot.setting:
         parts.append(snapshot.setting.label() + (f" ({status.pilot})" if status.pilot else ""))

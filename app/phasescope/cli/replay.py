@@ -5,17 +5,19 @@ from typing import Any
 
 import click
 
-from phasescope.cli import flags
-from phasescope.cli.outputs import Outputs, check_paths, deliver
-from phasescope.cli.recordings import recording_path
-from phasescope.cli.run import RUN_FLAGS, run, words_argument
-from phasescope.errors import InputError
+from phasescope.cli.arguments import recording_path
+from phasescope.cli.click_flags import CommandWithHeadings
+from phasescope.cli.flags import SCREEN, Flags, flags_from, run_flags
+from phasescope.cli.outputs import check_paths, deliver
+from phasescope.cli.run import run, words_argument
+from phasescope.errors import BAD_INPUT, InputError
+from phasescope.profile.bundled import bundled_path
 
-_FOR_A_RECORDING = ("baseline", "headless", "ascii", "theme", "speed", "json_path", "csv_path", "html_path")
+_FOR_A_RECORDING = ("--speed", "--json", "--csv", "--html", *(flag.name for flag in SCREEN))
 
 
 @click.command(
-    cls=flags.GroupedCommand,
+    cls=CommandWithHeadings,
     epilog="""\b
 Examples:
   phasescope replay llama-cpp        a bundled recording of a real server
@@ -24,42 +26,44 @@ Examples:
 """,
 )
 @words_argument("FILE [URL]")
-@flags.with_flags(*RUN_FLAGS)
+@run_flags
 @click.pass_context
-def replay(context: click.Context, /, words: tuple[str, ...], **given: Any) -> None:
+def replay(context: click.Context, /, words: tuple[str, ...], **parsed: Any) -> None:
     """Play a recording back in the dashboard, with no server.
 
     Only --speed and the flags for output and screen apply to a recording. Given a profile, it does what `run` does.
     """
-    from phasescope.profile.bundled import bundled_path
-
     if not words:
         raise InputError("Give a recording, such as one in runs/. `phasescope replay llama-cpp` plays a bundled one.")
     if words[0].lower().endswith(".toml") or bundled_path(words[0]):
-        context.invoke(run, words=words, **given)
-    extra = [f"--{name.replace('_', '-')}" for name, value in given.items() if value and name not in _FOR_A_RECORDING]
-    if extra or len(words) > 1:
-        what = extra[0] if extra else "an address"
-        raise InputError(
-            f"A replay sends nothing, so {what} cannot apply. To send its load again, use `phasescope run`."
-        )
-    raise click.exceptions.Exit(_play(recording_path(words[0]), given))
+        context.invoke(run, words=words, **parsed)
+    flags = flags_from(parsed)
+    for_sending = [name for name in flags.given if name not in _FOR_A_RECORDING]
+    if len(words) > 1:
+        for_sending.append("an address")
+    if for_sending:
+        fix = "To send its load again, use `phasescope run`."
+        raise InputError(f"A replay sends nothing, so {for_sending[0]} cannot apply. {fix}")
+    raise click.exceptions.Exit(_play(recording_path(words[0]), flags))
 
 
-def _play(path: Path, given: dict[str, Any]) -> int:
-    from phasescope.cli.screen import baseline_of, show_dashboard, wants_dashboard
-    from phasescope.cli.signals import interruptions
+def _play(path: Path, flags: Flags) -> int:
+    from phasescope.cli.terminal import interruptions, show_dashboard, wants_dashboard
     from phasescope.session.replay import Replay
-    from phasescope.session.results import read_results
+    from phasescope.session.results import read_baseline, read_results
 
-    outputs = Outputs(given["json_path"], given["csv_path"], given["html_path"])
-    check_paths(outputs.by_flag(), [path])
+    check_paths(flags.outputs.by_flag(), [path])
     with interruptions() as interruption:
-        if wants_dashboard(given):
-            with Replay(path, baseline_of(given)) as player:
-                player.play(paused=False, speed=given["speed"] or 1)
-                interruption.deferred = True
-                show_dashboard(player, given, interruption)
-        results = read_results(path, with_rows=bool(outputs.csv))
-        delivered = deliver(outputs, results.summary, results.snapshot, results.rows, ascii_only=given["ascii"])
-        return interruption.exit_status or (0 if delivered else InputError.exit_status)
+        baseline = None
+        if flags.baseline:
+            baseline = read_baseline(recording_path(flags.baseline))
+        if wants_dashboard(flags):
+            with Replay(path, baseline) as player:
+                player.play(paused=False, speed=flags.load.speed or 1)
+                interruption.defer()
+                show_dashboard(player, flags, interruption)
+        results = read_results(path, baseline, with_rows=flags.csv is not None)
+        delivered = deliver(flags.outputs, results.summary, results.snapshot, results.rows, ascii_only=flags.ascii)
+    if interruption.exit_status:
+        return interruption.exit_status
+    return 0 if delivered else BAD_INPUT

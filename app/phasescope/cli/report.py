@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
+from phasescope.cli.arguments import recording_path
 from phasescope.cli.outputs import Outputs, check_paths, deliver, output_options
-from phasescope.cli.recordings import recording_path
-from phasescope.errors import InputError
+from phasescope.errors import BAD_INPUT
 
 
 @click.command(short_help="Print a recording's summary, or export it.")
@@ -35,4 +35,4 @@ def report(
     check_paths(outputs.by_flag(), [recording])
     results = read_results(recording, with_rows=csv_path is not None)
     if not deliver(outputs, results.summary, results.snapshot, results.rows, ascii_only=ascii_only):
-        raise click.exceptions.Exit(InputError.exit_status)
+        raise click.exceptions.Exit(BAD_INPUT)

@@ -1,26 +1,19 @@
-"""The `run` command."""
+"""The commands that send load: `run`, `demo` and `search`."""
 
 from typing import Any
 
 import click
 
-from phasescope.cli import flags
-from phasescope.cli.outputs import output_options
-
-RUN_FLAGS = (
-    *flags.LOAD,
-    *flags.WORKLOAD,
-    *flags.LIMITS,
-    *flags.SERVER,
-    *flags.WATCHING,
-    *flags.SCALE,
-    output_options,
-    *flags.RECORDING,
-    *flags.SCREEN,
-)
+from phasescope.cli.arguments import sort_arguments
+from phasescope.cli.click_flags import CommandWithHeadings, Decorator
+from phasescope.cli.flags import SEARCH, flags_from, run_flags, under
 
 
-def complete_profile(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
+def words_argument(metavar: str) -> Decorator:
+    return click.argument("words", nargs=-1, metavar=metavar, shell_complete=_complete_profile)
+
+
+def _complete_profile(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
     from phasescope.profile.bundled import bundled_names
@@ -28,12 +21,8 @@ def complete_profile(context: click.Context, parameter: click.Parameter, typed: 
     return [name for name in bundled_names() if typed and name.startswith(typed)] or [CompletionItem(typed, "file")]
 
 
-def words_argument(metavar: str) -> flags.Decorator:
-    return click.argument("words", nargs=-1, metavar=metavar, shell_complete=complete_profile)
-
-
 @click.command(
-    cls=flags.GroupedCommand,
+    cls=CommandWithHeadings,
     epilog="""\b
 Examples:
   phasescope run 127.0.0.1:8000
@@ -43,16 +32,63 @@ Examples:
 """,
 )
 @words_argument("[PROFILE] [URL]")
-@flags.with_flags(*RUN_FLAGS)
-def run(words: tuple[str, ...], **given: Any) -> None:
+@run_flags
+def run(words: tuple[str, ...], **parsed: Any) -> None:
     """Load a server, by hand or from a profile.
 
     PROFILE is a bundled name, a .toml file, or a recording whose load is sent again. Flags override it.
     """
-    from phasescope.cli.workers import started_workers
+    from phasescope.cli.launch import launch
+    from phasescope.cli.specs import run_spec
 
-    with started_workers(given) as links:
-        from phasescope.cli.launch import launch
-        from phasescope.cli.overrides import resolved
+    flags = flags_from(parsed)
+    arguments = sort_arguments(words, flags)
+    raise click.exceptions.Exit(launch(run_spec(arguments, flags), arguments, flags))
 
-        raise click.exceptions.Exit(launch(*resolved(words, given), given, links))
+
+@click.command(
+    cls=CommandWithHeadings,
+    epilog="""\b
+Examples:
+  phasescope demo
+  phasescope demo mixed
+  phasescope demo --headless --concurrency 2,8,32 --duration 10s
+""",
+)
+@words_argument("[PROFILE]")
+@run_flags
+def demo(words: tuple[str, ...], **parsed: Any) -> None:
+    """Try it on a simulated server. Start here.
+
+    It takes the flags of `run`.
+    """
+    from phasescope.cli.launch import launch
+    from phasescope.cli.specs import demo_spec
+
+    flags = flags_from(parsed)
+    arguments = sort_arguments(words, flags)
+    raise click.exceptions.Exit(launch(demo_spec(arguments, flags), arguments, flags))
+
+
+@click.command(
+    cls=CommandWithHeadings,
+    epilog="""\b
+Examples:
+  phasescope search gpu1:8000 --slo ttft=500ms,tpot=50ms
+  phasescope search chat gpu1:8000 --by rate --max 50 --duration 60s
+""",
+)
+@words_argument("[PROFILE] URL")
+@under("Search", *SEARCH)
+@run_flags
+def search(words: tuple[str, ...], **parsed: Any) -> None:
+    """Find the highest load that meets the SLO.
+
+    It starts from --concurrency or --rate, or else from 1. A profile gives the workload and the SLO.
+    """
+    from phasescope.cli.launch import launch
+    from phasescope.cli.specs import search_spec
+
+    flags = flags_from(parsed)
+    arguments = sort_arguments(words, flags)
+    raise click.exceptions.Exit(launch(search_spec(arguments, flags), arguments, flags))

@@ -1,21 +1,39 @@
 """Text to a file, a pipe or a terminal. A file is replaced whole or not at all."""
 
 import contextlib
+import errno
 import os
 import shutil
+import stat
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+from phasescope.display import plain
 from phasescope.errors import InputError
+from phasescope.profile.parsers import typed_path
 
 STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 _SQLITE_HEADER = b"SQLite format 3\0"
+_MAX_NAME_BYTES = 255  # of every common file system, none of which says so for a folder that is yet to be made
+_PIPE_WIDTH = 100
 
 
 def path_of(typed: str | Path) -> Path:
-    return Path(os.path.expanduser(typed))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    try:
+        return typed_path(typed)
+    except ValueError as fault:
+        raise InputError(f"{plain(str(typed), 60)}: {fault}.") from None
+
+
+def is_database(path: Path) -> bool:
+    """As every recording is, whatever its name."""
+    if not path.is_file():
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+    return False
 
 
 def _is_stream(path: Path) -> bool:
@@ -24,7 +42,7 @@ def _is_stream(path: Path) -> bool:
 
 
 def check_writable(flag: str, typed: str | Path) -> None:
-    """Makes missing folders too."""
+    """Leaves nothing behind. Missing folders are made when the file is written."""
     try:
         _try_writing(flag, typed)
     except OSError as fault:
@@ -39,12 +57,14 @@ def _try_writing(flag: str, typed: str | Path) -> None:
         raise InputError(f"{flag} {typed} is read-only. Choose another path.")
     if _is_stream(path):
         return
-    if path.exists():
-        with path.open("rb") as file:
-            if file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER:
-                raise InputError(f"{flag} {typed} is a recording, which is never overwritten. Choose another name.")
-    draft = _draft_of(Path(os.path.realpath(path)))
-    draft.parent.mkdir(parents=True, exist_ok=True)
+    if is_database(path):
+        raise InputError(f"{flag} {typed} is a recording, which is never overwritten. Choose another name.")
+    first_missing = Path(os.path.realpath(path))
+    while not first_missing.parent.exists():
+        if len(os.fsencode(first_missing.name)) > _MAX_NAME_BYTES:
+            raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
+        first_missing = first_missing.parent
+    draft = _draft_of(first_missing)
     draft.touch()
     draft.unlink()
 
@@ -82,7 +102,7 @@ def _replace(path: Path, pieces: Iterable[bytes]) -> None:
 
 
 def send(stream: TextIO | None, pieces: Iterable[str], encoding: str | None = None) -> None:
-    """A reader that has gone away, as `head` does, is no failure."""
+    """A reader that has gone away, as `head` or a closed terminal does, is no failure."""
     if stream is None:
         return
     try:
@@ -91,11 +111,38 @@ def send(stream: TextIO | None, pieces: Iterable[str], encoding: str | None = No
             stream.buffer.write(piece.encode(encoding or stream.encoding, "replace"))
         stream.buffer.flush()
     except OSError as fault:
-        # Or Python's own last flush would fail too, and change the exit status.
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
-        if not isinstance(fault, BrokenPipeError):
+        reader_gone = isinstance(fault, BrokenPipeError) or (fault.errno == errno.EIO and _is_device(stream))
+        discard_output(stream)
+        if not reader_gone:
             raise InputError(f"Standard output could not be written: {_reason(fault)}.") from None
+
+
+def tell_user(text: str) -> None:
+    """On standard error. A closed terminal or a full disk there must not cost the run."""
+    with contextlib.suppress(InputError):
+        send(sys.stderr, [text])
+
+
+def discard_output(stream: TextIO) -> None:
+    """For a stream that has failed. Python's own last flush would fail too, and change the exit status."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def width_of(stream: TextIO) -> int:
+    try:
+        return os.get_terminal_size(stream.fileno()).columns or _PIPE_WIDTH
+    except OSError:
+        return _PIPE_WIDTH
+
+
+def takes_unicode(stream: TextIO) -> bool:
+    return (stream.encoding or "").lower().startswith("utf")
+
+
+def _is_device(stream: TextIO) -> bool:
+    """A terminal that has gone no longer says that it is one."""
+    return stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
 
 
 def _reason(fault: OSError) -> str:

@@ -8,7 +8,9 @@ import tomli
 def bundled_folder() -> Path:
     package = Path(__file__).resolve().parents[1]
     in_wheel = package / "profiles"
-    return in_wheel if in_wheel.is_dir() else package.parents[1] / "profiles"
+    if in_wheel.is_dir():
+        return in_wheel
+    return package.parents[1] / "profiles"
 
 
 def bundled_names() -> list[str]:
@@ -16,7 +18,9 @@ def bundled_names() -> list[str]:
 
 
 def bundled_path(name: str) -> Path | None:
-    return bundled_folder() / f"{name}.toml" if name in bundled_names() else None
+    if name not in bundled_names():
+        return None
+    return bundled_folder() / f"{name}.toml"
 
 
 def bundled_summary(name: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 MAX_USERS = 100_000
 MAX_RATE = 100_000
@@ -48,7 +49,8 @@ class Slo(Struct, frozen=True, omit_defaults=True):
 
     def limits(self) -> dict[str, float]:
         """The limits that are set, in milliseconds, by the names that users type."""
-        return {name: limit for name in LIMIT_NAMES if (limit := getattr(self, f"{name}_ms")) is not None}
+        limits = {name: getattr(self, f"{name}_ms") for name in LIMIT_NAMES}
+        return {name: limit for name, limit in limits.items() if limit is not None}
 
     def overlaid(self, other: "Slo") -> "Slo":
         """These limits, with those that `other` sets in their place."""
@@ -79,7 +81,7 @@ class RequestClass(Struct, frozen=True):
 
 
 class Setting(Struct, frozen=True, omit_defaults=True):
-    """Everything that the operator can turn. One level has one setting."""
+    """Everything that the user can change during a run. One level has one setting."""
 
     concurrency: int | None = None  # users; beside a rate or a speed, a cap
     rate: float | None = None  # requests a second
@@ -100,13 +102,22 @@ class Setting(Struct, frozen=True, omit_defaults=True):
         """The number on the dial."""
         return self.speed or self.rate or self.concurrency or 0
 
+    def at_load(self, load: float) -> "Setting":
+        if self.speed is not None:
+            return replace(self, speed=load)
+        if self.rate is not None:
+            return replace(self, rate=load)
+        return replace(self, concurrency=int(load))
+
     def label(self) -> str:
         if self.paused:
             return "paused"
         if not self.open_loop:
             return f"{self.concurrency:,} user{'' if self.concurrency == 1 else 's'}"
-        load = f"{self.rate:g} req/s" if self.rate is not None else f"{self.speed:g}× speed"
-        return load if self.concurrency is None else f"{load} (cap {self.concurrency:,})"
+        load = f"{self.load:g}× speed" if self.rate is None else f"{self.rate:g} req/s"
+        if self.concurrency is None:
+            return load
+        return f"{load} (cap {self.concurrency:,})"
 
 
 class LongPrompt(Struct, frozen=True):
@@ -117,12 +128,16 @@ class LongPrompt(Struct, frozen=True):
 
 
 class Stage(Struct, frozen=True, omit_defaults=True):
-    """A setting, held until the first of its bounds; with neither, until the operator or the trace ends it."""
+    """A setting, held until the first of its bounds; with neither, until the user or the trace ends it."""
 
     setting: Setting
     duration_s: float | None = None
     requests: int | None = None
     long_prompts: tuple[LongPrompt, ...] = ()
+
+    @property
+    def bounded(self) -> bool:
+        return self.duration_s is not None or self.requests is not None
 
 
 class Target(Struct, frozen=True, omit_defaults=True):

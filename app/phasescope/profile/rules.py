@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from phasescope.profile.model import Length, LogNormal, Normal, Profile, Stage, Uniform
-from phasescope.profile.source import KeyPath
 from phasescope.profile.spelling import shown, suggestion
 from phasescope.profile.values import duration_text, length_text
 
 MAX_CLASSES = 100
 
+KeyPath = tuple[str | int, ...]  # such as ("stage", 0, "duration")
 Conflict = tuple[KeyPath, str]
 
 
@@ -20,7 +20,7 @@ def conflicts(profile: Profile) -> Iterator[Conflict]:
         yield ("target", "extra_body"), 'an answer that is not streamed has no phases to time; remove "stream"'
     yield from _class_conflicts(profile)
     for index, stage in enumerate(profile.stages):
-        if index < len(profile.stages) - 1 and stage.duration_s is None and stage.requests is None:
+        if index < len(profile.stages) - 1 and not stage.bounded:
             yield ("stage", index), 'it never ends, so the next cannot start; add duration = "30s" or requests = 100'
         for keys, message in _stage_conflicts(stage, profile):
             yield ("stage", index, *keys), message

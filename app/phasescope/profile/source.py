@@ -3,10 +3,10 @@
 No message quotes a line, since it may hold a header's value or a URL's secret.
 """
 
-import json
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,9 @@ import tomli
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import MAX_PROFILE_BYTES
-
-KeyPath = tuple[str | int, ...]  # such as ("stage", 0, "duration")
-
-BACKSLASH_FIX = "a backslash in double quotes starts an escape; write the path with / or in 'single quotes'"
+from phasescope.profile.parsers import BACKSLASH_FIX
+from phasescope.profile.rules import KeyPath
+from phasescope.text_files import decode_text
 
 # The first pattern that matches a line which is not TOML gives its fix.
 _LINE_FIXES = (
@@ -53,17 +52,13 @@ def read_text(path: Path) -> str:
     if len(raw) > MAX_PROFILE_BYTES:
         limit = f"{MAX_PROFILE_BYTES / 2**20:g} MiB"
         raise fault_in(path, None, f"past the limit of {limit} for a profile; prompts belong in a dataset file")
-    encoding = json.detect_encoding(raw)  # knows every BOM, and UTF-16 without one
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        text = raw.removeprefix(b"\xef\xbb\xbf").decode("cp1252", errors="replace")
+    text = decode_text(raw, plain(str(path)))
     if "\0" in text:
         raise fault_in(path, None, "not a text file; save the profile as plain text in UTF-8")
     if not text.strip():  # as a failed `profiles NAME > FILE` leaves it
         raise fault_in(path, None, "the file is empty; start from one that `phasescope profiles` lists")
     # Files joined end to end keep their BOMs, and old DOS tools end a file with Ctrl-Z.
-    return re.sub("(\r\r?\n|\r|\n)\ufeff?", "\n", text.lstrip("\ufeff").removesuffix("\x1a"))
+    return text.replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
 def parse_toml(path: Path, text: str) -> dict[str, Any]:
@@ -72,41 +67,64 @@ def parse_toml(path: Path, text: str) -> dict[str, Any]:
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1][:1000]
         key = re.match(r"\s*([a-z_]{1,20}) *=", line)
-        raise fault_in(path, error.lineno, (f"{key[1]}: " if key else "") + _syntax_fix(line, error)) from None
+        fix = _syntax_fix(line, error)
+        if key:
+            fix = f"{key[1]}: {fix}"
+        raise fault_in(path, error.lineno, fix) from None
     except (RecursionError, ValueError):
         raise fault_in(path, None, "a value is nested too deeply or has too many digits; shorten it") from None
 
 
 def fault_in(path: Path, line: int | None, message: str) -> InputError:
-    return InputError(f"{plain(str(path))}{f', line {line}' if line else ''}: {message}")
+    place = plain(str(path))
+    if line:
+        place += f", line {line}"
+    return InputError(f"{place}: {message}")
 
 
 def line_of(text: str, keys: KeyPath) -> int | None:
     """The line of the key, or else of the nearest table around it. tomli keeps no positions."""
-    lines: dict[KeyPath, int] = {}
-    repeats: Counter[KeyPath] = Counter()
+    first_lines: dict[KeyPath, int] = {}
+    for number, path in _keys_by_line(text):
+        for depth in range(1, min(len(path), len(keys)) + 1):
+            first_lines.setdefault(path[:depth], number)
+    for depth in range(len(keys), 0, -1):
+        if keys[:depth] in first_lines:
+            return first_lines[keys[:depth]]
+    return None
+
+
+def _keys_by_line(text: str) -> Iterator[tuple[int, KeyPath]]:
+    """Each line that starts with a key or a heading, with that key's whole path."""
+    repeats: Counter[KeyPath] = Counter()  # how often each [[heading]] has stood so far
     table: KeyPath = ()
+    for number, line in _lines_outside_strings(text):
+        found = re.match(r"\s*+(\[{0,2})([\w .\"'-]++)[=\]]", line)
+        if not found:
+            continue
+        brackets, dotted_key = found.groups()
+        path: KeyPath = () if brackets else table
+        *outer, last = (part.strip(" \"'") for part in dotted_key.split("."))
+        for part in outer:
+            path += (part,)
+            if repeats[path]:
+                path += (repeats[path] - 1,)
+        path += (last,)
+        if brackets == "[[" or (brackets and path in (("class",), ("stage",))):
+            repeats[path] += 1
+            path += (repeats[path] - 1,)
+        if brackets:
+            table = path
+        yield number, path
+
+
+def _lines_outside_strings(text: str) -> Iterator[tuple[int, str]]:
     in_long_string = False
     for number, line in enumerate(text.split("\n"), 1):
-        found = None if in_long_string else re.match(r"\s*+(\[{0,2})([\w .\"'-]++)[=\]]", line)
-        if found:
-            path: KeyPath = () if found[1] else table
-            *outer, last = (part.strip(" \"'") for part in found[2].split("."))
-            for part in outer:
-                path += (part, repeats[*path, part] - 1) if repeats[*path, part] else (part,)
-            path += (last,)
-            if found[1] == "[[":
-                repeats[path] += 1
-                path += (repeats[path] - 1,)
-            elif path in (("class",), ("stage",)) and found[1]:
-                repeats[path] = 1
-                path += (0,)
-            table = path if found[1] else table
-            for depth in range(1, min(len(path), len(keys)) + 1):
-                lines.setdefault(path[:depth], number)
+        if not in_long_string:
+            yield number, line
         if not line.lstrip().startswith("#") and (line.count('"""') + line.count("'''")) % 2:
             in_long_string = not in_long_string
-    return next((lines[keys[:depth]] for depth in range(len(keys), 0, -1) if keys[:depth] in lines), None)
 
 
 def _syntax_fix(line: str, error: tomli.TOMLDecodeError) -> str:
@@ -118,5 +136,7 @@ def _syntax_fix(line: str, error: tomli.TOMLDecodeError) -> str:
     if culprit not in " \t" and unicodedata.category(culprit) in ("Zs", "Cf", "Cc"):
         return f"column {error.colno} holds an invisible character (U+{ord(culprit):04X}); type a plain space there"
     line = line.replace("\t", " ").strip()
-    fix = next((fix for pattern, fix in _LINE_FIXES if re.search(pattern, line)), None) if line else None
-    return fix or f"not TOML at column {error.colno} ({plain(error.msg, 80)}); check the quotes and brackets up to here"
+    for pattern, fix in _LINE_FIXES:
+        if line and re.search(pattern, line):
+            return fix
+    return f"not TOML at column {error.colno} ({plain(error.msg, 80)}); check the quotes and brackets up to here"

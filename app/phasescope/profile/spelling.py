@@ -16,7 +16,9 @@ def nearest(name: str, names: Collection[str], synonyms: Mapping[str, str] | Non
 
 def suggestion(name: str, names: Collection[str], synonyms: Mapping[str, str] | None = None) -> str:
     match = nearest(name, names, synonyms)
-    return f"did you mean {plain(match)}?" if match else f"the choices are {plain(', '.join(names))}"
+    if match:
+        return f"did you mean {plain(match)}?"
+    return f"the choices are {plain(', '.join(names))}"
 
 
 def shown(value: object) -> str:
@@ -29,4 +31,6 @@ def shown(value: object) -> str:
         return "a list"
     if isinstance(value, int) and value.bit_length() > 128:
         return "so long a number"
-    return f'"{plain(value, 40)}"' if isinstance(value, str) else plain(str(value), 40)
+    if isinstance(value, str):
+        return f'"{plain(value, 40)}"'
+    return plain(str(value), 40)

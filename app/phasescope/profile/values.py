@@ -3,6 +3,7 @@
 Each parser raises a ValueError that says what is wrong and shows a right example. The caller adds where it stood.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
@@ -23,6 +24,7 @@ from phasescope.profile.spelling import shown, suggestion
 MAX_DURATION_S = 365 * 86_400
 MAX_NUMBER = 10**12
 MIN_NUMBER = Decimal("0.000001")
+_MAX_VALUE_CHARS = 200  # longer than any real value, and short enough for the patterns below to stay quick
 
 # No commas: "128,256" may be a list, and "1,500" a decimal.
 _NUMBER = r"[0-9][0-9_]*(?:\.[0-9]*)?(?:e[+-]?[0-9]{1,3})?|\.[0-9]+"
@@ -68,9 +70,10 @@ def duration_s(value: object) -> float:
 
 
 def positive_duration_s(value: object) -> float:
-    if seconds := duration_s(value):
-        return seconds
-    raise ValueError(f"{shown(value)} is no time at all; {_DURATION_HINT}")
+    seconds = duration_s(value)
+    if not seconds:
+        raise ValueError(f"{shown(value)} is no time at all; {_DURATION_HINT}")
+    return seconds
 
 
 def whole(value: object, least: int, most: int, unit: str, hint: str) -> int:
@@ -115,7 +118,9 @@ def positive_number(value: object) -> float:
 def weight(value: object) -> float:
     """Zero leaves a class out of the mix."""
     number = _decimal(value)
-    return 0 if number == 0 else _positive(value, number, MAX_NUMBER, "", "write a number such as 9 or 0.5")
+    if number == 0:
+        return 0
+    return _positive(value, number, MAX_NUMBER, "", "write a number such as 9 or 0.5")
 
 
 def share(value: object) -> float:
@@ -123,14 +128,17 @@ def share(value: object) -> float:
     number = _decimal(value, " ?%")
     if number is None or not 0 <= number <= 100:
         raise ValueError(f'{shown(value)} is not a share from 0% to 100%; write "95%" or 0.95')
-    return float(number / 100 if number > 1 or _text(value).endswith("%") else number)
+    if number > 1 or _text(value).endswith("%"):
+        number /= 100
+    return float(number)
 
 
 def length(value: object) -> Length:
     if isinstance(value, dict):
         return _distribution(value)
     text = _text(value).strip("{ }")
-    if ends := re.fullmatch(r"([0-9][^ ]*?) ?(?:\.\.\.?|[-–…]| to ) ?([0-9][^ ]*)", text):
+    ends = re.fullmatch(r"([0-9][^ ]*?) ?(?:\.\.\.?|[-–…]| to ) ?([0-9][^ ]*)", text)
+    if ends:
         return _distribution({"min": ends[1], "max": ends[2]})
     if re.fullmatch(r"[a-z]\w* ?[=: ].*", text):
         pairs = _pairs(text, _LENGTH_HINT)
@@ -155,10 +163,13 @@ def slo_limits(value: object) -> Slo:
 def goodput_limits(value: object) -> Slo:
     """Limits as `vllm bench serve` and aiperf take them, where a bare number is milliseconds."""
     pairs = _pairs(value, "write milliseconds, such as ttft:500 tpot:50")
-    return _slo(
-        ((_GOODPUT_NAMES.get(name, name), limit) for name, limit in pairs),
-        lambda name, limit: limit_ms(name, limit if _decimal(limit) is None else f"{limit}ms"),
-    )
+    return _slo([(_GOODPUT_NAMES.get(name, name), limit) for name, limit in pairs], _goodput_limit_ms)
+
+
+def _goodput_limit_ms(name: str, value: object) -> float:
+    if _decimal(value) is not None:
+        value = f"{value}ms"
+    return limit_ms(name, value)
 
 
 def duration_text(seconds: float) -> str:
@@ -191,15 +202,18 @@ def slo_text(slo: Slo) -> str:
 
 def _text(value: object) -> str:
     """Lower case with single spaces; empty unless the value is text of a sane length."""
-    return " ".join(value.lower().split()) if isinstance(value, str) and len(value) <= 200 else ""
+    if not isinstance(value, str) or len(value) > _MAX_VALUE_CHARS:
+        return ""
+    return " ".join(value.lower().split())
 
 
 def _decimal(value: object, optional_unit: str = "") -> Decimal | None:
     """Decimal, so that 99.9% and 1.1k come out exact. None for all but a finite number."""
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, int) and not isinstance(value, bool):
         # Capped far past every limit, since a megabyte of hex digits would take many seconds to convert.
-        number = Decimal(min(value, 2**128) if isinstance(value, int) else repr(float(value)))
-        return number if number.is_finite() else None
+        return Decimal(min(value, 2**128))
+    if isinstance(value, float) and math.isfinite(value):
+        return Decimal(repr(float(value)))
     match = re.fullmatch(rf"([+-]?(?:{_NUMBER}))(?:{optional_unit})?", _text(value))
     return Decimal(match[1]) if match else None
 
@@ -225,7 +239,8 @@ def _distribution(table: dict[str, object]) -> Length:
                 f"{shown(key)} is not a key of a length; {suggestion(key, _LENGTH_KEYS, _LENGTH_SYNONYMS)}"
             )
     if table.keys() == {"mean", "stddev"}:
-        mean, stddev = (_decimal(table[key]) for key in ("mean", "stddev"))
+        mean = _decimal(table["mean"])
+        stddev = _decimal(table["stddev"])
         if mean is None or stddev is None or mean < 1 or stddev < 0:
             raise ValueError("mean must be a number from 1 and stddev one from 0, as in { mean = 200, stddev = 50 }")
         if max(mean, stddev) > MAX_TOKENS:
@@ -234,7 +249,8 @@ def _distribution(table: dict[str, object]) -> Length:
     for kind in (Uniform, LogNormal):
         low_key, high_key = kind.__struct_fields__
         if table.keys() == {low_key, high_key}:
-            low, high = _tokens(table[low_key]), _tokens(table[high_key])
+            low = _tokens(table[low_key])
+            high = _tokens(table[high_key])
             if low > high:
                 raise ValueError(f"{low_key} {low} is above {high_key} {high}; swap them")
             return kind(low, high)

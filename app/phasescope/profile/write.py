@@ -11,9 +11,10 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from phasescope.profile.model import PUBLIC_PARAMETERS, Profile, RequestClass, Setting, Slo, Stage, Target
+from phasescope.profile.options import OPTIONS
 from phasescope.profile.values import duration_text
 
-_PATH_FIELDS = ("trace", "dataset", "ca_cert")
+_PATH_FIELDS = {option.field for option in OPTIONS if option.is_path}
 _FARTHEST_PARENT = 2  # a path that climbs further is unlikely to move with the profile
 _SHORTEST_STAGE_S = 0.001
 
@@ -68,10 +69,15 @@ def _slo(slo: Slo, inherited_attainment: float) -> Table:
 
 
 def _class(kind: RequestClass, class_count: int, folder: Path) -> Table:
-    table = {"name": kind.name} if class_count > 1 else {}
+    table: Table = {}
+    if class_count > 1:
+        table["name"] = kind.name
     table |= _changed(kind, RequestClass(), folder, skip=("slo",))
-    hang_up = {"hang_up": _share(kind.hang_up)} if kind.hang_up else {}
-    return table | hang_up | ({"slo": _slo(kind.slo, kind.slo.attainment)} if kind.slo.limits() else {})
+    if kind.hang_up:
+        table["hang_up"] = _share(kind.hang_up)
+    if kind.slo.limits():
+        table["slo"] = _slo(kind.slo, kind.slo.attainment)
+    return table
 
 
 def _stage(stage: Stage, slo: Slo, folder: Path) -> Table:
@@ -102,8 +108,10 @@ def _changed(struct: Struct, default: Struct, folder: Path, skip: tuple[str, ...
             table[name.removesuffix("_s")] = duration_text(value)
         elif name in _PATH_FIELDS:
             table[name] = _relative(value, folder)
+        elif name == "extra_body":
+            table[name] = value
         else:
-            table[name] = value if name == "extra_body" else _plain_numbers(value)
+            table[name] = _plain_numbers(value)
     return table
 
 
@@ -113,12 +121,16 @@ def _plain_numbers(value: Any) -> Any:
         value = asdict(value)
     if isinstance(value, dict):
         return {key: _plain_numbers(item) for key, item in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
 def _share(share: float) -> str | float:
     percent = round(share * 100, 4)
-    return f"{percent:g}%" if round(percent / 100, 6) == share else share
+    if round(percent / 100, 6) == share:
+        return f"{percent:g}%"
+    return share
 
 
 def _relative(path: str, folder: Path) -> str:
@@ -130,8 +142,8 @@ def _relative(path: str, folder: Path) -> str:
 
 
 def _section(heading: str, table: Table) -> str:
-    lines = [heading] if heading else []
-    return "".join(f"{line}\n" for line in lines + [_pair(key, value) for key, value in table.items()])
+    lines = [heading, *(_pair(key, value) for key, value in table.items())]
+    return "".join(f"{line}\n" for line in lines if line)
 
 
 def _pair(key: str, value: Any) -> str:
@@ -141,7 +153,8 @@ def _pair(key: str, value: Any) -> str:
 def _inline(value: Any) -> str:
     """tomli-w quotes keys and scalars, but would give every small table a heading of its own."""
     if isinstance(value, dict):
-        return f"{{ {', '.join(_pair(key, item) for key, item in value.items())} }}" if value else "{}"
+        pairs = ", ".join(_pair(key, item) for key, item in value.items())
+        return f"{{ {pairs} }}" if pairs else "{}"
     if isinstance(value, list):
         return f"[{', '.join(map(_inline, value))}]"
     return tomli_w.dumps({"k": value}).removeprefix("k = ").removesuffix("\n")

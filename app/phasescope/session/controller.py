@@ -1,15 +1,22 @@
-"""Runs levels on the engine, and feeds what comes back to the fold and the recording."""
+"""Runs load levels on the workers, and feeds their events to the fold and the recording.
+
+A level is begun in two places at once: the workers get a Drive, and the event stream gets a LevelBegan with the same
+time. It normally ends where the next one begins. A timed level's Drive also carries its end, so the workers stop
+sending then even if this process is held up. When that happens, the stream gets a pause at the same moment, or the
+level's tokens would be divided by time in which nothing was sent.
+"""
 
 import asyncio
 import contextlib
 import itertools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.fold.fold import Fold
-from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.batch import Batch
 from phasescope.display import counted
 from phasescope.engine.pool.local import WorkerHandle
@@ -20,11 +27,14 @@ from phasescope.events import Event, LevelBegan, Notice
 from phasescope.profile.model import Setting, Stage
 from phasescope.recording.writer import Recorder
 from phasescope.session.plan import Plan
-from phasescope.simulator.client import flip
 from phasescope.workload.lengths import typical
 
 _DEFAULT_RAMP_S = 1
-_ONE_MOVE_US = 1_000_000
+_LONGEST_RAMP_SHARE = 0.25  # of a timed level, so that most of it is at full load
+_ONE_MOVE_US = 1_000_000  # key presses closer than this make one level
+_SHORTEST_LEVEL_S = 0.001
+# A level that runs over by this much gets its end put right. Timers on a busy machine are late by less.
+_OVERDUE_US = 100_000
 
 
 class RunOver(Exception):
@@ -32,7 +42,7 @@ class RunOver(Exception):
 
 
 class LoadController:
-    """Lives on one event loop. Stages, a sweep, the search and the operator all drive it through `hold`."""
+    """Lives on one event loop. Stages, a sweep, the search and the user's keys all set the load through `hold`."""
 
     fold: Fold
     snapshots: SnapshotBuilder
@@ -40,94 +50,83 @@ class LoadController:
     def __init__(
         self,
         plan: Plan,
-        links: Sequence[WorkerHandle],
+        workers: Sequence[WorkerHandle],
         on_change: Callable[[bool], None],
         on_failure: Callable[[Exception], None],
     ) -> None:
-        self.plan, self.pool = plan, WorkerPool(links, self._fold_in, self._carry_on_without)
+        self.plan = plan
+        self.pool = WorkerPool(workers, self._fold_in, self._carry_on_without)
         self.recorder: Recorder | None = None
         self.stage = Stage(Setting(paused=True, simulator=plan.switches))
-        self.pilot: str | None = None
-        self.following_plan = True  # until the operator takes the dial
-        self.until_us: int | None = None
+        self.schedule_step: str | None = None  # such as "stage 2 of 5"; None while the user sets the load
+        self.following_plan = True  # until the user takes the dial
+        self.until_us: int | None = None  # the end of a timed level
         self._on_failure = on_failure
-        self._on_change = on_change  # true when a level has just begun
+        self._on_change = on_change  # gets true when a level has just begun
         self._serials = itertools.count()
         self._drive: Drive | None = None
         self._began: LevelBegan | None = None
+        self._overdue_ends: list[LevelBegan] = []  # pauses that the stream has yet to reach
         self._folded = asyncio.Event()
         self._due_before_level = 0
         self._recorder_failed = False
 
+    async def set_up(self, recording: Path | None, baseline: Baseline | None, rows: RequestSink | None) -> None:
+        """Waits for the workers. No load is sent before the first `hold`."""
+        kernel_stamps = await self.pool.set_up(self.plan.setup)
+        info = replace(self.plan.info, workers=self.pool.size, clock="kernel" if kernel_stamps else "ordinary")
+        self.fold = Fold(info, rows)
+        self.snapshots = SnapshotBuilder(self.fold, baseline)
+        if recording:
+            self.recorder = Recorder(recording, info)
+
+    async def stop(self) -> None:
+        self._end_overdue_level()
+        self.until_us = None
+        await self.pool.stop()
+        if self.recorder:
+            self.recorder.close()
+
     async def hold(self, stage: Stage, *, warmup: bool = False, by_hand: bool = False) -> None:
         """Begins a level, and returns at its bound."""
-        stage, last = self._within_allowance(stage)
-        self._begin(stage, warmup, by_hand)
-        loop, drive = asyncio.get_running_loop(), self._drive
-        assert drive
+        stage, is_last = self._within_allowance(stage)
+        drive = self._begin(stage, warmup, by_hand)
+        loop = asyncio.get_running_loop()
         timers = [
             loop.call_later(each.after_s, self.pool.drop_long_prompt, each.input_tokens) for each in stage.long_prompts
         ]
         try:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    None if drive.until_us is None else (drive.until_us - self.pool.now_us()) / 1e6
-                ):
+                async with asyncio.timeout(self.remaining_s()):
                     await self.pool.drained(drive.serial)
         finally:
             for timer in timers:
                 timer.cancel()
-        if last or self.pool.exhausted:
+        if is_last or self.pool.exhausted:
             raise RunOver
 
-    def _within_allowance(self, stage: Stage) -> tuple[Stage, bool]:
-        """Whoever turns the dial, a paid API gets no more than the plan's time or requests."""
-        allowance, last = self.plan.allowance, False
-        if allowance is None or self.following_plan:
-            return stage, last
-        if allowance.duration_s is not None:
-            left_s = max(0.001, allowance.duration_s - self.pool.now_us() / 1e6)
-            if stage.duration_s is None or stage.duration_s >= left_s:
-                stage, last = replace(stage, duration_s=left_s), True
-        if allowance.requests is not None and not stage.setting.paused:
-            if (left := allowance.requests - self.pool.requests_due) <= 0:
-                raise RunOver
-            stage, last = replace(stage, requests=left), last or stage.duration_s is None
-        return stage, last
+    def pause(self) -> None:
+        """Ends the level. Requests in flight go on, and no new one is sent."""
+        self._begin(self._paused_stage(), warmup=False, by_hand=False)
 
-    def _begin(self, stage: Stage, warmup: bool, by_hand: bool) -> None:
-        switches = self.stage.setting.simulator | stage.setting.simulator if self.plan.switches else {}
-        if switches != self.stage.setting.simulator:
-            flip(self.plan.setup.route.endpoint, switches)
-        self.stage = stage = replace(stage, setting=replace(stage.setting, simulator=switches))
-        at_us, previous = (self.pool.now_us() if self._began else 0), self._began
-        merges = by_hand and previous is not None and at_us - previous.at_us < _ONE_MOVE_US
-        merges &= previous is not None and (previous.by_hand or previous.at_us == 0) and not previous.warmup
-        self._began = LevelBegan(at_us, stage, warmup, merges, by_hand)
-        self._due_before_level = self.pool.requests_due
-        self.pool.insert(self._began)
-        self.until_us = None if stage.duration_s is None else at_us + round(stage.duration_s * 1e6)
-        ramp_us = round(self._ramp_s(stage) * 1e6)
-        self._drive = Drive(next(self._serials), at_us, stage.setting, ramp_us, self.until_us, stage.requests)
-        self.pool.drive(self._drive)
+    def remaining_s(self) -> float | None:
+        """Of a timed level."""
+        until_us = self.until_us  # read once, since the screen's thread asks too
+        if until_us is None:
+            return None
+        return max(0, (until_us - self.pool.now_us()) / 1e6)
 
     @property
     def level_began_us(self) -> int:
         return self._began.at_us if self._began else 0
-
-    def _ramp_s(self, stage: Stage) -> float:
-        if (ramp_s := self.plan.setup.profile.ramp_s) is not None:
-            return ramp_s
-        if stage.duration_s is None:
-            return _DEFAULT_RAMP_S
-        return min(self.typical_request_s() or _DEFAULT_RAMP_S, stage.duration_s / 4)
 
     def typical_request_s(self) -> float | None:
         """As last measured; before that, as the idle timings imply."""
         for level, _ in reversed(self.snapshots.levels()):
             if level.e2e_ms:
                 return level.e2e_ms.p50 / 1000
-        idle, curve = self.fold.info.idle, self.fold.curve
+        idle = self.fold.info.idle
+        curve = self.fold.curve
         if not (idle and idle.token_ms and curve):
             return None
         kind = max(self.plan.setup.profile.classes, key=lambda kind: kind.weight)
@@ -141,16 +140,9 @@ class LoadController:
             self._folded.clear()
             await self._folded.wait()
 
-    async def latest_level(self) -> Level:
-        await self.caught_up()
+    def latest_level(self) -> Level:
+        """As far as it has been folded."""
         return self.snapshots.levels()[-1][0]
-
-    async def drain(self) -> None:
-        """Sends nothing until every request has ended."""
-        self._begin(Stage(replace(self.stage.setting, paused=True)), warmup=False, by_hand=False)
-        await self.caught_up()
-        while self.fold.in_flight:
-            await self.caught_up()
 
     def tell(self, event: Callable[[int], Event]) -> None:
         """Adds one of the main process's own events, dated now."""
@@ -160,32 +152,121 @@ class LoadController:
     def warn(self, kind: str, message: str) -> None:
         self.tell(lambda at_us: Notice(at_us, kind, message))
 
+    def _within_allowance(self, stage: Stage) -> tuple[Stage, bool]:
+        """The stage, cut to what a paid API's allowance leaves, and whether it uses that up."""
+        allowance = self.plan.allowance
+        if allowance is None or self.following_plan:
+            return stage, False
+        is_last = False
+        if allowance.duration_s is not None:
+            left_s = max(_SHORTEST_LEVEL_S, allowance.duration_s - self.pool.now_us() / 1e6)
+            if stage.duration_s is None or stage.duration_s >= left_s:
+                stage = replace(stage, duration_s=left_s)
+                is_last = True
+        if allowance.requests is not None and not stage.setting.paused:
+            requests_left = allowance.requests - self.pool.requests_due
+            if requests_left <= 0:
+                raise RunOver
+            stage = replace(stage, requests=requests_left)
+            is_last = is_last or stage.duration_s is None
+        return stage, is_last
+
+    def _begin(self, stage: Stage, warmup: bool, by_hand: bool) -> Drive:
+        stage = replace(stage, setting=self._with_switches_set(stage.setting))
+        ramp_us = round(self._ramp_s(stage) * 1e6)
+        self._end_overdue_level()
+        at_us = self.pool.now_us() if self._began else 0
+        merges = by_hand and self._continues_move(at_us)
+        self.stage = stage
+        self._began = LevelBegan(at_us, stage, warmup, merges, by_hand)
+        self._due_before_level = self.pool.requests_due
+        self.pool.insert(self._began)
+        until_us = None
+        if stage.duration_s is not None:
+            until_us = at_us + round(stage.duration_s * 1e6)
+        self._drive = Drive(next(self._serials), at_us, stage.setting, ramp_us, until_us, stage.requests)
+        self.pool.drive(self._drive)
+        self.until_us = until_us
+        return self._drive
+
+    def _with_switches_set(self, setting: Setting) -> Setting:
+        """Sets those of the server's switches that the setting names, and returns it with all of them."""
+        current = self.stage.setting.simulator
+        wanted = current | setting.simulator
+        if wanted != current:
+            current = self.plan.server.set_switches(self.plan.setup.route.endpoint, wanted)
+        return replace(setting, simulator=current)
+
+    def _continues_move(self, at_us: int) -> bool:
+        previous = self._began
+        if previous is None or previous.warmup or at_us - previous.at_us >= _ONE_MOVE_US:
+            return False
+        return previous.by_hand or previous.at_us == 0
+
+    def _ramp_s(self, stage: Stage) -> float:
+        ramp_s = self.plan.setup.profile.ramp_s
+        if ramp_s is not None:
+            return ramp_s
+        if stage.duration_s is None:
+            return _DEFAULT_RAMP_S
+        return min(self.typical_request_s() or _DEFAULT_RAMP_S, stage.duration_s * _LONGEST_RAMP_SHARE)
+
+    def _paused_stage(self) -> Stage:
+        return Stage(replace(self.stage.setting, paused=True))
+
+    def _end_overdue_level(self) -> None:
+        if self.until_us is None or self.stage.setting.paused or self.pool.now_us() < self.until_us + _OVERDUE_US:
+            return
+        end = LevelBegan(max(self.until_us, self.fold.now_us + 1), self._paused_stage())
+        late_s = (self.pool.now_us() - self.until_us) / 1e6
+        self.until_us = None
+        self._overdue_ends.append(end)
+        # The users leave, so that the next level ramps them up again and they do not return in step.
+        self.pool.drive(Drive(next(self._serials), end.at_us, end.stage.setting, 0, None, None))
+        self.warn(
+            "held_up",
+            f"phasescope was held up at the end of a load level, and sent nothing for {late_s:.1f} s. "
+            "The level's figures leave that time out, but the server was idle before whatever came next.",
+        )
+
     def _fold_in(self, batch: Batch) -> None:
+        self._end_overdue_level()
+        # The pool has released this batch already, so an end that falls inside it can only be added here.
+        while self._overdue_ends and self._overdue_ends[0].at_us <= batch.watermark_us:
+            events = sorted([self._overdue_ends.pop(0), *batch.events], key=lambda event: event.at_us)
+            batch = Batch(batch.watermark_us, events, batch.outputs)
         if self.recorder:
             self.recorder.add(batch)
-        spans = len(self.fold.levels.spans)
+        spans_before = len(self.fold.levels.spans)
         self.fold.add(batch)
         if self.recorder and self.recorder.failure and not self._recorder_failed:
             self._recorder_failed = True
             self.warn("recording", self.recorder.failure)
         self._folded.set()
-        self._on_change(len(self.fold.levels.spans) > spans)
+        self._on_change(len(self.fold.levels.spans) > spans_before)
 
     def _carry_on_without(self, worker: int, cause: str, from_us: int) -> None:
-        """The level ends where the worker last vouched for its load, and the others take its share in a new one."""
-        began, drive = self._began, self._drive
-        assert began and drive
-        self.pool.insert(LevelBegan(from_us, Stage(replace(self.stage.setting, paused=True))))
+        """The level ends at the worker's last report, and the other workers take its share in a new one."""
+        assert self._began and self._drive
+        cause = cause.rstrip(".")
+        self.pool.insert(LevelBegan(from_us, self._paused_stage()))
         if not self.pool.size:
-            message = f"The engine stopped: {cause.rstrip('.')}. The figures cover what was measured until then."
+            message = f"The engine stopped: {cause}. The figures cover what was measured until then."
+            self.until_us = None
             self.warn("worker_died", message)
             self._on_failure(EngineError(message))
             return
-        rest = f"The level was ended there, and its load moved to the {counted(self.pool.size, 'worker')} left."
-        self.warn("worker_died", f"Worker {worker + 1} stopped at {from_us / 1e6:.1f} s: {cause.rstrip('.')}. {rest}")
-        at_us, requests = self.pool.now_us(), self.stage.requests
-        if requests is not None:
-            requests = max(0, requests - (self.pool.requests_due - self._due_before_level))
-        duration_s = None if drive.until_us is None else max(0.001, (drive.until_us - at_us) / 1e6)
-        self.pool.insert(LevelBegan(at_us, Stage(self.stage.setting, duration_s, requests), began.warmup))
-        self.pool.drive(replace(drive, at_us=at_us, requests=requests))
+        self.warn(
+            "worker_died",
+            f"Worker {worker + 1} stopped at {from_us / 1e6:.1f} s: {cause}. "
+            f"The level was ended there, and its load moved to the {counted(self.pool.size, 'worker')} left.",
+        )
+        at_us = self.pool.now_us()
+        rest = Stage(self.stage.setting)
+        if self.stage.requests is not None:
+            sent = self.pool.requests_due - self._due_before_level
+            rest = replace(rest, requests=max(0, self.stage.requests - sent))
+        if self._drive.until_us is not None:
+            rest = replace(rest, duration_s=max(_SHORTEST_LEVEL_S, (self._drive.until_us - at_us) / 1e6))
+        self.pool.insert(LevelBegan(at_us, rest, self._began.warmup))
+        self.pool.drive(replace(self._drive, at_us=at_us, requests=rest.requests))

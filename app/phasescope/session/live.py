@@ -1,8 +1,14 @@
-"""A live run on a thread of its own, so that the screen never holds it up."""
+"""A live run on a thread of its own, so that the screen never holds it up.
+
+That thread's event loop owns the controller and the fold. Other threads read the latest snapshot, which is replaced
+whole, and hand everything else to the loop.
+"""
 
 import asyncio
 import contextlib
 import itertools
+import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -12,24 +18,32 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from phasescope.analysis.fold.fold import Fold, RequestSink
-from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.analysis.live.builder import Baseline
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.engine.pool.local import WorkerHandle
+from phasescope.engine.replicas import replicas_of
+from phasescope.engine.scraper import scrape
 from phasescope.errors import EngineError, InputError, PhasescopeError
+from phasescope.events import Identified
+from phasescope.metrics.page import MetricsPage
 from phasescope.profile.model import Setting, Stage
 from phasescope.profile.write import profile_toml
-from phasescope.recording.writer import Recorder
 from phasescope.session.control import Status
 from phasescope.session.controller import LoadController, RunOver
 from phasescope.session.plan import Plan
-from phasescope.session.readings import take_readings
 from phasescope.session.results import profile_as_run
-from phasescope.session.schedules import Pilot, hand_over, sweep
-from phasescope.session.search import check_searchable, search
+from phasescope.session.schedules import Schedule, follow_stages, hand_over, sweep, warm_up
+from phasescope.session.search import search
+from phasescope.session.spec import check_searchable
 
 T = TypeVar("T")
 
-_LONG_PROMPT_TOKENS = 16384  # half of it where the context is not known
+_SCREEN_SNAPSHOT_S = 0.25
+_HEADLESS_SNAPSHOT_S = 1
+_SCREEN_NICENESS = 8  # a screen must still answer keys
+_HEADLESS_NICENESS = 19
+_LONG_PROMPT_TOKENS = 16384  # half of it where the context length is not known
+_LONG_PROMPT_CONTEXT_SHARE = 0.9  # leaves room for the chat template and the answer
 _LONG_PROMPT_MOST_S = 8  # of prefill on the idle server
 
 
@@ -39,23 +53,26 @@ class LiveRun:
     def __init__(
         self,
         plan: Plan,
-        links: Sequence[WorkerHandle],
-        pilot: Pilot,
+        workers: Sequence[WorkerHandle],
         *,
-        recording: Path | None,
-        snapshot_every_s: float,
+        recording: Path | None = None,
+        for_screen: bool = False,
         baseline: Baseline | None = None,
-        on_request: RequestSink | None = None,
+        rows: RequestSink | None = None,
     ) -> None:
-        self._plan, self._links, self._first_pilot = plan, links, pilot
-        self._recording, self._baseline, self._on_request = recording, baseline, on_request
-        self._snapshot_every_s, self._next_snapshot_s = snapshot_every_s, 0.0
+        self.ended = threading.Event()
+        self._plan = plan
+        self._workers = workers
+        self._recording = recording
+        self._for_screen = for_screen
+        self._baseline = baseline
+        self._rows = rows
+        self._next_snapshot_s = 0.0
         self._view_options = ViewOptions()
         self._turned: Setting | None = None  # until the run's own thread has taken it
-        self._pilot: asyncio.Task[None] | None = None
+        self._schedule: asyncio.Task[None] | None = None
         self._failure: str | None = None
         self._started: Future[None] = Future()
-        self.ended = threading.Event()
         self._thread = threading.Thread(target=self._run_thread, daemon=True)
 
     def __enter__(self) -> "LiveRun":
@@ -71,96 +88,27 @@ class LiveRun:
     def fold(self) -> Fold:
         return self._controller.fold
 
-    def _run_thread(self) -> None:
-        try:
-            asyncio.run(self._run())
-        except Exception as fault:
-            if not self._started.done():
-                self._started.set_exception(fault)
-            self._fail(fault)
-        finally:
-            self.ended.set()
+    def give_way_to_workers(self) -> None:
+        """Lowers the calling thread's priority if it must share a core: it can catch up later, and a worker cannot.
 
-    async def _run(self) -> None:
-        self._loop, self._over = asyncio.get_running_loop(), asyncio.Event()
-        self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
-        self._controller = controller = LoadController(self._plan, self._links, self._folded, self._fail)
-        stamped = await controller.pool.set_up(self._plan.setup)
-        info = replace(self._plan.info, workers=len(self._links), clock="kernel" if stamped else "ordinary")
-        controller.fold = Fold(info, self._on_request)
-        controller.snapshots = SnapshotBuilder(controller.fold, self._baseline)
-        controller.recorder = Recorder(self._recording, info) if self._recording else None
-        self._publish()
-        self._steer(self._first_pilot)
-        await asyncio.sleep(0)
-        readings = asyncio.create_task(take_readings(controller))
-        self._started.set_result(None)
-        try:
-            await self._over.wait()
-        finally:
-            if self._pilot:
-                self._pilot.cancel()
-            readings.cancel()
-            await asyncio.wait([readings], timeout=0.05)  # its last warning would be lost once the run has finished
-            await controller.pool.stop()
-            if controller.recorder:
-                controller.recorder.close()
-            self._publish()
-
-    def _steer(self, pilot: Pilot) -> None:
-        async def steer() -> None:
-            try:
-                await pilot(self._controller)
-            except RunOver:
-                pass
-            except Exception as fault:
-                self._fail(fault)
-            self._over.set()
-
-        if self._pilot:
-            self._pilot.cancel()
-            self._controller.following_plan = False
-        if not self._over.is_set():
-            self._pilot = asyncio.create_task(steer())
-
-    def _fail(self, fault: BaseException | None) -> None:
-        if fault is None:
+        Linux keeps a priority for each thread, so processes that other threads start later do not inherit this one.
+        """
+        if sys.platform != "linux" or self._plan.spec.ray_address or len(os.sched_getaffinity(0)) > len(self._workers):
             return
-        if not isinstance(fault, PhasescopeError):
-            fault = EngineError(f"phasescope failed ({type(fault).__name__}: {fault}). What was measured is kept.")
-        self._failure = self._failure or self._plan.setup.route.safe(str(fault))
-        self._over.set()
-
-    def _folded(self, level_began: bool) -> None:
-        if level_began or self._loop.time() >= self._next_snapshot_s:
-            self._publish()
-
-    def _publish(self) -> None:
-        self._snapshot = self._controller.snapshots.snapshot(self._view_options)
-        self._next_snapshot_s = self._loop.time() + self._snapshot_every_s
-
-    def _soon(self, action: Callable[[], object]) -> None:
-        with contextlib.suppress(RuntimeError):  # the run is over and its loop closed
-            self._loop.call_soon_threadsafe(action)
-
-    def _ask(self, question: Callable[[], T]) -> T:
-        """Reads the fold on the thread that writes it."""
-        answer: Future[T] = Future()
-        self._soon(lambda: answer.set_result(question()))
-        while not self.ended.is_set():
-            with contextlib.suppress(TimeoutError):
-                return answer.result(0.05)
-        return question()
+        niceness = _SCREEN_NICENESS if self._for_screen else _HEADLESS_NICENESS
+        os.nice(max(0, niceness - os.nice(0)))
 
     def snapshot(self) -> Snapshot:
         return self._snapshot
 
     def status(self) -> Status:
-        controller, over = self._controller, self.ended.is_set()
-        until_us, recorder = controller.until_us, controller.recorder
-        remaining_s = None if over or until_us is None else max(0, (until_us - controller.pool.now_us()) / 1e6)
-        recording = None if recorder and recorder.failure else self._recording
-        return Status(recording, None if over else controller.pilot, remaining_s, over, self._failure)
+        controller = self._controller
+        recording = self._recording
+        if controller.recorder and controller.recorder.failure:
+            recording = None
+        if self.ended.is_set():
+            return Status(recording, over=True, failure=self._failure)
+        return Status(recording, controller.schedule_step, controller.remaining_s(), failure=self._failure)
 
     def look(self, view_options: ViewOptions) -> None:
         self._view_options = view_options
@@ -183,14 +131,17 @@ class LiveRun:
 
         if not self.ended.is_set():
             self._turned = setting
-            self._soon(lambda: self._steer(take))
+            self._soon(lambda: self._follow(take))
 
     def mark(self) -> None:
         self.turn(self.setting())
 
     def drop_long_prompt(self) -> int:
-        info, curve = self.fold.info, self.fold.curve
-        tokens = min(_LONG_PROMPT_TOKENS, int(0.9 * (info.context_tokens or 0)) or _LONG_PROMPT_TOKENS // 2)
+        context_tokens = self.fold.info.context_tokens
+        tokens = _LONG_PROMPT_TOKENS // 2
+        if context_tokens:
+            tokens = min(_LONG_PROMPT_TOKENS, int(_LONG_PROMPT_CONTEXT_SHARE * context_tokens))
+        curve = self.fold.curve
         while curve and curve.cost_us(tokens) > _LONG_PROMPT_MOST_S * 1e6:
             tokens //= 2
         self._soon(lambda: self._controller.pool.drop_long_prompt(tokens))
@@ -198,7 +149,7 @@ class LiveRun:
 
     def sweep(self) -> None:
         setting = replace(self.setting(), paused=False)
-        self._soon(lambda: self._steer(lambda controller: sweep(controller, setting)))
+        self._soon(lambda: self._follow(lambda controller: sweep(controller, setting)))
 
     def search(self) -> None:
         setting = self.setting()
@@ -207,21 +158,132 @@ class LiveRun:
         async def search_and_stay(controller: LoadController) -> None:
             await hand_over(controller, await search(controller, Stage(setting)))
 
-        self._soon(lambda: self._steer(search_and_stay))
+        self._soon(lambda: self._follow(search_and_stay))
 
     def save_profile(self) -> Path:
         """Beside the recording, under a name that is not taken."""
-        profile, stem = self._ask(lambda: profile_as_run(self.fold)), self._recording or Path("phasescope")
-        for number in itertools.count(1):
-            path = stem.with_name(f"{stem.stem}{'' if number == 1 else f'-{number}'}.toml")
+        profile = self._ask(lambda: profile_as_run(self.fold))
+        path = first = (self._recording or Path("phasescope")).with_suffix(".toml")
+        for number in itertools.count(2):
             try:
                 with path.open("x", encoding="utf-8") as file:
                     file.write(profile_toml(profile, path.parent.resolve()))
+                break
             except FileExistsError:
-                continue
+                path = first.with_stem(f"{first.stem}-{number}")
             except OSError as fault:
-                raise InputError(
-                    f"{path} cannot be written: {fault.strerror}. The recording holds the same stages."
-                ) from None
-            break
+                fix = "The recording holds the same stages."
+                raise InputError(f"{path} cannot be written: {fault.strerror}. {fix}") from None
         return path
+
+    def _run_thread(self) -> None:
+        try:
+            self.give_way_to_workers()
+            asyncio.run(self._run())
+        except Exception as fault:
+            if self._started.done():
+                self._fail(fault)
+            else:
+                self._started.set_exception(fault)
+        finally:
+            self.ended.set()
+
+    async def _run(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._over = asyncio.Event()
+        self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
+        self._controller = LoadController(self._plan, self._workers, self._folded, self._fail)
+        await self._controller.set_up(self._recording, self._baseline, self._rows)
+        self._publish()
+        self._follow(_planned_schedule)
+        await asyncio.sleep(0)  # lets the first level begin
+        reading = asyncio.create_task(_read_server_metrics(self._controller))
+        self._started.set_result(None)
+        try:
+            await self._over.wait()
+        finally:
+            if self._schedule:
+                self._schedule.cancel()
+            reading.cancel()
+            await asyncio.wait([reading], timeout=0.05)  # its last warning would be lost once the run has finished
+            await self._controller.stop()
+            self._publish()
+
+    def _follow(self, schedule: Schedule) -> None:
+        """Replaces the schedule. The run is over when the last one returns."""
+
+        async def follow() -> None:
+            try:
+                await schedule(self._controller)
+            except RunOver:
+                pass
+            except Exception as fault:
+                self._fail(fault)
+            self._over.set()
+
+        if self._schedule:
+            self._schedule.cancel()
+            self._controller.following_plan = False
+        if not self._over.is_set():
+            self._schedule = asyncio.create_task(follow())
+
+    def _fail(self, fault: BaseException | None) -> None:
+        if fault is None:
+            return
+        if not isinstance(fault, PhasescopeError):
+            fault = EngineError(f"phasescope failed ({type(fault).__name__}: {fault}). What was measured is kept.")
+        self._failure = self._failure or self._plan.setup.route.safe(str(fault))
+        self._over.set()
+
+    def _folded(self, level_began: bool) -> None:
+        if level_began or self._loop.time() >= self._next_snapshot_s:
+            self._publish()
+
+    def _publish(self) -> None:
+        self._snapshot = self._controller.snapshots.snapshot(self._view_options)
+        every_s = _SCREEN_SNAPSHOT_S if self._for_screen else _HEADLESS_SNAPSHOT_S
+        self._next_snapshot_s = self._loop.time() + every_s
+
+    def _soon(self, action: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):  # the run is over and its loop closed
+            self._loop.call_soon_threadsafe(action)
+
+    def _ask(self, question: Callable[[], T]) -> T:
+        """Reads the fold on the thread that writes it."""
+        answer: Future[T] = Future()
+        self._soon(lambda: answer.set_result(question()))
+        while not self.ended.is_set():
+            with contextlib.suppress(TimeoutError):
+                return answer.result(0.05)
+        return question()
+
+
+async def _planned_schedule(controller: LoadController) -> None:
+    spec = controller.plan.spec
+    if spec.search is None:
+        await follow_stages(controller)
+        return
+    first = spec.profile.stages[0]
+    await warm_up(controller, first.setting)
+    await search(controller, first, spec.search.highest_load)
+
+
+async def _read_server_metrics(controller: LoadController) -> None:
+    """Puts the server's own metrics among the run's events, until it is cancelled."""
+    urls = controller.plan.spec.metrics_urls
+
+    def tell(page: MetricsPage) -> None:
+        controller.tell(lambda at_us: replace(page.reading, at_us=at_us))
+        server = page.server
+        if server and not controller.fold.server:
+            controller.tell(lambda at_us: Identified(at_us, server))
+
+    def warn(message: str) -> None:
+        controller.warn("metrics", message)
+
+    try:
+        setup = controller.plan.setup
+        replicas = replicas_of(setup.route, urls, os.environ, setup.profile.target.model)
+        await scrape(replicas, tell, warn, typed=urls is not None)
+    except Exception as bug:  # not even a bug here may cost the run
+        warn(f"The server's metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")

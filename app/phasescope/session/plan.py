@@ -1,15 +1,15 @@
-"""Everything that is settled before the first request."""
+"""Everything that is settled before the load starts: the preflight's findings, the seed and a paid API's bound."""
 
 import os
 import secrets
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 
 from msgspec.structs import replace
 
 from phasescope.display import plain
-from phasescope.engine.http.route import Route, route_to
+from phasescope.engine.http.route import Route
 from phasescope.engine.http.single_request import SingleRequestClient, with_client
 from phasescope.engine.pool.messages import Setup
 from phasescope.engine.replicas import replicas_of
@@ -17,72 +17,43 @@ from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.preflight.checks import Findings, name_model, preflight
 from phasescope.profile.model import Profile, Switches, Target
+from phasescope.session.servers import Server, find_route, identified
+from phasescope.session.spec import RunSpec
 from phasescope.session.spending import Allowance, allowance_of
-from phasescope.simulator.client import flip
 from phasescope.version import __version__
-from phasescope.wire.address import resolve
 from phasescope.wire.secrets import public_body
+
+_RANDOM_SEEDS = 1_000_000  # short enough to type again
 
 
 @dataclass(frozen=True)
 class Plan:
-    setup: Setup  # it holds the secrets
-    info: RunInfo  # it holds none
-    switches: Switches = field(default_factory=dict)  # the simulator's, as they stand
-    allowance: Allowance | None = None  # only for a paid API
-    metrics_urls: Sequence[str] | None = None  # None to try the usual page
+    spec: RunSpec
+    setup: Setup  # for the workers. It holds the secrets.
+    info: RunInfo  # for the recording. It holds none.
+    server: Server  # as the preflight identified it
+    switches: Switches  # the server's, as they stand at the start
+    allowance: Allowance | None  # only for a paid API
 
 
-def find_route(target: Target, api_key: str | None) -> Route:
-    endpoint = resolve(target.url or "", api=target.api, api_key=api_key, headers=target.headers, environ=os.environ)
-    return route_to(endpoint, target, os.environ)
-
-
-def make_plan(
-    profile: Profile,
-    route: Route,
-    *,
-    with_preflight: bool,
-    simulated: bool,
-    metrics_urls: Sequence[str] | None,
-    progress: Callable[[str], None],
-) -> Plan:
-    endpoint = route.endpoint
-    replicas = replicas_of(route, metrics_urls, os.environ)  # a wrong address is refused before any request
-    allowance = allowance_of(profile, endpoint.vendor) if endpoint.vendor else None
-    model = profile.target.model or endpoint.model_hint
-    seed = secrets.randbelow(1_000_000) if profile.seed is None else profile.seed
-    profile = replace(profile, seed=seed, target=replace(profile.target, model=model))
-
-    async def find(caller: SingleRequestClient) -> Findings:
-        return await (
-            preflight(caller, profile, progress, replicas) if with_preflight else name_model(caller, progress)
-        )
-
-    if with_preflight or not model:
-        found = with_client(route, profile.stall_timeout_s, find)
-    else:
-        found = Findings(model, endpoint.vendor)
-    server = "simulator" if simulated else found.server
-    if server != "simulator" and any(stage.setting.simulator for stage in profile.stages):
+def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
+    """The server must be running, at the address in the spec's profile."""
+    route = find_route(spec.profile.target, spec.api_key)
+    allowance = allowance_of(spec, route.endpoint.vendor)
+    profile = _with_defaults(spec.profile, route)
+    found = _ask_server(spec, profile, route, progress)
+    server = identified(spec.server, found.server)
+    switches = server.set_switches(route.endpoint, {})
+    if not switches and any(stage.setting.simulator for stage in profile.stages):
         raise InputError(
-            "A stage flips the simulator's switches, which this server does not have. "
+            "A stage changes the simulator's switches, which this server does not have. "
             "Run it with `phasescope demo`, or take `simulator` out of the stages."
         )
-    shown = Target(
-        endpoint.shown,
-        plain(found.model),
-        endpoint.api,
-        {},
-        public_body(route.extra_body),
-        route.ca_cert,
-        route.insecure,
-    )
     info = RunInfo(
-        profile=replace(profile, target=shown),
+        profile=replace(profile, target=_public_target(route, found.model)),
         started_at=datetime.now().astimezone().isoformat(timespec="seconds"),
         version=__version__,
-        server=server,
+        server=server.kind or found.server,
         context_tokens=found.context_tokens,
         slots=found.config.batch_limit,
         config=found.config,
@@ -91,4 +62,35 @@ def make_plan(
     )
     sent = replace(profile, target=Target(model=found.model))
     setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(63))
-    return Plan(setup, info, flip(endpoint, {}) if server == "simulator" else {}, allowance, metrics_urls)
+    return Plan(spec, setup, info, server, switches, allowance)
+
+
+def _with_defaults(profile: Profile, route: Route) -> Profile:
+    if profile.seed is None:
+        profile = replace(profile, seed=secrets.randbelow(_RANDOM_SEEDS))
+    model = profile.target.model or route.endpoint.model_hint
+    return replace(profile, target=replace(profile.target, model=model))
+
+
+def _ask_server(spec: RunSpec, profile: Profile, route: Route, progress: Callable[[str], None]) -> Findings:
+    replicas = replicas_of(route, spec.metrics_urls, os.environ)  # a wrong address is refused before any request
+    if profile.target.model and not spec.preflight:
+        return Findings(profile.target.model, route.endpoint.vendor)
+
+    async def ask(client: SingleRequestClient) -> Findings:
+        if spec.preflight:
+            return await preflight(client, profile, progress, replicas)
+        return await name_model(client, progress)
+
+    return with_client(route, profile.stall_timeout_s, ask)
+
+
+def _public_target(route: Route, model: str) -> Target:
+    return Target(
+        url=route.endpoint.shown,
+        model=plain(model),
+        api=route.endpoint.api,
+        extra_body=public_body(route.extra_body),
+        ca_cert=route.ca_cert,
+        insecure=route.insecure,
+    )

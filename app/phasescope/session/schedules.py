@@ -1,4 +1,4 @@
-"""What turns the dial when the operator does not: a profile's stages, or a sweep."""
+"""Schedules set the load when the user does not. Each is a coroutine that holds one level after another."""
 
 from collections.abc import Awaitable, Callable
 
@@ -7,52 +7,59 @@ from phasescope.profile.model import Setting, Stage
 from phasescope.session.controller import LoadController, RunOver
 from phasescope.session.dial import doubled
 
-Pilot = Callable[[LoadController], Awaitable[None]]
+Schedule = Callable[[LoadController], Awaitable[None]]
 
-_REQUESTS_A_LEVEL = 6  # one after the other, for each user
-_SHORTEST_LEVEL_S, _LONGEST_LEVEL_S = 8, 180
+# A level of no given length lasts this many typical requests: enough to settle, and then to measure.
+_REQUESTS_PER_USER = 6
+SHORTEST_LEVEL_S = 8
+LONGEST_LEVEL_S = 180
+_USUAL_FOLD_LAG_US = 500_000  # workers report five to ten times a second
 
 
 async def follow_stages(controller: LoadController) -> None:
     stages = controller.plan.setup.profile.stages
     await warm_up(controller, stages[0].setting)
     for number, stage in enumerate(stages, 1):
-        bounded = stage.duration_s is not None or stage.requests is not None
-        controller.pilot = f"stage {number} of {len(stages)}" if bounded else None
+        controller.schedule_step = f"stage {number} of {len(stages)}" if stage.bounded else None
         await controller.hold(stage)
 
 
 async def warm_up(controller: LoadController, setting: Setting) -> None:
-    if warmup_s := controller.plan.setup.profile.warmup_s:
-        controller.pilot = "warm-up"
-        try:
-            await controller.hold(Stage(setting, warmup_s), warmup=True)
-        except RunOver:
-            controller.warn(
-                "all_warmup", "The trace ended during the warm-up, so nothing was measured. Shorten --warmup."
-            )
-            raise
+    warmup_s = controller.plan.setup.profile.warmup_s
+    if not warmup_s:
+        return
+    controller.schedule_step = "warm-up"
+    try:
+        await controller.hold(Stage(setting, warmup_s), warmup=True)
+    except RunOver:
+        controller.warn("all_warmup", "The trace ended during the warm-up, so nothing was measured. Shorten --warmup.")
+        raise
 
 
 def level_length_s(controller: LoadController) -> float:
-    """Long enough to settle and be measured, however slow the server."""
-    return round(
-        min(max(_REQUESTS_A_LEVEL * (controller.typical_request_s() or 0), _SHORTEST_LEVEL_S), _LONGEST_LEVEL_S)
-    )
+    length_s = _REQUESTS_PER_USER * (controller.typical_request_s() or 0)
+    return round(min(max(length_s, SHORTEST_LEVEL_S), LONGEST_LEVEL_S), 1)
 
 
 async def sweep(controller: LoadController, setting: Setting) -> None:
-    """Doubles the load until that buys little, then leaves the dial there."""
-    controller.pilot, before = "sweep", None
+    """Doubles the load until throughput hardly rises, then leaves the dial there."""
+    controller.schedule_step = "sweep"
+    previous_tok_s: float | None = None
     while True:
         await controller.hold(Stage(setting, level_length_s(controller)))
-        throughput = (await controller.latest_level()).throughput.output_tok_s or 0
-        if (before is not None and throughput <= (1 + KNEE_GAIN) * before) or doubled(setting) == setting:
+        # The workers have stopped sending, so the level's last events are waited for only if many are missing.
+        if controller.pool.now_us() - controller.fold.now_us > _USUAL_FOLD_LAG_US:
+            await controller.caught_up()
+        tok_s = controller.latest_level().throughput.output_tok_s or 0
+        saturated = previous_tok_s is not None and tok_s <= (1 + KNEE_GAIN) * previous_tok_s
+        if saturated or doubled(setting) == setting:
             break
-        setting, before = doubled(setting), throughput
+        setting = doubled(setting)
+        previous_tok_s = tok_s
     await hand_over(controller, setting)
 
 
 async def hand_over(controller: LoadController, setting: Setting) -> None:
-    controller.pilot = None
+    """Holds a setting until the user changes it."""
+    controller.schedule_step = None
     await controller.hold(Stage(setting), by_hand=True)

@@ -1,13 +1,12 @@
-"""The pilot that looks for the highest load that meets the SLO."""
+"""The schedule that looks for the highest load that meets the SLO."""
 
 import asyncio
 import math
 
 from msgspec.structs import replace
 
-from phasescope.errors import InputError
 from phasescope.events import Searched
-from phasescope.profile.model import MAX_RATE, MAX_USERS, Profile, Setting, Stage
+from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 from phasescope.session.controller import LoadController
 from phasescope.session.schedules import level_length_s
@@ -15,14 +14,6 @@ from phasescope.session.schedules import level_length_s
 _LOOK_EVERY_S = 0.5
 _FEWEST_ARRIVALS = 20
 _LONGEST_SPARSE_LEVEL_S = 180
-
-
-def check_searchable(profile: Profile, setting: Setting, fix: str) -> None:
-    slo = profile.slo if setting.slo is None else setting.slo
-    if not slo.limits() and not any(kind.slo.limits() for kind in profile.classes):
-        raise InputError(f"A search needs an SLO. {fix}")
-    if profile.trace:
-        raise InputError("A search sets the load itself, so it cannot play a trace. Use lengths like the trace's.")
 
 
 async def search(controller: LoadController, first: Stage, most: float | None = None) -> Setting:
@@ -36,9 +27,9 @@ async def search(controller: LoadController, first: Stage, most: float | None = 
         return replace(setting, rate=load) if setting.open_loop else replace(setting, concurrency=int(load))
 
     while (load := bracket.next_load()) is not None:
-        controller.pilot = f"search, level {len(bracket.trials) + 1}"
+        controller.schedule_step = f"search, level {len(bracket.trials) + 1}"
         if controller.fold.in_flight:
-            await controller.drain()
+            await _drain(controller)
         stage = replace(first, setting=at(load))
         if stage.duration_s is None and stage.requests is None:
             sparse_s = min(_FEWEST_ARRIVALS / load, _LONGEST_SPARSE_LEVEL_S) if setting.open_loop else 0
@@ -46,6 +37,13 @@ async def search(controller: LoadController, first: Stage, most: float | None = 
         bracket.trials.append(await _try(controller, bracket, stage))
     controller.tell(lambda at_us: Searched(at_us, bracket.result()))
     return at(bracket.best.load) if bracket.best else setting
+
+
+async def _drain(controller: LoadController) -> None:
+    controller.pause()
+    await controller.caught_up()
+    while controller.fold.in_flight:
+        await controller.caught_up()
 
 
 async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Trial:
@@ -63,9 +61,9 @@ async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Tr
     finally:
         holding.cancel()
     # Every request of the level gets its judgement, and the next level finds no queue.
-    controller.pilot = f"search, waiting for level {len(bracket.trials) + 1} to drain"
-    await controller.drain()
-    level, grew = await controller.latest_level(), False
+    controller.schedule_step = f"search, waiting for level {len(bracket.trials) + 1} to drain"
+    await _drain(controller)
+    level, grew = controller.latest_level(), False
     if stage.setting.rate:
         sending_s = min(level.duration_s, (stage.requests or math.inf) / stage.setting.rate)
         # A queue shows soonest among those that wait, and a batch with no limit only among all in flight.

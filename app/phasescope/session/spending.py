@@ -1,8 +1,10 @@
 """What a run may cost on a paid API."""
 
 import itertools
+import math
 import random
 from dataclasses import dataclass
+from statistics import fmean
 
 from msgspec.structs import replace
 
@@ -10,77 +12,107 @@ from phasescope.display import number
 from phasescope.errors import InputError
 from phasescope.events import IdleTimings, RunInfo
 from phasescope.profile.model import Profile, Setting, Stage
-from phasescope.workload.source import Prompt, Workload
+from phasescope.session.spec import RunSpec, Search
+from phasescope.workload.source import Workload
 from phasescope.workload.text import Calibration
 from phasescope.workload.trace import read_trace
 
-PAID_PAUSE_S = 3  # time to read the notice, and to press Ctrl-C
-
 _SEARCH_LEVELS = 8  # about how many a search spends near its highest load
-_SAMPLES = 200
+_SAMPLED_REQUESTS = 200
+# Assumed where the preflight timed nothing. A fast server takes more requests, so the estimate errs high.
 _FAST_SERVER = IdleTimings(floor_ms=200, floor_tokens=0, token_ms=5)
 
 
 @dataclass(frozen=True)
 class Allowance:
+    """The most that a run may send, whatever the user does with the dial."""
+
     duration_s: float | None
     requests: int | None
 
 
-def allowance_of(profile: Profile, vendor: str) -> Allowance:
-    stages = profile.stages
-    if not stages or any(stage.duration_s is None and stage.requests is None for stage in stages):
+@dataclass(frozen=True)
+class _MeanRequest:
+    input_tokens: float
+    output_tokens: float
+    think_time_s: float
+    trace_rate: float  # requests a second at a speed of 1; 0 without a trace
+
+
+def allowance_of(spec: RunSpec, vendor: str | None) -> Allowance | None:
+    """None unless the server is a vendor's paid API, for which a run with no bound is refused."""
+    if vendor is None:
+        return None
+    if spec.search and not spec.search.highest_load:
+        raise InputError(f"This is {vendor}'s paid API, so the search needs a highest load. Give --max.")
+    stages = spec.profile.stages
+    if not all(stage.bounded for stage in stages):
         raise InputError(f"This is {vendor}'s paid API, so the run needs a bound. Give --duration or --requests.")
-    durations_s = [stage.duration_s for stage in stages if stage.duration_s is not None]
-    requests = [stage.requests for stage in stages if stage.requests is not None]
-    return Allowance(profile.warmup_s + sum(durations_s) if durations_s else None, sum(requests) or None)
+    duration_s = sum(stage.duration_s or 0 for stage in stages)
+    if duration_s:
+        duration_s += spec.profile.warmup_s
+    requests = sum(stage.requests or 0 for stage in stages)
+    return Allowance(duration_s or None, requests or None)
 
 
-def spending_notice(info: RunInfo, vendor: str, search_up_to: float | None = None) -> str:
-    profile, idle = info.profile, info.idle if info.idle and info.idle.token_ms else _FAST_SERVER
-    warmup = [Stage(profile.stages[0].setting, profile.warmup_s)] if profile.warmup_s else []
+def spending_notice(info: RunInfo, vendor: str, search: Search | None = None) -> str:
+    idle = _FAST_SERVER
+    if info.idle and info.idle.token_ms:
+        idle = info.idle
     requests = input_tokens = output_tokens = 0.0
-    stages = list(profile.stages)
-    if search_up_to:
-        first = stages[0].setting
-        highest = (
-            replace(first, rate=search_up_to) if first.open_loop else replace(first, concurrency=int(search_up_to))
-        )
-        stages = [replace(stages[0], setting=highest)] * _SEARCH_LEVELS
-    for stage in [*warmup, *stages]:
-        if stage.setting.paused:
-            continue
-        prompt, answer, think_s, trace_rate = _means(profile, stage.setting)
-        setting, request_s = stage.setting, (idle.floor_ms + answer * (idle.token_ms or 0)) / 1000 + think_s
-        rate = setting.rate or (setting.speed or 0) * trace_rate or (setting.concurrency or 1) / request_s
-        in_time = float("inf") if stage.duration_s is None else rate * stage.duration_s + (setting.concurrency or 1)
-        count = min(stage.requests or in_time, in_time)
-        requests, input_tokens, output_tokens = (
-            requests + count,
-            input_tokens + count * prompt,
-            output_tokens + count * answer,
-        )
+    for stage in _expected_stages(info.profile, search):
+        mean = _mean_request(info.profile, stage.setting)
+        count = _expected_requests(stage, mean, idle)
+        requests += count
+        input_tokens += count * mean.input_tokens
+        output_tokens += count * mean.output_tokens
     return (
         f"This is {vendor}'s paid API. The run may use about {input_tokens:,.0f} input and {output_tokens:,.0f} output "
-        f"tokens in {number(requests)} requests; more if you turn the dial up. Ctrl-C stops it."
+        f"tokens in {number(requests)} requests, and more if you raise the load. Ctrl-C stops it."
     )
 
 
-def _means(profile: Profile, setting: Setting) -> tuple[float, float, float, float]:
-    """Prompt tokens, answer tokens, think time and a trace's requests a second, from a sample of the real workload."""
+def _expected_stages(profile: Profile, search: Search | None) -> list[Stage]:
+    first = profile.stages[0]
+    stages = list(profile.stages)
+    if search and search.highest_load:
+        stages = [replace(first, setting=first.setting.at_load(search.highest_load))] * _SEARCH_LEVELS
+    if profile.warmup_s:
+        stages.append(Stage(first.setting, profile.warmup_s))
+    return [stage for stage in stages if not stage.setting.paused]
+
+
+def _expected_requests(stage: Stage, mean: _MeanRequest, idle: IdleTimings) -> float:
+    if stage.duration_s is None:
+        return stage.requests or math.inf
+    setting = stage.setting
+    users = setting.concurrency or 1
+    if setting.rate:
+        rate = setting.rate
+    elif setting.speed:
+        rate = setting.speed * mean.trace_rate
+    else:
+        request_ms = idle.floor_ms + mean.output_tokens * (idle.token_ms or 0)
+        rate = users / (request_ms / 1000 + mean.think_time_s)
+    return min(rate * stage.duration_s + users, stage.requests or math.inf)
+
+
+def _mean_request(profile: Profile, setting: Setting) -> _MeanRequest:
+    """From a sample of the real workload."""
     workload = Workload(replace(profile, seed=random.getrandbits(32)), Calibration(), 0)
-    prompts: list[Prompt] = []
     trace_rate = 0.0
     if profile.trace:
-        rows = list(itertools.islice(read_trace(profile.trace, lambda kind, message: None), _SAMPLES))
-        prompts, trace_rate = [workload.for_row(row, setting) for row in rows], len(rows) / max(rows[-1].at_s, 1)
+        rows = list(itertools.islice(read_trace(profile.trace, lambda kind, message: None), _SAMPLED_REQUESTS))
+        prompts = [workload.for_row(row, setting) for row in rows]
+        trace_rate = len(rows) / max(rows[-1].at_s, 1)
     else:
-        prompts.append(workload.first(setting))
-        while len(prompts) < _SAMPLES:
+        prompts = [workload.first(setting)]
+        while len(prompts) < _SAMPLED_REQUESTS:
             last = prompts[-1]
             prompts.append(workload.following(last, "", last.input_tokens + last.output_tokens, setting))
-    prompt, answer, think_s = (
-        sum(getattr(each, name) for each in prompts) / len(prompts)
-        for name in ("input_tokens", "output_tokens", "think_time_s")
+    return _MeanRequest(
+        input_tokens=fmean(prompt.input_tokens for prompt in prompts),
+        output_tokens=fmean(prompt.output_tokens for prompt in prompts),
+        think_time_s=fmean(prompt.think_time_s for prompt in prompts),
+        trace_rate=trace_rate,
     )
-    return prompt, answer, think_s, trace_rate

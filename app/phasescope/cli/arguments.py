@@ -1,0 +1,114 @@
+"""The words of a command line that are not flags: profiles, recordings and addresses."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from phasescope.cli.click_flags import UNSET_VARIABLE
+from phasescope.cli.flags import Flags
+from phasescope.cli.writing import is_database, path_of
+from phasescope.errors import InputError
+from phasescope.profile import values
+from phasescope.profile.bundled import bundled_folder, bundled_names, bundled_path
+from phasescope.profile.model import Profile, Slo
+from phasescope.profile.spelling import suggestion
+
+RUNS = Path("runs")
+
+_LAST = "last"
+_RECORDING_ENDINGS = (".db", ".sqlite", ".sqlite3")
+
+
+@dataclass(frozen=True)
+class Arguments:
+    source: Path | None = None  # a profile, or a recording whose load is sent again
+    url: str | None = None
+    goodput: tuple[Slo, ...] = ()  # `--goodput ttft:500 tpot:50` is typed as several words
+
+
+def sort_arguments(words: Sequence[str], flags: Flags) -> Arguments:
+    """They may be typed in any order."""
+    files: list[Path] = []
+    urls: list[str] = []
+    goodput: list[Slo] = []
+    if "url" in flags.target:
+        urls.append(flags.target["url"])
+    for word in words:
+        _refuse_empty(word)
+        if flags.goodput and _is_goodput(word):
+            goodput.append(values.goodput_limits(word))
+            continue
+        file = _file_named(word)
+        if file:
+            files.append(file)
+        else:
+            urls.append(word)
+    if len(files) > 1:
+        raise InputError(f"Give one profile or recording, not both {files[0]} and {files[1]}.")
+    if len(urls) > 1:
+        for word in urls:
+            refuse_misspelt_profile(word)
+        raise InputError("Give one server address. For several replicas, give their load balancer's.")
+    return Arguments(next(iter(files), None), next(iter(urls), None), tuple(goodput))
+
+
+def refuse_misspelt_profile(word: str) -> None:
+    """For a word that cannot be the address."""
+    if word.isalpha() and word != "localhost":
+        raise InputError(f"{word!r} is neither a file nor a bundled profile; {suggestion(word, bundled_names())}")
+
+
+def load_profile(path: Path | None) -> Profile:
+    if path is None:
+        return Profile()
+    if path.suffix.lower() in _RECORDING_ENDINGS or is_database(path):
+        from phasescope.session.results import profile_as_run, read_fold
+
+        return profile_as_run(read_fold(path))
+    from phasescope.profile.read import read_profile
+
+    return read_profile(path)
+
+
+def recording_path(typed: str | Path) -> Path:
+    """The file of that name; else the newest in runs/ for `last`; else the bundled recording of that name."""
+    _refuse_empty(str(typed))
+    path = path_of(typed)
+    if str(typed) != path.stem or path.is_file():
+        return path
+    if path.name == _LAST:
+        return _newest_recording()
+    for bundled in bundled_folder().glob("*.db"):
+        if bundled.stem == path.name:
+            return bundled
+    return path
+
+
+def _newest_recording() -> Path:
+    recordings = [path for path in RUNS.glob("*.db") if path.is_file()]
+    if not recordings:
+        raise InputError(f"`{_LAST}` is the newest recording in {RUNS}/, and there is none here. Give a file's name.")
+    return max(recordings, key=lambda path: path.stat().st_mtime)
+
+
+def _refuse_empty(word: str) -> None:
+    if not word.strip():
+        raise InputError(f"An argument is empty. {UNSET_VARIABLE}")
+
+
+def _file_named(word: str) -> Path | None:
+    if "://" in word:
+        return None
+    if word.lower().endswith((".toml", *_RECORDING_ENDINGS)) or os.path.isfile(word):  # noqa: PTH113 - never raises
+        return path_of(word)
+    if word == _LAST:
+        return _newest_recording()
+    return bundled_path(word)
+
+
+def _is_goodput(word: str) -> bool:
+    try:
+        return bool(values.goodput_limits(word).limits())
+    except ValueError:
+        return False

@@ -1,0 +1,79 @@
+"""The `phasescope` command and its subcommands. Each imports what is heavy only when it runs, so `--help` is quick."""
+
+import difflib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from phasescope.cli.compare import compare
+from phasescope.cli.probe import probe
+from phasescope.cli.profiles import profiles
+from phasescope.cli.replay import replay
+from phasescope.cli.report import report
+from phasescope.cli.run import demo, run, search
+from phasescope.cli.simulate import simulate
+from phasescope.cli.writing import discard_output
+from phasescope.version import __version__
+
+COMMANDS = (demo, run, search, probe, replay, report, compare, profiles, simulate)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """`phasescope URL` is short for `phasescope run URL`."""
+        if args and args[0] not in (*self.commands, "-h", "--help", "--version") and not ctx.resilient_parsing:
+            if args[0].isalpha() and args[0] != "localhost":
+                raise click.UsageError(self._no_such_command(args[0]), ctx)
+            args = ["run", *args]
+        with _ignoring_closed_pipe():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _ignoring_closed_pipe():
+            return super().invoke(ctx)
+
+    def _no_such_command(self, word: str) -> str:
+        nearest = difflib.get_close_matches(word, self.commands, n=1)
+        if nearest:
+            return f"There is no command {word!r}. Did you mean {nearest[0]}?"
+        return f"There is no command {word!r}. To load a server, use `phasescope run {word}`."
+
+
+@contextmanager
+def _ignoring_closed_pipe() -> Iterator[None]:
+    """For help or a listing that is piped to `head`. click would exit with 1, which means a missed SLO."""
+    try:
+        yield
+    except BrokenPipeError:
+        discard_output(sys.stdout)
+        raise click.exceptions.Exit(0) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=COMMANDS,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="""\b
+Examples:
+  phasescope demo                    try it on a simulated server
+  phasescope 127.0.0.1:8000          load your own server, and change the load by hand
+  phasescope run chat gpu1:8000      send a bundled profile
+  phasescope replay llama-cpp        watch a recording of a real server
+""",
+)
+@click.version_option(__version__, prog_name="phasescope")
+@click.pass_context
+def phasescope(context: click.Context) -> None:
+    """Load a streaming LLM server, and watch prefill, decode and throughput trade against each other.
+
+    New here? Start with `phasescope demo`.
+    """
+    if context.invoked_subcommand is None:
+        click.echo(context.get_help())

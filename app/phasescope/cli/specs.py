@@ -1,0 +1,89 @@
+"""From a command line to the RunSpec of `run`, `demo` or `search`."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from phasescope.cli.arguments import RUNS, Arguments, load_profile, recording_path, refuse_misspelt_profile
+from phasescope.cli.flags import Flags
+from phasescope.cli.overrides import with_flags
+from phasescope.cli.writing import path_of
+from phasescope.errors import InputError
+from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.session.servers import ExternalServer, Server, SimulatedServer
+from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable
+
+_DEMO_USERS = 8  # enough for the streams to slow one another visibly
+
+
+def run_spec(arguments: Arguments, flags: Flags) -> RunSpec:
+    profile = load_profile(arguments.source)
+    if not (arguments.url or profile.target.url):
+        raise InputError("Give the server's address, such as 127.0.0.1:8000. With no server, try `phasescope demo`.")
+    return _spec(with_flags(profile, arguments, flags), ExternalServer(), flags)
+
+
+def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
+    if arguments.url:
+        refuse_misspelt_profile(arguments.url)
+        raise InputError("`demo` starts its own simulated server. To load yours, use `phasescope run`.")
+    profile = load_profile(arguments.source)
+    profile = replace(profile, target=Target(extra_body=profile.target.extra_body))
+    return _spec(with_flags(profile, arguments, flags, _DEMO_USERS), SimulatedServer(), flags)
+
+
+def search_spec(arguments: Arguments, flags: Flags) -> RunSpec:
+    spec = run_spec(arguments, flags)
+    first = _first_search_level(flags)
+    check_searchable(spec.profile, first.setting, "Give one, such as --slo ttft=500ms,tpot=50ms.")
+    return dataclasses.replace(spec, profile=replace(spec.profile, stages=(first,)), search=Search(flags.max))
+
+
+def _spec(profile: Profile, server: Server, flags: Flags) -> RunSpec:
+    return RunSpec(
+        profile,
+        server,
+        api_key=flags.api_key,
+        preflight=not flags.no_preflight,
+        metrics_urls=_metrics_urls(flags),
+        workers=flags.workers,
+        ray_address=flags.ray,
+        recording=_recording(flags),
+        baseline=recording_path(flags.baseline) if flags.baseline else None,
+        with_rows=flags.csv is not None,
+    )
+
+
+def _metrics_urls(flags: Flags) -> tuple[str, ...] | None:
+    if {url.strip().lower() for url in flags.metrics} == {"off"}:
+        return ()
+    return flags.metrics or None
+
+
+def _recording(flags: Flags) -> Path | NewRecording | None:
+    if flags.record and flags.no_record:
+        raise InputError("--record and --no-record contradict each other. Drop one of them.")
+    if flags.no_record:
+        return None
+    if not flags.record:
+        return NewRecording(RUNS)
+    if flags.record == "-" or os.path.lexists(path_of(flags.record)):
+        raise InputError(f"--record {flags.record} exists, and a recording overwrites nothing. Choose another name.")
+    return path_of(flags.record)
+
+
+def _first_search_level(flags: Flags) -> Stage:
+    load = flags.load
+    if len(load.concurrency) > 1 or len(load.rate) > 1:
+        raise InputError("A search picks its own levels. Give --concurrency or --rate one number to start from.")
+    users = next(iter(load.concurrency), None)
+    rate = next(iter(load.rate), None)
+    if flags.by == "concurrency" and rate:
+        raise InputError("--rate cannot start a search by concurrency. Use --by rate.")
+    if flags.by == "rate" or rate:
+        return Stage(Setting(users, rate or 1.0), load.duration_s, load.requests)
+    if flags.max and flags.max != int(flags.max):
+        raise InputError("--max is a number of users here. Give a whole number, or use --by rate.")
+    return Stage(Setting(users or 1), load.duration_s, load.requests)

@@ -1,0 +1,45 @@
+"""A run as a value: everything that decides what is sent and what is kept, and nothing about how it is shown."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from phasescope.errors import InputError
+from phasescope.profile.model import Profile, Setting
+from phasescope.session.servers import ExternalServer, Server
+
+
+@dataclass(frozen=True)
+class Search:
+    """Looks for the highest load that meets the SLO. The first stage gives its start and each level's length."""
+
+    highest_load: float | None = None
+
+
+@dataclass(frozen=True)
+class NewRecording:
+    """A recording in this folder, named by the time and the profile or model. It may fail, and the run go on."""
+
+    folder: Path
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    profile: Profile  # with at least one stage
+    server: Server = field(default_factory=ExternalServer)
+    search: Search | None = None  # None runs the profile's stages
+    api_key: str | None = field(default=None, repr=False)  # None looks in the environment
+    preflight: bool = True
+    metrics_urls: tuple[str, ...] | None = None  # None tries the server's usual page, and () reads none
+    workers: int | None = None  # None is one here, or one on each node of a Ray cluster
+    ray_address: str | None = None
+    recording: Path | NewRecording | None = None
+    baseline: Path | None = None  # an earlier recording to compare with
+    with_rows: bool = False  # whether the results keep a row for each request
+
+
+def check_searchable(profile: Profile, setting: Setting, fix: str) -> None:
+    slo = setting.slo or profile.slo
+    if not slo.limits() and not any(kind.slo.limits() for kind in profile.classes):
+        raise InputError(f"A search needs an SLO. {fix}")
+    if profile.trace:
+        raise InputError("A search sets the load itself, so it cannot play a trace. Use lengths like the trace's.")
