@@ -22,7 +22,9 @@ def number(value: float | None) -> str:
         return f"{value:,.0f}"
     if abs(value) < 0.1:
         return f"{value:.2g}"
-    return f"{value:.1f}" if abs(value) >= 9.995 else f"{value:.2f}"
+    if abs(value) >= 9.995:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
 
 
 def milliseconds(value_ms: float | None) -> str:
@@ -30,7 +32,9 @@ def milliseconds(value_ms: float | None) -> str:
         return DASH
     if value_ms >= 999.5:
         return f"{number(value_ms / 1000)} s"
-    return f"{value_ms:.1f} ms" if value_ms < 99.95 else f"{value_ms:.0f} ms"
+    if value_ms >= 99.95:
+        return f"{value_ms:.0f} ms"
+    return f"{value_ms:.1f} ms"
 
 
 def percent(share: float | None) -> str:
@@ -41,20 +45,28 @@ def percent(share: float | None) -> str:
         return "<0.1%"
     if 0.99 < share < 1:
         return f"{min(share, 0.999):.1%}"
-    return f"{share:.1%}" if 0 < share < 0.01 else f"{share:.0%}"
+    if 0 < share < 0.01:
+        return f"{share:.1%}"
+    return f"{share:.0%}"
 
 
 def change_text(change: float) -> str:
     """0.1 is a tenth more. From double on, a factor is easier to read."""
+    if change >= 8.95:
+        return f"{change + 1:,.0f}×"
     if change >= 0.995:
-        return f"{change + 1:.1f}×" if change < 8.95 else f"{change + 1:,.0f}×"
-    return f"{change:+.0%}" if abs(change) >= 0.005 else "0%"
+        return f"{change + 1:.1f}×"
+    if abs(change) < 0.005:
+        return "0%"
+    return f"{change:+.0%}"
 
 
 def clock(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
     hours, minute = divmod(minutes, 60)
-    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute:02}:{second:02}"
+    if hours:
+        return f"{hours}:{minute:02}:{second:02}"
+    return f"{minute:02}:{second:02}"
 
 
 def counted(count: int, noun: str) -> str:

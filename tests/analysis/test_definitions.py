@@ -181,8 +181,8 @@ def test_a_gap_far_longer_than_the_lateness_is_kept():
     assert counted().request(0, [100, {"at": 2100, "doubt": 30}]).summary(3000).itl_ms.max == 2000
 
 
-def test_requests_that_still_wait_raise_the_panels_ttft():
+def test_requests_that_still_wait_raise_the_live_ttft():
     script = Script().level(0, 2).request(0, [100]).request(0, user=1, outcome=None)
-    panel = SnapshotBuilder(script.fold(5000, finished=False)).snapshot().current
-    assert panel.ttft_ms.max == 5000
-    assert "p95" in panel.at_least
+    figures = SnapshotBuilder(script.fold(5000, finished=False)).snapshot().current.figures
+    assert figures.lower_bounds["ttft_ms.max"].value == 5000
+    assert "ttft_ms.p95" in figures.lower_bounds

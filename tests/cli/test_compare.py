@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.comparison import Run, compare_runs
+from phasescope.analysis.compare.comparison import NamedRun, compare_runs
 from phasescope.cli.compare import compare
 from phasescope.errors import InputError
 from phasescope.session.results import read_results
@@ -42,14 +42,14 @@ def changed(**figures):
     """The mixed run, with these figures in its third level."""
     summary = mixed().summary
     levels = [replace(level, **figures) if index == 2 else level for index, level in enumerate(summary.levels)]
-    return Run("run", replace(summary, levels=levels), mixed().snapshot)
+    return NamedRun("run", replace(summary, levels=levels))
 
 
 @pytest.mark.parametrize(
     ("line", "status", "said"),
     [
         ("a.db same.db --max-regression 0%", 0, "PASSED"),
-        ("a.db slow.db --max-regression 25%", 1, "B at 8 users: median TTFT"),
+        ("a.db slow.db --max-regression 25%", 1, "B at 8 users: TTFT p50"),
         ("a.db slow.db --max-regression 0.25", 1, "beyond 25%"),
         ("a.db same.db slow.db --max-regression 25", 1, "C at 4 users"),
         ("slow.db a.db --max-regression 25%", 0, "PASSED"),
@@ -73,7 +73,7 @@ def test_json_and_html():
     result = invoke("a.db same.db <b>real.db --json - --html page.html")
     levels = json.loads(result.stdout)["levels"]
     assert [(level["label"], len(level["runs"])) for level in levels] == [("4 users", 3), ("8 users", 2)]
-    assert levels[1]["runs"][1]["differences"]["tpot_ms.p50"] == {"change": 0, "judgement": "noise"}
+    assert levels[1]["runs"][1]["differences"]["tpot_ms.p50"] == {"change": 0, "judgement": "noise", "small": True}
     page = Path("page.html").read_text(encoding="utf-8")
     assert all(f'class="line run{index}"' in page for index in range(3))
     assert "<b>real" not in page
@@ -115,8 +115,8 @@ def test_wrong_arguments(line, cause):
 def test_the_gate_s_figures_and_limit(group, key, worse, gated):
     def regressed(share):
         own = getattr(mixed().summary.levels[2], group)
-        run = changed(**{group: replace(own, **{key: getattr(own, key) * (1 + worse * share)})})
-        return [each.figure for each in compare_runs([changed(), run], 0.1).gate.regressions]
+        run = changed(lower_bounds={}, **{group: replace(own, **{key: getattr(own, key) * (1 + worse * share)})})
+        return [each.figure for each in compare_runs([changed(lower_bounds={}), run], 0.1).gate.regressions]
 
     assert regressed(0.099) == regressed(-0.5) == []
     assert regressed(0.101) == ([gated] if gated else [])
@@ -130,7 +130,7 @@ def test_a_figure_that_vanished_is_a_regression():
 def test_a_load_visited_several_times_is_matched_by_label():
     def run(dial):
         found = results(dial)
-        return Run("run", found.summary, found.snapshot)
+        return NamedRun("run", found.summary)
 
     first = run(sweep(2, seconds=3).run(3, input_scale=2).run(3, input_scale=1))
     second = run(sweep(2, seconds=3).run(3, input_scale=4).run(3, input_scale=2))
@@ -140,6 +140,6 @@ def test_a_load_visited_several_times_is_matched_by_label():
 
 def test_shorter_answers_to_one_profile_are_another_workload():
     lengths = mixed().summary.levels[2].output_length
-    short = with_fields(changed(output_length=replace(lengths, p50=9, p90=12)), name="short")
+    short = with_fields(changed(output_length=replace(lengths, mean=9, min=6, max=12)), name="short")
     assert "workloads_differ" in [warning.kind for warning in compare_runs([changed(), short]).warnings]
     assert "workloads_differ" not in [warning.kind for warning in compare_runs([changed(), changed()]).warnings]

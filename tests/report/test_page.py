@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import RunWarning
-from phasescope.events import SearchResult
+from phasescope.events import Searched, SearchResult
 from phasescope.profile.model import Slo
 from phasescope.report.page.headline import headline_of
 from phasescope.report.page.plot import linear_axis, log_axis
@@ -35,13 +35,21 @@ def page_of(run):
 
 
 def title_of(run, **changes):
-    return headline_of(replace(run.summary, **changes), run.snapshot).title
+    return headline_of(replace(run.summary, **changes)).title
 
 
 def test_the_page_has_every_chart_and_verdict():
     page = page_of(mixed())
     assert page.count('aria-label="TTFT histogram"') == page.count('aria-label="ITL histogram"') == 4
-    for text in ("SIMULATED", "SLO 1 s", "knee", "KV cache in use", "Where the wait goes", "By class", "--batch-limit"):
+    for text in (
+        "SIMULATED",
+        "TTFT limit 1 s",
+        "knee",
+        "KV cache in use",
+        "Where the wait goes",
+        "By class",
+        "--batch-limit",
+    ):
         assert text in page
     for level in mixed().summary.levels:
         assert level.diagnosis.stream.evidence in page
@@ -49,14 +57,14 @@ def test_the_page_has_every_chart_and_verdict():
 
 
 def test_the_headline_gives_the_load_that_held():
-    assert title_of(mixed()).endswith("met its service target at 32 users, and missed it at 64 users")
-    assert "missed its service target at 2 users" in title_of(results(sweep(2, 4, slo=Slo(ttft_ms=1))))
+    assert title_of(mixed()).endswith("met its SLO at 32 users, and missed it at 64 users")
+    assert "missed its SLO at 2 users" in title_of(results(sweep(2, 4, slo=Slo(ttft_ms=1))))
     assert "gains little from more than 32 users" in title_of(results(sweep(4, 32, 64)))
     assert title_of(results(refusing())) == "No request succeeded"
 
 
 def test_the_headline_does_not_go_beyond_the_search():
-    assert "met its service target at 8 users" in title_of(mixed(), search=SearchResult("concurrency", 8, 32, True))
+    assert "met its SLO at 8 users" in title_of(mixed(), search=SearchResult("concurrency", 8, 32, True))
 
 
 def test_foreign_text_is_escaped_everywhere():
@@ -70,9 +78,45 @@ def test_foreign_text_is_escaped_everywhere():
     assert "\x1b" not in page
 
 
-@pytest.mark.parametrize("seconds", [0.001, 1.05, 2])
-def test_a_run_cut_short_has_a_page(seconds):
-    assert "TTFT" in page_of(results(sweep(1, seconds=seconds)))
+def body_of(run):
+    """Without the style sheet, and without the footer, whose glossary names every figure."""
+    return page_of(run).split("<body>")[1].split("<footer>")[0]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "title", "histograms"),
+    [(0.001, "Nothing was measured", 0), (1.05, "The run was too short to measure", 1), (4, "tokens a second at 1", 1)],
+)
+def test_a_run_cut_short_says_what_it_has(seconds, title, histograms):
+    body = body_of(results(sweep(1, seconds=seconds)))
+    assert title in re.search("<h1>(.*?)</h1>", body)[1]
+    assert body.count('aria-label="TTFT histogram"') == histograms
+
+
+def test_a_level_too_short_for_the_curve_is_not_the_headline():
+    run = results(sweep(2, seconds=10).run(0.1, concurrency=64))
+    brief = replace(run.summary.levels[1], throughput=replace(run.summary.throughput, output_tok_s=2880))
+    assert title_of(run, levels=[run.summary.levels[0], brief]).endswith("tokens a second at 2 users")
+
+
+def test_wait_bars_share_one_scale():
+    bars = re.findall('<div class="stack">(.*?)</div>', body_of(mixed()))
+    widths = [sum(map(float, re.findall(r"width:([\d.]+)%", bar))) for bar in bars]
+    waits_ms = [sum(level.diagnosis.ttft_split.parts_ms().values()) for level in mixed().summary.levels]
+    assert widths == pytest.approx([100 * wait_ms / max(waits_ms) for wait_ms in waits_ms], abs=0.05)
+
+
+def test_a_search_is_in_order_of_load_and_its_chart_names_loads():
+    dial = sweep(2, seconds=3, slo=Slo(ttft_ms=500, tpot_ms=77))
+    for users in (16, 4, 8):
+        dial.run(0.2, paused=True).run(3, paused=False, concurrency=users)
+    dial.emit(Searched, SearchResult("concurrency", 8, 16, True))
+    body = body_of(results(dial))
+    assert re.findall(r"<h3>(\d+) users", body) == re.findall(r'words">(\d+) users', body) == ["2", "4", "8", "16"]
+    chart = body.split("Throughput over time")[2].split("</figure>")[0]
+    assert re.findall(r'y="-9"[^>]*>(\w+)<', chart) == ["2", "16", "4", "8"]
+    assert "TTFT limit" in body
+    assert "TPOT limit" not in body, "a mean has no place on the histogram of single gaps"
 
 
 @pytest.mark.parametrize("value", [0, 0.003, 1, 3, 99.9, 1000, 123_456_789])

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.summary import ErrorGroup, RunWarning, Turn
+from phasescope.analysis.figures.summary import ErrorGroup, LowerBound, RunWarning, Turn
 from phasescope.display import number
 from phasescope.events import SearchResult
 from phasescope.profile.model import Slo
@@ -55,19 +55,19 @@ def test_doubtful_figures_are_marked():
     doubtful = with_level(
         settled=False,
         tokens=replace(level.tokens, counted_by="estimate"),
-        ttft_ms=replace(level.ttft_ms, count=5),
-        unanswered_ms=replace(level.ttft_ms, count=5, max=1e6),
+        thin=["ttft_ms.p95"],
+        lower_bounds={"ttft_ms.p95": LowerBound(30_000)},
     )
     table = summary_table(doubtful, 100)
     cells = row(table, "32 users*")
     assert "~" + number(level.throughput.output_tok_s) in cells
-    assert f"≥{number(level.ttft_ms.p95)}?" in cells
+    assert "≥30,000?" in cells
     assert all(note in table for note in ("not settled", "estimated", "too few", "still waiting"))
 
 
 def test_an_open_loop_shows_scheduled_ttft():
     level = mixed().summary.levels[2]
-    late = with_level(setting=replace(level.setting, rate=5), scheduled_ttft_ms=replace(level.ttft_ms, p50=77_777))
+    late = with_level(open_loop=True, lower_bounds={}, scheduled_ttft_ms=replace(level.ttft_ms, p50=77_777))
     table = summary_table(late, 80)
     assert "77,777" in table
     assert "scheduled" in table

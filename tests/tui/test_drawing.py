@@ -7,12 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasescope.analysis.live.snapshot import Shape
+from phasescope.profile.model import Slo
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import Chart
 from phasescope.tui.draw.histogram import LogAxis, heights
-from phasescope.tui.draw.table import Column, table
-from phasescope.tui.draw.text import Span, width_of, wrapped
-from phasescope.tui.panels import latency, throughput
+from phasescope.tui.draw.table import TextColumn, table
+from phasescope.tui.draw.text import Text, width_of, wrapped
+from phasescope.tui.panels import headline, latency, throughput
 from phasescope.tui.state import ScreenState
 from tests.tui.rig import VirtualDial, past_the_batch_limit
 
@@ -20,7 +21,7 @@ from tests.tui.rig import VirtualDial, past_the_batch_limit
 def drawn(draw, dial):
     canvas = Canvas(80, 12)
     draw(canvas, ScreenState(dial, ascii_only=False).scene())
-    return "\n".join("".join(row) for row in canvas.sheet.glyphs)
+    return "\n".join("".join(row) for row in canvas.grid.glyphs)
 
 
 def test_one_stall_shows_beside_a_million_smooth_gaps_and_no_sample_is_lost():
@@ -41,19 +42,27 @@ def test_a_line_passes_through_the_cells_of_its_points_and_skips_a_nan():
 @settings(derandomize=True, deadline=None)
 @given(st.text("ab 忙", max_size=60), st.integers(2, 30))
 def test_wrapping_keeps_every_character_within_the_width(text, width):
-    lines = wrapped([Span(text)], width)
+    lines = wrapped([Text(text)], width)
     assert all(width_of(line) <= width for line in lines)
     assert "".join(span.text for line in lines for span in line).replace(" ", "") == text.replace(" ", "")
 
 
 def test_a_narrow_table_drops_a_column_rather_than_cut_a_figure():
-    columns = [Column(title, [[Span("1,234")]], rank) for title, rank in (("a", 0), ("b", 2), ("c", 1))]
+    columns = [TextColumn(title, [[Text("1,234")]], rank) for title, rank in (("a", 0), ("b", 2), ("c", 1))]
     assert ["".join(span.text for span in line) for line in table(columns, 15)] == ["    a      c", "1,234  1,234"]
 
 
 def test_overload_does_not_flatter_ttft():
     text = drawn(latency.draw_ttft, past_the_batch_limit(2))
     assert "≥" in text and "still waiting" in text
+
+
+def test_the_big_figures_include_the_missed_limit_and_the_slo_box_names_it():
+    dial = VirtualDial(8, slo=Slo(ttft_ms=60_000, tpot_ms=1)).run(8)
+    text = drawn(headline.draw, dial)
+    assert all(words in text for words in ("TPOT p95", "✗ limit 1.0 ms", "missed: TPOT "))
+    assert "┊" not in drawn(latency.draw_itl, dial), "a TPOT limit is no limit on single gaps"
+    assert "┊" in drawn(latency.draw_itl, VirtualDial(8, slo=Slo(stall_ms=500)).run(8))
 
 
 def test_a_sparse_load_is_drawn_as_a_mean_and_says_so():

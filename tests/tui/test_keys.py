@@ -59,10 +59,18 @@ async def test_a_number_typed_in_one_burst_reaches_the_prompt_and_a_wrong_one_is
     async with opened(dial) as pilot:
         assert "not a whole number" in await after(pilot, "n", *"2.5", "enter")
         assert dial.setting().concurrency == 8
-        assert "when does it start?" in await after(pilot, *"123", "enter")
+        assert "time to first token" in await after(pilot, *"123", "enter")
         assert dial.setting().concurrency == 123
-        await after(pilot, "enter", "q", "escape")
+        await after(pilot, "enter", "7", "escape")
         assert dial.setting().concurrency == 123 and pilot.app.is_running
+
+
+async def test_enter_after_saving_opens_nothing_and_q_quits_from_a_box_for_a_number():
+    async with opened(VirtualDial(8).run(2)) as pilot:
+        assert "Enter applies" not in await after(pilot, "s", "enter")
+        assert "Enter applies" in await after(pilot, "enter")
+        await type_in(pilot, "q")
+        assert pilot.app.return_code == 0
 
 
 async def test_the_slo_the_mix_and_the_switches_are_edited_live():
@@ -79,7 +87,7 @@ async def test_the_slo_the_mix_and_the_switches_are_edited_live():
         assert "chunked prefill ON  d separate workers off  B batch 4" in await after(pilot, "c", "B", "4", "enter")
 
 
-async def test_the_lens_follows_the_keys():
+async def test_the_view_options_follow_the_keys():
     dial = past_the_batch_limit(3, classes=(CHAT, RAG))
     async with opened(dial, (120, 36)) as pilot:
         assert "#2 16 users" in await after(pilot, "3", "up", "up", "p")
@@ -115,8 +123,8 @@ async def test_the_coach_leads_through_the_story():
             await pilot.pause(TICK_S + 0.05)
             await after(pilot, "2")
             if key == "b" and not dial.setting().simulator["chunked_prefill"]:
-                assert "froze 3" in screen_text(pilot.app)
-        assert "nobody freezes" in screen_text(pilot.app)
+                assert "stalled 3" in screen_text(pilot.app)
+        assert "nobody stalls" in screen_text(pilot.app)
 
 
 async def test_a_real_server_has_no_coach_no_switches_and_no_simulated_mark():

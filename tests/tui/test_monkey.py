@@ -11,7 +11,7 @@ from phasescope.tui.app import DashboardApp
 from phasescope.tui.views import VIEWS
 from tests.tui.rig import CHAT, RAG, StillPlayer, VirtualDial, past_the_batch_limit, screen_text, type_in
 
-KEYS = [key for key in [*keys.DESK_KEYS, *keys.by_name(keys.SCREEN), "0", "."] if key not in ("q", "T")]
+KEYS = [key for key in [*keys.STATE_KEYS, *keys.by_name(keys.SCREEN), "0", "."] if key not in ("q", "T")]
 SIZES = [(1, 1), (12, 4), (30, 8), (80, 24), (200, 60)]
 
 

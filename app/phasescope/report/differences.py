@@ -1,108 +1,111 @@
 """A comparison as a table and sentences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from string import ascii_uppercase
 
-from phasescope.analysis.compare.comparison import ALL_FAILED, Comparison, Difference, Gate, Regression, Run, pairs
-from phasescope.analysis.compare.differences import RATES
-from phasescope.analysis.figures.derived import all_failed
-from phasescope.analysis.figures.summary import Level
-from phasescope.display import change_text, counted, milliseconds, number, plain
-from phasescope.report import sheets, wording
-from phasescope.report.sheet import Cell, Column, Sheet, filled, words_column
+from phasescope.analysis.compare.comparison import Comparison, NamedRun, compared_figures
+from phasescope.analysis.compare.differences import Difference, Judgement
+from phasescope.analysis.compare.gate import ALL_FAILED, Gap, Gate, Regression
+from phasescope.analysis.figures.catalog import ESSENTIAL, FIGURES_BY_KEY, THIN, Figure
+from phasescope.display import change_text, counted, plain
+from phasescope.report import wording
+from phasescope.report.columns import Cell, Column, Table, Tone, without_empty, words_column
+from phasescope.report.figure_tables import failed_cell, figure_cell, notes_for, settling_mark, slo_column
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph
 
 LETTERS = ascii_uppercase
-FIGURE_NAMES = {
-    "output_tok_s": "throughput",
-    "per_user_tok_s": "each user's speed",
-    "ttft_ms.p50": "median TTFT",
-    "ttft_ms.p95": "TTFT p95",
-    "tpot_ms.p50": "median TPOT",
-    "itl_ms.p99": "ITL p99",
+
+_JUDGEMENT_MARKS: dict[Judgement, tuple[str, Tone]] = {
+    "better": ("✓", "good"),
+    "worse": ("✗", "bad"),
+    "noise": ("≈", "dim"),
+    "unknown": (THIN, "dim"),
 }
-
 _NOTES = (("✓", "better"), ("✗", "worse"), ("≈", "within the noise"))
-_FIGURES: tuple[tuple[str, str, str, int, Callable[[Level], Cell]], ...] = (
-    ("output_tok_s", "throughput", "tok/s", 0, lambda level: sheets.token_cell(level, level.throughput.output_tok_s)),
-    (
-        "per_user_tok_s",
-        "each user",
-        "tok/s",
-        4,
-        lambda level: sheets.token_cell(level, level.throughput.per_user_tok_s),
-    ),
-    ("ttft_ms.p50", "TTFT p50", "ms", 0, lambda level: sheets.ttft_cell(level, level.setting.open_loop, "p50")),
-    ("ttft_ms.p95", "TTFT p95", "ms", 0, lambda level: sheets.ttft_cell(level, level.setting.open_loop, "p95")),
-    ("tpot_ms.p50", "TPOT p50", "ms", 0, lambda level: sheets.spread_cell(level.tpot_ms, "p50")),
-    ("itl_ms.p99", "ITL p99", "ms", 3, lambda level: sheets.itl_cell(level, "p99")),
-)
+_GAPS: dict[Gap, str] = {
+    "missing": "it did not run this level",
+    "too_short": "the level was too short to measure",
+    "cut_off": "its recording was cut off in this level",
+}
+_DOUBTS = {"noise": ", within the noise: run longer", "unknown": ", but not certain: run longer"}
 
 
-def comparison_table(comparison: Comparison, runs: Sequence[Run], width: int, ascii_only: bool = False) -> str:
+def comparison_table(comparison: Comparison, runs: Sequence[NamedRun], width: int, ascii_only: bool = False) -> str:
     width = max(width, MIN_WIDTH)
 
     def paragraphs(texts: Sequence[str], label: str = "") -> list[str]:
         return [line for text in texts for line in paragraph(text, width, label)]
 
-    legend = [
-        line
-        for letter, run in zip(LETTERS, runs, strict=False)
-        for line in paragraph(f"{plain(run.name)} · {run_text(run)}", width, f"{letter}  ")
-    ]
-    gate = comparison.gate
+    legend = []
+    for letter, run in zip(LETTERS, runs, strict=False):
+        legend += paragraph(f"{plain(run.name)} · {run_text(run)}", width, f"{letter}  ")
     blocks = [
         legend + paragraphs(scope_text(comparison)),
-        grid(comparison_sheet(comparison, runs), width),
+        grid(compared_levels_table(comparison, runs), width),
         paragraphs([outcome_text(comparison, run) for run in range(1, len(runs))]),
         paragraphs([plain(warning.message) for warning in comparison.warnings], "! "),
-        [*paragraphs([gate_text(gate)]), *paragraphs(gate_faults(gate), "  ✗ ")] if gate else [],
     ]
+    if comparison.gate:
+        blocks.append(paragraphs([gate_text(comparison.gate)]) + paragraphs(gate_faults(comparison.gate), "  ✗ "))
     return as_text(blocks, ascii_only)
 
 
 def scope_text(comparison: Comparison) -> list[str]:
-    name = comparison.class_name
-    return [] if name is None else [f"The figures are of the class {plain(name)} alone, under the whole mix's load."]
+    if comparison.class_name is None:
+        return []
+    return [f"The figures are of the class {plain(comparison.class_name)} alone, under the whole mix's load."]
 
 
-def run_text(run: Run) -> str:
+def run_text(run: NamedRun) -> str:
     simulated = wording.SIMULATED if run.summary.target.simulated else ""
     return " · ".join(filter(None, [simulated, wording.target_text(run.summary), wording.date_text(run.summary)]))
 
 
-def comparison_sheet(comparison: Comparison, runs: Sequence[Run]) -> Sheet:
-    sides = [side for level in comparison.levels for side in level.runs]
-    levels = [runs[side.run].summary.levels[side.level] for side in sides]
-    labels = [plain(level.label) if side is level.runs[0] else "" for level in comparison.levels for side in level.runs]
-    letters = [
-        Cell(LETTERS[side.run], "" if level.settled else sheets.UNSETTLED)
-        for side, level in zip(sides, levels, strict=True)
-    ]
+def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> Table:
+    """A row for each run at each level."""
+    parts = []
+    labels = []
+    for compared in comparison.levels:
+        parts += compared.runs
+        labels += [plain(compared.label)] + [""] * (len(compared.runs) - 1)
+    levels = [runs[part.run].summary.levels[part.level] for part in parts]
+    letters = [Cell(LETTERS[part.run], settling_mark(level)) for part, level in zip(parts, levels, strict=True)]
     columns = [words_column("load", labels), Column("", "", letters, words=True)]
-    for name, group, unit, extra, cell in _FIGURES:
-        columns.append(Column(group, unit, [cell(level) for level in levels], extra))
-        columns.append(Column(group, "vs A", [_change_cell(side.differences.get(name)) for side in sides], extra))
-    columns.append(Column("", "failed", [sheets.failed_cell(level) for level in levels], 1))
-    columns.append(Column("SLO", "met", [sheets.slo_cell(level) for level in levels], 2))
-    scheduled = [sheets.SCHEDULED_NOTE] if any(level.setting.open_loop for level in levels) else []
-    return Sheet(filled(columns), [*_NOTES, *sheets.NOTES, *scheduled])
+    for figure in compared_figures(runs):
+        priority = _priority(figure)
+        changes = [_change_cell(part.differences.get(figure.key)) for part in parts]
+        columns.append(Column(figure.title, figure.unit, [figure_cell(figure, level) for level in levels], priority))
+        columns.append(Column(figure.title, "vs A", changes, priority))
+    columns.append(Column("", "failed", [failed_cell(level) for level in levels], ESSENTIAL + 1))
+    columns += slo_column(levels, ESSENTIAL + 2)
+    return Table(without_empty(columns), [*_NOTES, *notes_for(levels)])
+
+
+def _priority(figure: Figure) -> int:
+    """What the gate checks is always shown. Of the rest, a figure that only some runs have tells the most."""
+    if figure.gated:
+        return 0
+    if figure.is_optional:
+        return ESSENTIAL + 1
+    return ESSENTIAL + 3 + (figure.unit != "ms")
 
 
 def outcome_text(comparison: Comparison, run: int) -> str:
     """One run against the baseline, in a sentence."""
-    shared, letter = pairs(comparison.levels, run), LETTERS[run]
-    broken = [label for label, _, side in shared if all_failed(side.requests)]
+    shared = comparison.shared_levels(run)
+    letter = LETTERS[run]
+    broken = [label for label, part in shared if part.requests.all_failed]
     if broken:
         return f"In {letter}, every request failed at {plain(', '.join(broken))}."
-    found = [(label, name, each) for label, _, side in shared for name, each in side.differences.items()]
+    found = [(label, key, each) for label, part in shared for key, each in part.differences.items()]
     if not found:
         return f"{letter} has no measured level in common with A."
     clauses = []
     for judgement in ("worse", "better"):
-        if alike := [entry for entry in found if entry[2].judgement == judgement]:
-            label, name, most = max(alike, key=lambda entry: _size(entry[2]))
-            example = f"{FIGURE_NAMES[name]} {change_text(most.change)} at {plain(label)}"
+        alike = [entry for entry in found if entry[2].judgement == judgement]
+        if alike:
+            label, key, largest = max(alike, key=lambda entry: _factor(entry[2]))
+            example = f"{FIGURES_BY_KEY[key].title} {change_text(largest.change)} at {plain(label)}"
             clauses.append(f"{judgement} in {len(alike)} of {len(found)} figures (most of all {example})")
     if clauses:
         return f"Against A, {letter} is {' and '.join(clauses)}."
@@ -115,15 +118,26 @@ def gate_text(gate: Gate) -> str:
     limit = f"{gate.max_regression * 100:g}%"
     if gate.regressions:
         return f"FAILED: {counted(len(gate.regressions), 'regression')} beyond {limit}."
-    return f"PASSED: no regression beyond {limit}." if gate.passed else "NOT CHECKED: there is nothing to compare."
+    if gate.passed:
+        return f"PASSED: no regression beyond {limit}."
+    if gate.unchecked_levels:
+        return f"NOT CHECKED: {counted(len(gate.unchecked_levels), 'level')} of A could not be compared."
+    return "NOT CHECKED: there is nothing to compare."
 
 
 def gate_faults(gate: Gate) -> list[str]:
-    unchecked = [f"{LETTERS[run]} has no measured level in common with A." for run in gate.unchecked]
-    return [*map(_regression_text, gate.regressions), *unchecked]
+    faults = [_regression_text(regression) for regression in gate.regressions]
+    for each in gate.unchecked_levels:
+        faults.append(f"{LETTERS[each.run]} at {plain(each.level)}: {_GAPS[each.reason]}")
+    explained = {each.run for each in gate.unchecked_levels}
+    for run in gate.unchecked:
+        if run not in explained:
+            faults.append(f"{LETTERS[run]} has no measured level in common with A.")
+    return faults
 
 
-def _size(difference: Difference) -> float:
+def _factor(difference: Difference) -> float:
+    """Half as much is as large a change as twice as much."""
     ratio = max(difference.change + 1, 1e-9)
     return max(ratio, 1 / ratio)
 
@@ -131,27 +145,17 @@ def _size(difference: Difference) -> float:
 def _change_cell(difference: Difference | None) -> Cell:
     if difference is None:
         return Cell("")
-    text = change_text(difference.change)
-    return {
-        "better": Cell(text, "✓", "good"),
-        "worse": Cell(text, "✗", "bad"),
-        "noise": Cell(text, "≈", "dim"),
-        "unknown": Cell(text, sheets.THIN, "dim"),
-    }[difference.judgement]
+    return Cell(change_text(difference.change), *_JUDGEMENT_MARKS[difference.judgement])
 
 
 def _regression_text(regression: Regression) -> str:
     where = f"{LETTERS[regression.run]} at {plain(regression.level)}"
-    if regression.figure == ALL_FAILED:
+    if regression.figure == ALL_FAILED or regression.values is None:
         return f"{where}: requests failed and none succeeded"
-    before, after = (
-        f"{number(value)} tok/s" if regression.figure in RATES else milliseconds(value)
-        for value in (regression.before, regression.after)
-    )
-    name, difference = FIGURE_NAMES[regression.figure], regression.difference
+    figure = FIGURES_BY_KEY[regression.figure]
+    before, after = map(figure.text, regression.values)
+    difference = regression.difference
     if difference is None:
-        return f"{where}: {name} was {before}, and now has no sample"
-    doubts = {"noise": ", within the noise: run longer", "unknown": ", from few samples: run longer"}
-    return (
-        f"{where}: {name} {before} → {after} ({change_text(difference.change)}{doubts.get(difference.judgement, '')})"
-    )
+        return f"{where}: {figure.title} was {before}, and now has no sample"
+    doubt = _DOUBTS.get(difference.judgement, "")
+    return f"{where}: {figure.title} {before} → {after} ({change_text(difference.change)}{doubt})"

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from phasescope.analysis.figures.catalog import ESSENTIAL
 from phasescope.analysis.figures.summary import TargetSummary
 from phasescope.display import DASH, milliseconds, number, plain
 from phasescope.preflight.probe_figures import Probe
-from phasescope.report.sheet import Cell, Column, Sheet, filled
+from phasescope.report.columns import Cell, Column, Table, without_empty
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 from phasescope.report.wording import SIMULATED, SIMULATED_MEANING
 
 _BAR_CELLS = 10
 _EIGHTHS = " ▏▎▍▌▋▊▉"
-_TELLING_CHANGE = 1.25
+_TELLING_CHANGE = 1.25  # the probe's single streams differ by less than this through noise alone
+_NOTICEABLE_STALL_MS = 40  # a busy machine adds as much to a gap
+_MOST_OF_A_PREFILL = 0.7  # in two chunks or more, the longest gap would be about half of it or less
 
 
 class ProbeSummary(Struct, frozen=True):
@@ -23,7 +26,9 @@ class ProbeSummary(Struct, frozen=True):
 
 
 def probe_table(summary: ProbeSummary, width: int, ascii_only: bool = False) -> str:
-    width, target, probe = max(width, MIN_WIDTH), summary.target, summary.probe
+    width = max(width, MIN_WIDTH)
+    target = summary.target
+    probe = summary.probe
     context = f"context {target.context_tokens:,}" if target.context_tokens else ""
     heading = phrases(
         ["phasescope probe", plain(f"{target.model} @ {target.url}"), target.server or "", context], width
@@ -31,9 +36,7 @@ def probe_table(summary: ProbeSummary, width: int, ascii_only: bool = False) -> 
     if target.simulated:
         heading += paragraph(f"{SIMULATED}: {SIMULATED_MEANING}", width)
     findings = {
-        "Overhead": f"{milliseconds(probe.overhead_ms)} to the first token of a tiny prompt"
-        if probe.overhead_ms
-        else "",
+        "Overhead": _overhead(probe),
         "Prefill": _prefill(probe),
         "Decode": _speed(probe.decode_tok_s, "for one stream, after", probe.decode_at_tokens),
         "Prefix cache": _cache(probe),
@@ -52,6 +55,12 @@ def probe_table(summary: ProbeSummary, width: int, ascii_only: bool = False) -> 
     return as_text(blocks, ascii_only)
 
 
+def _overhead(probe: Probe) -> str:
+    if not probe.overhead_ms:
+        return ""
+    return f"{milliseconds(probe.overhead_ms)} to the first token of a tiny prompt"
+
+
 def _speed(tok_s: float | None, where: str, tokens: int | None) -> str:
     return f"{number(tok_s)} tok/s {where} a prompt of {tokens:,} tokens" if tok_s else ""
 
@@ -63,7 +72,8 @@ def _prefill(probe: Probe) -> str:
 
 
 def _cache(probe: Probe) -> str:
-    if not (trial := probe.cache):
+    trial = probe.cache
+    if not trial:
         return ""
     verdict = {True: "works", False: "no sign of one", None: "unclear"}[probe.prefix_cache]
     usage = "" if trial.cached_tokens is None else f" ({trial.cached_tokens:,} cached, by its usage)"
@@ -72,7 +82,8 @@ def _cache(probe: Probe) -> str:
 
 
 def _stall(probe: Probe) -> str:
-    if not (trial := probe.stall):
+    trial = probe.stall
+    if not trial:
         return ""
     return (
         f"{milliseconds(trial.longest_gap_ms)} was a stream's longest gap beside a prompt of "
@@ -80,25 +91,30 @@ def _stall(probe: Probe) -> str:
     )
 
 
-def _curves(probe: Probe, ascii_only: bool) -> Sheet:
+def _curves(probe: Probe, ascii_only: bool) -> Table:
     columns = [
         Column("Prompt", "tokens", [Cell(f"{point.input_tokens:,}") for point in probe.curve]),
         Column("", "TTFT", [Cell(milliseconds(point.ttft_ms)) for point in probe.curve]),
     ]
     blanks = False
     for phase in ("prefill", "decode"):
-        ours, theirs = ([getattr(point, f"{by}{phase}_tok_s") for point in probe.curve] for by in ("", "server_"))
-        group, blanks = phase.capitalize(), blanks or None in ours
+        ours = [getattr(point, f"{phase}_tok_s") for point in probe.curve]
+        theirs = [getattr(point, f"server_{phase}_tok_s") for point in probe.curve]
+        group = phase.capitalize()
+        blanks = blanks or None in ours
         columns += [
             Column(group, "tok/s", [Cell(number(speed)) for speed in ours]),
-            Column(group, "", _bars(ours, ascii_only), extra=2, words=True),
-            Column(group, "server's", [Cell(number(speed)) for speed in theirs], extra=1),
+            Column(group, "", _bars(ours, ascii_only), priority=ESSENTIAL + 2, words=True),
+            Column(group, "server's", [Cell(number(speed)) for speed in theirs], priority=ESSENTIAL + 1),
         ]
-    return Sheet(filled(columns), [("", f"{DASH} could not be told from noise or from the overhead")] if blanks else [])
+    return Table(
+        without_empty(columns), [("", f"{DASH} could not be told from noise or from the overhead")] if blanks else []
+    )
 
 
 def _bars(speeds: Sequence[float | None], ascii_only: bool) -> list[Cell]:
-    if not (fastest := max(speed or 0 for speed in speeds)):
+    fastest = max(speed or 0 for speed in speeds)
+    if not fastest:
         return [Cell() for _ in speeds]
     eighths = [round((speed or 0) / fastest * _BAR_CELLS * 8) for speed in speeds]
     if ascii_only:
@@ -112,13 +128,16 @@ def _meaning(probe: Probe) -> str:
         ratio = number(probe.prefill_tok_s / probe.decode_tok_s)
         sentences.append(f"One token of an answer takes as long as {ratio} of a prompt.")
     paced = [(point.input_tokens, point.decode_tok_s) for point in probe.curve if point.decode_tok_s]
-    if paced and (slowing := paced[0][1] / paced[-1][1]) > _TELLING_CHANGE:
-        sentences.append(f"After {paced[-1][0]:,} tokens of context, answers flow {slowing:.1f}× more slowly.")
-    if (trial := probe.stall) and probe.overhead_ms is not None:
-        added_ms, prefill_ms = trial.longest_gap_ms - trial.usual_gap_ms, trial.ttft_ms - probe.overhead_ms
-        if added_ms < max(2 * trial.usual_gap_ms, 40):
+    if paced and paced[0][1] > _TELLING_CHANGE * paced[-1][1]:
+        slowing = paced[0][1] / paced[-1][1]
+        sentences.append(f"After {paced[-1][0]:,} tokens of context, decode runs {slowing:.1f}× more slowly.")
+    trial = probe.stall
+    if trial and probe.overhead_ms is not None:
+        added_ms = trial.longest_gap_ms - trial.usual_gap_ms
+        prefill_ms = trial.ttft_ms - probe.overhead_ms
+        if added_ms < max(2 * trial.usual_gap_ms, _NOTICEABLE_STALL_MS):
             sentences.append("That long prompt hardly disturbed the other stream.")
-        elif added_ms > 0.7 * prefill_ms:
+        elif added_ms > _MOST_OF_A_PREFILL * prefill_ms:
             sentences.append(
                 "A long prompt freezes other streams for most of its prefill; "
                 "try chunked prefill or separate prefill workers, and probe again."

@@ -3,7 +3,7 @@
 from phasescope.analysis.figures.summary import ErrorGroup, Summary
 from phasescope.display import plain
 from phasescope.report import wording
-from phasescope.report.sheets import classes_sheet, levels_sheet, turns_sheet
+from phasescope.report.figure_tables import classes_table, levels_table, turns_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 
 _MAX_TURNS = 6
@@ -12,11 +12,13 @@ _INDENT = "  "
 
 def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str:
     width = max(width, MIN_WIDTH)
-    levels = grid(levels_sheet(summary.levels), width)
+    levels = grid(levels_table(summary.levels), width)
+    if not summary.levels:
+        levels.append("No level was measured.")
     blocks = [
         _heading(summary, width),
-        levels if summary.levels else [*levels, "No level was measured."],
-        grid(classes_sheet(summary), width) if len(summary.classes) > 1 else [],
+        levels,
+        grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
         _turns(summary, width),
         paragraph(f"{wording.cache_text(summary)} {wording.bundling_text(summary)}".strip(), width),
         *(_verdicts(summary, phase, width) for phase in wording.PHASES),
@@ -38,11 +40,14 @@ def _heading(summary: Summary, width: int) -> list[str]:
 
 def _turns(summary: Summary, width: int) -> list[str]:
     turns = summary.turns
-    shown = turns if len(turns) <= _MAX_TURNS else [*turns[: _MAX_TURNS - 1], turns[-1]]
-    return grid(turns_sheet(shown), width) if turns else []
+    if not turns:
+        return []
+    if len(turns) > _MAX_TURNS:
+        turns = [*turns[: _MAX_TURNS - 1], turns[-1]]
+    return grid(turns_table(turns), width)
 
 
-def _verdicts(summary: Summary, phase: wording.Phase, width: int) -> list[str]:
+def _verdicts(summary: Summary, phase: wording.VerdictPhase, width: int) -> list[str]:
     lines: list[str] = []
     for finding in wording.findings(summary.levels, phase):
         label = ("" if lines else phase.capitalize()).ljust(8)
@@ -55,7 +60,8 @@ def _verdicts(summary: Summary, phase: wording.Phase, width: int) -> list[str]:
 
 def _error(error: ErrorGroup, width: int) -> list[str]:
     """The message stays on one line where it can, so that it can be searched for."""
-    title, message = f"{_INDENT}{error.count:,} × {plain(error.kind)}", plain(error.message, wording.MESSAGE_LIMIT)
+    title = f"{_INDENT}{error.count:,} × {plain(error.kind)}"
+    message = plain(error.message, wording.MESSAGE_LIMIT)
     indent = _INDENT * 2
     if len(title) + 2 + len(message) <= width:
         lines = [f"{title}: {message}" if message else title]
@@ -67,13 +73,11 @@ def _error(error: ErrorGroup, width: int) -> list[str]:
 
 
 def _warnings(summary: Summary, width: int) -> list[str]:
-    return [
-        line
-        for warning in summary.warnings
-        for line in paragraph(
-            f"{plain(warning.kind)}: {plain(warning.message, wording.MESSAGE_LIMIT)}", width, _INDENT + "! "
-        )
-    ]
+    lines = []
+    for warning in summary.warnings:
+        text = f"{plain(warning.kind)}: {plain(warning.message, wording.MESSAGE_LIMIT)}"
+        lines += paragraph(text, width, _INDENT + "! ")
+    return lines
 
 
 def _section(title: str, lines: list[str]) -> list[str]:

@@ -1,10 +1,11 @@
-"""Sheets and paragraphs as plain text of a given width."""
+"""Tables and paragraphs as plain text of a given width."""
 
 import textwrap
 import unicodedata
 from collections.abc import Sequence
 
-from phasescope.report.sheet import Cell, Column, Sheet
+from phasescope.analysis.figures.catalog import ESSENTIAL
+from phasescope.report.columns import Cell, Column, Table
 
 MIN_WIDTH = 40
 
@@ -17,7 +18,9 @@ _ASCII = str.maketrans("─–—·…×✓✗≥≤→≈▲▼‘’“”", "
 
 def as_text(blocks: Sequence[Sequence[str]], ascii_only: bool) -> str:
     text = "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks if block)
-    return text.translate(_ASCII).encode("ascii", "replace").decode() if ascii_only else text
+    if ascii_only:
+        return text.translate(_ASCII).encode("ascii", "replace").decode()
+    return text
 
 
 def paragraph(text: str, width: int, label: str = "") -> list[str]:
@@ -43,56 +46,71 @@ def phrases(parts: Sequence[str], width: int, separator: str = " · ") -> list[s
     return lines
 
 
-def grid(sheet: Sheet, width: int) -> list[str]:
-    """With as many of the extra columns as fit."""
-    for extra in sorted({column.extra for column in sheet.columns}, reverse=True):
-        sheet = sheet.narrowed(extra)
-        widths = _widths(sheet)
-        if (excess := sum(widths) - 1 - width) <= 0:
-            break
+def grid(table: Table, width: int) -> list[str]:
+    table, widths = _fitted(table, width)
     label_width = widths[0] - _GUTTER
-    if excess > 0:
-        label_width = max(label_width - excess, min(label_width, _MIN_LABEL_WIDTH))
-        widths[0] = label_width + _GUTTER
-    lines = [_group_line(sheet, widths)] if any(column.group for column in sheet.columns) else []
-    lines.append(_line([Cell(column.title) for column in sheet.columns], sheet.columns, widths))
+    lines = []
+    if any(column.group for column in table.columns):
+        lines.append(_group_line(table, widths))
+    lines.append(_line([Cell(column.title) for column in table.columns], table.columns, widths))
     lines.append("─" * (sum(widths) - _GUTTER))
-    for label, *figures in sheet.rows():
+    for label, *figures in table.rows():
         if _cells(label.text) > label_width:  # on a line of its own, since its end is what tells it apart
             lines += paragraph(label.text + label.mark, width)
             label = Cell("")
-        lines.append(_line([label, *figures], sheet.columns, widths))
-    return lines + phrases(sheet.footnotes(), width, "   ")
+        lines.append(_line([label, *figures], table.columns, widths))
+    return lines + phrases(table.footnotes(), width, "   ")
+
+
+def _fitted(table: Table, width: int) -> tuple[Table, list[int]]:
+    """Drops columns until it fits. Long labels give up their room before an essential column goes."""
+    for priority in sorted({column.priority for column in table.columns}, reverse=True):
+        table = table.up_to(priority)
+        widths = _widths(table)
+        excess = sum(widths) - 1 - width
+        if excess > 0 and priority <= ESSENTIAL:
+            spare = max(widths[0] - _GUTTER - _MIN_LABEL_WIDTH, 0)
+            widths[0] -= min(excess, spare)
+            excess -= spare
+        if excess <= 0:
+            break
+    return table, widths
 
 
 def _cells(text: str) -> int:
-    return sum(
-        0 if unicodedata.combining(glyph) else 1 + (unicodedata.east_asian_width(glyph) in "WF") for glyph in text
-    )
+    """How many columns of a terminal it takes."""
+    visible = [glyph for glyph in text if not unicodedata.combining(glyph)]
+    wide = [glyph for glyph in visible if unicodedata.east_asian_width(glyph) in "WF"]
+    return len(visible) + len(wide)
 
 
-def _widths(sheet: Sheet) -> list[int]:
+def _widths(table: Table) -> list[int]:
     """Each with the gutter after it, in which a mark hangs."""
     widths = []
-    for group, columns in sheet.groups():
+    for group, columns in table.groups():
         own = [max([len(each.title), *(_cells(cell.text) for cell in each.cells)]) + _GUTTER for each in columns]
         own[0] += max(0, len(group) + _GUTTER - sum(own))
         widths += own
     return widths
 
 
-def _group_line(sheet: Sheet, widths: Sequence[int]) -> str:
-    line, remaining = "", iter(widths)
-    for group, columns in sheet.groups():
+def _group_line(table: Table, widths: Sequence[int]) -> str:
+    line = ""
+    remaining = iter(widths)
+    for group, columns in table.groups():
         room = sum(next(remaining) for _ in columns) - _GUTTER
-        ruled = group and len(columns) > 1 and room >= len(group) + 4
-        line += (f" {group} ".center(room, "─") if ruled else group.rjust(room)) + " " * _GUTTER
+        if group and len(columns) > 1 and room >= len(group) + 4:
+            line += f" {group} ".center(room, "─")
+        else:
+            line += group.rjust(room)
+        line += " " * _GUTTER
     return line
 
 
 def _line(cells: Sequence[Cell], columns: Sequence[Column], widths: Sequence[int]) -> str:
     line = ""
     for cell, column, width in zip(cells, columns, widths, strict=True):
-        slack, mark = " " * (width - _GUTTER - _cells(cell.text)), cell.mark.ljust(_GUTTER)
-        line += cell.text + mark + slack if column.words else slack + cell.text + mark
+        slack = " " * (width - _GUTTER - _cells(cell.text))
+        marked = cell.text + cell.mark.ljust(_GUTTER)
+        line += marked + slack if column.words else slack + marked
     return line

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from phasescope.analysis.figures.derived import bundled_tokens
-from phasescope.analysis.figures.summary import Figures, Level, Remedy, SloResult, Summary, Verdict
-from phasescope.display import clock, counted, milliseconds, number, percent, plain
+from phasescope.analysis.figures import slo as slo_words
+from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
+from phasescope.analysis.figures.summary import Figures, Level, Remedy, Summary, Verdict
+from phasescope.display import clock, counted, number, percent, plain
 from phasescope.events import SearchResult
 
 SIMULATED = "SIMULATED"
 SIMULATED_MEANING = "these figures come from a model of a server, not from a real one"
 MESSAGE_LIMIT = 1000  # characters of an error or a warning
 
-Phase = Literal["start", "stream"]
-PHASES: tuple[Phase, ...] = ("start", "stream")
+VerdictPhase = Literal["start", "stream"]
+PHASES: tuple[VerdictPhase, ...] = ("start", "stream")
 
 
 @dataclass(frozen=True)
@@ -44,21 +45,23 @@ def length_text(seconds: float) -> str:
 
 def setup_phrases(summary: Summary) -> list[str]:
     target = summary.target
-    return [
-        plain(target.server or "") if not target.simulated else "",
-        f"{plain(target.api)} API",
-        f"profile {plain(summary.profile, 60)}" if summary.profile else "",
-        length_text(summary.duration_s),
-    ]
+    phrases = []
+    if target.server and not target.simulated:
+        phrases.append(plain(target.server))
+    phrases.append(f"{plain(target.api)} API")
+    if summary.profile:
+        phrases.append(f"profile {plain(summary.profile, 60)}")
+    return [*phrases, length_text(summary.duration_s)]
 
 
 def lengths_text(figures: Figures) -> str:
-    lengths = [
-        f"{name} {spread.p50:,.0f} tokens"
-        for name, spread in (("prompt", figures.input_length), ("answer", figures.output_length))
-        if spread
-    ]
-    return f"median {', '.join(lengths)}" if lengths else ""
+    lengths = []
+    for name, spread in (("prompt", figures.input_length), ("answer", figures.output_length)):
+        if spread and spread.p50 is not None:
+            lengths.append(f"{name} {spread.p50:,.0f} tokens")
+    if not lengths:
+        return ""
+    return f"median {', '.join(lengths)}"
 
 
 def requests_text(figures: Figures) -> str:
@@ -68,36 +71,34 @@ def requests_text(figures: Figures) -> str:
 
 
 def limits_text(summary: Summary) -> str:
-    if (slo := summary.slo) is None:
+    slo = summary.slo
+    if slo is None:
         return ""
-    text = f"{_limits(slo) or 'no common limit'} for {slo.target * 100:g}% of requests"
+    text = f"{slo_words.limits_text(slo) or 'no common limit'} for {slo.target * 100:g}% of requests"
     for name, figures in summary.classes.items():
         if figures.slo and figures.slo.limits_ms != slo.limits_ms:
-            text += f"; for {plain(name)}, {_limits(figures.slo)}"
+            text += f"; for {plain(name)}, {slo_words.limits_text(figures.slo)}"
     edited = any(level.setting.slo != summary.levels[-1].setting.slo for level in summary.levels)
-    return f"{text} (edited during the run: earlier levels had other limits)" if edited else text
-
-
-def _limits(slo: SloResult) -> str:
-    return ", ".join(
-        f"{name if name == 'stall' else name.upper()} ≤ {milliseconds(limit_ms)}"
-        for name, limit_ms in slo.limits_ms.items()
-    )
+    if edited:
+        text += " (edited during the run: earlier levels had other limits)"
+    return text
 
 
 def cache_text(figures: Figures) -> str:
     if not figures.tokens.cached:
         return ""
-    text = f"{percent(figures.tokens.cached_share)} of prompt tokens came from the server's cache."
+    text = f"{percent(figures.tokens.cached_share)} of prompt tokens came from the server's prefix cache."
     if figures.ttft_hit_ms and figures.ttft_miss_ms:
-        hit, miss = milliseconds(figures.ttft_hit_ms.p50), milliseconds(figures.ttft_miss_ms.p50)
+        hit = TTFT_ON_A_HIT.figure("p50").text_of(figures)
+        miss = TTFT_ON_A_MISS.figure("p50").text_of(figures)
         text += f" Median TTFT was {hit} on a hit and {miss} on a miss."
     return text
 
 
 def bundling_text(figures: Figures) -> str:
-    per_event = bundled_tokens(figures)
-    return f"An event carries {number(per_event)} tokens, so ITL is longer than TPOT." if per_event else ""
+    if not figures.tokens.several_per_event:
+        return ""
+    return f"A streamed chunk carries {number(figures.tokens.per_event)} tokens on average, so ITL is longer than TPOT."
 
 
 def search_load(search: SearchResult, load: float) -> str:
@@ -120,10 +121,11 @@ def cause_text(verdict: Verdict) -> str:
 
 
 def remedy_text(remedy: Remedy) -> str:
-    return f"{remedy.pattern}{f' ({remedy.flag})' if remedy.flag else ''}. Price: {remedy.price}."
+    flag = f" ({remedy.flag})" if remedy.flag else ""
+    return f"{remedy.pattern}{flag}. Trade-off: {remedy.price}."
 
 
-def findings(levels: Sequence[Level], phase: Phase) -> list[Finding]:
+def findings(levels: Sequence[Level], phase: VerdictPhase) -> list[Finding]:
     alike: dict[object, list[int]] = {}
     for index, level in enumerate(levels):
         verdict: Verdict = getattr(level.diagnosis, phase)
@@ -147,7 +149,8 @@ def _levels_text(levels: Sequence[Level], indexes: Sequence[int]) -> str:
         return "every level"
     if len(indexes) > 2 and indexes[-1] - indexes[0] >= len(indexes):
         return f"{len(indexes)} levels"
-    first, last = labels[0], labels[-1]
+    first = labels[0]
+    last = labels[-1]
     amount, _, unit = first.partition(" ")
     if last.partition(" ")[2] in (unit, f"{unit}s"):
         first = amount

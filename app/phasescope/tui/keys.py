@@ -10,7 +10,7 @@ from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.errors import InputError
 from phasescope.session import dial
 from phasescope.simulator.switches import MAX_BATCH_LIMIT, MAX_CACHE_TOKENS, MIN_CACHE_TOKENS
-from phasescope.tui.actions import load, looking, playback
+from phasescope.tui.actions import display, load, playback
 from phasescope.tui.state import Question, ScreenState
 
 A = TypeVar("A")
@@ -25,8 +25,10 @@ class Keys(Generic[A]):
     actions: Mapping[str, A]  # by Textual's names of the keys, with spaces between those that do the same
 
 
-_MORE, _LESS = "plus equals_sign", "minus underscore"
-_CLOSE, _OPEN = "right_square_bracket", "left_square_bracket"
+_MORE = "plus equals_sign"
+_LESS = "minus underscore"
+_OPEN = "left_square_bracket"
+_CLOSE = "right_square_bracket"
 
 LOAD: list[Keys[load.Action]] = [
     Keys(
@@ -43,12 +45,12 @@ LOAD: list[Keys[load.Action]] = [
     Keys("space", "pause, resume", {"space": load.pause}),
     Keys("i I", "double, halve the prompts", {"i": load.scaling(prompts=2), "I": load.scaling(prompts=0.5)}),
     Keys("o O", "double, halve the answers", {"o": load.scaling(answers=2), "O": load.scaling(answers=0.5)}),
-    Keys("b", "drop in one long prompt", {"b": load.drop_long_prompt}),
+    Keys("b", "send one very long prompt", {"b": load.drop_long_prompt}),
     Keys("x", "change the mix of classes", {"x": load.edit_mix}),
     Keys("e", "edit the SLO", {"e": load.edit_slo}),
     Keys("w", "sweep the load upwards", {"w": load.sweep}),
     Keys("f", "find the SLO's highest load", {"f": load.search}),
-    Keys("m", "mark: begin a new level", {"m": load.mark}),
+    Keys("m", "begin a new level", {"m": load.mark}),
     Keys("s", "save the run as a profile", {"s": load.save}),
 ]
 
@@ -79,12 +81,12 @@ PLAYBACK: list[Keys[playback.Action]] = [
     Keys("g G", "start, end", {"g home": playback.seeking(-math.inf), "G end": playback.seeking(math.inf)}),
 ]
 
-LOOKING: list[Keys[Callable[[ScreenState], None]]] = [
-    Keys("p", "pin a level to compare with", {"p": looking.pin}),
-    Keys("t", f"only the last {RECENT_S} s", {"t": looking.narrow}),
-    Keys("a", "the trade-off's other axis", {"a": looking.switch_axis}),
-    Keys("v", "one class alone", {"v": looking.next_class}),
-    Keys("?", "this help; Esc goes back", {"question_mark f1": looking.toggle_help, "escape": looking.back}),
+DISPLAY: list[Keys[Callable[[ScreenState], None]]] = [
+    Keys("p", "pin a level to compare with", {"p": display.pin}),
+    Keys("t", f"only the last {RECENT_S} s", {"t": display.narrow}),
+    Keys("a", "the trade-off's other axis", {"a": display.switch_axis}),
+    Keys("v", "one class alone", {"v": display.next_class}),
+    Keys("?", "this help; Esc goes back", {"question_mark f1": display.toggle_help, "escape": display.back}),
 ]
 
 # The screen itself handles these, since they need its widgets.
@@ -101,16 +103,21 @@ def by_name(table: list[Keys[A]]) -> dict[str, A]:
     return {name: action for keys in table for names, action in keys.actions.items() for name in names.split()}
 
 
-_LOAD, _PLAYBACK, _LOOKING = by_name(LOAD + SIMULATOR), by_name(PLAYBACK), by_name(LOOKING)
-DESK_KEYS = [*{**_LOAD, **_PLAYBACK, **_LOOKING}]
+_LOAD = by_name(LOAD + SIMULATOR)
+_PLAYBACK = by_name(PLAYBACK)
+_DISPLAY = by_name(DISPLAY)
+STATE_KEYS = [*{**_LOAD, **_PLAYBACK, **_DISPLAY}]
 
 
 def press(state: ScreenState, key: str) -> Question | None:
     """A key that cannot do its job says why."""
+    had_reply = state.has_reply
     state.forget_reply()
+    if key == "enter" and had_reply:  # it confirms the reply, as after saving, and must open nothing
+        return None
     try:
-        if key in _LOOKING:
-            _LOOKING[key](state)
+        if key in _DISPLAY:
+            _DISPLAY[key](state)
         elif state.player and key in _PLAYBACK:
             _PLAYBACK[key](state, state.player)
         elif key in _LOAD:

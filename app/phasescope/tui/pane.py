@@ -60,7 +60,7 @@ class Pane(Widget):
         self._scene: Scene | None = None
         self._turn = 0.0
         self._just_chosen = False
-        self._sheet = Canvas(0, 0).sheet
+        self._grid = Canvas(0, 0).grid
         self._ink_styles: dict[str, Style] = {}
 
     def show(self, scene: Scene) -> None:
@@ -73,18 +73,22 @@ class Pane(Widget):
         # Turns are by the clock, so that panes which show the same figure change together.
         turn = time.monotonic() // self._period_s
         if chosen or answered or turn != self._turn:
-            self._scene, self._turn, self._just_chosen = scene, turn, chosen
+            self._scene = scene
+            self._turn = turn
+            self._just_chosen = chosen
             self._paint()
 
     def scroll_by(self, lines: int) -> None:
-        self._sheet.scroll += lines
+        self._grid.scroll += lines
         self._paint()
 
     def render_line(self, y: int) -> Strip:
-        if y >= len(self._sheet.glyphs):
+        if y >= len(self._grid.glyphs):
             return Strip.blank(self.size.width, self._style("text"))
-        glyphs, segments, start = self._sheet.glyphs[y], [], 0
-        for ink, run in groupby(self._sheet.inks[y]):
+        glyphs = self._grid.glyphs[y]
+        segments = []
+        start = 0
+        for ink, run in groupby(self._grid.inks[y]):
             end = start + len(list(run))
             segments.append(Segment("".join(glyphs[start:end]), self._style(ink)))
             start = end
@@ -98,11 +102,13 @@ class Pane(Widget):
         self._paint()
 
     def on_click(self, event: events.Click) -> None:
-        if (at := event.get_content_offset(self)) is not None:
-            for y, columns, target in self._sheet.targets:
-                if y == at.y and at.x in columns:
-                    self.post_message(self.Clicked(target))
-                    return
+        at = event.get_content_offset(self)
+        if at is None:
+            return
+        for y, columns, target in self._grid.targets:
+            if y == at.y and at.x in columns:
+                self.post_message(self.Clicked(target))
+                return
 
     def on_mouse_scroll_up(self) -> None:
         self._wheel(-1)
@@ -122,13 +128,16 @@ class Pane(Widget):
         width, height = self.size
         if self._scene is None or not width or not height:
             return
-        canvas = Canvas(width, height, self._sheet.scroll)
+        canvas = Canvas(width, height, self._grid.scroll)
         self._draw(canvas, self._scene)
-        old, new = self._sheet, canvas.sheet
-        self._sheet = new
+        old = self._grid
+        new = canvas.grid
+        self._grid = new
         if len(old.glyphs) != height:
             self.refresh()
-        elif rows := [y for y in range(height) if old.glyphs[y] != new.glyphs[y] or old.inks[y] != new.inks[y]]:
+            return
+        rows = [y for y in range(height) if old.glyphs[y] != new.glyphs[y] or old.inks[y] != new.inks[y]]
+        if rows:
             self.refresh(*(Region(0, y, width, 1) for y in rows))
 
 
@@ -145,7 +154,8 @@ class Bar(Pane):
         if lines != self._lines:
             if len(lines) != len(self._lines):
                 self.styles.height = len(lines)
-            self._scene, self._lines = scene, lines
+            self._scene = scene
+            self._lines = lines
             self._paint()
 
 

@@ -6,7 +6,7 @@ from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
 from phasescope.session.control import Position, Status
-from phasescope.tui.draw.text import Span
+from phasescope.tui.draw.text import Text
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Scene:
     setting: Setting | None  # a live dial's is ahead of the snapshot's
     position: Position | None  # only in a replay
     choices: Choices
-    reply: Span | None  # to the last key
+    reply: Text | None  # to the last key
     ascii_only: bool
 
     @property

@@ -8,16 +8,16 @@ from textual.containers import Vertical
 from textual.screen import Screen
 
 from phasescope.tui import keys
-from phasescope.tui.actions import looking
-from phasescope.tui.bars import alerts, coach, dial, hints, switches, tabs, title
+from phasescope.tui.actions import display
+from phasescope.tui.bars import coach, dial, footer, header
 from phasescope.tui.pane import Bar, DialBar, Pane
-from phasescope.tui.prompt import Prompt
+from phasescope.tui.question import QuestionBox
 from phasescope.tui.state import ScreenState
 from phasescope.tui.views import HELP, VIEWS, View
 
 _NAMES = [view.name for view in VIEWS]
 _ACTIONS = {
-    **{key: f"press('{key}')" for key in keys.DESK_KEYS},
+    **{key: f"press('{key}')" for key in keys.STATE_KEYS},
     **keys.by_name(keys.SCREEN),
     **{str(digit): f"view('{name}')" for digit, name in enumerate(_NAMES, 1)},
 }
@@ -33,8 +33,13 @@ class Dashboard(Screen[None]):
     def __init__(self, state: ScreenState) -> None:
         super().__init__()
         self._state = state
-        self._above = [Bar(title.lines, id="title"), DialBar(dial.lines), Bar(tabs.lines, id="tabs"), Bar(alerts.lines)]
-        self._below = [Bar(coach.lines, id="coach"), Bar(switches.lines, id="switches"), Bar(hints.lines, id="hints")]
+        self._above = [
+            Bar(header.title, id="title"),
+            DialBar(dial.lines),
+            Bar(header.tabs, id="tabs"),
+            Bar(header.alerts),
+        ]
+        self._below = [Bar(coach.lines, id="coach"), Bar(footer.switches, id="switches"), Bar(footer.hints, id="hints")]
         self._bodies = {view: Vertical(*view.compose(), id=view.name, classes="view") for view in (*VIEWS, HELP)}
         self._shown: View | None = None
         self._panes: list[Pane] = []
@@ -54,7 +59,8 @@ class Dashboard(Screen[None]):
         if view is not self._shown:
             for other, body in self._bodies.items():
                 body.display = other is view
-            self._shown, self._panes = view, list(self._bodies[view].query(Pane))
+            self._shown = view
+            self._panes = list(self._bodies[view].query(Pane))
             self._state.look(streams=view.stream_rows)
         scene = self._state.scene()
         for pane in (*self._above, *self._panes, *self._below):
@@ -62,7 +68,7 @@ class Dashboard(Screen[None]):
 
     def on_pane_clicked(self, event: Pane.Clicked) -> None:
         if isinstance(event.target, int):
-            looking.select(self._state, event.target)
+            display.select(self._state, event.target)
             self.draw()
         else:
             self.app.simulate_key(event.target)
@@ -70,8 +76,10 @@ class Dashboard(Screen[None]):
     async def action_press(self, key: str) -> None:
         if key in ("up", "down") and self._shown and self._shown.is_list:
             self.action_move(1 if key == "down" else -1)
-        elif question := keys.press(self._state, key):
-            await self.app.push_screen(Prompt(question), lambda _: self._answer())
+            return
+        question = keys.press(self._state, key)
+        if question:
+            await self.app.push_screen(QuestionBox(question), lambda _: self._answer())
         else:
             self._answer()
 
@@ -84,7 +92,7 @@ class Dashboard(Screen[None]):
 
     def action_move(self, lines: int) -> None:
         if self._shown and self._shown.name == "levels":
-            looking.select(self._state, self._state.scene().selected + lines)
+            display.select(self._state, self._state.scene().selected + lines)
             self.draw()
         else:
             self._panes[-1].scroll_by(lines)

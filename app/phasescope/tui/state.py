@@ -7,7 +7,7 @@ from typing import Any
 
 from phasescope.display import plain
 from phasescope.session.control import Dial, Player, Viewer
-from phasescope.tui.draw.text import Span
+from phasescope.tui.draw.text import Text
 from phasescope.tui.scene import Choices, Scene
 
 REPLY_S = 6
@@ -19,6 +19,7 @@ class Question:
     hint: str
     text: str  # what the field starts with
     answer: Callable[[str], None]  # raises a ValueError that says what is wrong
+    numeric: bool = False  # no answer starts with q, so q still quits
 
 
 class ScreenState:
@@ -28,9 +29,13 @@ class ScreenState:
         self.player = viewer if isinstance(viewer, Player) else None
         self.choices = Choices()
         self._ascii_only = ascii_only
-        self._reply: Span | None = None
+        self._reply: Text | None = None
         self._reply_until = 0.0
         self._scene: Scene | None = None
+
+    @property
+    def has_reply(self) -> bool:
+        return self._reply is not None and time.monotonic() < self._reply_until
 
     def scene(self) -> Scene:
         """The same object for as long as nothing has changed, so that nothing is drawn again."""
@@ -41,7 +46,7 @@ class ScreenState:
             self.dial.setting() if self.dial else snapshot.setting,
             self.player.position() if self.player else None,
             self.choices,
-            self._reply if time.monotonic() < self._reply_until else None,
+            self._reply if self.has_reply else None,
             self._ascii_only,
         )
         if self._scene is None or self._scene.snapshot is not snapshot or self._scene != scene:
@@ -52,12 +57,14 @@ class ScreenState:
         self.choices = replace(self.choices, **choices)
 
     def look(self, **changes: Any) -> None:
-        if (view_options := replace(self.choices.view_options, **changes)) != self.choices.view_options:
+        view_options = replace(self.choices.view_options, **changes)
+        if view_options != self.choices.view_options:
             self.choose(view_options=view_options)
             self.viewer.look(view_options)
 
     def reply(self, text: str, ink: str = "strong") -> None:
-        self._reply, self._reply_until = Span(plain(text), ink), time.monotonic() + REPLY_S
+        self._reply = Text(plain(text), ink)
+        self._reply_until = time.monotonic() + REPLY_S
 
     def forget_reply(self) -> None:
         self._reply = None

@@ -1,11 +1,17 @@
 """Pieces of text that several panels share."""
 
-from phasescope.analysis.figures.derived import split_parts_ms
-from phasescope.analysis.figures.summary import SloResult, Spread, TtftSplit, Verdict
-from phasescope.analysis.live.snapshot import Change, Panels
-from phasescope.display import DASH, change_text, milliseconds, percent, plain
-from phasescope.tui.draw.text import Line, Span, joined, wrapped
+from collections.abc import Sequence
 
+from phasescope.analysis.compare.differences import difference_in
+from phasescope.analysis.figures.catalog import Figure, Phase, figures_for
+from phasescope.analysis.figures.slo import attainment_text
+from phasescope.analysis.figures.summary import Figures, SloResult, TtftSplit, Verdict
+from phasescope.display import change_text, milliseconds, plain
+from phasescope.tui.draw.table import TextColumn
+from phasescope.tui.draw.text import Line, Text, joined, wrapped
+from phasescope.tui.scene import Scene
+
+PHASE_INKS: dict[Phase, str] = {"whole": "accent", "prefill": "prefill", "decode": "decode"}
 # The parts of a wait, in the order in which they pass.
 SPLIT_PARTS = (("overhead", "▂", "muted"), ("queue", "░", "queue"), ("prefill", "▆", "prefill"))
 _CAUSE_INKS = {"unclear": "muted", "client": "warning"}
@@ -13,82 +19,101 @@ _CAUSE_INKS = {"unclear": "muted", "client": "warning"}
 
 def heading(name: str, ink: str = "strong", gloss: str = "") -> list[Line]:
     """A panel's titles, the longest first."""
-    title = [Span(name, ink)]
-    return [[*title, Span(f" · {gloss}", "muted")], title] if gloss else [title]
+    title = [Text(name, ink)]
+    if not gloss:
+        return [title]
+    return [[*title, Text(f" · {gloss}", "muted")], title]
 
 
 def hint(shown: str, meaning: str, key: str | None = None) -> Line:
     """A key and what it does. A click on it presses the key."""
-    return [Span(shown, "key", key or shown), Span(f" {meaning}", "muted", key or shown)]
+    return [Text(shown, "key", key or shown), Text(f" {meaning}", "muted", key or shown)]
 
 
 def labelled(label: str, value: str, ink: str = "strong") -> Line:
-    return [Span(f"{label} ", "muted"), Span(value, ink)]
+    return [Text(f"{label} ", "muted"), Text(value, ink)]
 
 
 def swatch(glyph: str, ink: str, meaning: str) -> Line:
-    return [Span(glyph, ink), Span(f" {meaning}", "muted")]
+    return [Text(glyph, ink), Text(f" {meaning}", "muted")]
 
 
-def arrow(change: Change | None) -> Line:
-    """Only for a change beyond noise."""
-    if change is None or not change.clear:
+def arrow(scene: Scene, figure: Figure) -> Line:
+    """The current level against the one that it is compared with. Empty unless the change is beyond noise."""
+    before = scene.snapshot.reference
+    now = scene.snapshot.current
+    if before is None or now is None:
         return []
-    size = change_text(change.ratio - 1).lstrip("+-")
-    return [Span(f" {'▲' if change.ratio > 1 else '▼'}{size}", "good" if change.better else "bad")]
+    difference = difference_in(figure, before.figures, now.figures)
+    if difference is None or not difference.clear:
+        return []
+    direction = "▲" if difference.change > 0 else "▼"
+    size = change_text(difference.change).lstrip("+-")
+    return [Text(f" {direction}{size}", "good" if difference.judgement == "better" else "bad")]
 
 
-def percentile(panels: Panels, figure: str, which: str) -> Span:
-    """Dim when few samples stand behind it, and a lower bound while waiting requests could raise it."""
-    spread: Spread | None = panels.ttft_ms if figure == "ttft_ms" else getattr(panels.figures, figure)
-    if spread is None:
-        return Span(DASH, "muted")
-    bound = "≥" if figure == "ttft_ms" and which in panels.at_least else ""
-    ink = "faint" if f"{figure}.{which}" in panels.thin else "strong"
-    return Span(bound + milliseconds(getattr(spread, which)), ink)
+def figure_text(figure: Figure, figures: Figures, ink: str = "strong") -> Text:
+    value = figure.read(figures)
+    if value.thin or value.number is None:
+        ink = "faint"
+    return Text(figure.text(value), ink)
 
 
-def spread_text(spread: Spread | None, which: str) -> Line:
-    return [Span(milliseconds(getattr(spread, which) if spread else None))]
+def figure_columns(rows: Sequence[Figures]) -> list[TextColumn]:
+    """A column for each figure of the catalogue. A time has its unit in each cell, and a rate in its heading."""
+    columns = []
+    for figure in figures_for(rows):
+        cells = [figure_text(figure, row, "text") for row in rows]
+        title = figure.title
+        if figure.unit != "ms":
+            title = figure.short_title
+            cells = [cell._replace(text=cell.text.replace(f" {figure.unit}", "")) for cell in cells]
+        columns.append(TextColumn(title, [[cell] for cell in cells], figure.priority, PHASE_INKS[figure.phase]))
+    return columns
 
 
 def attainment(slo: SloResult | None) -> Line:
     if slo is None:
         return []
-    if slo.met is None:
-        return [Span(DASH, "muted")]
-    return [Span(f"{percent(slo.attainment)} {'✓' if slo.met else '✗'}", "good" if slo.met else "bad")]
+    inks = {None: "muted", True: "good", False: "bad"}
+    return [Text(attainment_text(slo), inks[slo.met])]
 
 
-def cause(verdict: Verdict, ink: str) -> Span:
-    return Span(verdict.cause.replace("_", " "), _CAUSE_INKS.get(verdict.cause, ink))
+def cause(verdict: Verdict, ink: str) -> Text:
+    return Text(verdict.cause.replace("_", " "), _CAUSE_INKS.get(verdict.cause, ink))
 
 
 def remedies(verdict: Verdict, width: int) -> list[list[Line]]:
     """A paragraph for each."""
     paragraphs = []
     for remedy in verdict.remedies:
-        flag = [Span(plain(remedy.flag), "accent")] if remedy.flag else []
-        text = joined([[Span(plain(remedy.pattern))], flag, [Span(f"Price: {plain(remedy.price)}", "muted")]], " · ")
-        paragraphs.append(wrapped(text, width, label=[Span("Try ", "key")]))
+        flag = [Text(plain(remedy.flag), "accent")] if remedy.flag else []
+        text = joined(
+            [[Text(plain(remedy.pattern))], flag, [Text(f"Trade-off: {plain(remedy.price)}", "muted")]], " · "
+        )
+        paragraphs.append(wrapped(text, width, label=[Text("Try ", "key")]))
     return paragraphs
 
 
-def split_bar(split: TtftSplit, width: int) -> Line:
-    parts_ms = split_parts_ms(split)
+def split_bar(split: TtftSplit | None, width: int) -> Line:
+    if split is None:
+        return []
+    parts_ms = split.parts_ms()
     total_ms = sum(parts_ms.values()) or 1
-    bar, passed_ms, drawn = [], 0.0, 0
+    bar = []
+    passed_ms = 0.0
+    drawn = 0
     for name, glyph, ink in SPLIT_PARTS:
         passed_ms += parts_ms[name]
         cells = round(width * passed_ms / total_ms) - drawn
-        bar.append(Span(glyph * cells, ink))
+        bar.append(Text(glyph * cells, ink))
         drawn += cells
     return bar
 
 
 def split_legend(split: TtftSplit | None = None) -> Line:
-    parts_ms = split_parts_ms(split) if split else {}
-    return joined(
-        swatch(glyph, ink, f"{name} {milliseconds(parts_ms[name])}" if split else name)
-        for name, glyph, ink in SPLIT_PARTS
-    )
+    swatches = []
+    for name, glyph, ink in SPLIT_PARTS:
+        amount = f" {milliseconds(split.parts_ms()[name])}" if split else ""
+        swatches.append(swatch(glyph, ink, name + amount))
+    return joined(swatches)

@@ -1,56 +1,60 @@
-"""What differs between two sets of figures, and whether chance could explain it."""
+"""How a figure differs between two levels, and whether sampling noise could explain it."""
 
 import math
+from typing import Literal
 
-from phasescope.analysis.figures.intervals import PERCENTILES
+from msgspec import Struct
+
+from phasescope.analysis.figures.catalog import Figure, Value
+from phasescope.analysis.figures.marks import RUN_TO_RUN_NOISE
+from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Figures
-from phasescope.analysis.live.snapshot import Change, Panels
 
-RATES = ("output_tok_s", "per_user_tok_s")
-TIMES = tuple(
-    f"{name}.{percentile}"
-    for name in ("ttft_ms", "scheduled_ttft_ms", "itl_ms", "tpot_ms", "e2e_ms")
-    for percentile in PERCENTILES
-)
+# "unknown" is for too few samples, and for a lower bound whose true value could lie on either side of the other.
+Judgement = Literal["better", "worse", "noise", "unknown"]
 
-# Two runs of one set-up differ by about this much however many samples they have.
-_SMALLEST_CLEAR = 0.03
+# A change whose whole confidence interval is within this would not alter a choice of hardware or settings.
+_SMALL_CHANGE = 0.1
 
 
-def figure(figures: Figures, name: str) -> float | None:
-    """By a name from RATES or TIMES."""
-    group, _, key = name.rpartition(".")
-    value: float | None = getattr(getattr(figures, group or "throughput"), key, None)
-    return value
+class Difference(Struct, frozen=True):
+    change: float  # 0.1 is a tenth more than before
+    judgement: Judgement
+    small: bool = False  # known to be small, which is more than not known to be large
+
+    @property
+    def clear(self) -> bool:
+        return self.judgement in ("better", "worse")
 
 
-def changes_between(before: Figures, after: Figures) -> dict[str, Change]:
-    changes = {}
-    for name in RATES + TIMES:
-        old, new = figure(before, name), figure(after, name)
-        if not old or new is None:
-            continue
-        clear = False
-        if name in before.noise and name in after.noise:
-            rose = new > old
-            chance = math.hypot(before.noise[name][rose] - old, after.noise[name][not rose] - new)
-            clear = abs(new - old) > max(chance, _SMALLEST_CLEAR * old)
-        changes[name] = Change(new / old, clear, better=(new > old) == (name in RATES))
-    return changes
+def difference_in(figure: Figure, before: Figures, after: Figures) -> Difference | None:
+    """None if either lacks the figure, or it was 0 before."""
+    old = figure.read(before)
+    new = figure.read(after)
+    if not old.number or new.number is None:
+        return None
+    step = new.number - old.number
+    change = tidy(step / old.number)
+    if old.thin or new.thin or old.interval is None or new.interval is None:
+        return Difference(change, "unknown")
+
+    # The confidence interval of the step, from the sides of the two intervals that could move it each way.
+    least = step - math.hypot(new.number - new.interval[0], old.interval[1] - old.number)
+    most = step + math.hypot(new.interval[1] - new.number, old.number - old.interval[0])
+    significant = (least > 0 or most < 0) and abs(change) > RUN_TO_RUN_NOISE
+    if _bound_leaves_it_open(old, new, significant, rose=step > 0):
+        return Difference(change, "unknown")
+    bounded = old.lower_bound or new.lower_bound
+    small = not bounded and max(-least, most) <= _SMALL_CHANGE * old.number
+    if not significant:
+        return Difference(change, "noise", small)
+    improved = (step > 0) == figure.higher_is_better
+    return Difference(change, "better" if improved else "worse", small)
 
 
-def panel_changes(before: Panels, after: Panels) -> dict[str, Change]:
-    """With TTFT as the panels show it, which counts the requests that still wait."""
-    changes = changes_between(before.figures, after.figures)
-    measured = "scheduled_ttft_ms" if after.scheduled else "ttft_ms"
-    for percentile in PERCENTILES:
-        old, new = getattr(before.ttft_ms, percentile, None), getattr(after.ttft_ms, percentile, None)
-        change = changes.get(f"{measured}.{percentile}")
-        changes.pop(f"ttft_ms.{percentile}", None)
-        if not old or new is None:
-            continue
-        clear = change is not None and change.clear and change.better == (new < old)
-        if percentile in after.at_least:  # a lower bound can show only a rise
-            clear = new > 1.5 * old
-        changes[f"ttft_ms.{percentile}"] = Change(new / old, clear, better=new < old)
-    return changes
+def _bound_leaves_it_open(old: Value, new: Value, significant: bool, *, rose: bool) -> bool:
+    """A lower bound can show only that it is the higher of the two."""
+    if not significant:
+        return old.lower_bound or new.lower_bound
+    lower = old if rose else new
+    return lower.lower_bound

@@ -1,17 +1,20 @@
-"""Whether two runs sent the same work, without which a difference may not be the server's."""
+"""Whether two runs did the same work. If they did not, a difference may not be the server's."""
 
+import math
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.figures.summary import Level, Spread
 from phasescope.analysis.fold.levels import workload_of
 from phasescope.display import number
 from phasescope.profile.model import Profile
 
+_PROMPT_LENGTHS = "prompt lengths"
+_ANSWER_LENGTHS = "answer lengths"
 _CLASS_TRAITS = {
     "weight": "mix",
-    "input_tokens": "prompt lengths",
-    "output_tokens": "answer lengths",
+    "input_tokens": _PROMPT_LENGTHS,
+    "output_tokens": _ANSWER_LENGTHS,
     "prefix_tokens": "shared prefix",
     "prefix_pool": "shared prefix",
     "turns": "conversations",
@@ -20,36 +23,44 @@ _CLASS_TRAITS = {
     "hang_up": "hang-ups",
     "dataset_column": "dataset",
 }
-_UNLIKE_LENGTHS = 1.25
-_LENGTHS_TO_TELL = 20
+
+# Lengths move throughput and latency about in proportion, and a gate's limit is commonly 10%.
+_UNLIKE_LENGTHS = 1.1
+# In standard errors. It is three, not two, because every shared level is tested.
+_SIGNIFICANT = 3
+_FEWEST_LENGTHS = 3
+
+SharedLevel = tuple[str, Level, Level]  # its label, the baseline's level and the other run's
 
 
-def workload_differences(baseline: Profile, other: Profile, shared: Sequence[tuple[str, Level, Level]]) -> list[str]:
-    """`shared` has each level that both ran: its label, the baseline's and the other's."""
-    old, new = _traits(baseline), _traits(other)
-    found = ["classes"] if old["classes"] != new["classes"] else [name for name in old if old[name] != new[name]]
+def workload_differences(baseline: Profile | None, other: Profile | None, shared: Sequence[SharedLevel]) -> list[str]:
+    """A phrase for each way in which they differ. A run from elsewhere may have no profile."""
+    found = _profile_differences(baseline, other) if baseline and other else []
+    set_alike = []
     for label, before, after in shared:
-        if workload_of(before.setting) != workload_of(after.setting):
+        if workload_of(before.setting) == workload_of(after.setting):
+            set_alike.append((label, before, after))
+        else:
             found.append(f"lengths or mix at {label}")
-    if found:
-        return found
-    # The same profile can still come out differently, as when one server ends answers early.
-    for _, before, after in shared:
-        for name, was, now in (
-            ("prompts", before.input_length, after.input_length),
-            ("answers", before.output_length, after.output_length),
-        ):
-            if was and now and min(was.count, now.count) >= _LENGTHS_TO_TELL:
-                shorter, longer = sorted((was, now), key=lambda spread: spread.p50)
-                if longer.p50 > max(_UNLIKE_LENGTHS * shorter.p50, shorter.p90):
-                    return [f"median {name} of {number(was.p50)} and {number(now.p50)} tokens"]
-    return []
+    # The same profile can still come out differently, as when one server ends its answers early.
+    if _PROMPT_LENGTHS not in found:
+        found += _real_lengths("prompts", [(label, a.input_length, b.input_length) for label, a, b in set_alike])
+    if _ANSWER_LENGTHS not in found:
+        found += _real_lengths("answers", [(label, a.output_length, b.output_length) for label, a, b in set_alike])
+    return found
+
+
+def _profile_differences(baseline: Profile, other: Profile) -> list[str]:
+    if len(baseline.classes) != len(other.classes):
+        return ["classes"]
+    old = _traits(baseline)
+    new = _traits(other)
+    return [name for name in old if old[name] != new[name]]
 
 
 def _traits(profile: Profile) -> dict[str, list[object]]:
     """Files count by name alone, since a checkout moves between machines."""
     traits: dict[str, list[object]] = {
-        "classes": [len(profile.classes)],
         "arrivals": [profile.arrival, profile.burstiness],
         "trace": [PurePath(profile.trace or "").name],
         "dataset": [PurePath(each.dataset or "").name for each in profile.classes],
@@ -58,3 +69,25 @@ def _traits(profile: Profile) -> dict[str, list[object]]:
     for key, name in _CLASS_TRAITS.items():
         traits.setdefault(name, []).extend(getattr(each, key) for each in profile.classes)
     return traits
+
+
+def _real_lengths(what: str, levels: Sequence[tuple[str, Spread | None, Spread | None]]) -> list[str]:
+    """A phrase for the first level at which the mean lengths clearly differ."""
+    for label, before, after in levels:
+        if not (before and after and before.mean and after.mean):
+            continue
+        shorter, longer = sorted((before.mean, after.mean))
+        noise = math.hypot(_standard_error(before), _standard_error(after))
+        if longer > _UNLIKE_LENGTHS * shorter and longer - shorter > _SIGNIFICANT * noise:
+            return [f"{what} averaged {number(before.mean)} and {number(after.mean)} tokens at {label}"]
+    return []
+
+
+def _standard_error(lengths: Spread) -> float:
+    """Of the mean, by the largest variance that samples of this mean and range can have (Bhatia and Davis)."""
+    if lengths.count is None or lengths.mean is None or lengths.min is None or lengths.max is None:
+        return 0
+    if lengths.count < _FEWEST_LENGTHS:
+        return math.inf
+    variance = (lengths.max - lengths.mean) * (lengths.mean - lengths.min)
+    return math.sqrt(max(variance, 0) / lengths.count)

@@ -13,14 +13,21 @@ def level_label(setting: Setting, first: Setting) -> str:
 
 def load_label(setting: Setting) -> str:
     """Short enough for a chart."""
-    return f"{setting.load:g}" + ("/s" if setting.rate is not None else "×" if setting.speed is not None else "")
+    if setting.rate is not None:
+        return f"{setting.load:g}/s"
+    if setting.speed is not None:
+        return f"{setting.load:g}×"
+    return f"{setting.load:g}"
 
 
 def move_label(setting: Setting, previous: Setting | None) -> str:
     """What one move changed, short enough for a chart."""
     if previous is None or previous.paused or load_label(previous) != load_label(setting):
         return load_label(setting)
-    return next(iter(_differences(setting, previous)), "SLO" if setting.slo != previous.slo else load_label(setting))
+    differences = _differences(setting, previous)
+    if differences:
+        return differences[0]
+    return "SLO" if setting.slo != previous.slo else load_label(setting)
 
 
 def _differences(setting: Setting, other: Setting) -> list[str]:
@@ -30,7 +37,8 @@ def _differences(setting: Setting, other: Setting) -> list[str]:
     if setting.output_scale != other.output_scale:
         found.append(f"answers ×{setting.output_scale:g}")
     if setting.mix != other.mix:
-        found.append("mix " + ":".join(f"{weight:g}" for weight in setting.mix.values()) if setting.mix else "mix")
+        weights = ":".join(f"{weight:g}" for weight in setting.mix.values())
+        found.append(f"mix {weights}".strip())
     for name, value in setting.simulator.items():
         if value == other.simulator.get(name):
             continue

@@ -1,5 +1,6 @@
-"""One level of a fold, read as figures, a diagnosis and panels."""
+"""One level of a fold, read as figures, a diagnosis and histograms."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import asdict
@@ -7,6 +8,7 @@ from msgspec.structs import asdict
 from phasescope.analysis.diagnosis.diagnose import diagnose
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.labels import level_label
+from phasescope.analysis.figures.marks import too_short_for_rates
 from phasescope.analysis.figures.measure import Window, figures_of, ratio
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.fold.counters import MetricSum, ServerCounters, TimeSlice, merged_slices
@@ -14,9 +16,9 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.in_flight import in_flight_slice
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
-from phasescope.analysis.live.panels import panels_of
-from phasescope.analysis.live.snapshot import RECENT_S, Panels
-from phasescope.profile.model import Setting
+from phasescope.analysis.live.level_view import level_view
+from phasescope.analysis.live.snapshot import RECENT_S, LevelView
+from phasescope.profile.model import Setting, Stage
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,8 @@ class Stretch:
     setting: Setting
 
     def figures(self, class_index: int | None) -> Figures:
-        return figures_of(
-            self.totals.of_class(class_index), self.window, self.fold.slo_for(self.setting, class_index), class_index
-        )
+        slo = self.fold.slo_for(self.setting, class_index)
+        return figures_of(self.totals.of_class(class_index), self.window, slo, class_index)
 
     def figures_by_class(self, whole: Figures) -> dict[str, Figures]:
         classes = self.fold.info.profile.classes
@@ -39,14 +40,30 @@ class Stretch:
             return {classes[0].name: whole}
         return {each.name: self.figures(index) for index, each in enumerate(classes)}
 
-    def panels(self, label: str, figures: Figures, class_index: int | None) -> Panels:
-        return panels_of(
-            label, self.totals.of_class(class_index), self.window, figures, scheduled=self.setting.open_loop
-        )
+    def view(self, label: str, figures: Figures, class_index: int | None) -> LevelView:
+        return level_view(label, self.totals.of_class(class_index), figures)
 
 
-def window_of(fold: Fold, from_us: int, to_us: int) -> Window:
-    return Window(from_us, to_us, fold.per_second, fold.ratio.value)
+def stretch_of(
+    fold: Fold, totals: TimeSlice, stages: Sequence[Stage], from_us: int, to_us: int, settling_us: int = 0
+) -> Stretch:
+    """`stages` are those that ran in that time. `settling_us` is how long they had run before it."""
+    last = stages[-1]
+    users = last.setting.concurrency
+    if users and last.requests:
+        users = min(users, last.requests)
+    finished = sum(counters.ok for counters in totals.classes.values())
+    open_loops = [stage.setting for stage in stages if stage.setting.open_loop]
+    window = Window(
+        from_us,
+        to_us,
+        fold.per_second,
+        fold.ratio.value,
+        open_loop=bool(open_loops),
+        capped=any(setting.concurrency for setting in open_loops),
+        too_short=too_short_for_rates((to_us - from_us + settling_us) / SECOND_US, finished, users),
+    )
+    return Stretch(fold, totals, window, last.setting)
 
 
 def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:
@@ -57,12 +74,14 @@ def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:
     return span.start_us, settled and from_us == span.start_us
 
 
-def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, Panels]:
-    setting, end_us = span.stage.setting, span.until(fold.now_us)
+def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, LevelView]:
+    setting = span.stage.setting
+    end_us = span.until(fold.now_us)
     from_us, settled = counted_from_us(fold, span)
     totals = merged_slices([*fold.levels.slices_of(span, from_us), in_flight_slice(fold, from_us, span.end_us)])
-    stretch = Stretch(fold, totals, window_of(fold, from_us, end_us), setting)
-    figures, server = stretch.figures(None), _server_figures(totals.server)
+    stretch = stretch_of(fold, totals, [span.stage], from_us, end_us, settling_us=from_us - span.start_us)
+    figures = stretch.figures(None)
+    server = _server_figures(totals.server)
     slo = fold.slo_for(setting, None)
     evidence = Evidence(totals.of_class(None), totals, server, end_us - from_us, fold.info, fold.server, slo)
     level = Level(
@@ -79,21 +98,20 @@ def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, 
         server=server,
         diagnosis=diagnose(evidence),
     )
-    seen = figures if class_index is None else level.classes[fold.info.profile.classes[class_index].name]
-    return level, stretch.panels(level.label, seen, class_index)
+    if class_index is not None:
+        figures = level.classes[fold.info.profile.classes[class_index].name]
+    return level, stretch.view(level.label, figures, class_index)
 
 
-def read_recent(fold: Fold, class_index: int | None) -> Panels:
+def read_recent(fold: Fold, class_index: int | None) -> LevelView:
     """Here everything counts in the second in which it was measured."""
     now_s = fold.now_us // SECOND_US
     first = max(0, now_s - RECENT_S)
     counted = fold.per_second.as_slice(len(fold.info.profile.classes), first, now_s + 1)
     measured = [each for second, each in fold.recent.items() if second >= first]
     totals = merged_slices([*measured, counted, in_flight_slice(fold, 0, None)])
-    stretch = Stretch(
-        fold, totals, window_of(fold, first * SECOND_US, fold.now_us), fold.levels.spans[-1].stage.setting
-    )
-    return stretch.panels(f"last {RECENT_S} s", stretch.figures(class_index), class_index)
+    stretch = stretch_of(fold, totals, [fold.levels.spans[-1].stage], first * SECOND_US, fold.now_us)
+    return stretch.view(f"last {RECENT_S} s", stretch.figures(class_index), class_index)
 
 
 def _has_ttft(slices: list[TimeSlice]) -> bool:

@@ -1,11 +1,23 @@
-"""A counters, read as the figures that users see."""
+"""Counters, read as the figures that users see, with their confidence intervals and marks."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from phasescope.analysis.figures.intervals import PERCENTILES, Range, percentile_ranges, rate_range, share_range
-from phasescope.analysis.figures.summary import Figures, Requests, SloResult, Spread, Throughput, Tokens, Turn
+from phasescope.analysis.figures.intervals import Interval, rate_interval, share_range
+from phasescope.analysis.figures.marks import latency_marks, statistics_of, thin_percentiles
+from phasescope.analysis.figures.summary import (
+    Figures,
+    LowerBound,
+    Requests,
+    SloResult,
+    Spread,
+    Throughput,
+    Tokens,
+    Turn,
+)
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.fold.per_second import SECOND_US, PerSecond
@@ -14,17 +26,21 @@ from phasescope.profile.model import LIMIT_NAMES, Slo
 
 US_PER_MS = 1000
 _NS_PER_MS = 1_000_000
-_SHARES = [0, *PERCENTILES.values(), 1]
+_RATES = ("output_tok_s", "input_tok_s", "requests_s", "per_user_tok_s", "goodput_requests_s")
+_ROUNDING = 1e-9  # so that 19 good requests of 20 reach 95%
 
 
 @dataclass(frozen=True)
 class Window:
-    """The stretch of the run that a counters covers."""
+    """The stretch of the run that some counters cover."""
 
     from_us: int
     to_us: int
     per_second: PerSecond
     tokens_per_event: float  # for requests that have not ended
+    open_loop: bool
+    capped: bool  # requests may have waited in the client before they were sent
+    too_short: bool  # to measure a rate in
 
     @property
     def length_s(self) -> float:
@@ -43,51 +59,115 @@ def ratio(part: float, whole: float) -> float | None:
 def spread(samples: Histogram, per_unit: float = US_PER_MS) -> Spread | None:
     if not len(samples):
         return None
-    values = [samples.total / len(samples), *samples.quantiles(_SHARES)]
-    return Spread(len(samples), *(tidy(value / per_unit) for value in values))
+    statistics = {name: tidy(value / per_unit) for name, value in statistics_of(samples).items()}
+    return Spread(count=len(samples), **statistics)
+
+
+@dataclass(frozen=True)
+class _Samples:
+    """Of one latency."""
+
+    measured: Histogram
+    unfinished: Histogram = field(default_factory=Histogram)  # each is only known to be at least so long
+    per_ms: float = US_PER_MS
+    copies: float = 1  # how many samples tell no more than one does
+    has_interval: bool = True
+
+
+def _latency_samples(counters: Counters, window: Window) -> dict[str, _Samples]:
+    """By the field of `Figures` that each becomes."""
+    # A wait in an open loop runs from when the request was due, so under a cap it bounds no time since sending.
+    unanswered_since_sent = Histogram() if window.capped else counters.unanswered_us
+    # Streams in one batch share each step, so their gaps are one sample between them.
+    streams = counters.stream_us / max(1, window.to_us - window.from_us)
+    return {
+        "ttft_ms": _Samples(counters.ttft_us, unanswered_since_sent),
+        "scheduled_ttft_ms": _Samples(counters.scheduled_ttft_us, counters.unanswered_us),
+        "first_answer_ms": _Samples(counters.first_answer_us, unanswered_since_sent),
+        "itl_ms": _Samples(counters.itl_us, counters.silence_us, copies=max(1, streams)),
+        "tpot_ms": _Samples(counters.tpot_ns, counters.unfinished_tpot_ns, per_ms=_NS_PER_MS),
+        "e2e_ms": _Samples(counters.e2e_us, counters.unfinished_e2e_us),
+        "connect_ms": _Samples(counters.connect_us, has_interval=False),
+        "ttft_hit_ms": _Samples(counters.ttft_hit_us, has_interval=False),
+        "ttft_miss_ms": _Samples(counters.ttft_miss_us, has_interval=False),
+        "unanswered_ms": _Samples(counters.unanswered_us, has_interval=False),
+    }
 
 
 def figures_of(counters: Counters, window: Window, slo: Slo, class_index: int | None) -> Figures:
-    length_s = window.length_s
-    pending = counters.pending_events * window.tokens_per_event
-    output = counters.output_tokens + round(pending)
-    later = counters.timed_tokens + pending - counters.pending_first_events * window.tokens_per_event
-    throughput = Throughput(
-        output_tok_s=ratio(output, length_s),
-        input_tok_s=ratio(counters.input_tokens, length_s),
-        requests_s=ratio(counters.finished, length_s),
-        per_user_tok_s=ratio(later, counters.stream_us / SECOND_US) if later > 0 else None,
-    )
-    estimated = counters.estimated_tokens + round(pending)
-    by_usage = not counters.ok_estimated and (counters.ok_counted or estimated < output)
-    return Figures(
+    tokens = _tokens(counters, window)
+    throughput = _throughput(counters, window, tokens)
+    latencies = _latency_samples(counters, window)
+    spreads: dict[str, Any] = {name: spread(each.measured, each.per_ms) for name, each in latencies.items()}
+    figures = Figures(
         requests=Requests(counters.sent, counters.ok, counters.failed, counters.cancelled),
-        tokens=Tokens(
-            input=counters.input_tokens,
-            output=output,
-            cached=counters.cached_tokens if counters.cacheable_tokens else None,
-            counted_by="usage" if by_usage else "estimate",
-            estimated=estimated,
-            cached_share=ratio(counters.cached_tokens, counters.cacheable_tokens),
-            per_event=ratio(counters.streamed_tokens, counters.streamed_events),
-        ),
+        tokens=tokens,
         throughput=throughput,
-        ttft_ms=spread(counters.ttft_us),
-        scheduled_ttft_ms=spread(counters.scheduled_ttft_us),
-        first_answer_ms=spread(counters.first_answer_us),
-        itl_ms=spread(counters.itl_us),
-        tpot_ms=spread(counters.tpot_ns, _NS_PER_MS),
-        e2e_ms=spread(counters.e2e_us),
-        connect_ms=spread(counters.connect_us),
-        slo=_slo_result(counters, slo, length_s),
+        slo=_slo_result(counters, slo, window.length_s),
         input_length=spread(counters.input_length, 1),
         output_length=spread(counters.output_length, 1),
-        ttft_hit_ms=spread(counters.ttft_hit_us),
-        ttft_miss_ms=spread(counters.ttft_miss_us),
-        unanswered_ms=spread(counters.unanswered_us),
         turns=_turns(counters),
-        noise=_noise(counters, window, throughput, class_index),
+        noise=_rate_intervals(counters, window, throughput, class_index),
+        thin=list(_RATES) if window.too_short else [],
+        open_loop=window.open_loop,
+        has_reasoning=_has_reasoning(counters),
+        **spreads,
     )
+    for name, samples in latencies.items():
+        _add_marks(figures, name, samples)
+    return figures
+
+
+def _tokens(counters: Counters, window: Window) -> Tokens:
+    pending = round(counters.pending_events * window.tokens_per_event)
+    output = counters.output_tokens + pending
+    estimated = counters.estimated_tokens + pending
+    by_usage = not counters.ok_estimated and (counters.ok_counted or estimated < output)
+    return Tokens(
+        input=counters.input_tokens,
+        output=output,
+        cached=counters.cached_tokens if counters.cacheable_tokens else None,
+        counted_by="usage" if by_usage else "estimate",
+        estimated=estimated,
+        cached_share=ratio(counters.cached_tokens, counters.cacheable_tokens),
+        per_event=ratio(counters.streamed_tokens, counters.streamed_events),
+    )
+
+
+def _throughput(counters: Counters, window: Window, tokens: Tokens) -> Throughput:
+    pending_gaps = counters.pending_events - counters.pending_first_events
+    timed_tokens = counters.timed_tokens + pending_gaps * window.tokens_per_event
+    return Throughput(
+        output_tok_s=ratio(tokens.output, window.length_s),
+        input_tok_s=ratio(tokens.input, window.length_s),
+        requests_s=ratio(counters.finished, window.length_s),
+        per_user_tok_s=ratio(timed_tokens, counters.stream_us / SECOND_US) if timed_tokens > 0 else None,
+    )
+
+
+def _has_reasoning(counters: Counters) -> bool:
+    """The turns hold the TTFT of each request that has ended. Without reasoning, that is its first answer exactly."""
+    return counters.first_answer_us.total != sum(turn.ttft_us.total for turn in counters.by_turn.values())
+
+
+def _add_marks(figures: Figures, name: str, samples: _Samples) -> None:
+    if not samples.has_interval:
+        if len(samples.measured):
+            figures.thin.extend(f"{name}.{statistic}" for statistic in thin_percentiles(len(samples.measured)))
+        return
+    marks = latency_marks(samples.measured, samples.unfinished, samples.copies)
+    figures.thin.extend(f"{name}.{statistic}" for statistic in marks.thin)
+    for statistic, interval in marks.intervals.items():
+        figures.noise[f"{name}.{statistic}"] = _tidy_interval(interval, samples.per_ms)
+    for statistic, bound in marks.bounds.items():
+        around = marks.bound_intervals.get(statistic)
+        figures.lower_bounds[f"{name}.{statistic}"] = LowerBound(
+            tidy(bound / samples.per_ms), around and _tidy_interval(around, samples.per_ms)
+        )
+
+
+def _tidy_interval(interval: Interval, per_unit: float = 1) -> Interval:
+    return tidy(interval[0] / per_unit), tidy(interval[1] / per_unit)
 
 
 def _slo_result(counters: Counters, slo: Slo, length_s: float) -> SloResult | None:
@@ -98,11 +178,11 @@ def _slo_result(counters: Counters, slo: Slo, length_s: float) -> SloResult | No
         attainment=ratio(counters.good, judged),
         # Requests are judged where they were due, but a rate is unbiased only where they finish.
         goodput_requests_s=ratio(counters.finished * counters.ok_good / max(1, counters.ok), length_s),
-        met=counters.good >= slo.attainment * judged - 1e-9 if judged else None,
+        met=counters.good >= slo.attainment * judged - _ROUNDING if judged else None,
         target=slo.attainment,
         judged=judged,
         limits_ms=slo.limits(),
-        misses={name: missed for name in (*LIMIT_NAMES, FAILED) if (missed := counters.misses[name])},
+        misses={name: counters.misses[name] for name in (*LIMIT_NAMES, FAILED) if counters.misses[name]},
     )
 
 
@@ -120,31 +200,19 @@ def _turns(counters: Counters) -> list[Turn]:
     ]
 
 
-def independent_gaps(counters: Counters, window: Window) -> float:
-    """Streams in one batch share each step, so their gaps are one sample between them."""
-    streams = counters.stream_us / max(1, window.to_us - window.from_us)
-    return len(counters.itl_us) / max(1, streams)
-
-
-def _noise(counters: Counters, window: Window, throughput: Throughput, class_index: int | None) -> dict[str, Range]:
-    ranges: dict[str, Range | None] = {}
-    for name, samples, per_unit in (
-        ("ttft_ms", counters.ttft_us, US_PER_MS),
-        ("scheduled_ttft_ms", counters.scheduled_ttft_us, US_PER_MS),
-        ("itl_ms", counters.itl_us, US_PER_MS),
-        ("tpot_ms", counters.tpot_ns, _NS_PER_MS),
-        ("e2e_ms", counters.e2e_us, US_PER_MS),
-    ):
-        independent = independent_gaps(counters, window) if name == "itl_ms" else len(samples)
-        for percentile, (low, high) in percentile_ranges(samples, independent).items():
-            ranges[f"{name}.{percentile}"] = low / per_unit, high / per_unit
-    first, end = -(-window.from_us // SECOND_US), window.to_us // SECOND_US
-    output, later = window.per_second.tokens(class_index, first, end, window.tokens_per_event)
+def _rate_intervals(
+    counters: Counters, window: Window, throughput: Throughput, class_index: int | None
+) -> dict[str, Interval]:
+    first_second = math.ceil(window.from_us / SECOND_US)
+    end_second = window.to_us // SECOND_US
+    output, timed = window.per_second.tokens(class_index, first_second, end_second, window.tokens_per_event)
+    intervals: dict[str, Interval | None] = {}
     if throughput.output_tok_s is not None:
-        ranges["output_tok_s"] = rate_range(throughput.output_tok_s, output, np.ones(len(output)))
+        intervals["output_tok_s"] = rate_interval(throughput.output_tok_s, output, np.ones(len(output)))
     if throughput.per_user_tok_s is not None:
-        streaming_s = window.per_second.stream_us.read(class_index, first, end) / SECOND_US
-        ranges["per_user_tok_s"] = rate_range(throughput.per_user_tok_s, later, streaming_s)
-    if judged := counters.good + counters.bad:
-        ranges["attainment"] = share_range(counters.good, judged)
-    return {name: (tidy(found[0]), tidy(found[1])) for name, found in ranges.items() if found}
+        streaming_s = window.per_second.stream_us.read(class_index, first_second, end_second) / SECOND_US
+        intervals["per_user_tok_s"] = rate_interval(throughput.per_user_tok_s, timed, streaming_s)
+    judged = counters.good + counters.bad
+    if judged:
+        intervals["attainment"] = share_range(counters.good, judged)
+    return {name: _tidy_interval(interval) for name, interval in intervals.items() if interval}

@@ -3,25 +3,38 @@
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import asdict, replace
 
 from phasescope.events import SearchResult
 from phasescope.profile.model import Setting
 
 SCHEMA = 1
 
+# Slightly more than one is usual without speculative decoding, since a character can span two tokens.
+_SEVERAL_TOKENS_AN_EVENT = 1.2
+
 StartCause = Literal["overhead", "prefill", "queue", "client", "unclear"]
 StreamCause = Literal["decode", "interference", "cache_pressure", "buffering", "client", "unclear"]
 
 
 class Spread(Struct, frozen=True):
-    count: int
-    mean: float
-    min: float
-    p50: float
-    p90: float
-    p95: float
-    p99: float
-    max: float
+    """A run that phasescope measured has every member. Figures from elsewhere may lack any."""
+
+    count: int | None = None
+    mean: float | None = None
+    min: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    max: float | None = None
+
+
+class LowerBound(Struct, frozen=True):
+    """What a latency is at least, once the requests that are still waiting are counted."""
+
+    value: float
+    interval: tuple[float, float] | None = None  # its 95% confidence interval
 
 
 class Requests(Struct, frozen=True):
@@ -30,15 +43,25 @@ class Requests(Struct, frozen=True):
     failed: int
     cancelled: int
 
+    @property
+    def all_failed(self) -> bool:
+        """Cancelled requests count for neither side."""
+        return self.failed > 0 and not self.ok
+
 
 class Tokens(Struct, frozen=True):
     input: int  # cached ones included
     output: int
     cached: int | None
     counted_by: Literal["usage", "estimate"]
-    estimated: int  # output tokens that no usage vouches for, as in cancelled requests
+    estimated: int  # output tokens that the server did not count, as in cancelled requests
     cached_share: float | None
     per_event: float | None  # above 1 with speculative decoding
+
+    @property
+    def several_per_event(self) -> bool:
+        """Enough to set ITL apart from TPOT."""
+        return self.per_event is not None and self.per_event >= _SEVERAL_TOKENS_AN_EVENT
 
 
 class Throughput(Struct, frozen=True):
@@ -83,9 +106,12 @@ class Figures(Struct, frozen=True, kw_only=True):
     ttft_miss_ms: Spread | None
     unanswered_ms: Spread | None  # how long the requests that never got a first token had waited
     turns: list[Turn]  # empty without conversations
-    # The 95% range that sampling noise leaves a figure, by names such as "ttft_ms.p95". A figure
-    # with too few samples to have one is absent.
-    noise: dict[str, tuple[float, float]]
+    # The next three are by keys such as "ttft_ms.p95" and "output_tok_s".
+    noise: dict[str, tuple[float, float]]  # 95% confidence intervals, where there are enough samples for one
+    lower_bounds: dict[str, LowerBound] = field(default_factory=dict)
+    thin: list[str] = field(default_factory=list)  # the figures that have too few samples
+    open_loop: bool = False  # if so, the TTFT that users feel is scheduled_ttft_ms
+    has_reasoning: bool = False  # some answers began with reasoning, so first_answer_ms is more than TTFT
 
 
 class Remedy(Struct, frozen=True):
@@ -108,6 +134,11 @@ class TtftSplit(Struct, frozen=True):
     overhead_ms: float
     queue_ms: float
     prefill_ms: float
+
+    def parts_ms(self) -> dict[str, float]:
+        """By start cause, in the order in which a request passes through them."""
+        parts_ms = {"overhead": self.overhead_ms, "queue": self.queue_ms, "prefill": self.prefill_ms}
+        return {name: max(part_ms, 0) for name, part_ms in parts_ms.items()}
 
 
 class Diagnosis(Struct, frozen=True):
@@ -137,6 +168,12 @@ class Level(Figures, frozen=True, kw_only=True):
     classes: dict[str, Figures]
     server: ServerFigures | None
     diagnosis: Diagnosis
+
+    def of_class(self, name: str | None) -> "Level":
+        """The same level with the figures of one class alone. None stands for the whole mix."""
+        if name is None:
+            return self
+        return replace(self, **asdict(self.classes[name]))
 
 
 class TargetSummary(Struct, frozen=True):

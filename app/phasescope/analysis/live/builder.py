@@ -1,12 +1,13 @@
 """Snapshots and summaries of a fold."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from msgspec.structs import asdict
 
-from phasescope.analysis.compare.differences import panel_changes
-from phasescope.analysis.figures.level import Stretch, read_level, read_recent, window_of
-from phasescope.analysis.figures.measure import US_PER_MS, spread, tidy
+from phasescope.analysis.compare.matching import level_in_baseline
+from phasescope.analysis.figures.catalog import ITL_P50
+from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of
+from phasescope.analysis.figures.measure import spread, tidy
 from phasescope.analysis.figures.summary import (
     ClientFigures,
     ErrorGroup,
@@ -22,15 +23,15 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.curve import curve_of
-from phasescope.analysis.live.panels import shape_of
-from phasescope.analysis.live.snapshot import LengthBand, Panels, Snapshot, ViewOptions, WorkloadView
+from phasescope.analysis.live.level_view import workload_view
+from phasescope.analysis.live.snapshot import LevelView, Snapshot, ViewOptions, WorkloadView
 from phasescope.analysis.live.story import story
 from phasescope.analysis.live.streams import stream_rows
 from phasescope.analysis.live.timeline import series_of, timeline_of
 from phasescope.hints import hint_for
-from phasescope.profile.model import Setting
+from phasescope.profile.model import Setting, Stage
 
-_WHOLE_RUN_EVERY_US = SECOND_US
+_WHOLE_RUN_EVERY_US = SECOND_US  # the whole run's figures cost the most, and move slowly
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,25 @@ class Baseline:
     """An earlier run, to show under this one."""
 
     name: str
-    snapshot: Snapshot
+    snapshot: Snapshot  # of the whole mix
+    by_class: dict[str, Snapshot] = field(default_factory=dict)
+
+    @staticmethod
+    def of_fold(name: str, fold: Fold) -> "Baseline":
+        builder = SnapshotBuilder(fold)
+        by_class = {each.name: builder.snapshot(ViewOptions(each.name)) for each in fold.info.profile.classes}
+        return Baseline(name, builder.snapshot(), by_class)
+
+    def of_class(self, class_name: str | None) -> Snapshot | None:
+        """None if it had no such class, since one class is never held against a whole mix."""
+        if class_name is None:
+            return self.snapshot
+        return self.by_class.get(class_name)
 
 
 @dataclass(frozen=True)
 class _WholeRun:
-    key: object
+    second: int
     workload: WorkloadView
     client: ClientFigures
     warnings: list[RunWarning]
@@ -53,14 +67,15 @@ class _WholeRun:
 class _KeptLevel:
     revision: int
     level: Level
-    panels: Panels
+    view: LevelView
 
 
 class SnapshotBuilder:
     """Reads a fold, and keeps what it made of a level for as long as that level stays unchanged."""
 
     def __init__(self, fold: Fold, baseline: Baseline | None = None) -> None:
-        self._fold, self._baseline = fold, baseline
+        self._fold = fold
+        self._baseline = baseline
         self._forget((None, False, None))
 
     def _forget(self, cache_key: tuple[int | None, bool, str | None]) -> None:
@@ -70,9 +85,10 @@ class SnapshotBuilder:
         self._summed_revisions: dict[Span, int] = {}
         self._whole: _WholeRun | None = None
 
-    def levels(self, class_index: int | None = None) -> list[tuple[Level, Panels]]:
+    def levels(self, class_index: int | None = None) -> list[tuple[Level, LevelView]]:
         fold = self._fold
-        if (cache_key := (class_index, fold.finished, fold.server)) != self._cache_key:
+        cache_key = (class_index, fold.finished, fold.server)
+        if cache_key != self._cache_key:
             self._forget(cache_key)
         changing = self._changing_spans()
         found = []
@@ -84,7 +100,7 @@ class SnapshotBuilder:
                 kept = _KeptLevel(span.revision, *read_level(fold, span, class_index))
                 if span not in changing:
                     self._kept_levels[span] = kept
-            found.append((kept.level, kept.panels))
+            found.append((kept.level, kept.view))
         return found
 
     def _changing_spans(self) -> set[Span]:
@@ -102,18 +118,20 @@ class SnapshotBuilder:
     def snapshot(self, view_options: ViewOptions = ViewOptions()) -> Snapshot:  # noqa: B008 - it is frozen
         fold = self._fold
         names = [each.name for each in fold.info.profile.classes]
-        class_index = names.index(view_options.class_name) if view_options.class_name in names else None
+        class_name = view_options.class_name if view_options.class_name in names else None
+        class_index = None if class_name is None else names.index(class_name)
         readings = self.levels(class_index)
-        levels, panels = [level for level, _ in readings], [panel for _, panel in readings]
+        levels = [level for level, _ in readings]
+        views = [view for _, view in readings]
         span = fold.levels.spans[-1] if fold.levels.spans else None
-        current = panels[-1] if panels else None
+        current = views[-1] if views else None
         if span and view_options.recent:
             current = read_recent(fold, class_index)
         elif span and span.warmup:
             current = replace(read_level(fold, span, class_index)[1], label="warm-up")
-        reference = self._reference(view_options, levels, panels)
-        changes = panel_changes(reference, current) if reference and current else {}
-        pace = current.figures.itl_ms if current else None
+        baseline = self._baseline.of_class(class_name) if self._baseline else None
+        reference = self._reference(view_options, levels, views, baseline)
+        usual_gap_ms = ITL_P50.read(current.figures).number if current else None
         waiting = sum(request.first_us is None for request in fold.in_flight.values())
         whole = self._whole_run(class_index)
         return Snapshot(
@@ -128,14 +146,13 @@ class SnapshotBuilder:
             streaming=len(fold.in_flight) - waiting,
             requests=Requests(fold.totals.sent, fold.totals.ok, fold.totals.failed, fold.totals.cancelled),
             levels=levels,
-            level_panels=panels,
+            level_views=views,
             current=current,
             reference=reference,
-            changes=changes,
-            story=story(reference, current, changes) if current else "",
-            curve=curve_of(levels, panels, len(levels) - 1),
+            story=story(reference, current, finished=fold.finished) if current else "",
+            curve=curve_of([level.of_class(class_name) for level in levels]),
             timeline=timeline_of(fold, class_index, fold.now_us // SECOND_US),
-            streams=stream_rows(fold, view_options.streams, class_index, pace.p50 * US_PER_MS if pace else None),
+            streams=stream_rows(fold, view_options.streams, class_index, usual_gap_ms),
             workload=whole.workload,
             server=list(fold.readings.kept),
             errors=self._errors(),
@@ -143,18 +160,23 @@ class SnapshotBuilder:
             client=whole.client,
             search=fold.search,
             baseline_name=self._baseline.name if self._baseline else None,
-            baseline_curve=self._baseline.snapshot.curve if self._baseline else [],
+            baseline_curve=baseline.curve if baseline else [],
         )
 
-    def _reference(self, view_options: ViewOptions, levels: list[Level], panels: list[Panels]) -> Panels | None:
-        if view_options.pinned is not None and 0 <= view_options.pinned < len(panels) - (not view_options.recent):
-            return panels[view_options.pinned]
-        if self._baseline and levels:
-            earlier = self._baseline.snapshot
-            for level, panel in zip(reversed(earlier.levels), reversed(earlier.level_panels), strict=True):
-                if level.setting.label() == levels[-1].setting.label():
-                    return replace(panel, label=self._baseline.name)
-        return next((panel for panel in reversed(panels[:-1]) if panel.figures.tokens.output), None)
+    def _reference(
+        self, view_options: ViewOptions, levels: list[Level], views: list[LevelView], baseline: Snapshot | None
+    ) -> LevelView | None:
+        """What the current level is compared with: the pinned level, else the baseline's, else the previous one."""
+        pinnable = len(views) if view_options.recent else len(views) - 1  # the last seconds may face their own level
+        if view_options.pinned is not None and 0 <= view_options.pinned < pinnable:
+            return views[view_options.pinned]
+        if self._baseline and baseline and levels:
+            index = level_in_baseline(baseline.levels, levels, len(levels) - 1)
+            if index is not None:
+                view = baseline.level_views[index]
+                same = view.label == levels[-1].label
+                return replace(view, label=self._baseline.name if same else f"{self._baseline.name} at {view.label}")
+        return next((view for view in reversed(views[:-1]) if view.figures.tokens.output), None)
 
     def _setting(self) -> Setting:
         spans = self._fold.levels.spans
@@ -181,23 +203,17 @@ class SnapshotBuilder:
             self._summed = merged_slices([self._summed, *closed_slices])
         from_us = next((span.start_us for span in levels.spans if not span.warmup), fold.now_us)
         totals = merged_slices([self._summed, *open_slices])
-        return Stretch(fold, totals, window_of(fold, from_us, fold.now_us), self._setting())
+        stages = [span.stage for span in levels.spans] or [Stage(Setting())]
+        return stretch_of(fold, totals, stages, from_us, fold.now_us)
 
     def _whole_run(self, class_index: int | None) -> _WholeRun:
-        key = self._fold.now_us // _WHOLE_RUN_EVERY_US
-        if self._whole is None or self._whole.key != key:
+        second = self._fold.now_us // _WHOLE_RUN_EVERY_US
+        if self._whole is None or self._whole.second != second:
             stretch = self._after_warmup()
-            counters, client = stretch.totals.of_class(class_index), self._client(stretch)
-            bands = [
-                LengthBand(band.input_tokens / ttft_ms.count, ttft_ms)
-                for _, band in sorted(counters.by_length.items())
-                if (ttft_ms := spread(band.ttft_us))
-            ]
-            prompts = shape_of(counters.input_length, 1)
-            answers = shape_of(counters.output_length, 1)
-            workload = WorkloadView(stretch.figures(class_index), prompts, answers, bands)
+            client = self._client(stretch)
+            workload = workload_view(stretch.totals.of_class(class_index), stretch.figures(class_index))
             warnings = warnings_for(stretch.totals.of_class(None), stretch.totals.client, client, self._fold.info)
-            self._whole = _WholeRun(key, workload, client, list(warnings))
+            self._whole = _WholeRun(second, workload, client, list(warnings))
         return self._whole
 
     def _client(self, stretch: Stretch) -> ClientFigures:
@@ -232,9 +248,12 @@ class SnapshotBuilder:
         return sorted(groups, key=lambda group: -group.count)
 
     def summary(self) -> Summary:
-        fold, info = self._fold, self._fold.info
+        fold = self._fold
+        info = fold.info
         levels = [level for level, _ in self.levels()]
-        stretch, whole, target = self._after_warmup(), self._whole_run(None), info.profile.target
+        stretch = self._after_warmup()
+        whole = self._whole_run(None)
+        target = info.profile.target
         figures = stretch.figures(None)
         return Summary(
             **asdict(figures),

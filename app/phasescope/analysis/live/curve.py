@@ -1,60 +1,83 @@
-"""The trade-off curve: the whole server's throughput against each user's."""
+"""The trade-off curve: the whole server's throughput against each user's speed, with a point for each load."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P95, USER_SPEED
 from phasescope.analysis.figures.labels import load_label
 from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.fold.levels import workload_of
-from phasescope.analysis.live.snapshot import CurvePoint, Panels
 from phasescope.profile.model import Setting
 
 # Past the knee, a rise in load buys less than this share of the throughput that it asks for.
 KNEE_GAIN = 0.25
-_MAX_POINTS = 40
-_SHORTEST_S = 2  # a shorter level catches a few steps of the server, and its throughput is luck
+_TELLING_RISE = 1.2  # a smaller rise in load would gain less throughput than noise does
+_MAX_POINTS = 40  # more could not be told apart on a chart
 
 
-def curve_of(levels: Sequence[Level], panels: Sequence[Panels], current: int | None) -> list[CurvePoint]:
-    if not levels:
+@dataclass(frozen=True)
+class CurvePoint:
+    label: str  # the number on the dial
+    level: int
+    output_tok_s: float
+    per_user_tok_s: float | None
+    ttft_p95_ms: float | None
+    slo_met: bool | None  # None also if it was judged by other limits than the newest point
+    current: bool
+    comparable: bool  # it has the newest point's workload and server switches; only such points are joined up
+    knee: bool  # past it, more load buys little throughput
+
+
+def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
+    """In order of load. This is the one rule for which levels stand for a run, on a chart and in a headline."""
+    indexes = _latest_at_each_setting(levels)
+    if not indexes:
         return []
-    latest: dict[str, int] = {}
-    for index in reversed(range(len(levels))):
-        long_enough = levels[index].duration_s >= _SHORTEST_S or levels[index].requests.ok >= (
-            levels[index].concurrency or 1
-        )
-        if panels[index].figures.throughput.output_tok_s and long_enough and len(latest) < _MAX_POINTS:
-            latest.setdefault(levels[index].label, index)
-    indexes = sorted(latest.values(), key=lambda index: levels[index].setting.load)
-    comparable = [index for index in indexes if _conditions(levels[index].setting) == _conditions(levels[-1].setting)]
-    loads = [(levels[index].setting.load, panels[index].figures.throughput.output_tok_s or 0) for index in comparable]
-    knee = knee_of(loads)
+    newest = levels[max(indexes)].setting
+    throughputs = {index: THROUGHPUT.read(levels[index]).number or 0 for index in indexes}
+    comparable = [index for index in indexes if _conditions(levels[index].setting) == _conditions(newest)]
+    productive = [index for index in comparable if throughputs[index]]
+    knee = knee_of([(levels[index].setting.load, throughputs[index]) for index in productive])
     points = []
     for index in indexes:
-        figures, ttft_ms = panels[index].figures, panels[index].ttft_ms
-        judged_alike = levels[index].setting.slo == levels[-1].setting.slo
-        points.append(
-            CurvePoint(
-                label=load_label(levels[index].setting),
-                level=index,
-                output_tok_s=figures.throughput.output_tok_s or 0,
-                per_user_tok_s=figures.throughput.per_user_tok_s,
-                ttft_p95_ms=ttft_ms.p95 if ttft_ms else None,
-                slo_met=figures.slo.met if figures.slo and judged_alike else None,
-                current=index == current,
-                comparable=index in comparable,
-                knee=knee is not None and index == comparable[knee],
-            )
+        level = levels[index]
+        judged_alike = level.setting.slo == newest.slo
+        point = CurvePoint(
+            label=load_label(level.setting),
+            level=index,
+            output_tok_s=throughputs[index],
+            per_user_tok_s=USER_SPEED.read(level).number,
+            ttft_p95_ms=TTFT_P95.read(level).number,
+            slo_met=level.slo.met if level.slo and judged_alike else None,
+            current=index == len(levels) - 1,
+            comparable=index in comparable,
+            knee=knee is not None and index == productive[knee],
         )
+        points.append(point)
     return points
 
 
 def knee_of(points: Sequence[tuple[float, float]]) -> int | None:
     """Of (load, throughput) by rising load, the first point beyond which no load buys much more."""
-    for index, (load, throughput) in enumerate(points[:-1]):
-        further = [(more, gained) for more, gained in points[index + 1 :] if more >= 1.2 * load]
-        if further and all(gained / throughput - 1 < KNEE_GAIN * min(1, more / load - 1) for more, gained in further):
+    for index, (load, throughput) in enumerate(points):
+        buys_little = [
+            gained / throughput - 1 < KNEE_GAIN * min(1, higher / load - 1)
+            for higher, gained in points[index + 1 :]
+            if higher >= _TELLING_RISE * load
+        ]
+        if buys_little and all(buys_little):
             return index
     return None
+
+
+def _latest_at_each_setting(levels: Sequence[Level]) -> list[int]:
+    """A level that was too short to measure throughput neither counts nor hides an earlier one."""
+    latest: dict[str, int] = {}
+    for index in reversed(range(len(levels))):
+        throughput = THROUGHPUT.read(levels[index])
+        if throughput.number is not None and not throughput.thin and len(latest) < _MAX_POINTS:
+            latest.setdefault(levels[index].label, index)
+    return sorted(latest.values(), key=lambda index: levels[index].setting.load)
 
 
 def _conditions(setting: Setting) -> object:

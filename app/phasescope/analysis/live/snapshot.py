@@ -6,7 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from phasescope.analysis.figures.catalog import TTFT_P50
 from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning, Spread
+from phasescope.analysis.live.curve import CurvePoint
 from phasescope.events import RunInfo, SearchResult, ServerReading
 from phasescope.profile.model import Setting, Slo
 
@@ -42,42 +44,24 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Panels:
-    """One level, or its last seconds, through the view_options."""
+class LevelView:
+    """One level, or the last seconds, for the chosen class: its figures and their histograms."""
 
     label: str
     figures: Figures
-    # TTFT as the panel shows it: scheduled TTFT in an open loop, with requests that still wait counted at their age.
-    ttft_ms: Spread | None
-    scheduled: bool
-    at_least: frozenset[str]  # which of ttft_ms's "p50", "p95", … those requests could still raise
-    ttft: Shape  # answered requests
+    ttft: Shape  # of answered requests; scheduled TTFT in an open loop
     waiting: Shape  # the ages of those that still wait
     itl: Shape
     stall_ms: float | None  # a gap above this is a stall
-    thin: frozenset[str]  # figures with too few samples behind them, such as "ttft_ms.p99"
 
+    @property
+    def ttft_ms(self) -> Spread | None:
+        median = TTFT_P50.read(self.figures).number
+        return None if median is None else Spread(p50=median)
 
-@dataclass(frozen=True)
-class Change:
-    ratio: float  # now over before
-    clear: bool  # beyond noise
-    better: bool
-
-
-@dataclass(frozen=True)
-class CurvePoint:
-    """The latest level at one load."""
-
-    label: str  # the number on the dial
-    level: int
-    output_tok_s: float
-    per_user_tok_s: float | None
-    ttft_p95_ms: float | None
-    slo_met: bool | None
-    current: bool
-    comparable: bool  # same workload and server switches as the current level; only these form the curve
-    knee: bool  # past it, more load buys little throughput
+    @property
+    def at_least(self) -> list[str]:
+        return ["p50"] * TTFT_P50.read(self.figures).lower_bound
 
 
 @dataclass(frozen=True)
@@ -124,12 +108,13 @@ class StreamRow:
 @dataclass(frozen=True)
 class LengthBand:
     input_tokens: float  # the mean of a band of prompt lengths
-    ttft_ms: Spread
+    ttft_p50_ms: float
+    ttft_p95_ms: float
 
 
 @dataclass(frozen=True)
 class WorkloadView:
-    """What was really sent in the whole run, through the view_options."""
+    """What was really sent in the whole run, for the chosen class."""
 
     figures: Figures
     input_tokens: Shape
@@ -144,17 +129,15 @@ class Snapshot:
     simulated: bool
     finished: bool
     setting: Setting | None  # None before the first level
-    slo: Slo  # the limits in force, for the view_options's class if it has one
+    slo: Slo  # the limits in force, for the chosen class
     warming_up: bool
     waiting: int  # in flight, with no first token yet
     streaming: int
     requests: Requests  # since the start, the warm-up included
     levels: list[Level]  # the last one is the current one, except during a pause or the warm-up
-    level_panels: list[Panels]  # in step with levels
-    current: Panels | None  # during a pause, the level before it
-    reference: Panels | None  # what `current` is compared with: the previous, pinned or baseline level
-    # `current` against `reference`, by "output_tok_s", "per_user_tok_s", "ttft_ms.p50", "itl_ms.p99", "tpot_ms.p50", …
-    changes: dict[str, Change]
+    level_views: list[LevelView]  # in step with levels
+    current: LevelView | None  # during a pause, the level before it
+    reference: LevelView | None  # what `current` is compared with: the previous, pinned or baseline level
     story: str  # one sentence on what the last move did
     curve: list[CurvePoint]  # by load
     timeline: Timeline
@@ -170,8 +153,12 @@ class Snapshot:
 
     def server_series(self, *names: str) -> NDArray[np.float64]:
         """A row of times in seconds, then one for each field of ServerReading, from the readings that have them all."""
-        rows = ([each.at_us / 1e6, *(getattr(each, name) for name in names)] for each in self.server)
-        return np.array([row for row in rows if None not in row], dtype=np.float64).reshape(-1, len(names) + 1).T
+        rows = []
+        for reading in self.server:
+            row = [reading.at_us / 1e6, *(getattr(reading, name) for name in names)]
+            if None not in row:
+                rows.append(row)
+        return np.array(rows, dtype=np.float64).reshape(-1, len(names) + 1).T
 
     def preemptions(self) -> float:
         """In the whole run."""

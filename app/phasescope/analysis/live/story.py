@@ -1,39 +1,69 @@
-"""One sentence on what the last move did."""
+"""One sentence on what the last change of load or settings did."""
 
-from phasescope.analysis.live.snapshot import Change, Panels
-from phasescope.display import change_text, milliseconds, number, percent
+from phasescope.analysis.compare.differences import difference_in
+from phasescope.analysis.figures.catalog import ITL_P99, THROUGHPUT, TTFT_P50, TTFT_P95, USER_SPEED, Figure
+from phasescope.analysis.figures.summary import Figures
+from phasescope.analysis.live.snapshot import LevelView
+from phasescope.display import change_text, percent
+
+# The tail of the gaps moves with every change of load, so it is news only beyond this factor.
+_NOTABLE_ITL_FACTOR = 1.5
+_MAX_CLAUSES = 3
 
 
-def story(before: Panels | None, after: Panels, changes: dict[str, Change]) -> str:
-    throughput = after.figures.throughput
+def story(before: LevelView | None, after: LevelView, *, finished: bool = False) -> str:
+    """Its clauses are joined by commas, the most important first."""
     if not after.figures.tokens.output:
-        return f"{after.label}: waiting for the first token."
-    if before is None or "output_tok_s" not in changes:
-        start = f", answers start after {milliseconds(after.ttft_ms.p50)}" if after.ttft_ms else ""
-        each = f", {number(throughput.per_user_tok_s)} for each user" if throughput.per_user_tok_s else ""
-        return f"{after.label}: {number(throughput.output_tok_s)} tok/s in all{each}{start}."
-    tail = "p50" if "ttft_ms.p95" in before.thin | after.thin else "p95"
-    parts = []
-    if (change := changes["output_tok_s"]).clear:
-        parts.append(f"throughput {change_text(change.ratio - 1)}")
+        return f"{after.label}: {'no token arrived' if finished else 'waiting for the first token'}."
+    throughput = difference_in(THROUGHPUT, before.figures, after.figures) if before else None
+    if before is None or throughput is None:
+        return f"{after.label}: {', '.join(_description(after.figures))}."
+
+    changes = _latency_changes(before.figures, after.figures)
+    if throughput.clear:
+        clauses = [f"throughput {change_text(throughput.change)}", *changes]
+    elif throughput.small:
+        clauses = ["throughput about the same", *changes]
+    elif finished:
+        clauses = [*changes, "too few samples to tell whether throughput changed"]
     else:
-        parts.append("throughput about the same" if "output_tok_s" in after.figures.noise else "measuring throughput")
-    if (start_change := changes.get(f"ttft_ms.{tail}")) and start_change.clear:
-        parts.append(f"TTFT {tail} {'≥ ' if tail in after.at_least else ''}{change_text(start_change.ratio - 1)}")
-    if (pace := changes.get("per_user_tok_s")) and pace.clear:
-        parts.append(f"each user {percent(abs(pace.ratio - 1))} {'faster' if pace.better else 'slower'}")
-    if len(parts) < 3 and (stalls := changes.get("itl_ms.p99")) and stalls.clear and not 0.67 < stalls.ratio < 1.5:
-        parts.append(f"ITL p99 {change_text(stalls.ratio - 1)}")
-    return f"{_move(before.label, after.label)}: {', '.join(parts)}."
+        clauses = [*changes, "too early to tell for throughput"]
+    return f"{_move(before.label, after.label)}: {', '.join(clauses[:_MAX_CLAUSES])}."
+
+
+def _description(figures: Figures) -> list[str]:
+    clauses = [f"{THROUGHPUT.text_of(figures)} in total"]
+    if USER_SPEED.read(figures).number:
+        clauses.append(f"{USER_SPEED.text_of(figures)} per user")
+    if TTFT_P50.read(figures).number is not None:
+        clauses.append(f"median TTFT {TTFT_P50.text_of(figures)}")
+    return clauses
+
+
+def _latency_changes(before: Figures, after: Figures) -> list[str]:
+    clauses = []
+    tail_is_thin = TTFT_P95.read(before).thin or TTFT_P95.read(after).thin
+    clauses += _clear_change(TTFT_P50 if tail_is_thin else TTFT_P95, before, after)
+    speed = difference_in(USER_SPEED, before, after)
+    if speed and speed.clear:
+        clauses.append(f"each user {percent(abs(speed.change))} {'faster' if speed.change > 0 else 'slower'}")
+    return clauses + _clear_change(ITL_P99, before, after, _NOTABLE_ITL_FACTOR)
+
+
+def _clear_change(figure: Figure, before: Figures, after: Figures, least_factor: float = 1) -> list[str]:
+    difference = difference_in(figure, before, after)
+    if difference is None or not difference.clear or 1 / least_factor < 1 + difference.change < least_factor:
+        return []
+    bounded = figure.read(before).lower_bound or figure.read(after).lower_bound
+    return [f"{figure.title} {change_text(difference.change)}{' or more' * bounded}"]
 
 
 def _move(before: str, after: str) -> str:
     """Says a shared unit once, as in "16 → 32 users"."""
-    (old, _, old_rest), (_, _, new_rest) = before.partition(" "), after.partition(" ")
     if before == after:
         return f"{after}, again"
-    return (
-        f"{old} → {after}"
-        if old_rest.replace("users", "user") == new_rest.replace("users", "user")
-        else f"{before} → {after}"
-    )
+    old_load, _, old_rest = before.partition(" ")
+    new_rest = after.partition(" ")[2]
+    if old_rest.replace("users", "user") == new_rest.replace("users", "user"):
+        return f"{old_load} → {after}"
+    return f"{before} → {after}"

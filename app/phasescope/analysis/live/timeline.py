@@ -3,9 +3,7 @@
 import numpy as np
 
 from phasescope.analysis.figures.labels import move_label
-from phasescope.analysis.figures.summary import (
-    Second,
-)
+from phasescope.analysis.figures.summary import Second
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.snapshot import Mark, Timeline
@@ -24,14 +22,18 @@ def timeline_of(fold: Fold, class_index: int | None, end: int) -> Timeline:
 
 
 def _marks(fold: Fold) -> list[Mark]:
-    marks, previous = [], None
+    marks = []
+    previous = None
     for span in fold.levels.spans:
-        setting, at_s = span.stage.setting, span.start_us / SECOND_US
+        setting = span.stage.setting
+        at_s = span.start_us / SECOND_US
         if span.warmup:
             marks.append(Mark(at_s, "warm-up", "warmup"))
+        elif setting.paused and not span.passing:
+            marks.append(Mark(at_s, "pause", "pause"))
+            previous = setting
         elif not span.passing:
-            label = "pause" if setting.paused else move_label(setting, previous)
-            marks.append(Mark(at_s, label, "pause" if setting.paused else "level"))
+            marks.append(Mark(at_s, move_label(setting, previous), "level"))
             previous = setting
         marks += [Mark(at_us / SECOND_US, "long prompt", "long_prompt") for at_us, _ in span.long_prompts]
     return marks

@@ -1,12 +1,15 @@
-"""What a run came to, in words that need no glossary."""
+"""The opening of a run's page: what it came to, in words and in a few big figures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from phasescope.analysis.figures.derived import all_failed
+from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P50, USER_SPEED, Figure, Value
+from phasescope.analysis.figures.slo import headline_figures, limit_for, missed_text
 from phasescope.analysis.figures.summary import Level, Summary
-from phasescope.analysis.live.snapshot import Snapshot
+from phasescope.analysis.live.curve import CurvePoint, curve_of
 from phasescope.display import counted, milliseconds, number, percent, plain
 from phasescope.report import wording
+from phasescope.report.page.markup import Html, tag
 
 
 @dataclass(frozen=True)
@@ -16,70 +19,114 @@ class Headline:
     level: int | None  # the one that the title is about
 
 
-def headline_of(summary: Summary, snapshot: Snapshot) -> Headline:
-    levels, requests = summary.levels, summary.requests
-    if all_failed(requests):
+@dataclass(frozen=True)
+class _Claim:
+    title: str
+    level: int
+    beyond: int | None = None  # a heavier level to describe beside it
+
+
+def headline_of(summary: Summary) -> Headline:
+    levels = summary.levels
+    requests = summary.requests
+    if requests.all_failed:
         return Headline("No request succeeded", f"{wording.requests_text(summary)}. The errors are below.", None)
     if not levels or not summary.tokens.output:
         return Headline("Nothing was measured", "The run ended before any answer arrived.", None)
+    curve = [point for point in curve_of(levels) if point.comparable]
+    if not curve:
+        return Headline("The run was too short to measure", "No level lasted long enough to give a throughput.", None)
+
     server = "The simulated server" if summary.target.simulated else "The server"
-    title, index, beyond = _against_target(summary, server) or _by_throughput(summary, snapshot, server)
-    sentences = [_experience(snapshot, each) for each in (index, beyond) if each is not None]
+    claim = _against_slo(summary, curve, server) or _by_throughput(levels, curve, server)
+    sentences = [_experience(levels[index]) for index in (claim.level, claim.beyond) if index is not None]
     missed = sum(1 for level in levels if level.slo and level.slo.met is False)
     if missed and len(levels) > 2:
-        sentences.append(f"The target was missed in {missed} of {counted(len(levels), 'level')}.")
+        sentences.append(f"The SLO was missed in {missed} of {counted(len(levels), 'level')}.")
     if requests.failed:
         sentences.append(f"{percent(requests.failed / max(requests.sent, requests.failed))} of all requests failed.")
     if any(warning.kind == "client_lag" for warning in summary.warnings):
         sentences.append("The machine that sent the load could not keep up, so the server may be faster than this.")
-    return Headline(title, " ".join(sentences), index)
+    return Headline(claim.title, " ".join(sentences), claim.level)
 
 
-def _by_load(levels: list[Level]) -> list[int]:
-    """The latest level at each load, among those that differ from the last one in nothing else."""
-
-    def conditions(level: Level) -> object:
-        return level.setting.open_loop, level.setting.slo, level.label.removeprefix(level.setting.label())
-
-    latest = {level.label: index for index, level in enumerate(levels) if conditions(level) == conditions(levels[-1])}
-    return sorted(latest.values(), key=lambda index: levels[index].setting.load)
-
-
-def _against_target(summary: Summary, server: str) -> tuple[str, int, int | None] | None:
-    levels, search = summary.levels, summary.search
-    met = {index: slo.met for index in _by_load(levels) if (slo := levels[index].slo) and slo.met is not None}
-    if search:  # it may fail a level that met the SLO, as when a backlog grows
-        met = {index: search.best is not None and levels[index].setting.load <= search.best for index in met}
+def _against_slo(summary: Summary, curve: Sequence[CurvePoint], server: str) -> _Claim | None:
+    levels = summary.levels
+    met = {point.level: point.slo_met for point in curve if point.slo_met is not None}
+    if summary.search:  # it may fail a level that met the SLO, as when a backlog grows
+        best = summary.search.best
+        met = {index: best is not None and levels[index].setting.load <= best for index in met}
     if not met:
         return None
-    order = list(met)
-    failing = next((index for index in order if not met[index]), None)
-    if failing is None:
-        heaviest = ", the heaviest load tried" if len(order) == len(levels) > 1 else ""
-        return f"{server} met its service target at {plain(levels[order[-1]].label)}{heaviest}", order[-1], None
-    if failing == order[0]:
-        return f"{server} missed its service target at {plain(levels[failing].label)}", failing, None
-    passing = order[order.index(failing) - 1]
-    loads = plain(levels[passing].label), plain(levels[failing].label)
-    return f"{server} met its service target at {loads[0]}, and missed it at {loads[1]}", passing, failing
+    passing = None
+    for index, passed in met.items():
+        if not passed:
+            if passing is None:
+                return _Claim(f"{server} missed its SLO at {plain(levels[index].label)}", index)
+            title = f"{server} met its SLO at {plain(levels[passing].label)}, and missed it at "
+            return _Claim(title + plain(levels[index].label), passing, index)
+        passing = index
+    heaviest = list(met)[-1]
+    note = ", the heaviest load tried" if len(met) == len(levels) > 1 else ""
+    return _Claim(f"{server} met its SLO at {plain(levels[heaviest].label)}{note}", heaviest)
 
 
-def _by_throughput(summary: Summary, snapshot: Snapshot, server: str) -> tuple[str, int, int | None]:
-    levels = summary.levels
-    heaviest = _by_load(levels)[-1]
-    if knee := next((point for point in snapshot.curve if point.knee), None):
-        return f"{server} gains little from more than {plain(levels[knee.level].label)}", knee.level, heaviest
-    best = max(range(len(levels)), key=lambda index: levels[index].throughput.output_tok_s or 0)
-    about = "about " * (levels[best].tokens.counted_by == "estimate")
-    rate = f"{about}{number(levels[best].throughput.output_tok_s)} tokens a second"
-    return f"{server} produced {rate} at {plain(levels[best].label)}", best, None if best == heaviest else heaviest
+def _by_throughput(levels: Sequence[Level], curve: Sequence[CurvePoint], server: str) -> _Claim:
+    heaviest = curve[-1].level
+    for point in curve:
+        if point.knee:
+            title = f"{server} gains little from more than {plain(levels[point.level].label)}"
+            return _Claim(title, point.level, heaviest)
+    best = max(curve, key=lambda point: point.output_tok_s).level
+    rate = _rate_in_words(THROUGHPUT.read(levels[best]))
+    return _Claim(
+        f"{server} produced {rate} at {plain(levels[best].label)}", best, None if best == heaviest else heaviest
+    )
 
 
-def _experience(snapshot: Snapshot, index: int) -> str:
-    panels = snapshot.level_panels[index]
-    at, speed = f"At {plain(panels.label)},", panels.figures.throughput.per_user_tok_s
-    if panels.ttft_ms is None or panels.figures.ttft_ms is None:
-        return f"{at} no answer began."
-    wait = "at least " * ("p50" in panels.at_least) + milliseconds(panels.ttft_ms.p50)
-    flow = f" and flowed at {number(speed)} tokens a second" if speed else ""
-    return f"{at} a typical answer began after {wait}{flow}."
+def _rate_in_words(rate: Value) -> str:
+    return f"{'about ' * rate.estimated}{number(rate.number)} tokens a second"
+
+
+def _experience(level: Level) -> str:
+    if level.ttft_ms is None:
+        return f"At {plain(level.label)}, no answer began."
+    wait = TTFT_P50.read(level)
+    text = f"At {plain(level.label)}, the median answer began after {'at least ' * wait.lower_bound}"
+    text += milliseconds(wait.number)
+    speed = USER_SPEED.read(level)
+    if speed.number:
+        text += f" and streamed at {_rate_in_words(speed)}"
+    return f"{text}."
+
+
+def tiles(level: Level) -> Html:
+    drawn = [_figure_tile(figure, level) for figure in headline_figures(level)]
+    slo = level.slo
+    if slo and slo.met:
+        drawn.append(
+            _tile("good", "SLO attainment", percent(slo.attainment), f"meets the {slo.target * 100:g}% needed")
+        )
+    elif slo and slo.met is False:
+        note = f"{slo.target * 100:g}% needed; missed: {missed_text(slo)}"
+        drawn.append(_tile("bad", "SLO attainment", percent(slo.attainment), note))
+    else:
+        failed = level.requests.failed
+        drawn.append(_tile("bad" if failed else "good", "Requests ok", f"{level.requests.ok:,}", f"{failed:,} failed"))
+    return tag("div", tag("p.overline", f"At {plain(level.label)}"), tag("div.tiles", drawn))
+
+
+def _figure_tile(figure: Figure, level: Level) -> Html:
+    value = figure.read(level)
+    limit_ms = limit_for(figure, level.slo)
+    notes = []
+    if limit_ms is not None:
+        notes.append(f"limit {milliseconds(limit_ms)}")
+    if value.thin:
+        notes.append("too few samples")
+    return _tile(figure.phase, figure.label, figure.text(value), "; ".join(notes) or figure.meaning)
+
+
+def _tile(ink: str, name: str, text: str, note: str) -> Html:
+    amount, _, unit = text.partition(" ")
+    return tag(f"div.tile.{ink}", tag("span", name), tag("b", amount, tag("small", f" {unit}")), tag("span", note))

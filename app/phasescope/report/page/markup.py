@@ -4,10 +4,19 @@ from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 
-from phasescope.report.sheet import Cell, Column, Sheet
+from phasescope.report.columns import Cell, Column, Table
 
 # Even text that slipped through unescaped could run nothing and fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+_TERMS = {
+    "TTFT": "Time to first token: how long a user waits before an answer starts.",
+    "ITL": "Inter-token latency: each gap within an answer. A long one is felt as a stall.",
+    "TPOT": "Time per output token: the mean gap of one answer, which hides its stalls.",
+    "SLO, goodput": "Latency limits for each request, and the requests a second that met them all.",
+    "p50, p95, p99": "Half, 95% and 99% of the samples were at or under this.",
+    "Prefill, decode": "The server first processes the whole prompt, then generates the answer token by token.",
+}
 
 
 class Html(str):
@@ -50,29 +59,32 @@ def masthead(kind: str, aside: str) -> Html:
 def section(title: str, gloss: str, *content: Content) -> Html | None:
     """None if it would be empty."""
     body = Html(_joined(content))
-    return tag("section", tag("h2", title), tag("p.gloss", gloss) if gloss else None, body) if body else None
+    if not body:
+        return None
+    return tag("section", tag("h2", title), gloss and tag("p.gloss", gloss), body)
 
 
 def notice(tone: str, title: str, *content: Content) -> Html:
     return tag(f"div.notice.{tone}", tag("b", title), tag("div", *content))
 
 
-def table(sheet: Sheet) -> Html:
-    openers = {id(under[0]) for group, under in sheet.groups() if group}
+def html_table(table: Table) -> Html:
+    first_in_a_group = {id(columns[0]) for group, columns in table.groups() if group}
 
     def cell(each: Cell, column: Column) -> Html:
-        return tag(
-            f"td.{each.tone}.{'words' * column.words}.{'opens' * (id(column) in openers)}",
-            each.text,
-            tag("sup", each.mark) if each.mark else None,
-        )
+        classes = [each.tone, "words" * column.words, "opens" * (id(column) in first_in_a_group)]
+        return tag(f"td.{'.'.join(classes)}", each.text, tag("sup", each.mark) if each.mark else None)
 
-    groups = (tag("th", tag("span", group) if group else None, colspan=len(under)) for group, under in sheet.groups())
-    titles = (tag(f"th.{'words' * column.words}", column.title, scope="col") for column in sheet.columns)
-    rows = (tag("tr" if row[0].text else "tr.continued", map(cell, row, sheet.columns)) for row in sheet.rows())
+    groups = [tag("th", group and tag("span", group), colspan=len(columns)) for group, columns in table.groups()]
+    titles = [tag(f"th.{'words' * column.words}", column.title, scope="col") for column in table.columns]
+    rows = [tag("tr" if row[0].text else "tr.continued", map(cell, row, table.columns)) for row in table.rows()]
     drawn = tag("table", tag("thead", tag("tr.groups", groups), tag("tr", titles)), tag("tbody", rows))
-    notes = [tag("span", note) for note in sheet.footnotes()]
+    notes = [tag("span", note) for note in table.footnotes()]
     return tag("div.card", tag("div.scroll", drawn, tabindex=0), tag("p.notes", notes) if notes else None)
+
+
+def glossary() -> Html:
+    return tag("dl", (tag("div", tag("dt", term), tag("dd", meaning)) for term, meaning in _TERMS.items()))
 
 
 def _joined(content: Content) -> str:

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from phasescope.report.page.markup import Content, Html, tag
 
-Point = tuple[float, float]
+Place = tuple[float, float]
 Side = tuple[int, int]  # of a point: -1, 0 or 1 across, and the same downwards
 
 _MAX_LOG_TICKS = 6
+_MARGIN = 1.1  # so that no value is drawn on the edge
+_LEAST_LOG_SPAN = 3  # so that an axis has two ticks
+_EDGE_PERCENT = 8  # a label centred nearer to an edge than this would be cut off
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,11 @@ class Axis:
 
     def place(self, value: float) -> float:
         """From 0 to 100."""
-        low, high, value = self.low, self.high, min(max(value, self.low), self.high)
-        share = math.log(value / low) / math.log(high / low) if self.log else (value - low) / (high - low)
+        value = min(max(value, self.low), self.high)
+        if self.log:
+            share = math.log(value / self.low) / math.log(self.high / self.low)
+        else:
+            share = (value - self.low) / (self.high - self.low)
         return round(100 * share, 2)
 
 
@@ -36,7 +42,8 @@ def short_time(value_ms: float) -> str:
 
 def linear_axis(most: float, label: Callable[[float], str] = short_number) -> Axis:
     """From zero to a round number."""
-    most = most if most > 0 else 1
+    if most <= 0:
+        most = 1
     unit = 10 ** math.floor(math.log10(most / 5))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5 >= most * 0.999)
     steps = math.ceil(most / step - 1e-9)
@@ -46,7 +53,8 @@ def linear_axis(most: float, label: Callable[[float], str] = short_number) -> Ax
 def log_axis(values: Iterable[float], label: Callable[[float], str], floor: float) -> Axis:
     """Between round numbers on either side of the values. Those under `floor` are drawn at the left edge."""
     seen = [max(value, floor) for value in values] or [floor]
-    least, most = max(min(seen) / 1.1, floor), max(max(seen) * 1.1, min(seen) * 3)
+    least = max(min(seen) / _MARGIN, floor)
+    most = max(max(seen) * _MARGIN, min(seen) * _LEAST_LOG_SPAN)
     # One to spare at each end, since log10 rounds 99.99999999999999 to 2.
     powers = range(math.floor(math.log10(least)) - 1, math.ceil(math.log10(most)) + 2)
     rounds = [(factor, float(f"{factor}e{power}")) for power in powers for factor in (1, 3)]
@@ -54,7 +62,8 @@ def log_axis(values: Iterable[float], label: Callable[[float], str], floor: floa
     high = min(value for _, value in rounds if value >= most)
     inside = [(factor, value) for factor, value in rounds if low <= value <= high]
     ticks = [value for factor, value in inside if factor == 1 or len(inside) <= _MAX_LOG_TICKS]
-    return Axis(low, high, [(value, label(value)) for value in ticks[:: math.ceil(len(ticks) / _MAX_LOG_TICKS)]], True)
+    every = math.ceil(len(ticks) / _MAX_LOG_TICKS)
+    return Axis(low, high, [(value, label(value)) for value in ticks[::every]], log=True)
 
 
 @dataclass(frozen=True)
@@ -62,13 +71,13 @@ class Plot:
     x: Axis
     y: Axis
 
-    def at(self, point: Point) -> Point:
+    def at(self, point: Place) -> Place:
         return self.x.place(point[0]), round(100 - self.y.place(point[1]), 2)
 
-    def line(self, points: Sequence[Point], ink: str) -> Html:
+    def line(self, points: Sequence[Place], ink: str) -> Html:
         return _stretched(f"line.{ink}", "M" + self._path(points)) if points else Html()
 
-    def area(self, points: Sequence[Point], ink: str) -> Html:
+    def area(self, points: Sequence[Place], ink: str) -> Html:
         if not points:
             return Html()
         return _stretched(f"area.{ink}", f"M{self._path([(points[0][0], 0), *points, (points[-1][0], 0)])}Z")
@@ -85,19 +94,24 @@ class Plot:
 
     def rule(self, x: float, label: str, ink: str) -> Html:
         place = self.x.place(x)
-        side = "end" if place > 92 else "start" if ink == "move" or place < 8 else "middle"
+        side = "middle"
+        if place > 100 - _EDGE_PERCENT:
+            side = "end"
+        elif ink == "move" or place < _EDGE_PERCENT:
+            side = "start"
         return tag(
             f"g.rule.{ink}",
             tag("line", x1=f"{place}%", x2=f"{place}%", y1=-4, y2="100%"),
             tag("text", label, x=f"{place}%", y=-9, text_anchor=side) if label else None,
         )
 
-    def dot(self, point: Point, ink: str, tip: str, radius: float = 5) -> Html:
+    def dot(self, point: Place, ink: str, tip: str, radius: float = 5) -> Html:
         x, y = self.at(point)
         return tag(f"circle.{ink}", tag("title", tip), cx=f"{x}%", cy=f"{y}%", r=radius)
 
-    def label(self, point: Point, text: str, ink: str, side: Side) -> Html:
-        (x, y), (across, down) = self.at(point), side
+    def label(self, point: Place, text: str, ink: str, side: Side) -> Html:
+        x, y = self.at(point)
+        across, down = side
         anchor = ("middle", "start", "end")[across]
         return tag(
             f"text.label.{ink}", text, x=f"{x}%", y=f"{y}%", dx=14 * across, dy=4 + 19 * down, text_anchor=anchor
@@ -114,7 +128,7 @@ class Plot:
         picture = tag(f"svg.plot.{size}", tag("g.grid", grid, base), marks, role="img", aria_label=description)
         return tag("div.frame" if self.y.ticks else "div.frame.bare", picture)
 
-    def _path(self, points: Sequence[Point]) -> str:
+    def _path(self, points: Sequence[Place]) -> str:
         return " ".join("{:g},{:g}".format(*self.at(point)) for point in points)
 
 

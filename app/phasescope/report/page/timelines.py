@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from phasescope.analysis.figures.catalog import THROUGHPUT
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import clock, percent, plain
 from phasescope.report.page.markup import Html
-from phasescope.report.page.plot import Axis, Plot, Point, figure, legend, linear_axis, short_number
+from phasescope.report.page.plot import Axis, Place, Plot, figure, legend, linear_axis, short_number
 
 _MAX_POINTS = 400
 _MAX_TICKS = 5
@@ -16,51 +18,52 @@ _MAX_RULES = 16  # past this, only the moves whose labels fit are drawn
 _STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800)
 _LETTER_PERCENT = 2.4  # of the narrowest chart's width
 
-Series = tuple[str, str, Sequence[Point]]  # a name, an ink and its points
+
+class ChartLine(NamedTuple):
+    name: str  # in the legend
+    ink: str
+    points: Sequence[Place]
 
 
 def throughput_figure(snapshot: Snapshot) -> Html | None:
-    points = _by_second(snapshot.timeline.output_tokens)
-    means = [
-        [(level.start_s + level.settle_s, rate), (level.start_s + level.duration_s, rate)]
-        for level in snapshot.levels
-        if (rate := level.throughput.output_tok_s)
-    ]
-    series: list[Series] = [
-        ("each second", "whole.thin", points),
-        *(("a level's mean", "mean", each) for each in means),
-    ]
-    return _figure(snapshot, "Throughput over time", "output tokens a second", series, size="tall")
+    lines = [ChartLine("each second", "whole.thin", _by_second(snapshot.timeline.output_tokens))]
+    for level in snapshot.levels:
+        mean = THROUGHPUT.read(level)
+        if mean.number and not mean.thin:
+            ends_s = (level.start_s + level.settle_s, level.start_s + level.duration_s)
+            lines.append(ChartLine("a level's mean", "mean", [(at_s, mean.number) for at_s in ends_s]))
+    return _figure(snapshot, "Throughput over time", "output tokens a second", lines, size="tall")
 
 
 def pressure_figures(snapshot: Snapshot) -> list[Html]:
     """What the client saw, and under it what the server said of itself."""
     line = snapshot.timeline
 
-    def metric(name: str) -> list[Point]:
+    def metric(name: str) -> list[Place]:
         at_s, values = snapshot.server_series(name).tolist()
         return list(zip(at_s, values, strict=True))
 
     seen = [
-        ("streaming", "decode", _by_second(line.streaming)),
-        ("waiting for a first token", "prefill", _by_second(line.waiting)),
-        ("errors a second", "bad", _by_second(line.errors) if line.errors.any() else []),
+        ChartLine("streaming", "decode", _by_second(line.streaming)),
+        ChartLine("waiting for a first token", "prefill", _by_second(line.waiting)),
     ]
-    said = [("running", "decode", metric("running")), ("waiting", "prefill", metric("waiting"))]
-    preemptions = list(zip(*(column.tolist() for column in snapshot.preemptions_so_far()), strict=True))
+    if line.errors.any():
+        seen.append(ChartLine("errors a second", "bad", _by_second(line.errors)))
+    reported = [ChartLine("running", "decode", metric("running")), ChartLine("queued", "prefill", metric("waiting"))]
+    cache = [ChartLine("", "whole", metric("kv_usage"))]
     figures = [
         _figure(snapshot, "Requests in flight", "as the client saw them", seen),
-        _figure(snapshot, "Requests in the server", "by its own metrics", said),
-        _figure(
-            snapshot, "KV cache in use", "by the server's metrics", [("", "whole", metric("kv_usage"))], percent, 1
-        ),
+        _figure(snapshot, "Requests in the server", "by its own metrics", reported),
+        _figure(snapshot, "KV cache in use", "by the server's metrics", cache, percent, 1),
     ]
-    if any(count for _, count in preemptions):
-        figures.append(_figure(snapshot, "Preemptions", "since the run began", [("", "bad", preemptions)]))
+    if snapshot.preemptions():
+        times_s, totals = snapshot.preemptions_so_far()
+        preemptions = ChartLine("", "bad", list(zip(times_s.tolist(), totals.tolist(), strict=True)))
+        figures.append(_figure(snapshot, "Preemptions", "since the run began", [preemptions]))
     return [each for each in figures if each]
 
 
-def _by_second(values: np.ndarray) -> list[Point]:
+def _by_second(values: np.ndarray) -> list[Place]:
     """Means over a few seconds each, in a long run."""
     step = max(1, math.ceil(len(values) / _MAX_POINTS))
     parts = ((start, values[start : start + step]) for start in range(0, len(values), step))
@@ -78,26 +81,36 @@ def _figure(
     snapshot: Snapshot,
     title: str,
     gloss: str,
-    series: Sequence[Series],
+    lines: Sequence[ChartLine],
     label: Callable[[float], str] = short_number,
     at_least: float = 0,
     size: str = "low",
 ) -> Html | None:
-    series = [each for each in series if len(each[2]) > 1]
-    if not series:
+    lines = [line for line in lines if len(line.points) > 1]
+    if not lines:
         return None
-    most = max(at_least, *(value for _, _, points in series for _, value in points))
+    most = max(at_least, *(value for line in lines for _, value in line.points))
     plot = Plot(_time_axis(snapshot.now_s), linear_axis(most, label))
-    marks, free_from = [], 0.0
-    for move in snapshot.timeline.marks:
-        text, place = plain(move.label, 20), plot.x.place(move.at_s)
-        fits = place >= free_from
-        if fits or len(snapshot.timeline.marks) <= _MAX_RULES:
-            marks.append(plot.rule(move.at_s, text if fits else "", "move"))
-        if fits:
-            free_from = place + _LETTER_PERCENT * (len(text) + 1)
-    marks += [mark for _, ink, points in series for mark in (plot.area(points, ink), plot.line(points, ink))]
-    names = dict.fromkeys((ink, name) for name, ink, _ in series if name)
-    return figure(
-        title, gloss, plot.drawn(f"{title} over time", marks, size=size), legend(*names, ("move", "a move of the load"))
-    )
+    marks = _moves(snapshot, plot)
+    for line in lines:
+        marks += [plot.area(line.points, line.ink), plot.line(line.points, line.ink)]
+    names = dict.fromkeys((line.ink, line.name) for line in lines if line.name)
+    key = legend(*names, ("move", "a change of load"))
+    return figure(title, gloss, plot.drawn(f"{title} over time", marks, size=size), key)
+
+
+def _moves(snapshot: Snapshot, plot: Plot) -> list[Html]:
+    """A dashed line for each, labelled where there is room. A search's pauses only let the server drain."""
+    moves = [move for move in snapshot.timeline.marks if not (snapshot.search and move.kind == "pause")]
+    taken: list[tuple[float, float]] = []
+    rules = []
+    for move in sorted(moves, key=lambda move: move.kind == "pause"):  # loads get their labels first
+        text = plain(move.label, 20)
+        left = plot.x.place(move.at_s)
+        right = left + _LETTER_PERCENT * (len(text) + 1)
+        if all(right <= start or left >= end for start, end in taken):
+            taken.append((left, right))
+            rules.append(plot.rule(move.at_s, text, "move"))
+        elif len(moves) <= _MAX_RULES:
+            rules.append(plot.rule(move.at_s, "", "move"))
+    return rules

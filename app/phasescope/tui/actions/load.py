@@ -33,13 +33,19 @@ def pause(_: ScreenState, dial: Dial) -> None:
 
 def type_load(_: ScreenState, dial: Dial) -> Question:
     setting = dial.setting()
+    title = "Users"
+    hint = "Each sends its next request when its answer ends."
     if setting.speed is not None:
-        title, hint = "Speed of the trace", "2 sends it twice as fast as it was recorded."
+        title = "Speed of the trace"
+        hint = "2 sends it twice as fast as it was recorded."
     elif setting.rate is not None:
-        title, hint = "Requests a second", "They arrive whether or not the server keeps up."
-    else:
-        title, hint = "Users", "Each sends again when its answer ends."
-    return Question(title, hint, f"{setting.load:g}", lambda text: _turn(dial, arithmetic.typed(dial.setting(), text)))
+        title = "Requests a second"
+        hint = "They arrive whether or not the server keeps up."
+
+    def answer(text: str) -> None:
+        _turn(dial, arithmetic.typed(dial.setting(), text))
+
+    return Question(title, hint, f"{setting.load:g}", answer, numeric=True)
 
 
 def switch_loop(state: ScreenState, dial: Dial) -> None:
@@ -55,25 +61,25 @@ def switch_loop(state: ScreenState, dial: Dial) -> None:
 
 
 def drop_long_prompt(state: ScreenState, dial: Dial) -> None:
-    state.reply(f"Dropped in one prompt of {dial.drop_long_prompt():,} tokens.")
+    state.reply(f"Sent one prompt of {dial.drop_long_prompt():,} tokens.")
     if dial.snapshot().simulated and state.choices.view == "live":
         state.choose(view="streams", helping=False)  # where the coach points next
 
 
 def mark(state: ScreenState, dial: Dial) -> None:
     dial.mark()
-    state.reply("Marked: a new level begins here, with the same setting.")
+    state.reply("A new level begins here, with the same setting.")
 
 
 def sweep(state: ScreenState, dial: Dial) -> None:
     dial.sweep()
-    state.reply("Sweeping: the load doubles until throughput stops rising. Any move takes over.")
+    state.reply("Sweeping: the load doubles until throughput stops rising. Change the load to take over.")
 
 
 def search(state: ScreenState, dial: Dial) -> Question | None:
     if _slo(dial).limits():
         dial.search()
-        state.reply("Searching for the highest load that meets the SLO. Any move takes over.")
+        state.reply("Searching for the highest load that meets the SLO. Change the load to take over.")
         return None
 
     def answer(text: str) -> None:
@@ -115,11 +121,14 @@ def asking(switch: str, title: str, least: int, most: int) -> Action:
     hint = f"From {least:,} to {most:,}."
 
     def answer(dial: Dial, text: str) -> None:
-        if not least <= (value := values.count(text)) <= most:
+        value = values.count(text)
+        if not least <= value <= most:
             raise ValueError(f"{value:,} is out of range. {hint}")
         _set_switch(dial, switch, value)
 
-    return lambda _, dial: Question(title, hint, str(_switch(dial, switch)), lambda text: answer(dial, text))
+    return lambda _, dial: Question(
+        title, hint, str(_switch(dial, switch)), lambda text: answer(dial, text), numeric=True
+    )
 
 
 _SLO_HINT = f"Limits for each request, from {', '.join(LIMIT_NAMES)}."

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from phasescope.session.control import Player
 from phasescope.tui.state import ScreenState
 
-MIN_SPEED, MAX_SPEED = 0.25, 64
+MIN_SPEED = 0.25
+MAX_SPEED = 64
 SEEK_S = 5
 
 Action = Callable[[ScreenState, Player], None]

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from phasescope.events import LONG_PROMPT_USER
 from phasescope.profile.model import Setting
-from phasescope.tui.draw.text import Line, Span, first_fit
+from phasescope.tui.draw.text import Line, Text, first_fit
 from phasescope.tui.scene import Scene
 
 
@@ -20,12 +20,12 @@ def lines(scene: Scene, width: int) -> list[Line]:
     if not (scene.live and setting and setting.simulator) or setting.open_loop or scene.status.pilot:
         return []
     if any(row.user == LONG_PROMPT_USER and row.last_s is None and not row.outcome for row in scene.snapshot.streams):
-        watch = Span("Watch the other rows when the server gets to the long prompt on top.", "strong")
-        return [[Span("▸ ", "accent"), watch]]
+        watch = Text("Watch the other rows when the server gets to the long prompt on top.", "strong")
+        return [[Text("▸ ", "accent"), watch]]
     step = _step(scene, setting)
-    advice = [Span(" Press ", "strong"), Span(f" {step.key} ", "badge", step.key), Span(f" {step.advice}", "strong")]
-    wordings = [[Span("▸ ", "accent"), Span(text), *advice] for text in (step.wordy, step.terse)]
-    return [first_fit(width, *wordings, [Span("▸", "accent"), *advice])]
+    advice = [Text(" Press ", "strong"), Text(f" {step.key} ", "badge", step.key), Text(f" {step.advice}", "strong")]
+    wordings = [[Text("▸ ", "accent"), Text(text), *advice] for text in (step.wordy, step.terse)]
+    return [first_fit(width, *wordings, [Text("▸", "accent"), *advice])]
 
 
 def _step(scene: Scene, setting: Setting) -> Step:
@@ -36,23 +36,23 @@ def _step(scene: Scene, setting: Setting) -> Step:
     if True in drops:
         return Step(
             "In chunks, the long prompt's answer starts later, but the others only slow down.",
-            "In chunks it starts later, but nobody freezes.",
+            "In chunks it starts later, but nobody stalls.",
             "?",
             "for more to try.",
         )
     if chunked:
         return Step(
-            "The server now reads prompts in chunks, and writes everyone's next token between them.",
-            "Prompts are now read in small chunks.",
+            "The server now prefills in chunks, and decodes everyone's next token between them.",
+            "Prefill now runs in small chunks.",
             "b",
             "for a long prompt.",
         )
     if drops:
         return Step(
-            "The server reads a long prompt in one go (prefill), and meanwhile every answer freezes.",
-            "Reading it (prefill) freezes every answer.",
+            "The server prefills a long prompt in one step, and meanwhile every other stream stalls.",
+            "Its prefill stalls every other stream.",
             "c",
-            "to read in chunks.",
+            "for chunked prefill.",
         )
     return _load_step(scene, setting)
 
@@ -68,21 +68,21 @@ def _load_step(scene: Scene, setting: Setting) -> Step:
         )
     if setting.load == limit:
         return Step(
-            f"The server now writes {limit} answers at once, which is all that its batch holds.",
-            f"The batch is now full, at {limit} answers.",
+            f"{limit} requests are now running, which is the server's batch limit.",
+            f"The batch is now full, at {limit} requests.",
             "]",
             "to overfill it.",
         )
     if scene.snapshot.levels and setting.load > scene.snapshot.levels[0].setting.load:
         return Step(
-            "The trade-off: the server writes more tokens in all, but each answer flows slower.",
-            "More tokens in all, but each user is slower.",
+            "The trade-off: total throughput rises, but each user's stream gets slower.",
+            "More throughput, but each user is slower.",
             "]",
             "to double again.",
         )
     return Step(
-        "The server reads a prompt (prefill), then writes the answer token by token (decode).",
-        "Users wait (TTFT), then tokens flow (ITL).",
+        "The server processes a prompt (prefill), then generates token by token (decode).",
+        "Users wait (TTFT), then tokens stream (ITL).",
         "]",
         "to double the load.",
     )

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 from rich.cells import cell_len
 
-from phasescope.tui.draw.text import Line, Span, Target, first_fit, shortened, width_of, wrapped
+from phasescope.tui.draw.text import Line, Target, Text, first_fit, shortened, width_of, wrapped
+
+_ALL = 2**31  # more cells than any canvas has
 
 
 @dataclass
-class Sheet:
+class Grid:
     """What a canvas and its parts share."""
 
     glyphs: list[list[str]]
@@ -20,17 +22,20 @@ class Sheet:
 
 class Canvas:
     def __init__(self, width: int, height: int, scroll: int = 0) -> None:
-        self.width, self.height = width, height
-        self.sheet = Sheet([[" "] * width for _ in range(height)], [["text"] * width for _ in range(height)], scroll)
+        self.width = width
+        self.height = height
+        self.grid = Grid([[" "] * width for _ in range(height)], [["text"] * width for _ in range(height)], scroll)
         self._left = self._top = 0
 
-    def part(self, x: int = 0, y: int = 0, width: int | None = None, height: int | None = None) -> "Canvas":
+    def part(self, x: int = 0, y: int = 0, width: int = _ALL, height: int = _ALL) -> "Canvas":
         """A window on the same cells; by default all that lies right of and below its corner."""
-        x, y = max(x, 0), max(y, 0)
+        x = max(x, 0)
+        y = max(y, 0)
         part = copy(self)
-        part._left, part._top = self._left + x, self._top + y
-        part.width = max(min(self.width - x, self.width if width is None else width), 0)
-        part.height = max(min(self.height - y, self.height if height is None else height), 0)
+        part._left = self._left + x
+        part._top = self._top + y
+        part.width = max(min(self.width - x, width), 0)
+        part.height = max(min(self.height - y, height), 0)
         return part
 
     def put(self, x: int, y: int, text: str, ink: str = "text") -> None:
@@ -38,20 +43,20 @@ class Canvas:
             return
         cells = _cells(text)[max(-x, 0) : self.width - x]
         start = self._left + max(x, 0)
-        self.sheet.glyphs[self._top + y][start : start + len(cells)] = cells
-        self.sheet.inks[self._top + y][start : start + len(cells)] = [ink] * len(cells)
+        self.grid.glyphs[self._top + y][start : start + len(cells)] = cells
+        self.grid.inks[self._top + y][start : start + len(cells)] = [ink] * len(cells)
 
     def is_blank(self, x: int, y: int, width: int = 1) -> bool:
         if not (0 <= y < self.height and 0 <= x <= self.width - width):
             return False
-        return set(self.sheet.glyphs[self._top + y][self._left + x : self._left + x + width]) == {" "}
+        return set(self.grid.glyphs[self._top + y][self._left + x : self._left + x + width]) == {" "}
 
     def write(self, x: int, y: int, line: Line) -> None:
         for span in shortened(line, self.width - x):
             self.put(x, y, span.text, span.ink)
             end = x + cell_len(span.text)
             if span.target is not None and 0 <= y < self.height:
-                self.sheet.targets.append((self._top + y, range(self._left + x, self._left + end), span.target))
+                self.grid.targets.append((self._top + y, range(self._left + x, self._left + end), span.target))
             x = end
 
     def write_right(self, y: int, line: Line) -> None:
@@ -64,8 +69,8 @@ class Canvas:
     def say(self, headline: str, detail: str = "") -> None:
         """An empty state, in the middle. The detail shows only if it fits whole."""
         width = min(self.width, 64)
-        lines = wrapped([Span(headline)], width)
-        more = wrapped([Span(detail, "muted")], width) if detail else []
+        lines = wrapped([Text(headline)], width)
+        more = wrapped([Text(detail, "muted")], width) if detail else []
         if len(lines) + len(more) <= self.height:
             lines += more
         for y, line in enumerate(lines, max((self.height - len(lines)) // 2, 0)):
@@ -80,20 +85,20 @@ class Canvas:
             self.put(0, y, "│", "border")
             self.put(self.width - 1, y, "│", "border")
         title = first_fit(self.width - 6, *titles)
-        self.write(2, 0, [Span(" "), *title, Span(" ")])
+        self.write(2, 0, [Text(" "), *title, Text(" ")])
         if corner and width_of(title) + width_of(corner) + 9 <= self.width:
-            self.write(self.width - width_of(corner) - 4, 0, [Span(" "), *corner, Span(" ")])
+            self.write(self.width - width_of(corner) - 4, 0, [Text(" "), *corner, Text(" ")])
         return self.part(2, 1, self.width - 4, self.height - 2)
 
     def footnote(self, line: Line) -> None:
         """On the lower border of a frame, if it fits."""
         if line and width_of(line) + 6 <= self.width:
-            self.write(self.width - width_of(line) - 4, self.height - 1, [Span(" "), *line, Span(" ")])
+            self.write(self.width - width_of(line) - 4, self.height - 1, [Text(" "), *line, Text(" ")])
 
     def scrolled(self, count: int, rows: int) -> range:
         """Which of `count` lines to show in `rows`. A frame's right border shows where they lie."""
         rows = max(rows, 0)
-        first = self.sheet.scroll = max(min(self.sheet.scroll, count - rows), 0)
+        first = self.grid.scroll = max(min(self.grid.scroll, count - rows), 0)
         if count > rows:
             track = self.height - 2
             thumb = max(track * rows // count, 1)
@@ -107,7 +112,7 @@ class Canvas:
         inside = self.framed(*titles, corner=corner)
         inside.write_lines([lines[row] for row in self.scrolled(len(lines), inside.height)])
         if len(lines) > inside.height:
-            self.footnote([Span("PgUp", "key", "pageup"), Span(" "), Span("PgDn", "key", "pagedown")])
+            self.footnote([Text("PgUp", "key", "pageup"), Text(" "), Text("PgDn", "key", "pagedown")])
 
 
 def _cells(text: str) -> list[str]:

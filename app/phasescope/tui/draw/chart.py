@@ -8,12 +8,13 @@ from functools import lru_cache
 import plotext
 
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Span
+from phasescope.tui.draw.text import Text
 
-DOTS_ACROSS, DOTS_DOWN = 2, 4  # in one braille cell
+DOTS_ACROSS = 2  # in one braille cell
+DOTS_DOWN = 4
 GUTTER = 6
 
-Point = tuple[float, float]  # each from 0 to 1, from the lower left
+Place = tuple[float, float]  # each from 0 to 1, from the lower left
 
 
 def round_up(value: float) -> float:
@@ -48,16 +49,19 @@ class Chart:
         for y in range(rows):
             canvas.put(GUTTER - 1, y, "│", "border")
         bottom, middle, top = y_labels
-        for y, label in {rows - 1: bottom, **({(rows - 1) // 2: middle} if rows >= 5 else {}), 0: top}.items():
+        labels = {rows - 1: bottom, 0: top}
+        if rows >= 5:
+            labels[(rows - 1) // 2] = middle
+        for y, label in labels.items():
             canvas.put(0, y, label.rjust(GUTTER - 1), "muted")
             canvas.put(GUTTER - 1, y, "┤", "border")
         return Chart(canvas.part(GUTTER, 0, height=rows), canvas.part(GUTTER, rows))
 
-    def cell(self, point: Point) -> tuple[int, int]:
+    def cell(self, point: Place) -> tuple[int, int]:
         x, y = self._dot(point)
         return x // DOTS_ACROSS, self.plot.height - 1 - y // DOTS_DOWN
 
-    def line(self, points: Sequence[Point], ink: str, *, fill: Span | None = None) -> None:
+    def line(self, points: Sequence[Place], ink: str, *, fill: Text | None = None) -> None:
         dots = tuple(dict.fromkeys(self._dot(point) for point in points if math.isfinite(sum(point))))
         if not dots or self.plot.width < 2 or self.plot.height < 2:
             return
@@ -79,7 +83,7 @@ class Chart:
         if self.below.is_blank(left, 0, min(x + len(text) + 1, self.below.width) - left):
             self.below.put(x, 0, text, "muted")
 
-    def _dot(self, point: Point) -> tuple[int, int]:
+    def _dot(self, point: Place) -> tuple[int, int]:
         x, y = (min(max(share, 0), 1) for share in point)
         return round(x * (self.plot.width * DOTS_ACROSS - 1)), round(y * (self.plot.height * DOTS_DOWN - 1))
 

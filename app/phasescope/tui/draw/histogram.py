@@ -59,7 +59,8 @@ class LogAxis:
             canvas.put(0, 0, "─" * self.width, "border")
         free = 0
         for value in self.ticks():
-            column, text = self.column(value), label(value)
+            column = self.column(value)
+            text = label(value)
             if canvas.height > 1:
                 canvas.put(column, 0, "┬", "border")
             x = min(max(column - len(text) // 2, 0), self.width - len(text))

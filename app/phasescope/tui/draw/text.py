@@ -9,13 +9,13 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 Target = str | int  # what a click does: press this key, or select this level
 
 
-class Span(NamedTuple):
+class Text(NamedTuple):
     text: str
     ink: str = "text"  # a class of the stylesheet
     target: Target | None = None
 
 
-Line = list[Span]
+Line = list[Text]
 
 
 def width_of(line: Line) -> int:
@@ -25,16 +25,20 @@ def width_of(line: Line) -> int:
 def joined(parts: Iterable[Line], gap: str = "  ") -> Line:
     line: Line = []
     for part in filter(None, parts):
-        line += [Span(gap, "faint"), *part] if line else part
+        if line:
+            line.append(Text(gap, "faint"))
+        line += part
     return line
 
 
 def shortened(line: Line, width: int) -> Line:
     if width_of(line) <= width:
         return line
+    if width <= 0:
+        return []
     kept: Line = []
     room = width - 1
-    for span in line if width > 0 else ():
+    for span in line:
         if cell_len(span.text) > room:
             return [*kept, span._replace(text=set_cell_size(span.text, room).rstrip() + "…")]
         kept.append(span)
@@ -61,11 +65,11 @@ def leading(width: int, parts: Iterable[Line], gap: str = "  ") -> Line:
 def apart(left: Line, right: Line, width: int) -> Line:
     """One at each end of a row. The left one gives way."""
     left = shortened(left, width - width_of(right) - bool(right))
-    return [*left, Span(" " * (width - width_of(left) - width_of(right))), *right]
+    return [*left, Text(" " * (width - width_of(left) - width_of(right))), *right]
 
 
 def padded(line: Line, width: int, *, right: bool = False) -> Line:
-    space = Span(" " * (width - width_of(line)))
+    space = Text(" " * (width - width_of(line)))
     return [space, *line] if right else [*line, space]
 
 
@@ -77,7 +81,8 @@ def wrapped(line: Line, width: int, *, label: Line | None = None, most: int | No
     used = 0
     for span in line:
         for word in re.findall(r"\S+ *| +", span.text):
-            for piece in [word] if cell_len(word.rstrip()) <= room else chop_cells(word, room):
+            pieces = [word] if cell_len(word.rstrip()) <= room else chop_cells(word, room)
+            for piece in pieces:
                 if used and used + cell_len(piece.rstrip()) > room:
                     lines.append([])
                     used = 0
@@ -88,7 +93,7 @@ def wrapped(line: Line, width: int, *, label: Line | None = None, most: int | No
         lines[most - 1 :] = [shortened([span for rest in lines[most - 1 :] for span in rest], room)]
     for row in filter(None, lines):
         row[-1] = row[-1]._replace(text=row[-1].text.rstrip())
-    return [[*(label or []), *lines[0]], *([Span(" " * indent), *row] for row in lines[1:])]
+    return [[*(label or []), *lines[0]], *([Text(" " * indent), *row] for row in lines[1:])]
 
 
 def side_by_side(left: list[Line], right: list[Line], left_width: int) -> list[Line]:

@@ -1,61 +1,72 @@
-"""The two histograms: when an answer starts, and how it flows."""
+"""The two histograms: when an answer starts, and how evenly it streams."""
 
-from phasescope.analysis.figures.derived import bundled_tokens
-from phasescope.analysis.figures.summary import Spread
-from phasescope.analysis.live.snapshot import Panels
-from phasescope.display import counted, milliseconds, plain
+from collections.abc import Sequence
+
+from phasescope.analysis.figures.catalog import ITL, TPOT_P50, TTFT, TTFT_ON_A_HIT, TTFT_ON_A_MISS, Latency, figures_for
+from phasescope.analysis.figures.slo import GAP_LIMITS, limit_figure, limit_title
+from phasescope.analysis.figures.summary import Figures, Spread
+from phasescope.analysis.live.snapshot import LevelView
+from phasescope.display import counted, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import brief_ms
 from phasescope.tui.draw.histogram import GHOST, HATCH, LogAxis, draw_bars, draw_shaded, heights
-from phasescope.tui.draw.text import Line, Span, first_fit, joined, leading, width_of
+from phasescope.tui.draw.text import Line, Text, first_fit, joined, leading, width_of
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import arrow, heading, labelled, percentile, swatch
+from phasescope.tui.wording import arrow, figure_text, heading, labelled, swatch
 
 TTFT_RANGE_MS = (30, 10_000)  # the least that each axis covers
 ITL_RANGE_MS = (10, 1000)
+RULER_FROM_HEIGHT = 9
+MARGIN_FROM_HEIGHT = 11
 
 
 def draw_ttft(canvas: Canvas, scene: Scene) -> None:
-    now, before = scene.snapshot.current, scene.snapshot.reference
-    name = "Scheduled TTFT" if now and now.scheduled else "TTFT"
-    answered, waiting = (now.ttft.count, now.waiting.count) if now else (0, 0)
-    corner = [Span(counted(answered, "request"), "faint")] if answered else None
-    inside = canvas.framed(*heading(name, "prefill-strong", "when does it start?"), corner=corner)
-    if now is None or not answered + waiting:
-        inside.say(_awaited(scene, "the first token"), "That wait is the queue, then prefill: reading the prompt.")
+    now = scene.snapshot.current
+    before = scene.snapshot.reference
+    name = "Scheduled TTFT" if now and now.figures.open_loop else "TTFT"
+    titles = heading(name, "prefill-strong", "time to first token")
+    if now is None or not now.ttft.count + now.waiting.count:
+        canvas.framed(*titles).say(_awaited(scene, "the first token"), "That wait is the queue, then prefill.")
         return
-    limits = {"SLO": scene.snapshot.slo.ttft_ms}
-    axis = _axis(TTFT_RANGE_MS, [panels.ttft_ms for panels in _all_panels(scene)], limits, inside.width)
-    plot = _lay_out(inside, axis, _percentiles(scene, now, "ttft_ms", inside.width), _cache_split(now, inside.width))
-    bar_width = axis.sparse_bar_width
-    counts, ages = axis.counts(now.ttft, bar_width), axis.counts(now.waiting, bar_width)
+    inside = canvas.framed(*titles, corner=[Text(counted(now.ttft.count, "request"), "faint")])
+    limits = _limits(scene, ["ttft"])
+    axis = _axis(scene, TTFT, TTFT_RANGE_MS, limits, inside.width)
+    percentiles = _percentiles(scene, now.figures, TTFT, "p95", inside.width)
+    plot = _lay_out(inside, axis, percentiles, leading(inside.width, _other_waits(now.figures)))
     if before:
-        draw_shaded(plot, heights(axis.counts(before.ttft, bar_width), plot.height), GHOST, "ghost")
-    peak = (counts + ages).max()
-    stacks, bars = heights((counts + ages) * (ages > 0), plot.height, peak), heights(counts, plot.height, peak)
-    draw_shaded(plot, stacks, HATCH, "queue")
-    # Under a shade, a bar ends on a whole cell, or a hole would open between the two.
-    draw_bars(
-        plot,
-        [max(bar // 8, 1) * 8 if bar and stack else bar for bar, stack in zip(bars, stacks, strict=True)],
-        "prefill",
-    )
+        draw_shaded(plot, heights(axis.counts(before.ttft, axis.sparse_bar_width), plot.height), GHOST, "ghost")
+    _draw_waits(plot, axis, now)
     _draw_limits(plot, axis, limits)
-    still = swatch(HATCH, "queue", f"{waiting:,} still waiting") if waiting else []
-    _draw_legend(canvas, scene, "prefill", still)
+    still = swatch(HATCH, "queue", f"{now.waiting.count:,} still waiting") if now.waiting.count else []
+    _draw_legend(canvas, now, before, "prefill", still)
+
+
+def _draw_waits(plot: Canvas, axis: LogAxis, now: LevelView) -> None:
+    """Answered requests as bars, and those that still wait as a shade on top of them."""
+    answered = axis.counts(now.ttft, axis.sparse_bar_width)
+    waiting = axis.counts(now.waiting, axis.sparse_bar_width)
+    peak = (answered + waiting).max()
+    stacks = heights((answered + waiting) * (waiting > 0), plot.height, peak)
+    bars = heights(answered, plot.height, peak)
+    for x, stack in enumerate(stacks):
+        if stack and bars[x]:  # under a shade, a bar ends on a whole cell, or a hole would open between the two
+            bars[x] = max(bars[x] // 8, 1) * 8
+    draw_shaded(plot, stacks, HATCH, "queue")
+    draw_bars(plot, bars, "prefill")
 
 
 def draw_itl(canvas: Canvas, scene: Scene) -> None:
-    now, before, slo = scene.snapshot.current, scene.snapshot.reference, scene.snapshot.slo
-    gaps = now.itl.count if now else 0
-    corner = [Span(counted(gaps, "gap"), "faint")] if gaps else None
-    inside = canvas.framed(*heading("ITL", "decode-strong", "does it flow?"), corner=corner)
-    if now is None or not gaps:
-        inside.say(_awaited(scene, "tokens to flow"), "The gaps between them are decode: writing the answer.")
+    now = scene.snapshot.current
+    before = scene.snapshot.reference
+    titles = heading("ITL", "decode-strong", "gaps between tokens")
+    if now is None or not now.itl.count:
+        canvas.framed(*titles).say(_awaited(scene, "tokens"), "Each gap is one step of decode.")
         return
-    limits = {"SLO": slo.itl_ms, "stall SLO": slo.stall_ms, "TPOT SLO": slo.tpot_ms}
-    axis = _axis(ITL_RANGE_MS, [panels.figures.itl_ms for panels in _all_panels(scene)], limits, inside.width)
-    plot = _lay_out(inside, axis, _percentiles(scene, now, "itl_ms", inside.width), _bundling(now))
+    inside = canvas.framed(*titles, corner=[Text(counted(now.itl.count, "gap"), "faint")])
+    limits = _limits(scene, GAP_LIMITS)
+    axis = _axis(scene, ITL, ITL_RANGE_MS, limits, inside.width)
+    percentiles = _percentiles(scene, now.figures, ITL, "p99", inside.width)
+    plot = _lay_out(inside, axis, percentiles, leading(inside.width, _per_token(scene, now.figures)))
     if before:
         draw_shaded(plot, heights(axis.counts(before.itl), plot.height), GHOST, "ghost")
     bars = heights(axis.counts(now.itl), plot.height)
@@ -63,9 +74,10 @@ def draw_itl(canvas: Canvas, scene: Scene) -> None:
     draw_bars(plot, bars[:smooth], "decode")
     draw_bars(plot, bars[smooth:], "bad", start=smooth)
     _draw_limits(plot, axis, limits)
-    if now.figures.itl_ms and any(bars[smooth:]):
-        _label_stalls(plot, next(x for x in range(smooth, len(bars)) if bars[x]), now.figures.itl_ms.max)
-    _draw_legend(canvas, scene, "decode", [])
+    stalls = [x for x in range(smooth, len(bars)) if bars[x]]
+    if stalls:
+        _label_stalls(plot, stalls[0], ITL.figure("max").text_of(now.figures))
+    _draw_legend(canvas, now, before, "decode", [])
 
 
 def _awaited(scene: Scene, what: str) -> str:
@@ -79,27 +91,33 @@ def _awaited(scene: Scene, what: str) -> str:
     return "Nothing was measured" if snapshot.finished else f"Waiting for {what}"
 
 
-def _all_panels(scene: Scene) -> list[Panels]:
+def _limits(scene: Scene, names: Sequence[str]) -> dict[str, float]:
+    """In milliseconds, by the label of their line."""
+    limits_ms = scene.snapshot.slo.limits()
+    return {f"{limit_title(name)} limit": limits_ms[name] for name in names if name in limits_ms}
+
+
+def _axis(scene: Scene, latency: Latency, range_ms: tuple[int, int], limits: dict[str, float], width: int) -> LogAxis:
+    """Wide enough for every level so far, so that a change of load moves the bars and not the axis."""
     snapshot = scene.snapshot
-    return [*snapshot.level_panels, *filter(None, (snapshot.current, snapshot.reference))]
-
-
-def _axis(
-    range_ms: tuple[int, int], spreads: list[Spread | None], limits: dict[str, float | None], width: int
-) -> LogAxis:
-    """Wide enough for every level so far, so that a move of the dial moves the bars and not the axis."""
-    shown_ms = [*range_ms, *filter(None, limits.values())]
-    # Not down to the least, since a few gaps of zero would squeeze all others.
-    shown_ms += [end_ms for spread in spreads if spread for end_ms in (spread.p50 / 2, spread.max)]
+    shown_ms = [*range_ms, *limits.values()]
+    for view in (*snapshot.level_views, *filter(None, (snapshot.current, snapshot.reference))):
+        # Not down to the least, since a few gaps of zero would squeeze all others.
+        median_ms = (latency.spread(view.figures) or Spread()).p50
+        longest_ms = latency.read(view.figures, "max").number
+        if median_ms is not None:
+            shown_ms.append(median_ms / 2)
+        if longest_ms is not None:
+            shown_ms.append(longest_ms)
     return LogAxis.around(min(shown_ms), max(shown_ms), width)
 
 
-def _percentiles(scene: Scene, panels: Panels, figure: str, width: int) -> Line:
-    def part(which: str, *, compared: bool = True) -> Line:
-        change = arrow(scene.snapshot.changes.get(f"{figure}.{which}")) if compared else []
-        return [Span(f"{which} ", "muted"), percentile(panels, figure, which), *change]
+def _percentiles(scene: Scene, figures: Figures, latency: Latency, tail: str, width: int) -> Line:
+    def part(statistic: str, *, compared: bool = True) -> Line:
+        figure = latency.figure(statistic)
+        change = arrow(scene, figure) if compared else []
+        return [Text(f"{statistic} ", "muted"), figure_text(figure, figures), *change]
 
-    tail = "p95" if figure == "ttft_ms" else "p99"
     return first_fit(
         width,
         joined(map(part, ("p50", "p95", "p99", "max")), "   "),
@@ -108,51 +126,74 @@ def _percentiles(scene: Scene, panels: Panels, figure: str, width: int) -> Line:
         joined([part("p50"), part(tail, compared=False)]),
         joined([part("p50", compared=False), part(tail, compared=False)]),
         part("p50", compared=False),
-        [percentile(panels, figure, "p50")],
+        [figure_text(latency.figure("p50"), figures)],
     )
 
 
-def _cache_split(panels: Panels, width: int) -> Line:
-    figures = panels.figures
-    if figures.ttft_hit_ms is None:
-        return []
-    sides = (("cache hit", figures.ttft_hit_ms), ("miss", figures.ttft_miss_ms))
-    return leading(width, (labelled(name, milliseconds(spread.p50), "text") for name, spread in sides if spread))
+def _other_waits(figures: Figures) -> list[Line]:
+    """The big figures of this phase that only some runs have, then the median by cache hit and miss."""
+    parts = []
+    for figure in figures_for([figures]):
+        if figure.headline and figure.is_optional and figure.phase == "prefill":
+            parts.append(labelled(figure.title, figure.text_of(figures), "text"))
+    for name, latency in (("cache hit", TTFT_ON_A_HIT), ("miss", TTFT_ON_A_MISS)):
+        if latency.applies(figures) and latency.spread(figures):
+            parts.append(labelled(name, latency.figure("p50").text_of(figures), "text"))
+    return parts
 
 
-def _bundling(panels: Panels) -> Line:
-    if (per_event := bundled_tokens(panels.figures)) is None:
-        return []
-    tpot = [Span("TPOT ", "muted"), percentile(panels, "tpot_ms", "p50")]
-    return joined([labelled("tokens an event", f"{per_event:.1f}"), tpot])
+def _per_token(scene: Scene, figures: Figures) -> list[Line]:
+    """TPOT, where the SLO limits it or the gaps do not show it. It is a mean, so it has no line among the gaps."""
+    slo = scene.snapshot.slo
+    parts = []
+    if slo.tpot_ms is not None:
+        figure = limit_figure("tpot", slo.attainment)
+        parts.append(labelled(figure.title, figure.text_of(figures), "text"))
+        parts.append([Text(f"limit {brief_ms(slo.tpot_ms)}", "muted")])
+    elif figures.tokens.several_per_event:
+        parts.append(labelled(TPOT_P50.title, TPOT_P50.text_of(figures), "text"))
+    if figures.tokens.several_per_event:
+        parts.append(labelled("tokens a chunk", f"{figures.tokens.per_event:.1f}", "text"))
+    return parts
 
 
 def _lay_out(inside: Canvas, axis: LogAxis, figures: Line, extra: Line) -> Canvas:
     """Writes the figures and the axis, and returns the room for the bars."""
-    above = [figures, extra] if extra else [figures]
+    above = [line for line in (figures, extra) if line]
     inside.write_lines(above)
-    axis_rows = 2 if inside.height >= 9 else 1 if inside.height > len(above) + 1 else 0
+    axis_rows = 0
+    if inside.height >= RULER_FROM_HEIGHT:
+        axis_rows = 2
+    elif inside.height > len(above) + 1:
+        axis_rows = 1
     axis.draw(inside.part(0, inside.height - axis_rows), lambda tick: "≤" * (tick == axis.low) + brief_ms(tick))
-    top = len(above) + (inside.height >= 11)
+    top = len(above) + (inside.height >= MARGIN_FROM_HEIGHT)
     return inside.part(0, top, height=inside.height - top - axis_rows)
 
 
-def _draw_limits(plot: Canvas, axis: LogAxis, limits: dict[str, float | None]) -> None:
-    marks = [(name, limit_ms, axis.column(limit_ms)) for name, limit_ms in limits.items() if limit_ms]
-    for _, _, x in marks:
+def _draw_limits(plot: Canvas, axis: LogAxis, limits: dict[str, float]) -> None:
+    for limit_ms in limits.values():
+        x = axis.column(limit_ms)
         for y in range(plot.height):
             if y == 0 or plot.is_blank(x, y):
                 plot.put(x, y, "┊", "text")
-    for name, limit_ms, x in marks:
-        texts = (f"{name} {brief_ms(limit_ms)}", name)
-        places = [(left, y, text) for text in texts for y in (0, 1) for left in (x + 1, x - len(text))]
-        if place := next((place for place in places if plot.is_blank(place[0], place[1], len(place[2]))), None):
-            plot.put(*place, "muted")
+    for name, limit_ms in limits.items():
+        _label_line(plot, axis.column(limit_ms), (f"{name} {brief_ms(limit_ms)}", name, "SLO"))
 
 
-def _label_stalls(plot: Canvas, start: int, longest_ms: float) -> None:
+def _label_line(plot: Canvas, x: int, wordings: Sequence[str]) -> None:
+    """With the first wording that finds room on either side of its top."""
+    for text in wordings:
+        for y in (0, 1):
+            for left in (x + 1, x - len(text)):
+                if plot.is_blank(left, y, len(text)):
+                    plot.put(left, y, text, "muted")
+                    return
+
+
+def _label_stalls(plot: Canvas, start: int, longest: str) -> None:
     """As low over their bars as there is room."""
-    for text in (f"stalls, up to {milliseconds(longest_ms)}", "stalls"):
+    for text in (f"stalls, up to {longest}", "stalls"):
         for y in range(plot.height - 2, -1, -1):
             for x in range(min(start, plot.width - len(text)), plot.width - len(text) + 1):
                 if plot.is_blank(x - 1, y, len(text) + 1):
@@ -160,10 +201,12 @@ def _label_stalls(plot: Canvas, start: int, longest_ms: float) -> None:
                     return
 
 
-def _draw_legend(canvas: Canvas, scene: Scene, ink: str, extra: Line) -> None:
-    now, before = scene.snapshot.current, scene.snapshot.reference
-    current = swatch("█", ink, plain(now.label)) if now else []
-    earlier = swatch(GHOST, "ghost", plain(before.label)) if before else []
-    terse = swatch(GHOST, "ghost", "before") if before else []
+def _draw_legend(canvas: Canvas, now: LevelView, before: LevelView | None, ink: str, extra: Line) -> None:
+    current = swatch("█", ink, plain(now.label))
+    earlier = []
+    terse = []
+    if before:
+        earlier = swatch(GHOST, "ghost", plain(before.label))
+        terse = swatch(GHOST, "ghost", "before")
     wordings = [joined(parts) for parts in ([current, extra, earlier], [extra, earlier], [extra, terse], [extra])]
     canvas.footnote(next((line for line in wordings if width_of(line) + 6 <= canvas.width), []))

@@ -1,37 +1,35 @@
-"""One level in full: its verdicts with their remedies, then every figure, by class too."""
+"""One level in full: its verdicts with their advice, then every figure, by class too."""
 
-from phasescope.analysis.figures.summary import Diagnosis, Figures, Level, Spread, Verdict
-from phasescope.analysis.live.snapshot import Panels
-from phasescope.display import DASH, clock, milliseconds, number, percent, plain
+from phasescope.analysis.figures.catalog import (
+    ATTAINMENT,
+    GOODPUT,
+    INPUT_THROUGHPUT,
+    LATENCIES,
+    REQUEST_RATE,
+    THROUGHPUT,
+    USER_SPEED,
+)
+from phasescope.analysis.figures.slo import limit_title
+from phasescope.analysis.figures.summary import Diagnosis, Figures, Level, ServerFigures, Spread, Verdict
+from phasescope.display import DASH, clock, number, percent, plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.table import Column, table
-from phasescope.tui.draw.text import Line, Span, side_by_side, wrapped
+from phasescope.tui.draw.table import TextColumn, table
+from phasescope.tui.draw.text import Line, Text, side_by_side, wrapped
 from phasescope.tui.panels.verdicts import split_lines, start_title, stream_title
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import attainment, heading, remedies, spread_text
+from phasescope.tui.wording import PHASE_INKS, attainment, figure_columns, figure_text, heading, remedies
 
 TWO_COLUMNS_FROM = 140
-_SPREADS = (
-    ("TTFT", "ttft_ms", "prefill"),
-    ("scheduled TTFT", "scheduled_ttft_ms", "prefill"),
-    ("first answer", "first_answer_ms", "prefill"),
-    ("TTFT, cache hit", "ttft_hit_ms", "prefill"),
-    ("TTFT, cache miss", "ttft_miss_ms", "prefill"),
-    ("unanswered", "unanswered_ms", "prefill"),
-    ("ITL", "itl_ms", "decode"),
-    ("TPOT", "tpot_ms", "decode"),
-    ("end to end", "e2e_ms", "text"),
-    ("connect", "connect_ms", "text"),
-)
+_STATISTIC_PRIORITIES = {"mean": 3, "min": 5, "p50": 0, "p90": 4, "p95": 1, "p99": 1, "max": 2}
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
     level = scene.snapshot.levels[scene.selected]
-    panels = scene.snapshot.level_panels[scene.selected]
+    figures = scene.snapshot.level_views[scene.selected].figures
     two_columns = canvas.width >= TWO_COLUMNS_FROM
     width = (canvas.width - 8) // 2 if two_columns else canvas.width - 4
     why = _why(level.diagnosis, width)
-    facts = [*_spreads(panels, width), [], *_totals(level, panels.figures, width)]
+    facts = [*_latencies(figures, width), [], *_totals(level, figures, width)]
     if len(level.classes) > 1:
         facts += [[], *_classes(level.classes, width)]
     when = f"from {clock(level.start_s)} for {number(level.duration_s)} s, {number(level.settle_s)} s of it settling"
@@ -42,78 +40,71 @@ def draw(canvas: Canvas, scene: Scene) -> None:
 
 
 def _classes(classes: dict[str, Figures], width: int) -> list[Line]:
-    figures = classes.values()
-
-    def delay(title: str, name: str, which: str, rank: int, ink: str) -> Column:
-        return Column(title, [spread_text(getattr(each, name), which) for each in figures], rank, ink)
-
+    rows = list(classes.values())
     columns = [
-        Column("class", [[Span(plain(name, 16), "strong")] for name in classes], left=True),
-        Column("sent", [[Span(f"{each.requests.sent:,}")] for each in figures], 3),
-        Column("tok/s", [[Span(number(each.throughput.output_tok_s))] for each in figures], 2, "accent"),
-        delay("TTFT p50", "ttft_ms", "p50", 2, "prefill"),
-        delay("TTFT p95", "ttft_ms", "p95", 1, "prefill"),
-        delay("ITL p50", "itl_ms", "p50", 4, "decode"),
-        delay("ITL p99", "itl_ms", "p99", 1, "decode"),
-        Column("SLO", [attainment(each.slo) for each in figures], 1),
+        TextColumn("class", [[Text(plain(name, 16), "strong")] for name in classes], left=True),
+        TextColumn("sent", [[Text(f"{each.requests.sent:,}")] for each in rows], 3),
+        *figure_columns(rows),
+        TextColumn("SLO", [attainment(each.slo) for each in rows]),
     ]
     return table(columns, width)
 
 
 def _why(diagnosis: Diagnosis, width: int) -> list[Line]:
     def explained(verdict: Verdict) -> list[Line]:
-        evidence = wrapped([Span(plain(verdict.evidence, 800))], width)
-        return evidence + [line for paragraph in remedies(verdict, width) for line in paragraph]
+        lines = wrapped([Text(plain(verdict.evidence, 800))], width)
+        for paragraph in remedies(verdict, width):
+            lines += paragraph
+        return lines
 
     start = [start_title(diagnosis), *split_lines(diagnosis, width), *explained(diagnosis.start)]
     return [*start, [], stream_title(diagnosis), *explained(diagnosis.stream)]
 
 
-def _spreads(panels: Panels, width: int) -> list[Line]:
-    # These would only repeat TTFT.
-    repeats = {"scheduled_ttft_ms": not panels.scheduled, "ttft_miss_ms": panels.figures.ttft_hit_ms is None}
-    rows: list[tuple[Span, str, Spread]] = [
-        (Span(title, ink), name, spread)
-        for title, name, ink in _SPREADS
-        if (spread := getattr(panels.figures, name)) and not repeats.get(name)
-    ]
-
-    def figure(name: str, spread: Spread, which: str) -> Line:
-        return [Span(milliseconds(getattr(spread, which)), "faint" if f"{name}.{which}" in panels.thin else "text")]
-
-    ranks = {"mean": 3, "min": 5, "p50": 0, "p90": 4, "p95": 1, "p99": 1, "max": 2}
+def _latencies(figures: Figures, width: int) -> list[Line]:
+    rows = [each for each in LATENCIES if each.applies(figures) and each.read(figures, "p50").number is not None]
+    counts = [(latency.spread(figures) or Spread()).count or 0 for latency in rows]
     columns = [
-        Column("", [[title] for title, _, _ in rows], left=True),
-        Column("count", [[Span(f"{spread.count:,}", "muted")] for _, _, spread in rows], 2),
-        *(Column(which, [figure(name, each, which) for _, name, each in rows], rank) for which, rank in ranks.items()),
+        TextColumn("", [[Text(latency.title, PHASE_INKS[latency.phase])] for latency in rows], left=True),
+        TextColumn("count", [[Text(f"{count:,}", "muted")] for count in counts], 2),
     ]
+    for statistic, priority in _STATISTIC_PRIORITIES.items():
+        cells = [[figure_text(latency.figure(statistic), figures, "text")] for latency in rows]
+        columns.append(TextColumn(statistic, cells, priority))
     return table(columns, width)
 
 
 def _totals(level: Level, figures: Figures, width: int) -> list[Line]:
-    requests, tokens, pace, slo = figures.requests, figures.tokens, figures.throughput, figures.slo
+    requests = figures.requests
+    tokens = figures.tokens
     cached = "" if tokens.cached_share is None else f" ({percent(tokens.cached_share)} cached)"
+    counted_by = "the server's count" if tokens.counted_by == "usage" else "estimated"
     facts = {
         "Requests": f"{requests.sent:,} sent, {requests.ok:,} ok, {requests.failed:,} failed, "
-        f"{requests.cancelled:,} cancelled; {number(pace.requests_s)} a second",
-        "Tokens": f"{tokens.input:,} in{cached}, {tokens.output:,} out, counted by {tokens.counted_by}",
-        "tok/s": f"{number(pace.input_tok_s)} in, {number(pace.output_tok_s)} out, "
-        f"{number(pace.per_user_tok_s)} for each user",
+        f"{requests.cancelled:,} cancelled; {REQUEST_RATE.text_of(figures)}",
+        "Tokens": f"{tokens.input:,} in{cached}, {tokens.output:,} out; {counted_by}",
+        "Rates": f"{INPUT_THROUGHPUT.text_of(figures)} in, {THROUGHPUT.text_of(figures)} out, "
+        f"{USER_SPEED.text_of(figures)} per user",
     }
+    slo = figures.slo
     if slo:
         facts["SLO"] = (
-            f"{percent(slo.attainment)} of {slo.judged:,} good, aim {percent(slo.target)}; "
-            f"goodput {number(slo.goodput_requests_s)} a second"
+            f"{ATTAINMENT.text_of(figures)} of {slo.judged:,} requests met it and {percent(slo.target)} must; "
+            f"goodput {GOODPUT.text_of(figures)}"
         )
-        if misses := ", ".join(f"{name} {count:,}" for name, count in slo.misses.items() if count):
-            facts["Misses"] = misses
-    if server := level.server:
-        facts["Server"] = (
-            f"{number(server.running)} running, {number(server.waiting)} waiting, KV cache "
-            f"{percent(server.kv_usage)}, preemptions {DASH if server.preemptions is None else server.preemptions}"
-        )
-    return [
-        line
-        for name, text in facts.items()
-        for line in wrapped([Span(text)], width, label=[Span(f"{name:10}", "muted")])
-    ]
+    if slo and slo.misses:
+        facts["Misses"] = ", ".join(f"{limit_title(name)} {count:,}" for name, count in slo.misses.items())
+    if level.server:
+        facts["Server"] = _server_text(level.server)
+    lines = []
+    for name, text in facts.items():
+        lines += wrapped([Text(text)], width, label=[Text(f"{name:10}", "muted")])
+    return lines
+
+
+def _server_text(server: ServerFigures) -> str:
+    preemptions = DASH if server.preemptions is None else server.preemptions
+    return (
+        f"{number(server.running)} running, {number(server.waiting)} queued, "
+        f"KV cache {percent(server.kv_usage)}, preemptions {preemptions}"
+    )

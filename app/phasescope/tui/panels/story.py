@@ -1,27 +1,27 @@
 """What the last move did, and the verdicts where their panels have no room."""
 
-from phasescope.analysis.figures.derived import split_parts_ms
+from phasescope.analysis.figures.slo import missed_text
 from phasescope.analysis.figures.summary import Diagnosis
 from phasescope.display import percent, plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Span, apart, first_fit, joined, width_of
+from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, width_of
 from phasescope.tui.panels.verdicts import start_title, stream_title
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import attainment, hint
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
-    snapshot, width = scene.snapshot, canvas.width
-    met = attainment(snapshot.current.figures.slo) if snapshot.current else []
-    slo = [Span("SLO ", "muted"), *met] if met else []
+    snapshot = scene.snapshot
+    width = canvas.width
+    slo = _slo(scene)
     if canvas.height == 1 or scene.level is None:
         canvas.write(0, 0, apart(_story(snapshot.story, width - width_of(slo) - 2), slo, width))
         return
     story = _story(snapshot.story, width)
     diagnosis = scene.level.diagnosis
     explained = [
-        [*start_title(diagnosis), Span(f" · {plain(diagnosis.start.evidence)}", "muted")],
-        [*stream_title(diagnosis), Span(f" · {plain(diagnosis.stream.evidence)}", "muted")],
+        [*start_title(diagnosis), Text(f" · {plain(diagnosis.start.evidence)}", "muted")],
+        [*stream_title(diagnosis), Text(f" · {plain(diagnosis.stream.evidence)}", "muted")],
     ]
     if canvas.height > 2 and all(width_of(line) <= width for line in (*explained, joined([story, slo]))):
         canvas.write_lines([apart(story, slo, width), *explained])
@@ -29,18 +29,27 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         canvas.write_lines([story, apart(_in_brief(diagnosis, width - width_of(slo) - 2), slo, width)])
 
 
+def _slo(scene: Scene) -> Line:
+    current = scene.snapshot.current
+    slo = current.figures.slo if current else None
+    if slo is None:
+        return []
+    return [Text("SLO ", "muted"), *attainment(slo), Text(f" {missed_text(slo)}".rstrip(), "bad")]
+
+
 def _story(sentence: str, width: int) -> Line:
     """Its last clauses give way whole."""
     clauses = plain(sentence).split(", ")
-    return first_fit(width, *([Span(", ".join(clauses[:kept]), "strong")] for kept in range(len(clauses), 0, -1)))
+    return first_fit(width, *([Text(", ".join(clauses[:kept]), "strong")] for kept in range(len(clauses), 0, -1)))
 
 
 def _in_brief(diagnosis: Diagnosis, width: int) -> Line:
-    start, stream = start_title(diagnosis), stream_title(diagnosis)
-    parts_ms = split_parts_ms(diagnosis.ttft_split) if diagnosis.ttft_split else {}
+    start = start_title(diagnosis)
+    stream = stream_title(diagnosis)
+    parts_ms = diagnosis.ttft_split.parts_ms() if diagnosis.ttft_split else {}
     share = []
     if parts_ms.get(diagnosis.start.cause):
-        share = [Span(f", {percent(parts_ms[diagnosis.start.cause] / sum(parts_ms.values()))} of the wait", "muted")]
+        share = [Text(f", {percent(parts_ms[diagnosis.start.cause] / sum(parts_ms.values()))} of the wait", "muted")]
     return first_fit(
         width,
         joined([start + share, stream, hint("3", "says why")], "   "),

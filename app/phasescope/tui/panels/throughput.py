@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from phasescope.display import number
+from phasescope.analysis.figures.catalog import INPUT_THROUGHPUT, THROUGHPUT
+from phasescope.display import DASH
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Span, joined, width_of
+from phasescope.tui.draw.text import Text, joined, width_of
 from phasescope.tui.panels import timechart
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import arrow, swatch
@@ -15,22 +16,25 @@ BURSTY_SWING = 0.2  # where one second differs from the next by this share of th
 
 def draw(canvas: Canvas, scene: Scene) -> None:
     snapshot = scene.snapshot
-    pace = snapshot.current.figures.throughput if snapshot.current else None
-    name = [Span("Throughput", "accent-strong")]
-    figure = [Span(f"{number(pace.output_tok_s if pace else None)} tok/s", "strong")]
-    figure += arrow(snapshot.changes.get("output_tok_s"))
+    output = DASH
+    prompts = DASH
+    if snapshot.current:
+        output = THROUGHPUT.text_of(snapshot.current.figures)
+        prompts = INPUT_THROUGHPUT.text_of(snapshot.current.figures)
+    name = [Text("Throughput", "accent-strong")]
+    figure = [Text(output, "strong"), *arrow(scene, THROUGHPUT)]
     inside = canvas.framed(joined([name, figure], " · "), figure)
     tokens = snapshot.timeline.output_tokens
     if not tokens.any():
         inside.say("No tokens yet", "This will show the output of all streams together, second by second.")
         return
     series = [timechart.by_second(tokens, "accent", timechart.AREA)]
-    notes = [[Span("input ", "muted"), Span(f"{number(pace.input_tok_s if pace else None)} tok/s", "prefill")]]
+    notes = [[Text("input ", "muted"), Text(prompts, "prefill")]]
     if _is_bursty(scene):
         sums = np.convolve(tokens, np.ones(SMOOTHING_S))[: len(tokens)]
         means = sums / np.minimum(np.arange(1, len(tokens) + 1), SMOOTHING_S)
         series = [timechart.by_second(means, "accent", timechart.AREA)]
-        notes.insert(0, [Span(f"{SMOOTHING_S} s mean", "muted")])
+        notes.insert(0, [Text(f"{SMOOTHING_S} s mean", "muted")])
     if any(mark.kind == "long_prompt" for mark in snapshot.timeline.marks):
         notes.insert(0, swatch("▲", "prefill", "long prompt"))
     timechart.draw(inside, scene, series)

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from phasescope.analysis.live.snapshot import Mark
 from phasescope.display import clock, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import DOTS_ACROSS, Chart, brief, round_up
-from phasescope.tui.draw.text import Span
+from phasescope.tui.draw.text import Text
 from phasescope.tui.scene import Scene
 
 SPANS_S = (30, 45, 60, 90, 120, 180, 300, 450, 600)
-AREA = Span("⣿", "accent-fill")
+AREA = Text("⣿", "accent-fill")
 
 Values = NDArray[np.float64]
 
@@ -22,10 +23,10 @@ class Series(NamedTuple):
     at_s: Values
     values: Values
     ink: str
-    fill: Span | None = None
+    fill: Text | None = None
 
 
-def by_second(values: Values, ink: str, fill: Span | None = None) -> Series:
+def by_second(values: Values, ink: str, fill: Text | None = None) -> Series:
     return Series(np.arange(len(values), dtype=np.float64) + 0.5, values, ink, fill)
 
 
@@ -55,25 +56,34 @@ def draw(
     for mark in reversed(scene.snapshot.timeline.marks):
         if mark.at_s < start_s:
             break
-        x = chart.cell(((mark.at_s - start_s) / (end_s - start_s), 0))[0]
-        dropped = mark.kind == "long_prompt"
-        if not dropped and x:
-            for y in range(chart.plot.height):
-                if chart.plot.is_blank(x, y):
-                    chart.plot.put(x, y, "┊", "border")
-        for text in ("▲",) if dropped else (f"▏{plain(mark.label, 12)}", "▏"):
-            if chart.below.is_blank(x, 0, len(text)):
-                chart.below.put(x, 0, text, "prefill" if dropped else "text")
-                break
+        if not (scene.snapshot.search and mark.kind == "pause"):  # a search's pauses only let the server drain
+            x, _ = chart.cell(((mark.at_s - start_s) / (end_s - start_s), 0))
+            _draw_mark(chart, x, mark)
     chart.label_below(1, clock(end_s))
+
+
+def _draw_mark(chart: Chart, x: int, mark: Mark) -> None:
+    if mark.kind == "long_prompt":
+        if chart.below.is_blank(x, 0):
+            chart.below.put(x, 0, "▲", "prefill")
+        return
+    for y in range(chart.plot.height):
+        if x and chart.plot.is_blank(x, y):
+            chart.plot.put(x, y, "┊", "border")
+    for text in (f"▏{plain(mark.label, 12)}", "▏"):
+        if chart.below.is_blank(x, 0, len(text)):
+            chart.below.put(x, 0, text)
+            return
 
 
 def _thinned(series: Series, start_s: float, end_s: float, dots: int) -> Series:
     """The part in the window, with the mean of the values that share a dot."""
     kept = (series.at_s >= start_s) & np.isfinite(series.values)
-    at_s, values = series.at_s[kept], series.values[kept]
+    at_s = series.at_s[kept]
+    values = series.values[kept]
     if len(values) > dots > 0:
         # The bins are fixed in time, or the line would shimmer as the window slides.
         _, bins, sizes = np.unique(at_s // np.ceil((end_s - start_s) / dots), return_inverse=True, return_counts=True)
-        at_s, values = np.bincount(bins, at_s) / sizes, np.bincount(bins, values) / sizes
+        at_s = np.bincount(bins, at_s) / sizes
+        values = np.bincount(bins, values) / sizes
     return series._replace(at_s=at_s, values=values)

@@ -3,43 +3,48 @@
 import math
 from collections.abc import Callable
 
-from phasescope.analysis.live.snapshot import CurvePoint
+from phasescope.analysis.live.curve import CurvePoint
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.chart import Chart, Point, brief, brief_ms, round_up
+from phasescope.tui.draw.chart import Chart, Place, brief, brief_ms, round_up
 from phasescope.tui.draw.histogram import LogAxis
-from phasescope.tui.draw.text import Line, Span, leading
+from phasescope.tui.draw.text import Line, Text, leading
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import heading, hint, swatch
 
-HEADROOM = 1.08
+HEADROOM = 1.08  # for the label of the outermost point
+BASELINE_MARKER = Text("+", "muted")
+LEAST_SPAN = 0.3  # of the speed axis, as a share of the highest speed
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
-    snapshot, by_ttft = scene.snapshot, scene.choices.ttft_axis
-    gloss = "whole server against " + ("the wait" if by_ttft else "each user")
+    snapshot = scene.snapshot
+    by_ttft = scene.choices.ttft_axis
+    gloss = "throughput against " + ("TTFT" if by_ttft else "per-user speed")
     titles = heading("Trade-off", "accent-strong", gloss)
-    titles.insert(1, heading("Trade-off", "accent-strong", "server tok/s")[0])
+    titles.insert(1, heading("Trade-off", "accent-strong", "total tok/s")[0])
     inside = canvas.framed(*titles, corner=hint("a", "axis"))
 
     def placed(curve: list[CurvePoint]) -> list[tuple[CurvePoint, float]]:
-        return [(point, x) for point in curve if (x := point.ttft_p95_ms if by_ttft else point.per_user_tok_s)]
+        places = [(point, point.ttft_p95_ms if by_ttft else point.per_user_tok_s) for point in curve]
+        return [(point, x) for point, x in places if x]
 
-    points, baseline = placed(snapshot.curve), placed(snapshot.baseline_curve)
+    points = placed(snapshot.curve)
+    baseline = placed(snapshot.baseline_curve)
     if not points + baseline:
         inside.say("No point yet", "Each load that you try adds one to the curve.")
         return
     top = round_up(max(point.output_tok_s for point, _ in points + baseline) * HEADROOM)
     chart = Chart.on(inside, ["0", brief(top / 2), brief(top)])
     across = [x for _, x in points + baseline]
-    share = _ttft_axis(chart, across) if by_ttft else _pace_axis(chart, across)
+    share = _ttft_axis(chart, across) if by_ttft else _speed_axis(chart, across)
 
-    def at(point: CurvePoint, x: float) -> Point:
+    def at(point: CurvePoint, x: float) -> Place:
         return share(x), point.output_tok_s / top
 
     chart.line([at(*each) for each in baseline], "faint")
     chart.line([at(*each) for each in points if each[0].comparable], "accent")
-    marks = [(chart.cell(at(point, x)), point, Span("+", "muted")) for point, x in baseline]
+    marks = [(chart.cell(at(point, x)), point, BASELINE_MARKER) for point, x in baseline]
     in_order = sorted(points, key=lambda each: (each[0].current, each[0].comparable))
     marks += [(chart.cell(at(point, x)), point, _marker(point)) for point, x in in_order]
     taken = {cell for cell, _, _ in marks}
@@ -49,20 +54,22 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         _label(chart.plot, cell, point, marker, taken)
     if len(marks) == 1 and scene.live and chart.plot.height >= 7:
         chart.plot.part(0, chart.plot.height - 3).say("", "Change the load to draw the curve.")
-    unit = [Span("TTFT p95 →", "prefill") if by_ttft else Span("tok/s for each user →", "decode")]
+    unit = [Text("TTFT p95 →", "prefill") if by_ttft else Text("tok/s per user →", "decode")]
     canvas.footnote(leading(canvas.width - 6, [unit, *_legend(scene, [point for point, _ in points])]))
 
 
-def _pace_axis(chart: Chart, paces: list[float]) -> Callable[[float], float]:
+def _speed_axis(chart: Chart, speeds: list[float]) -> Callable[[float], float]:
     """It need not start at zero, but is never so narrow that noise looks like a trade-off."""
-    least, most = min(min(paces) / HEADROOM, max(paces) * 0.7), max(paces) * HEADROOM
+    least = min(min(speeds) / HEADROOM, max(speeds) * (1 - LEAST_SPAN))
+    most = max(speeds) * HEADROOM
     least_step = (most - least) / min(max(chart.plot.width // 9, 2), 6)
     decade = 10.0 ** math.floor(math.log10(least_step))
     step = next(size * decade for size in (1, 2, 5, 10) if size * decade >= least_step)
-    first, last = math.floor(least / step), math.ceil(most / step)
+    first = math.floor(least / step)
+    last = math.ceil(most / step)
     for tick in range(first, last + 1):
         chart.label_below((tick - first) / (last - first), brief(tick * step))
-    return lambda pace: (pace / step - first) / (last - first)
+    return lambda speed: (speed / step - first) / (last - first)
 
 
 def _ttft_axis(chart: Chart, waits_ms: list[float]) -> Callable[[float], float]:
@@ -71,22 +78,26 @@ def _ttft_axis(chart: Chart, waits_ms: list[float]) -> Callable[[float], float]:
     return axis.share
 
 
-def _marker(point: CurvePoint) -> Span:
+def _marker(point: CurvePoint) -> Text:
     if point.slo_met is False:
-        return Span("✗", "bad" if point.comparable else "faint")
+        return Text("✗", "bad" if point.comparable else "faint")
     if point.current:
-        return Span("◆", "strong")
-    return Span("●", "accent") if point.comparable else Span("○", "faint")
+        return Text("◆", "strong")
+    return Text("●", "accent") if point.comparable else Text("○", "faint")
 
 
-def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Span, taken: set[tuple[int, int]]) -> None:
+def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Text, taken: set[tuple[int, int]]) -> None:
     """Beside its point, off the line if it can be, and never over another point or label."""
-    own = marker.text != "+"
     label = plain(point.label, 12)
-    text = label + " now" * point.current + " knee" * point.knee if own else f"({label})"
-    ink = "faint" if not (own and point.comparable) else "strong" if point.current else "text"
+    text = label + " now" * point.current + " knee" * point.knee
+    ink = "strong" if point.current else "text"
+    if marker == BASELINE_MARKER:
+        text = f"({label})"
+    if marker == BASELINE_MARKER or not point.comparable:
+        ink = "faint"
     x, y = cell
-    right, left = x + 2, x - len(text) - 1
+    right = x + 2
+    left = x - len(text) - 1
     places = [(right, y), (left, y), (x, y - 1), (x - len(text) + 1, y + 1), (x - len(text) + 1, y - 1), (x, y + 1)]
     free = [
         (column, row)
@@ -102,9 +113,11 @@ def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Span,
 
 
 def _legend(scene: Scene, points: list[CurvePoint]) -> list[Line]:
-    name = scene.snapshot.baseline_name
-    return [
-        swatch("+", "muted", plain(name, 24)) if name else [],
-        swatch("✗", "bad", "misses SLO") if any(point.slo_met is False for point in points) else [],
-        swatch("○", "faint", "other settings") if not all(point.comparable for point in points) else [],
-    ]
+    entries = []
+    if scene.snapshot.baseline_name:
+        entries.append(swatch("+", "muted", plain(scene.snapshot.baseline_name, 24)))
+    if any(point.slo_met is False for point in points):
+        entries.append(swatch("✗", "bad", "misses SLO"))
+    if not all(point.comparable for point in points):
+        entries.append(swatch("○", "faint", "other settings"))
+    return entries

@@ -1,28 +1,27 @@
 """The views. To add one, write its module and give it a line in VIEWS."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 
 from textual.app import ComposeResult
+
+from phasescope.tui.views import errors, help, levels, live, server, streams, workload
 
 
 @dataclass(frozen=True)
 class View:
-    name: str  # also of its module here, which has `compose`
-    is_list: bool = False  # the up and down arrows move in it, and leave the dial alone
-    stream_rows: int = 0
-
-    def compose(self) -> ComposeResult:
-        """The keys scroll its last pane."""
-        yield from import_module(f"{__name__}.{self.name}").compose()
+    name: str
+    compose: Callable[[], ComposeResult]  # the keys scroll its last pane
+    is_list: bool = False  # the up and down arrows move in it, and leave the load alone
+    stream_rows: int = 0  # how many requests it needs in each snapshot
 
 
 VIEWS = (
-    View("live"),
-    View("streams", stream_rows=400),
-    View("levels", is_list=True),
-    View("server"),
-    View("errors", is_list=True),
-    View("workload"),
+    View("live", live.compose),
+    View("streams", streams.compose, stream_rows=400),
+    View("levels", levels.compose, is_list=True),
+    View("server", server.compose),
+    View("errors", errors.compose, is_list=True),
+    View("workload", workload.compose),
 )
-HELP = View("help", is_list=True)
+HELP = View("help", help.compose, is_list=True)

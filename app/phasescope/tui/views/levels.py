@@ -1,19 +1,25 @@
 """Every level in a table, and all that is known of the selected one."""
 
+from collections.abc import Sequence
+
 from textual.app import ComposeResult
 
+from phasescope.analysis.figures.catalog import ESSENTIAL, MARK_MEANINGS, UNSETTLED
 from phasescope.analysis.figures.summary import Level
-from phasescope.display import clock, number, plain
+from phasescope.display import clock, milliseconds, plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.table import Column, table
-from phasescope.tui.draw.text import Line, Span, joined, leading
+from phasescope.tui.draw.table import TextColumn, table
+from phasescope.tui.draw.text import Line, Text, joined, leading, padded, width_of
 from phasescope.tui.pane import Pane
-from phasescope.tui.panels import level_detail, waits
+from phasescope.tui.panels import level_detail
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import attainment, cause, heading, hint, percentile, split_bar, split_legend
+from phasescope.tui.wording import attainment, cause, figure_columns, heading, hint, split_bar, split_legend
 
 FRAME_AND_HEADING = 3
 DETAIL_ROWS = 18
+DETAIL_FROM_HEIGHT = 12
+WIDE_FROM = 130
+TOTAL_WIDTH = 9  # of the time after a wait's bar
 
 
 def compose() -> ComposeResult:
@@ -24,76 +30,85 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     levels = scene.snapshot.levels
     titles = heading("Levels", "strong", "one row for each setting")
     if not levels:
-        canvas.framed(*titles).say("No level yet", "Each move of the dial starts one.")
+        canvas.framed(*titles).say("No level yet", "Each change of the load starts one.")
         return
-    roomy = canvas.height >= 12
-    rows = max(min(len(levels), (canvas.height * 2 // 5 + 1 if roomy else canvas.height) - FRAME_AND_HEADING), 1)
+    with_detail = canvas.height >= DETAIL_FROM_HEIGHT
+    table_height = canvas.height * 2 // 5 + 1 if with_detail else canvas.height
+    rows = max(min(len(levels), table_height - FRAME_AND_HEADING), 1)
     first = min(max(scene.selected - rows // 2, 0), len(levels) - rows)
     shown = range(first, first + rows)
     frame = canvas.part(height=rows + FRAME_AND_HEADING)
-    keys = joined([[Span("↑", "key", "up"), *hint("↓", "select", "down")], hint("p", "pin")])
+    keys = joined([[Text("↑", "key", "up"), *hint("↓", "select", "down")], hint("p", "pin")])
     inside = frame.framed(*titles, corner=keys)
     below = canvas.part(0, frame.height)
-    own_panel = below.height >= DETAIL_ROWS + rows + 2  # for the waits, which else are a column
-    heading_line, *lines = table(_columns(scene, shown, inside.width, with_waits=not own_panel), inside.width)
-    clickable = [[span._replace(target=index) for span in line] for index, line in zip(shown, lines, strict=True)]
+    waits_apart = below.height >= DETAIL_ROWS + rows + 2  # else they are a column of the table
+    heading_line, *lines = table(_columns(scene, shown, inside.width, with_waits=not waits_apart), inside.width)
+    clickable = [[text._replace(target=index) for text in line] for index, line in zip(shown, lines, strict=True)]
     inside.write_lines([heading_line, *clickable])
-    notes = [
-        [Span(f"{first + 1}–{first + rows} of {len(levels)}", "muted")] if rows < len(levels) else [],
-        split_legend() if not own_panel and any(levels[index].diagnosis.ttft_split for index in shown) else [],
-        [Span("~ not settled", "muted")] if not all(levels[index].settled for index in shown) else [],
-    ]
-    frame.footnote(leading(frame.width - 6, notes))
-    if own_panel:
-        waits.draw(below.part(height=rows + 2), levels[first : first + rows])
+    frame.footnote(leading(frame.width - 6, _notes(scene, shown, heading_line, lines)))
+    if waits_apart:
+        _draw_waits(below.part(height=rows + 2), levels[first : first + rows])
         below = below.part(0, rows + 2)
-    if roomy:
+    if with_detail:
         level_detail.draw(below, scene)
 
 
-def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> list[Column]:
+def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> list[TextColumn]:
     levels = [scene.snapshot.levels[index] for index in shown]
-    panels = [scene.snapshot.level_panels[index] for index in shown]
-    figures = [each.figures for each in panels]
-    wide = width >= 130
-
-    def pace(title: str, name: str, rank: int, ink: str) -> Column:
-        return Column(title, [[Span(number(getattr(each.throughput, name)))] for each in figures], rank, ink)
-
-    def delay(title: str, figure: str, which: str, rank: int, ink: str) -> Column:
-        spans = [percentile(each, figure, which) for each in panels]
-        return Column(title, [[Span(span.text) if span.ink == "strong" else span] for span in spans], rank, ink)
-
-    def split(level: Level) -> Line:
-        return split_bar(level.diagnosis.ttft_split, 16 if wide else 7) if level.diagnosis.ttft_split else []
-
-    failed = [[Span(f"{each.requests.failed:,}", "bad")] if each.requests.failed else [] for each in figures]
+    rows = [scene.snapshot.level_views[index].figures for index in shown]
+    name_width, bar_width = (34, 16) if width >= WIDE_FROM else (17, 7)
+    waits = [split_bar(level.diagnosis.ttft_split, bar_width) for level in levels if with_waits]
+    starts = [[cause(level.diagnosis.start, "text")] for level in levels]
+    streams = [[cause(level.diagnosis.stream, "text")] for level in levels]
+    failed = [[Text(f"{row.requests.failed:,}", "bad")] if row.requests.failed else [] for row in rows]
     return [
-        Column("  #  load", [_name(scene, index, 34 if wide else 17) for index in shown], left=True),
-        Column("time", [[Span(clock(level.duration_s), "muted")] for level in levels], 8),
-        pace("tok/s", "output_tok_s", 0, "accent"),
-        pace("req/s", "requests_s", 9, "accent"),
-        delay("TTFT p50", "ttft_ms", "p50", 4, "prefill"),
-        delay("TTFT p95", "ttft_ms", "p95", 1, "prefill"),
-        Column("wait", [split(level) for level in levels if with_waits], 3, "prefill", left=True),
-        Column("start", [[cause(level.diagnosis.start, "text")] for level in levels], 6, "prefill", left=True),
-        pace("per user", "per_user_tok_s", 2, "decode"),
-        delay("ITL p50", "itl_ms", "p50", 7, "decode"),
-        delay("ITL p99", "itl_ms", "p99", 2, "decode"),
-        Column("stream", [[cause(level.diagnosis.stream, "text")] for level in levels], 6, "decode", left=True),
-        delay("TPOT p50", "tpot_ms", "p50", 10, "decode"),
-        delay("e2e p50", "e2e_ms", "p50", 11, "muted"),
-        Column("SLO", [attainment(each.slo) for each in figures], 1),
-        Column("failed", failed, 1),
+        TextColumn("  #  load", [_name(scene, index, name_width) for index in shown], left=True),
+        TextColumn("time", [[Text(clock(level.duration_s), "muted")] for level in levels], ESSENTIAL + 2),
+        *figure_columns(rows),
+        TextColumn("wait", waits, ESSENTIAL - 1, "prefill", left=True),
+        TextColumn("start", starts, ESSENTIAL + 1, "prefill", left=True),
+        TextColumn("stream", streams, ESSENTIAL + 1, "decode", left=True),
+        TextColumn("SLO", [attainment(row.slo) for row in rows]),
+        TextColumn("failed", failed),
     ]
 
 
 def _name(scene: Scene, index: int, limit: int) -> Line:
-    level, selected = scene.snapshot.levels[index], index == scene.selected
+    level = scene.snapshot.levels[index]
+    selected = index == scene.selected
+    pinned = index == scene.choices.view_options.pinned
     return [
-        Span("▸" if selected else " ", "key"),
-        Span(f"{index + 1:>2} ", "badge" if index == scene.choices.view_options.pinned else "faint"),
-        Span(" "),
-        Span(plain(level.label, limit), "strong" if selected else "text"),
-        Span("" if level.settled else " ~", "warning"),
+        Text("▸" if selected else " ", "key"),
+        Text(f"{index + 1:>2} ", "badge" if pinned else "faint"),
+        Text(" "),
+        Text(plain(level.label, limit), "strong" if selected else "text"),
+        Text(UNSETTLED * (not level.settled), "warning"),
     ]
+
+
+def _notes(scene: Scene, shown: range, heading_line: Line, lines: Sequence[Line]) -> list[Line]:
+    notes = []
+    count = len(scene.snapshot.levels)
+    if len(shown) < count:
+        notes.append([Text(f"{shown.start + 1}–{shown.stop} of {count}", "muted")])
+    if any(text.text == "wait" for text in heading_line):
+        notes.append(split_legend())
+    drawn = "".join(text.text for line in lines for text in line)
+    return notes + [[Text(f"{mark} {meaning}", "muted")] for mark, meaning in MARK_MEANINGS.items() if mark in drawn]
+
+
+def _draw_waits(canvas: Canvas, levels: Sequence[Level]) -> None:
+    """Each level's mean TTFT as a stacked bar, all on one scale."""
+    gloss = "mean TTFT, counting requests that still wait"
+    inside = canvas.framed(*heading("Where the wait goes", "prefill-strong", gloss))
+    canvas.footnote(split_legend())
+    splits = [level.diagnosis.ttft_split for level in levels]
+    totals_ms = [sum(split.parts_ms().values()) if split else 0 for split in splits]
+    names = [[Text(plain(level.label, inside.width // 4 + 1))] for level in levels]
+    left = max(map(width_of, names)) + 2
+    cells_per_ms = (inside.width - left - TOTAL_WIDTH) / (max(totals_ms) or 1)
+    for y, (name, split, total_ms) in enumerate(zip(names, splits, totals_ms, strict=True)):
+        bar = [Text("cannot be split; the level's verdict says why", "faint")]
+        if split:
+            bar = [*split_bar(split, max(round(total_ms * cells_per_ms), 1)), Text(f" {milliseconds(total_ms)}")]
+        inside.write(0, y, [*padded(name, left), *bar])

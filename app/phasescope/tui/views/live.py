@@ -4,16 +4,16 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from phasescope.tui.pane import CHART_PERIOD_S, Pane
-from phasescope.tui.panels import panel
+from phasescope.tui.panels import headline, latency, story, throughput, tradeoff, verdicts
 
 
 def compose() -> ComposeResult:
-    yield Pane(panel("headline"), id="headline")
-    yield Horizontal(Pane(panel("latency", "draw_ttft")), Pane(panel("latency", "draw_itl")))
+    yield Pane(headline.draw, id="headline")
+    yield Horizontal(Pane(latency.draw_ttft), Pane(latency.draw_itl))
     yield Horizontal(
-        Pane(panel("throughput")),  # its line gains a point once a second, and is traced only then
-        Pane(panel("tradeoff"), period_s=CHART_PERIOD_S, classes="aside"),
+        Pane(throughput.draw),  # its line gains a point once a second, and is traced only then
+        Pane(tradeoff.draw, period_s=CHART_PERIOD_S, classes="aside"),
         classes="second",
     )
-    yield Horizontal(Pane(panel("verdicts", "draw_start")), Pane(panel("verdicts", "draw_stream")), id="verdicts")
-    yield Pane(panel("story"), id="story")
+    yield Horizontal(Pane(verdicts.draw_start), Pane(verdicts.draw_stream), id="verdicts")
+    yield Pane(story.draw, id="story")

@@ -1,30 +1,37 @@
-"""Requests along a time axis: waiting, being read, flowing, stalled."""
+"""Requests along a time axis: waiting, in prefill, in decode, stalled."""
 
 import math
 from dataclasses import dataclass
 
 from textual.app import ComposeResult
 
+from phasescope.analysis.figures.catalog import END_TO_END
 from phasescope.analysis.live.snapshot import STREAMS_WINDOW_S, StreamRow
 from phasescope.display import counted, milliseconds, plain
 from phasescope.events import CANCELLED, HUNG_UP, LONG_PROMPT_USER, OK
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Span, leading, width_of
+from phasescope.tui.draw.text import Line, Text, leading, width_of
 from phasescope.tui.pane import Pane
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import heading, swatch
 
-WAITING, PREFILL, FLOWING = Span("·", "queue"), Span("▆", "prefill"), Span("━", "decode")
-STALL, HICCUP, FAILED = Span("▒", "bad"), Span("╸", "bad"), Span("✗", "bad")
+WAITING = Text("·", "queue")
+PREFILL = Text("▆", "prefill")
+DECODING = Text("━", "decode")
+STALL = Text("▒", "bad")
+SHORT_STALL = Text("╸", "bad")
+FAILED = Text("✗", "bad")
 LEGEND = (
     (WAITING, "waiting"),
     (PREFILL, "prefill"),
-    (FLOWING, "decode"),
+    (DECODING, "decode"),
     (STALL, "stall"),
-    (HICCUP, "short stall"),
+    (SHORT_STALL, "short stall"),
     (FAILED, "failed"),
 )
 STATE_WIDTH = 16
+SHORT_NAME_WIDTH = 8  # the prompt's length alone
+LONG_NAME_WIDTH = 20  # with its class
 LONG_PROMPT_ROWS = 3
 SHORT_WINDOW_S = 15
 IDLE_LANE_S = 2  # a lane that has been empty this long makes way for those in use
@@ -49,8 +56,9 @@ class Track:
     def column(self, at_s: float) -> int:
         return self.width - 1 - (math.floor(self.now_s / self.cell_s) - math.floor(at_s / self.cell_s))
 
-    def fill(self, canvas: Canvas, y: int, from_s: float, to_s: float, mark: Span) -> None:
-        start, end = max(self.column(from_s), 0), self.column(to_s)
+    def fill(self, canvas: Canvas, y: int, from_s: float, to_s: float, mark: Text) -> None:
+        start = max(self.column(from_s), 0)
+        end = self.column(to_s)
         canvas.put(start, y, mark.text * (end - start + 1), mark.ink)
 
 
@@ -64,12 +72,12 @@ class Streams:
         snapshot = scene.snapshot
         in_flight = snapshot.waiting + snapshot.streaming
         titles = heading("Streams", "strong", "each request, from its wait to its last token")
-        inside = canvas.framed(*titles, corner=[Span(f"{in_flight:,} in flight", "muted")])
+        inside = canvas.framed(*titles, corner=[Text(f"{in_flight:,} in flight", "muted")])
         canvas.footnote(leading(canvas.width - 6, (swatch(*mark[:2], meaning) for mark, meaning in LEGEND)))
         if not snapshot.streams:
             inside.say("No request to show", "Each one will be a line that moves from right to left.")
             return
-        left = 0 if inside.width < 60 else 8 if inside.width < 110 else 20
+        left = _name_width(inside.width)
         right = STATE_WIDTH if inside.width >= 50 else 0
         track = Track(snapshot.now_s, _span_s(scene), inside.width - left - right)
         rows = [row for row in snapshot.streams if row.ended_s is None or track.column(row.ended_s) >= 0]
@@ -88,9 +96,9 @@ class Streams:
             for row in lane:
                 _draw_request(plot, y, track, row, stall_ms)
             if lane:
-                inside.part(0, y, left - 1, 1).write_right(0, _name(scene, lane[-1], wordy=left > 8))
+                inside.part(0, y, left - 1, 1).write_right(0, _name(scene, lane[-1], wordy=left > SHORT_NAME_WIDTH))
                 inside.write(left + track.width + 1, y, _state(lane[-1], track.now_s, stall_ms))
-        inside.part(0, 0, left - 1).write_right(0, [Span("prompt", "muted")])
+        inside.part(0, 0, left - 1).write_right(0, [Text("prompt", "muted")])
         _name_culprit(plot, track, rows)
 
     def _lanes(self, rows: list[StreamRow]) -> list[list[StreamRow]]:
@@ -111,10 +119,16 @@ class Streams:
         return [lane for lane in lanes if lane]
 
 
+def _name_width(width: int) -> int:
+    if width >= 110:
+        return LONG_NAME_WIDTH
+    return SHORT_NAME_WIDTH if width >= 60 else 0
+
+
 def _span_s(scene: Scene) -> float:
-    """Short enough to show a stall, unless requests take too long to fit."""
-    lasting = scene.snapshot.workload.figures.e2e_ms
-    return STREAMS_WINDOW_S if lasting and lasting.p50 > 500 * SHORT_WINDOW_S else SHORT_WINDOW_S
+    """Short enough to show a stall, unless two requests in a row would not fit."""
+    typical_ms = END_TO_END.read(scene.snapshot.workload.figures, "p50").number or 0
+    return STREAMS_WINDOW_S if 2 * typical_ms / 1000 > SHORT_WINDOW_S else SHORT_WINDOW_S
 
 
 def _draw_axis(plot: Canvas, track: Track) -> None:
@@ -130,19 +144,23 @@ def _silent_s(row: StreamRow, now_s: float, stall_ms: float | None) -> float:
     """How long it has been stalled by now, or 0."""
     if row.ended_s is not None or row.last_s is None or stall_ms is None:
         return 0
-    return now_s - row.last_s if (now_s - row.last_s) * 1000 > stall_ms else 0
+    silent_s = now_s - row.last_s
+    return silent_s if silent_s * 1000 > stall_ms else 0
 
 
 def _draw_request(plot: Canvas, y: int, track: Track, row: StreamRow, stall_ms: float | None) -> None:
     end_s = track.now_s if row.ended_s is None else row.ended_s
     track.fill(plot, y, row.due_s, end_s if row.first_s is None else row.first_s, WAITING)
     if row.first_s is not None:
-        track.fill(plot, y, row.first_s, end_s, FLOWING)
+        track.fill(plot, y, row.first_s, end_s, DECODING)
         silent_s = _silent_s(row, track.now_s, stall_ms)
-        for from_s, to_s in [*row.stalls, (end_s - silent_s, end_s)] if silent_s else row.stalls:
+        stalls = list(row.stalls)
+        if silent_s:
+            stalls.append((end_s - silent_s, end_s))
+        for from_s, to_s in stalls:
             # A stall shorter than a cell must not look as long as one.
             if to_s - from_s < track.cell_s:
-                track.fill(plot, y, to_s, to_s, HICCUP)
+                track.fill(plot, y, to_s, to_s, SHORT_STALL)
             else:
                 track.fill(plot, y, from_s, to_s, STALL)
         if row.prefill_s is not None:
@@ -153,13 +171,14 @@ def _draw_request(plot: Canvas, y: int, track: Track, row: StreamRow, stall_ms: 
 
 
 def _name_culprit(plot: Canvas, track: Track, rows: list[StreamRow]) -> None:
-    """Marks on the ruler each prefill that froze others, and names the costliest."""
+    """Marks on the ruler each prefill that stalled others, and names the costliest."""
     culprits = [(row, row.first_s) for row in rows if row.froze and row.first_s and track.column(row.first_s) >= 0]
     for _, first_s in culprits:
         plot.put(track.column(first_s), 1, "▼", "prefill")
     if culprits:
         row, first_s = max(culprits, key=lambda each: (each[0].input_tokens * each[0].froze, each[1]))
-        x, froze = track.column(first_s), f"froze {counted(row.froze, 'stream')} "
+        x = track.column(first_s)
+        froze = f"stalled {counted(row.froze, 'stream')} "
         for text in (f" prefill of {row.input_tokens:,} tokens {froze}", f" this prefill {froze}", f" {froze}"):
             if len(text) <= max(x, track.width - x - 1):
                 plot.put(x - len(text) if len(text) <= x else x + 1, 1, text, "prefill-strong")
@@ -168,20 +187,21 @@ def _name_culprit(plot: Canvas, track: Track, rows: list[StreamRow]) -> None:
 
 def _name(scene: Scene, row: StreamRow, *, wordy: bool) -> Line:
     dropped = row.user == LONG_PROMPT_USER
-    tokens = [Span(f"{row.input_tokens:>7,}", "prefill-strong" if dropped else "muted")]
+    tokens = [Text(f"{row.input_tokens:>7,}", "prefill-strong" if dropped else "muted")]
     if not wordy or not (dropped or len(scene.weights) > 1):
         return tokens
-    name = [Span("long prompt", "prefill-strong") if dropped else Span(plain(row.class_name, 11), "muted")]
-    return [*name, Span(" " * (12 - width_of(name))), *tokens]
+    name = [Text("long prompt", "prefill-strong") if dropped else Text(plain(row.class_name, 11), "muted")]
+    return [*name, Text(" " * (12 - width_of(name))), *tokens]
 
 
 def _state(row: StreamRow, now_s: float, stall_ms: float | None) -> Line:
     if row.outcome is not None:
         if row.outcome == OK:
-            return [Span("done", "faint")]
-        return [Span(plain(row.outcome).replace("_", " "), "faint" if row.outcome in (CANCELLED, HUNG_UP) else "bad")]
+            return [Text("done", "faint")]
+        return [Text(plain(row.outcome).replace("_", " "), "faint" if row.outcome in (CANCELLED, HUNG_UP) else "bad")]
     if row.first_s is None:
-        return [Span(f"waiting {milliseconds(max(now_s - row.due_s, 0) * 1000)}", "prefill")]
-    if silent_s := _silent_s(row, now_s, stall_ms):
-        return [Span(f"stalled {milliseconds(silent_s * 1000)}", "bad")]
-    return [Span("flowing", "decode")]
+        return [Text(f"waiting {milliseconds(max(now_s - row.due_s, 0) * 1000)}", "prefill")]
+    silent_s = _silent_s(row, now_s, stall_ms)
+    if silent_s:
+        return [Text(f"stalled {milliseconds(silent_s * 1000)}", "bad")]
+    return [Text("streaming", "decode")]

@@ -3,18 +3,20 @@
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
+from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, Spread
+from phasescope.analysis.figures.turns import TURN_COLUMNS
 from phasescope.analysis.live.snapshot import Shape
-from phasescope.display import milliseconds, percent, plain
+from phasescope.display import percent, plain
 from phasescope.profile.values import length_text
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import GUTTER, Chart, brief, brief_ms
 from phasescope.tui.draw.histogram import LogAxis, draw_bars, heights
-from phasescope.tui.draw.table import Column, table
-from phasescope.tui.draw.text import Line, Span, joined, leading, wrapped
+from phasescope.tui.draw.table import TextColumn, table
+from phasescope.tui.draw.text import Line, Text, joined, leading, wrapped
 from phasescope.tui.pane import CHART_PERIOD_S, Pane
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import heading, hint, labelled, spread_text, swatch
+from phasescope.tui.wording import PHASE_INKS, heading, hint, labelled, swatch
 
 LENGTH_RANGE = (10, 1000)  # the least that the axis covers
 
@@ -59,40 +61,48 @@ def _draw_cost(canvas: Canvas, scene: Scene) -> None:
         return
     across = LogAxis.around(bands[0].input_tokens / 1.1, bands[-1].input_tokens * 1.1, inside.width - GUTTER)
     # Both axes are logarithmic, or a queue's p95 would flatten the medians. The middle label is then the root.
-    up = LogAxis.around(min(band.ttft_ms.p50 for band in bands), max(band.ttft_ms.p95 for band in bands), 1)
+    up = LogAxis.around(min(band.ttft_p50_ms for band in bands), max(band.ttft_p95_ms for band in bands), 1)
     chart = Chart.on(inside, [brief_ms(float(f"{ms:.2g}")) for ms in (up.low, (up.low * up.high) ** 0.5, up.high)])
     across.draw(chart.below, brief)
-    medians = [(across.share(band.input_tokens), up.share(band.ttft_ms.p50)) for band in bands]
+    medians = [(across.share(band.input_tokens), up.share(band.ttft_p50_ms)) for band in bands]
     chart.line(medians, "prefill")
     for band in bands:
-        chart.plot.put(*chart.cell((across.share(band.input_tokens), up.share(band.ttft_ms.p95))), "○", "muted")
+        chart.plot.put(*chart.cell((across.share(band.input_tokens), up.share(band.ttft_p95_ms))), "○", "muted")
     for point in medians:
         chart.plot.put(*chart.cell(point), "●", "prefill")
-    legend = [swatch("●", "prefill", "p50"), swatch("○", "muted", "p95"), [Span("tokens →", "muted")]]
+    legend = [swatch("●", "prefill", "p50"), swatch("○", "muted", "p95"), [Text("tokens →", "muted")]]
     canvas.footnote(joined(legend))
 
 
 def _draw_mix(canvas: Canvas, scene: Scene) -> None:
-    width, figures = canvas.width - 4, scene.snapshot.workload.figures
+    width = canvas.width - 4
+    figures = scene.snapshot.workload.figures
     sections = [_classes(scene, width), _cache(figures, width), _turns(figures, width)]
-    keys = [hint("v", "one class"), hint("x", "change") if scene.live else []] if len(scene.weights) > 1 else []
+    keys = []
+    if len(scene.weights) > 1:
+        keys.append(hint("v", "one class"))
+    if len(scene.weights) > 1 and scene.live:
+        keys.append(hint("x", "change"))
     lines = [line for section in sections if section for line in (*section, [])][:-1]
     canvas.document(lines, *heading("Mix"), corner=joined(keys))
 
 
 def _classes(scene: Scene, width: int) -> list[Line]:
-    classes, weights = scene.snapshot.info.profile.classes, scene.weights
+    profile = scene.snapshot.info.profile
+    classes = profile.classes
+    weights = scene.weights
     total = sum(weights.values()) or 1
     # A trace or a dataset brings its own lengths.
-    traced = scene.snapshot.info.profile.trace is not None
-    prompts = ["trace" if traced else "dataset" if each.dataset else length_text(each.input_tokens) for each in classes]
-    answers = ["trace" if traced else length_text(each.output_tokens) for each in classes]
+    prompts = ["dataset" if each.dataset else length_text(each.input_tokens) for each in classes]
+    answers = [length_text(each.output_tokens) for each in classes]
+    if profile.trace is not None:
+        prompts = answers = ["trace"] * len(classes)
     columns = [
-        Column("class", [[Span(plain(each.name, 16), "strong")] for each in classes], left=True),
-        Column("share", [[Span(percent(weights[each.name] / total))] for each in classes]),
-        Column("prompt", [[Span(text)] for text in prompts], 1, "prefill", left=True),
-        Column("answer", [[Span(text)] for text in answers], 2, "decode", left=True),
-        Column("prefix", [[Span(f"{each.prefix_tokens:,}")] if each.prefix_tokens else [] for each in classes], 3),
+        TextColumn("class", [[Text(plain(each.name, 16), "strong")] for each in classes], left=True),
+        TextColumn("share", [[Text(percent(weights[each.name] / total))] for each in classes]),
+        TextColumn("prompt", [[Text(text)] for text in prompts], 1, "prefill", left=True),
+        TextColumn("answer", [[Text(text)] for text in answers], 2, "decode", left=True),
+        TextColumn("prefix", [[Text(f"{each.prefix_tokens:,}")] if each.prefix_tokens else [] for each in classes], 3),
     ]
     return table(columns, width)
 
@@ -100,21 +110,17 @@ def _classes(scene: Scene, width: int) -> list[Line]:
 def _cache(figures: Figures, width: int) -> list[Line]:
     share = figures.tokens.cached_share
     if share is None:
-        return wrapped([Span("The server has not said how much it took from its prefix cache.", "muted")], width)
-    lines = wrapped([Span(percent(share), "strong"), Span(" of prompt tokens came from the prefix cache.")], width)
-    for name, spread in (("hit", figures.ttft_hit_ms), ("miss", figures.ttft_miss_ms)):
-        if spread and figures.ttft_hit_ms:
-            lines.append(labelled(f"TTFT p50 on a {name:4}", milliseconds(spread.p50), "prefill"))
+        return wrapped([Text("The server does not report cached prompt tokens.", "muted")], width)
+    lines = wrapped([Text(percent(share), "strong"), Text(" of prompt tokens came from the prefix cache.")], width)
+    for name, latency in (("hit", TTFT_ON_A_HIT), ("miss", TTFT_ON_A_MISS)):
+        if latency.applies(figures) and latency.spread(figures):
+            lines.append(labelled(f"TTFT p50 on a {name:4}", latency.figure("p50").text_of(figures), "prefill"))
     return lines
 
 
 def _turns(figures: Figures, width: int) -> list[Line]:
-    turns = figures.turns
-    columns = [
-        Column("turn", [[Span(str(each.turn), "strong")] for each in turns]),
-        Column("prompt", [[Span(f"{each.input_tokens:,.0f}")] if each.input_tokens else [] for each in turns], 1),
-        Column("cached", [[Span(percent(each.cached_share))] for each in turns], 1),
-        Column("TTFT p50", [spread_text(each.ttft_ms, "p50") for each in turns], 0, "prefill"),
-        Column("TTFT p95", [spread_text(each.ttft_ms, "p95") for each in turns], 2, "prefill"),
-    ]
+    columns = []
+    for column in TURN_COLUMNS:
+        cells = [[Text(column.text(turn))] for turn in figures.turns]
+        columns.append(TextColumn(column.title, cells, column.priority, PHASE_INKS[column.phase]))
     return table(columns, width)

@@ -14,7 +14,7 @@ from phasescope.errors import InputError
 from phasescope.tui.state import Question
 
 
-class Prompt(ModalScreen[None]):
+class QuestionBox(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [("escape", "dismiss")]
 
     def __init__(self, question: Question) -> None:
@@ -32,6 +32,10 @@ class Prompt(ModalScreen[None]):
 
     def on_mount(self) -> None:
         self.set_focus(self.query_one(Input))  # at once, or a fast typist's first keys are lost
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if self._question.numeric and event.value == "q":
+            self.app.exit()
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if not self.is_current:

@@ -1,4 +1,4 @@
-"""A table of formatted figures, which the terminal and the page each draw in their own way."""
+"""A table of formatted figures, which the terminal and the HTML page each draw in their own way."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ Tone = Literal["", "good", "bad", "dim"]
 @dataclass(frozen=True)
 class Cell:
     text: str = DASH
-    mark: str = ""  # one character that a note explains
+    mark: str = ""  # one character after the text, which a note explains
     tone: Tone = ""
 
 
@@ -22,17 +22,17 @@ class Column:
     group: str  # a heading shared with its neighbours
     title: str
     cells: Sequence[Cell]
-    extra: int = 0  # 0 is always shown; where room is short, the highest goes first
+    priority: int = 0  # a table that is short of room drops the highest first, and never 0
     words: bool = False  # aligned left
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Table:
     columns: Sequence[Column]
     notes: Sequence[tuple[str, str]] = ()  # a sign and its meaning; a note with no sign always applies
 
-    def narrowed(self, extra: int) -> "Sheet":
-        return Sheet([column for column in self.columns if column.extra <= extra], self.notes)
+    def up_to(self, priority: int) -> "Table":
+        return Table([column for column in self.columns if column.priority <= priority], self.notes)
 
     def groups(self) -> list[tuple[str, list[Column]]]:
         return [(group, list(columns)) for group, columns in groupby(self.columns, lambda column: column.group)]
@@ -42,7 +42,12 @@ class Sheet:
 
     def footnotes(self) -> list[str]:
         """The notes whose signs are to be seen."""
-        seen = {sign for column in self.columns for cell in column.cells for sign in (cell.mark, cell.text[:1])}
+        seen: set[str] = set()
+        for column in self.columns:
+            for cell in column.cells:
+                seen.update(cell.mark)
+                if not column.words:
+                    seen.update(cell.text)
         return [f"{sign} {meaning}".strip() for sign, meaning in self.notes if not sign or sign in seen]
 
 
@@ -50,6 +55,6 @@ def words_column(title: str, texts: Sequence[str]) -> Column:
     return Column("", title, [Cell(text) for text in texts], words=True)
 
 
-def filled(columns: Sequence[Column]) -> list[Column]:
-    """Without the extra columns that hold no figure."""
-    return [column for column in columns if not column.extra or any(cell.text != DASH for cell in column.cells)]
+def without_empty(columns: Sequence[Column], keep_up_to: int = 0) -> list[Column]:
+    """Leaves out the columns that hold no figure, except those of a priority up to `keep_up_to`."""
+    return [each for each in columns if each.priority <= keep_up_to or any(cell.text != DASH for cell in each.cells)]

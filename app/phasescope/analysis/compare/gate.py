@@ -1,0 +1,117 @@
+"""The CI gate: whether a run is worse than the baseline by more than a limit.
+
+It passes only what it has seen. Every level that the baseline measured must have been measured in the run too.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct, field
+
+from phasescope.analysis.compare.differences import Difference, difference_in
+from phasescope.analysis.compare.matching import BASELINE, Match
+from phasescope.analysis.figures.catalog import FIGURES, THROUGHPUT, Value
+from phasescope.analysis.figures.summary import Level, Summary
+
+ALL_FAILED = "requests"  # stands for the figure in the regression of a level in which nothing succeeded
+
+Gap = Literal["missing", "too_short", "cut_off"]
+
+
+class Regression(Struct, frozen=True):
+    run: int
+    level: str
+    figure: str
+    before: float | None
+    after: float | None
+    difference: Difference | None
+    values: tuple[Value, Value] | None = None  # before and after, with their marks
+
+
+class UncheckedLevel(Struct, frozen=True):
+    run: int
+    level: str
+    reason: Gap
+
+
+class Gate(Struct, frozen=True):
+    max_regression: float
+    passed: bool
+    regressions: list[Regression]
+    unchecked: list[int]  # runs that have an unchecked level, or no measured level in common with the baseline
+    unchecked_levels: list[UncheckedLevel] = field(default_factory=list)
+
+
+def check_gate(runs: Sequence[Summary], matches: Sequence[Match], limit: float) -> Gate:
+    regressions: list[Regression] = []
+    unchecked_levels: list[UncheckedLevel] = []
+    unchecked = []
+    for run in range(1, len(runs)):
+        found, gaps, checked = _check_run(runs, run, matches, limit)
+        regressions += found
+        unchecked_levels += gaps
+        if gaps or not (checked or found):
+            unchecked.append(run)
+    passed = not regressions and not unchecked
+    return Gate(limit, passed, regressions, unchecked, unchecked_levels)
+
+
+def _check_run(
+    runs: Sequence[Summary], run: int, matches: Sequence[Match], limit: float
+) -> tuple[list[Regression], list[UncheckedLevel], int]:
+    """Its regressions, the levels that could not be checked, and how many could."""
+    regressions = []
+    gaps: dict[int, UncheckedLevel] = {}  # by the baseline's level, which a run may visit more than once
+    checked = set()
+    for match in matches:
+        if BASELINE not in match.levels:
+            continue
+        index = match.levels[BASELINE]
+        before = runs[BASELINE].levels[index]
+        after = runs[run].levels[match.levels[run]] if run in match.levels else None
+        if after and after.requests.all_failed and not before.requests.all_failed:
+            regressions.append(Regression(run, match.label, ALL_FAILED, before.requests.ok, 0, None))
+            continue
+        if not _is_measured(before):
+            continue
+        gap = _gap_in(runs[run], after)
+        if gap:
+            gaps.setdefault(index, UncheckedLevel(run, match.label, gap))
+        elif after:
+            checked.add(index)
+            regressions += _regressions(run, match.label, before, after, limit)
+    return regressions, [gap for index, gap in gaps.items() if index not in checked], len(checked)
+
+
+def _is_measured(level: Level) -> bool:
+    throughput = THROUGHPUT.read(level)
+    return bool(throughput.number) and not throughput.thin
+
+
+def _gap_in(run: Summary, level: Level | None) -> Gap | None:
+    """Why the run's level cannot stand for the baseline's."""
+    if level is None:
+        chose_its_own_loads = run.search is not None and run.search.done
+        return None if chose_its_own_loads else "missing"
+    if level is run.levels[-1] and any(warning.kind == "cut_off" for warning in run.warnings):
+        return "cut_off"
+    if THROUGHPUT.read(level).thin:
+        return "too_short"
+    return None
+
+
+def _regressions(run: int, label: str, before: Level, after: Level, limit: float) -> list[Regression]:
+    found = []
+    for figure in FIGURES:
+        old = figure.read(before)
+        if not (figure.gated and figure.applies(before) and old.number):
+            continue
+        new = figure.read(after)
+        difference = difference_in(figure, before, after)
+        # A figure that has vanished, as TPOT does when no answer ends, is worse than any value.
+        if difference is not None:
+            loss = -difference.change if figure.higher_is_better else difference.change
+            if loss <= limit:
+                continue
+        found.append(Regression(run, label, figure.key, old.number, new.number, difference, (old, new)))
+    return found

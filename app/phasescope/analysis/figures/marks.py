@@ -1,0 +1,106 @@
+"""The rules for the two marks that say how far a figure can be trusted: too few samples, and lower bounds.
+
+A latency has two kinds of sample. A measured one is the time that something took. An unfinished one is how long
+something had already taken when we stopped looking, such as the wait of a request that has no first token yet. Its
+true value is at least that. Leaving the unfinished ones out makes an overloaded server look fast, so each statistic is
+taken twice, with and without them, and the higher one counts. An unfinished sample can therefore raise a figure and
+never lowers one: a request that was sent a moment ago says nothing yet.
+"""
+
+from dataclasses import dataclass, field
+
+from phasescope.analysis.figures.intervals import PERCENTILES, Interval, percentile_intervals
+from phasescope.analysis.fold.histogram import Histogram
+
+# Two runs of one set-up differ by about this much, however many samples they have.
+RUN_TO_RUN_NOISE = 0.03
+
+# A percentile is also a lower bound if it would grow by this factor should the overdue samples never finish.
+# A smaller factor would mark most tails of a healthy run, which always ends with a few requests in flight.
+_TELLING_GROWTH = 1.25
+_FOREVER = 2**42  # over an hour even in nanoseconds, and small enough to sum in 64 bits
+
+# With fewer samples beyond it, a percentile is little more than the largest sample.
+_FEWEST_BEYOND = 2
+
+# A shorter level catches only a few steps of the server, so its throughput is luck.
+_SHORTEST_LEVEL_S = 2
+
+
+@dataclass(frozen=True)
+class LatencyMarks:
+    """By statistic, such as "p95", in the unit of the samples."""
+
+    intervals: dict[str, Interval]  # of the measured samples
+    thin: list[str]
+    bounds: dict[str, float] = field(default_factory=dict)
+    bound_intervals: dict[str, Interval] = field(default_factory=dict)
+
+
+def thin_percentiles(samples: float) -> list[str]:
+    """The percentiles for which this many independent samples are too few."""
+    return [name for name, share in PERCENTILES.items() if round(samples * (1 - share), 6) < _FEWEST_BEYOND]
+
+
+def too_short_for_rates(duration_s: float, finished: int, users: int | None) -> bool:
+    """A level that every user has finished a request in is long enough, however fast the server."""
+    return duration_s < _SHORTEST_LEVEL_S and finished < (users or 1)
+
+
+def latency_marks(measured: Histogram, unfinished: Histogram, copies: float = 1) -> LatencyMarks:
+    """`copies` is how many samples tell no more than one does, as the gaps of the streams in one batch."""
+    intervals = percentile_intervals(measured, len(measured) / copies)
+    thin = thin_percentiles(len(measured) / copies) if len(measured) else []
+    if not len(unfinished):
+        return LatencyMarks(intervals, thin)
+
+    together = Histogram.merged([measured, unfinished])
+    bounds = _lower_bounds(measured, unfinished, together)
+    bound_intervals = {}
+    for name, (low, high) in percentile_intervals(together, len(together) / copies).items():
+        if name in bounds:
+            measured_low, measured_high = intervals.get(name, (0, 0))
+            bound_intervals[name] = (max(low, measured_low), max(high, measured_high))
+    thin_together = thin_percentiles(len(together) / copies)
+    thin = [name for name in PERCENTILES if name in (thin_together if name in bounds else thin)]
+    return LatencyMarks(intervals, thin, bounds, bound_intervals)
+
+
+def statistics_of(samples: Histogram) -> dict[str, float]:
+    """The mean, the least, each percentile and the greatest. There must be a sample."""
+    names = ["min", *PERCENTILES, "max"]
+    values = samples.quantiles([0, *PERCENTILES.values(), 1])
+    return {"mean": samples.total / len(samples), **dict(zip(names, values, strict=True))}
+
+
+def _lower_bounds(measured: Histogram, unfinished: Histogram, together: Histogram) -> dict[str, float]:
+    with_unfinished = statistics_of(together)
+    if not len(measured):
+        return with_unfinished
+    without = statistics_of(measured)
+    at_worst = _percentiles_at_worst(measured, unfinished, without["p50"])
+    bounds = {}
+    for name, value in without.items():
+        raised = with_unfinished[name] > (1 + RUN_TO_RUN_NOISE) * value
+        could_grow = at_worst.get(name, 0) > _TELLING_GROWTH * value
+        if raised or could_grow:
+            bounds[name] = max(value, with_unfinished[name])
+    # A percentile that was raised must not overtake an unmarked one above it.
+    highest = 0.0
+    for name in (*PERCENTILES, "max"):
+        if highest > bounds.get(name, without[name]):
+            bounds[name] = highest
+        highest = bounds.get(name, without[name])
+    return bounds
+
+
+def _percentiles_at_worst(measured: Histogram, unfinished: Histogram, median: float) -> dict[str, float]:
+    """If the overdue samples, which are those already past the median, never finished."""
+    ages, counts = unfinished.points()
+    overdue = int(counts[ages > median].sum())
+    if not overdue:
+        return {}
+    endless = Histogram()
+    endless.extend([_FOREVER] * min(overdue, 2 * len(measured)))  # more could move no percentile further
+    values = Histogram.merged([measured, endless]).quantiles(list(PERCENTILES.values()))
+    return dict(zip(PERCENTILES, values, strict=True))

@@ -1,0 +1,80 @@
+"""The rows below every view: the simulator's switches, and the keys that matter most or the reply to the last one."""
+
+from phasescope.analysis.live.snapshot import RECENT_S
+from phasescope.tui.draw.chart import brief
+from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, leading, width_of, wrapped
+from phasescope.tui.scene import Scene
+from phasescope.tui.wording import hint
+
+_SWITCHES = (
+    ("chunked_prefill", "c", "chunked prefill", "chunked prefill"),
+    ("separate_workers", "d", "separate prefill workers", "separate workers"),
+    ("batch_limit", "B", "batch limit", "batch"),
+    ("cache_tokens", "K", "KV cache", "cache"),
+)
+
+
+def switches(scene: Scene, width: int) -> list[Line]:
+    if not (scene.setting and scene.setting.simulator):
+        return []
+    values = scene.setting.simulator
+    wordy = [[Text("Simulated server", "muted")]]
+    terse = []
+    for name, key, long_name, short_name in _SWITCHES:
+        if name in values:
+            button = [Text(f"{key} ", "key", key)] if scene.live else []
+            value = _switch_value(values[name])._replace(target=key)
+            wordy.append([*button, Text(f"{long_name} ", "muted", key), value])
+            terse.append([*button, Text(f"{short_name} ", "muted", key), value])
+    return [first_fit(width, joined(wordy, "   "), joined(terse), joined(terse[:2]), joined(terse[:1]))]
+
+
+def _switch_value(value: bool | int) -> Text:
+    if value is True:
+        return Text("ON", "accent-strong")
+    if value is False:
+        return Text("off")
+    return Text(f"{value:,}" if value < 10_000 else brief(value))
+
+
+def hints(scene: Scene, width: int) -> list[Line]:
+    if scene.reply:
+        return wrapped([scene.reply], width, most=3)
+    always = joined([hint("?", "close" if scene.choices.helping else "help"), hint("q", "quit")])
+    gap = "   " if width >= 118 else "  "
+    return [apart(leading(width - width_of(always) - 2, _hints(scene), gap), always, width)]
+
+
+def _pair(one: str, other: str, meaning: str) -> Line:
+    return [Text(one, "key", one), Text("/", "faint"), *hint(other, meaning)]
+
+
+def _hints(scene: Scene) -> list[Line]:
+    """The most useful first, since those that do not fit are left out."""
+    filters = [hint("p", "pin"), hint("t", f"last {RECENT_S} s")]
+    classes = []
+    mix = []
+    if len(scene.weights) > 1:
+        classes = [hint("v", "one class")]
+        mix = [hint("x", "mix")]
+    if scene.position:
+        pause = hint("space", "play" if scene.position.paused else "pause")
+        seek = [Text("←", "key", "left"), Text("/", "faint"), *hint("→", "seek", "right")]
+        return [pause, seek, _pair("[", "]", "level"), _pair("-", "+", "speed"), *classes, *filters]
+    if not scene.live:
+        return [hint("s", "save"), *classes, *filters]
+    return [
+        _pair("-", "+", "load"),
+        _pair("[", "]", "halve/double"),
+        hint("b", "long prompt"),
+        hint("space", "resume" if scene.setting and scene.setting.paused else "pause"),
+        hint("s", "save"),
+        *classes,
+        *mix,
+        _pair("i", "o", "longer"),
+        hint("e", "SLO"),
+        hint("w", "sweep"),
+        hint("f", "find limit"),
+        *filters,
+        hint("u", "users/rate"),
+    ]
