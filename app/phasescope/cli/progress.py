@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, TextIO
 
 from phasescope.cli.writing import tell_user, width_of
-from phasescope.display import clock, milliseconds, number
+from phasescope.display import clock
 
 if TYPE_CHECKING:
     from phasescope.analysis.live.snapshot import Snapshot
@@ -52,11 +52,13 @@ def progress_line(snapshot: "Snapshot", status: "Status") -> str:
     parts = [clock(snapshot.now_s), *(["SIMULATED"] if snapshot.simulated else [])]
     if snapshot.setting:
         parts.append(snapshot.setting.label() + (f" ({status.pilot})" if status.pilot else ""))
-    if panels := snapshot.current:
-        parts.append(f"{number(panels.figures.throughput.output_tok_s)} tok/s")
-        if panels.ttft_ms:
-            parts.append(f"TTFT {'>= ' if 'p50' in panels.at_least else ''}{milliseconds(panels.ttft_ms.p50)}")
-        if panels.figures.itl_ms:
-            parts.append(f"ITL {milliseconds(panels.figures.itl_ms.p50)}")
+    if snapshot.current:
+        from phasescope.analysis.figures.catalog import AT_LEAST, ITL_P50, THROUGHPUT, TTFT_P50
+
+        figures = snapshot.current.figures
+        parts.append(THROUGHPUT.text_of(figures))
+        for name, figure in (("TTFT", TTFT_P50), ("ITL", ITL_P50)):
+            if figure.read(figures).number is not None:
+                parts.append(f"{name} {figure.text_of(figures)}".replace(AT_LEAST, ">= "))
     failed = snapshot.requests.failed
     return "  ".join([*parts, f"{snapshot.requests.ok:,} ok", *([f"{failed:,} failed"] if failed else [])])

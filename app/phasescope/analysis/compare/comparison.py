@@ -29,8 +29,9 @@ class NamedRun:
         return NamedRun(self.name, replace(self.summary, levels=levels), self.profile)
 
 
-def Run(name: str, summary: Summary, snapshot: Snapshot) -> NamedRun:
-    return NamedRun(name, summary, snapshot.info.profile)
+class Run(NamedRun):
+    def __init__(self, name: str, summary: Summary, snapshot: Snapshot) -> None:
+        super().__init__(name, summary, snapshot.info.profile)
 
 
 class RunAtLevel(Struct, frozen=True):

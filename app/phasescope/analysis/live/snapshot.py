@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from phasescope.analysis.figures.catalog import TTFT_P50
-from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning, Spread
+from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.events import RunInfo, SearchResult, ServerReading
 from phasescope.profile.model import Setting, Slo
@@ -53,15 +52,6 @@ class LevelView:
     waiting: Shape  # the ages of those that still wait
     itl: Shape
     stall_ms: float | None  # a gap above this is a stall
-
-    @property
-    def ttft_ms(self) -> Spread | None:
-        median = TTFT_P50.read(self.figures).number
-        return None if median is None else Spread(p50=median)
-
-    @property
-    def at_least(self) -> list[str]:
-        return ["p50"] * TTFT_P50.read(self.figures).lower_bound
 
 
 @dataclass(frozen=True)
