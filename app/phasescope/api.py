@@ -1,6 +1,7 @@
 """Recordings for notebooks and scripts: `phasescope.load(path)`."""
 
 import os
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,8 @@ from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.fold.gaps import gaps_between
 from phasescope.analysis.fold.per_second import SECOND_US
-from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import no_outputs
-from phasescope.recording.reader import open_recording
-from phasescope.session.results import blaming, read_fold
+from phasescope.session.sources import blaming, open_source
 
 Columns = dict[str, NDArray[Any]]
 
@@ -34,26 +33,29 @@ class Run:
 
         `gap_ms` is NaN for a request's first event, and for a gap that the client's own lateness blurred.
         """
-        with open_recording(self.path) as recording:
+        with open_source(self.path).events("outputs()") as recording:
             outputs = np.concatenate([no_outputs(), *(batch.outputs for batch in recording.batches())])
-        order = np.argsort(outputs["request"], kind="stable")
-        request, at_us, doubt_us = (outputs[name][order] for name in ("request", "at_us", "doubt_us"))
-        before_us = np.where(np.diff(request, prepend=-1), -1, np.roll(at_us, 1))
+        outputs = outputs[np.argsort(outputs["request"], kind="stable")]
+        request = outputs["request"]
+        at_us = outputs["at_us"]
+        doubt_us = outputs["doubt_us"]
+        is_first = np.diff(request, prepend=-1) != 0
+        before_us = np.where(is_first, -1, np.roll(at_us, 1))
         _, gap_us = gaps_between(before_us, at_us, np.maximum(doubt_us, np.roll(doubt_us, 1)))
         return {
             "request": request,
             "at_s": at_us / SECOND_US,
             "gap_ms": np.where(gap_us < 0, np.nan, gap_us / US_PER_MS),
-            "chars": outputs["chars"][order],
-            "reasoning": outputs["reasoning"][order] != 0,
+            "chars": outputs["chars"],
+            "reasoning": outputs["reasoning"] != 0,
         }
 
 
 def load(path: str | os.PathLike[str]) -> Run:
-    """Raises phasescope.errors.InputError for a file that is no recording."""
-    path, collector = Path(path).expanduser().absolute(), RowCollector()
-    with blaming(path):
-        fold = read_fold(path, collector)
-        return Run(
-            path, msgspec.json.decode(msgspec.json.encode(SnapshotBuilder(fold).summary())), collector.columns(fold)
-        )
+    """Raises phasescope.errors.InputError for a file that is neither a recording nor another tool's result."""
+    path = Path(path).expanduser().absolute()
+    collector = RowCollector()
+    with closing(open_source(path)) as source, blaming(path):
+        fold = source.fold(collector)
+        summary = msgspec.json.decode(msgspec.json.encode(source.builder(fold).summary()))
+        return Run(path, summary, collector.columns(fold))

@@ -165,6 +165,15 @@ class ServerConfig(Struct, frozen=True):
     replicas: int | None = None  # engines that each have their own batch and cache
 
 
+class ResultSource(Struct, frozen=True):
+    """Where a result came from, if phasescope did not measure it."""
+
+    tool: str  # such as "vllm bench serve"
+    version: str | None = None
+    token_times: bool = False  # the file has the time of every chunk; else the figures are the tool's own
+    aligned: bool = False  # it has start times too; without them, one stream cannot be placed against another
+
+
 class RunInfo(Struct, frozen=True):
     """What is known before the first event. It holds no secret."""
 
@@ -179,3 +188,4 @@ class RunInfo(Struct, frozen=True):
     clock: Literal["kernel", "ordinary"] = "ordinary"
     notes: list[str] = field(default_factory=list)  # what the preflight found and left out
     config: ServerConfig = ServerConfig()
+    source: ResultSource | None = None

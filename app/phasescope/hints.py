@@ -11,6 +11,7 @@ _HINTS = {
     "truncated": "The server died or gave up (Ollama does on a repeating answer), or a proxy cut the stream.",
     "empty": "The model said nothing. A reasoning model may need more --output-tokens.",
     "client_limit": "The server is far behind the arrivals. Lower --rate.",
+    "error": "Another tool recorded this failure. Look in its log, and in the server's.",
     "http_3": "Redirects are not followed. Use the address that it points to.",
     "http_400": "The server refused the request. Check --model, the lengths and --extra-body.",
     "http_401": "Give a key with --api-key or PHASESCOPE_API_KEY.",

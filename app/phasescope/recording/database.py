@@ -26,6 +26,10 @@ def is_recording(path: Path) -> bool:
         return False
 
 
+def is_sqlite(path: Path) -> bool:
+    return _header(path).startswith(_SQLITE_MAGIC)
+
+
 def damaged(path: Path, error: Exception) -> InputError:
     cause = plain(str(error), 120) or type(error).__name__
     return InputError(f"{path} is a damaged or cut-off recording ({cause}). Copy it again from where it was made.")

@@ -14,10 +14,9 @@ from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.errors import InputError
-from phasescope.recording.reader import open_recording
 from phasescope.session.checkpoints import Checkpoints
 from phasescope.session.control import Position, Status
-from phasescope.session.results import blaming
+from phasescope.session.sources import blaming, open_source
 
 _FRAME_S = 0.25
 
@@ -28,7 +27,7 @@ class Replay:
     def __init__(self, path: Path, baseline: Baseline | None = None) -> None:
         self._path = path
         self._baseline = baseline
-        self._recording = open_recording(path)
+        self._recording = open_source(path).events("A replay")
         self._thread = threading.Thread(target=self._run, name="replay", daemon=True)
         self._failure: str | None = None
 

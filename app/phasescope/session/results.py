@@ -1,24 +1,23 @@
 """What a run came to, the same from the live fold and from its recording."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from phasescope.analysis.compare.comparison import Run
+from phasescope.analysis.compare.comparison import NamedRun
 from phasescope.analysis.figures.rows import RequestRow, RowCollector
 from phasescope.analysis.figures.summary import Summary
 from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
-from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import LongPrompt, Profile, Stage, Target
-from phasescope.recording.database import damaged
-from phasescope.recording.reader import open_recording
+from phasescope.session.sources import blaming, open_source
 
 _BOUND_SLACK_S = 0.005  # a timer may fire this early
 
@@ -47,58 +46,53 @@ class _Rows:
 
 def results_of(fold: Fold, baseline: Baseline | None = None, collector: RowCollector | None = None) -> Results:
     """`collector` is the one that the fold was made with."""
-    snapshots = SnapshotBuilder(fold, baseline)
+    return _results(fold, SnapshotBuilder(fold, baseline), collector)
+
+
+def _results(fold: Fold, snapshots: SnapshotBuilder, collector: RowCollector | None) -> Results:
     rows = _Rows(collector, fold) if collector else None
     return Results(snapshots.summary(), snapshots.snapshot(), profile_as_run(fold).stages, rows)
 
 
 def read_results(path: Path, baseline: Baseline | None = None, *, with_rows: bool = False) -> Results:
-    collector = RowCollector() if with_rows else None
-    with blaming(path):
-        return results_of(read_fold(path, collector), baseline, collector)
+    with closing(open_source(path)) as source, blaming(path):
+        collector = None
+        if with_rows:
+            source.events("A row for each request")
+            collector = RowCollector()
+        fold = source.fold(collector)
+        return _results(fold, source.builder(fold, baseline), collector)
 
 
-def read_for_comparison(path: Path, class_name: str | None) -> Run:
-    """With a class's name, its levels and its curve have that class's figures alone."""
+def read_for_comparison(path: Path, class_name: str | None) -> NamedRun:
+    """With a class's name, its levels have that class's figures alone."""
     name = str(path).encode(errors="replace").decode()
-    fold = read_fold(path)
-    known = [each.name for each in fold.info.profile.classes]
-    if class_name is not None and class_name not in known:
-        raise InputError(f"{name} has no class {plain(class_name, 60)!r}. Give --class one of: {', '.join(known)}.")
-    with blaming(path):
-        snapshots = SnapshotBuilder(fold)
-        summary, snapshot = snapshots.summary(), snapshots.snapshot(ViewOptions(class_name))
-    if class_name is not None:
-        summary = replace(
-            summary, levels=[replace(each, **asdict(each.classes[class_name])) for each in summary.levels]
-        )
-    return Run(name, summary, snapshot)
+    with closing(open_source(path)) as source, blaming(path):
+        known = [each.name for each in source.info.profile.classes]
+        if class_name is not None and class_name not in known:
+            raise InputError(f"{name} has no class {plain(class_name, 60)!r}. Give --class one of: {', '.join(known)}.")
+        summary = source.builder(source.fold()).summary()
+    if source.tool_result:  # its profile is only a likeness, so the lengths that were measured are compared
+        return NamedRun(name, summary).of_class(class_name)
+    return NamedRun(name, summary, source.info.profile).of_class(class_name)
 
 
 def read_baseline(path: Path) -> Baseline:
-    return Baseline(path.stem, read_results(path).snapshot)
+    with closing(open_source(path)) as source, blaming(path):
+        return Baseline.of_fold(path.stem, source.fold())
 
 
 def read_fold(path: Path, on_request: RequestSink | None = None) -> Fold:
-    with open_recording(path) as recording, blaming(path):
-        fold = Fold(recording.info, on_request)
-        for batch in recording.batches():
-            fold.add(batch, unread_until_us=recording.length_us)
-    return fold
-
-
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    """The fold trusts its events, so those that contradict one another come out of it as ordinary exceptions."""
-    try:
-        yield
-    except (LookupError, ValueError, TypeError, ArithmeticError) as error:
-        raise damaged(path, ValueError(f"its events make no sense: {error!r}")) from error
+    """Raises InputError for a file that does not have every token's time."""
+    with closing(open_source(path)) as source:
+        source.events("Reading the requests of a run")
+        return source.fold(on_request)
 
 
 def profile_as_run(fold: Fold) -> Profile:
-    """The run so far as a profile that sends the same load: each move of the dial is a stage."""
-    profile, spans = fold.info.profile, fold.levels.spans
+    """The run so far as a profile that sends the same load: each change of load is a stage."""
+    profile = fold.info.profile
+    spans = fold.levels.spans
     stages: list[Stage] = []
     move: list[Span] = []
     for span in spans:
@@ -114,7 +108,9 @@ def profile_as_run(fold: Fold) -> Profile:
     if warmup_s > profile.warmup_s - _BOUND_SLACK_S:
         warmup_s = profile.warmup_s
     profile = replace(profile, stages=tuple(stages), warmup_s=warmup_s)
-    return _for_any_server(profile) if fold.server == "simulator" else _with_api_left_to_the_url(profile)
+    if fold.server == "simulator":
+        return _for_any_server(profile)
+    return _with_api_left_to_the_url(profile)
 
 
 def _for_any_server(profile: Profile) -> Profile:
@@ -127,22 +123,28 @@ def _for_any_server(profile: Profile) -> Profile:
 
 def _with_api_left_to_the_url(profile: Profile) -> Profile:
     """So that a new address may name another. Any API but the default is kept, since the load was for it."""
-    return replace(profile, target=replace(profile.target, api=None)) if profile.target.api == "chat" else profile
+    if profile.target.api != "chat":
+        return profile
+    return replace(profile, target=replace(profile.target, api=None))
 
 
 def _stage_as_run(fold: Fold, move: list[Span]) -> Stage:
     """`move` is a span, after the passing steps that led to it."""
-    span, start_us = move[-1], move[0].start_us
-    dropped = tuple(
-        LongPrompt(_seconds(at_us - start_us), tokens) for step in move for at_us, tokens in step.long_prompts
-    )
+    span = move[-1]
+    start_us = move[0].start_us
+    dropped: tuple[LongPrompt, ...] = ()
+    for step in move:
+        dropped += tuple(LongPrompt(_seconds(at_us - start_us), tokens) for at_us, tokens in step.long_prompts)
     if not _ran_to_its_bound(fold, span):
         return Stage(span.stage.setting, _seconds(span.until(fold.now_us) - start_us), long_prompts=dropped)
-    return span.stage if len(dropped) == len(span.stage.long_prompts) else replace(span.stage, long_prompts=dropped)
+    if len(dropped) == len(span.stage.long_prompts):
+        return span.stage
+    return replace(span.stage, long_prompts=dropped)
 
 
 def _ran_to_its_bound(fold: Fold, span: Span) -> bool:
-    stage, length_s = span.stage, _seconds(span.until(fold.now_us) - span.start_us)
+    stage = span.stage
+    length_s = _seconds(span.until(fold.now_us) - span.start_us)
     if stage.duration_s is not None and length_s > stage.duration_s - _BOUND_SLACK_S:
         return True
     if stage.requests is not None:

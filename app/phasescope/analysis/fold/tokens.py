@@ -90,6 +90,8 @@ class TokenRatio:
 
 def credit_for(request: RequestState, ended: Ended | None, ratio: TokenRatio) -> Credit:
     """For a request with at least one output event; `ended` is None while it streams."""
+    if request.usage.output_tokens == 0 and not request.chars:  # an empty answer, by both its count and its text
+        return Credit(0, 0, counted=True)
     events = request.events
     finished = ended is not None and ended.outcome == OK
     choices = 1 + request.untimed.other_events / events

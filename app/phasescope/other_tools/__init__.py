@@ -1,0 +1,1 @@
+"""The results of other load testers, read in phasescope's own terms."""
