@@ -2,16 +2,20 @@
 
 import asyncio
 import itertools
+import json
 import os
 import resource
 import signal
 import socket
+import subprocess
+import sys
+import threading
 import time
 
 import pytest
 
 from tests.fake_server import DONE, FakeServer, event, token, until
-from tests.program import BARE, children_of
+from tests.program import BARE, children_of, clean_environment
 
 
 def test_every_kind_of_error_is_grouped_with_the_servers_words(phasescope):
@@ -128,7 +132,8 @@ def test_a_dead_workers_load_moves_to_the_other_in_a_new_level(phasescope):
 @pytest.mark.parametrize("clock", ["kernel", "ordinary"])
 def test_its_own_pause_is_not_the_servers_stall(phasescope, clock):
     with FakeServer(gap_s=0.02) as server:
-        started = phasescope.start(f"run {server.url} {BARE} -n 1 --output-tokens 110", env={"PHASESCOPE_CLOCK": clock})
+        line = f"run {server.url} {BARE} -n 1 --output-tokens 110 --stall-timeout 1s"
+        started = phasescope.start(line, env={"PHASESCOPE_CLOCK": clock})
         until(lambda: server.requests and time.monotonic() > server.requests[0].at + 0.3)
         os.killpg(started.process.pid, signal.SIGSTOP)
         time.sleep(1.5)
@@ -138,6 +143,35 @@ def test_its_own_pause_is_not_the_servers_stall(phasescope, clock):
     assert run["itl_ms.max"] < 1000
     assert run["client.blurred_gaps"] > 10
     assert "client_lag" in run.warnings
+
+
+def test_a_server_that_was_suspended_along_with_it_did_not_go_silent(phasescope):
+    resumed = threading.Event()
+
+    async def waits_for_the_resume(_):
+        await asyncio.to_thread(resumed.wait, 30)
+
+    with FakeServer(waits_for_the_resume, ttft_s=0.1) as server:
+        started = phasescope.start(f"run {server.url} {BARE} -n 1 --output-tokens 2 --stall-timeout 1s")
+        until(lambda: server.requests)
+        os.killpg(started.process.pid, signal.SIGSTOP)
+        time.sleep(1.1)
+        os.killpg(started.process.pid, signal.SIGCONT)
+        resumed.set()
+        assert started.finish()["requests.ok"] == 1
+
+
+def test_a_headless_run_outlives_its_terminal(tmp_path):
+    terminal, device = os.openpty()
+    with FakeServer() as server:
+        line = f"run {server.url} {BARE} --headless -d 1s --output-tokens 3 --json a.json"
+        command = [sys.executable, "-m", "phasescope", *line.split()]
+        with subprocess.Popen(command, cwd=tmp_path, env=clean_environment(), stdout=device, stderr=device) as process:
+            os.close(device)
+            until(lambda: server.requests)
+            os.close(terminal)
+    assert process.returncode == 0
+    assert json.loads((tmp_path / "a.json").read_text())["levels"][0]["duration_s"] >= 1
 
 
 def test_a_full_disk_costs_the_recording_and_not_the_run(phasescope):

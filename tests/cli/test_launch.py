@@ -15,11 +15,6 @@ def test_a_run_whose_only_requests_failed_in_the_warm_up_has_no_usable_server():
     assert exit_status(script.request(1100, [1200]).summary(3000), searched=False) == 0
 
 
-def test_a_server_that_dies_fails_a_search_but_not_a_run():
-    script = Script().level(0, 1).request(0, [10]).level(1000, 4).request(1000, end=1010, outcome="connect")
-    assert [exit_status(script.summary(2000), searched) for searched in (True, False)] == [3, 0]
-
-
 def test_closed_standard_streams_are_no_terminals(monkeypatch):
     monkeypatch.setattr(sys, "stdout", None)
     monkeypatch.setattr(sys, "stderr", None)

@@ -11,13 +11,13 @@ from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 
 def level(good, judged, cause="queue", beyond_any_load=False, failed=0):
     slo = SimpleNamespace(met=good >= 0.95 * judged, attainment=good / judged, target=0.95, judged=judged)
+    slo.misses = {"failed": failed}
     diagnosis = SimpleNamespace(start=SimpleNamespace(cause=cause), slo_unreachable=beyond_any_load)
     return SimpleNamespace(
         slo=slo,
         noise={"attainment": share_range(good, judged)},
         diagnosis=diagnosis,
-        requests=SimpleNamespace(ok=judged - failed, failed=failed),
-        tokens=SimpleNamespace(output=10 * (judged - failed)),
+        ttft_ms=SimpleNamespace(p50=100),
     )
 
 
@@ -25,7 +25,7 @@ def searched(by, limit, most=100_000, start=1, judged=200, **more):
     bracket = Bracket(by, start, most)
     while (load := bracket.next_load()) is not None:
         assert len(bracket.trials) < 30
-        bracket.trials.append(Trial(load, level(judged if load <= limit else judged // 2, judged, **more)))
+        bracket.add(Trial(load, level(judged if load <= limit else judged // 2, judged, **more)))
     return bracket.result(), len(bracket.trials)
 
 
@@ -88,13 +88,45 @@ def test_only_a_clear_miss_is_hopeless():
     assert [hopeless(level(*counts)) for counts in ((0, 3), (17, 20), (5, 20))] == [False, False, True]
 
 
+def after_one_pass(*trials):
+    bracket = Bracket("concurrency", 1, 100)
+    for trial in (Trial(1, level(200, 200)), *trials):
+        assert bracket.next_load() == trial.load
+        bracket.add(trial)
+    return bracket
+
+
 def test_a_server_that_is_gone_is_not_taken_for_a_limit():
-    bracket = Bracket("concurrency", 1, 100, [Trial(1, level(200, 200)), Trial(4, level(0, 200, failed=200))])
+    gone = Trial(4, level(0, 200, failed=200), answered=False)
+    bracket = after_one_pass(gone, gone)
     result = bracket.result()
     assert (bracket.next_load(), result.best, result.first_failing, result.confidence) == (None, 1, None, "low")
     assert "answered no request" in result.message
 
 
-def test_a_server_that_refuses_part_of_the_load_has_reached_its_limit():
-    bracket = Bracket("concurrency", 1, 100, [Trial(1, level(200, 200)), Trial(4, level(20, 200, failed=180))])
-    assert bracket.next_load() == 2
+def test_a_server_that_twice_refuses_part_of_the_load_has_reached_its_limit():
+    refusing = Trial(4, level(20, 200, failed=180))
+    assert after_one_pass(refusing, refusing).next_load() == 2
+
+
+@pytest.mark.parametrize(
+    "outage", [Trial(4, level(170, 200, failed=30)), Trial(4, level(170, 200), longest_silence_s=1.5)]
+)
+def test_a_miss_that_does_not_come_back_was_an_outage(outage):
+    bracket = after_one_pass(outage, *(Trial(load, level(200, 200)) for load in (4, 16, 64, 100)))
+    assert (bracket.result().best, bracket.result().first_failing) == (100, None)
+    assert "At 4 users, a first attempt" in bracket.result().message
+
+
+def test_a_slow_level_is_not_repeated_for_a_few_errors():
+    assert after_one_pass(Trial(4, level(100, 200, failed=3))).next_load() == 2
+
+
+@pytest.mark.parametrize(
+    "trial",
+    [Trial(4, level(100, 200, failed=100), client_error="too many open files"), Trial(4, level(9, 200, "client"))],
+)
+def test_the_clients_own_limit_is_not_the_servers(trial):
+    result = after_one_pass(trial).result()
+    assert (result.best, result.first_failing, result.done, result.confidence) == (1, None, True, "low")
+    assert "phasescope" in result.message

@@ -1,26 +1,33 @@
 """A run as a value."""
 
+import asyncio
+import itertools
 import os
 import threading
+import time
 from dataclasses import replace
 
+import msgspec
 import pytest
 
 from phasescope.errors import ServerError
-from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
+from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target
+from phasescope.session import search
+from phasescope.session.results import read_results
 from phasescope.session.run import Observer, execute
 from phasescope.session.servers import SimulatedServer
-from phasescope.session.spec import NewRecording, RunSpec
+from phasescope.session.spec import NewRecording, RunSpec, Search
 from tests.fake_server import FakeServer, until
 from tests.program import children_of
 
 
-def spec_for(url, *stages, **fields):
+def spec_for(url, *stages, slo=None, **fields):
     profile = Profile(
         target=Target(url),
         classes=(RequestClass(output_tokens=3),),
         stages=stages or (Stage(Setting(2), requests=4),),
         ramp_s=0,
+        slo=slo or Slo(),
     )
     return RunSpec(profile, preflight=False, **fields)
 
@@ -55,3 +62,54 @@ def test_one_process_executes_many_runs_and_keeps_nothing_of_them(tmp_path):
     assert {run.recording for run in runs} == set(tmp_path.iterdir())
     assert runs[0].recording != runs[1].recording
     assert (simulated.summary.target.simulated, simulated.summary.requests.ok) == (True, 4)
+
+
+class HoldsUpTheRun(Observer):
+    """Blocks the run's own thread from the middle of its first level until well after that level's end."""
+
+    def watch(self, run):
+        until(lambda: run.status().remaining_s < 0.3)
+        run._soon(lambda: time.sleep(1))
+        run.ended.wait()
+
+
+@pytest.mark.parametrize("later_stages", [(), (Stage(Setting(1), requests=2),)])
+def test_a_level_ends_on_time_although_the_main_process_wakes_late(later_stages, tmp_path):
+    with FakeServer() as server:
+        spec = spec_for(server.url, Stage(Setting(2), 0.6), *later_stages, recording=tmp_path / "a.db")
+        summary = execute(spec, HoldsUpTheRun()).summary
+    assert summary.levels[0].duration_s == pytest.approx(0.6)
+    assert [level.concurrency for level in summary.levels] == [2, 1][: 1 + len(later_stages)]
+    assert "held_up" in [warning.kind for warning in summary.warnings]
+    assert read_results(tmp_path / "a.db").summary == summary
+
+
+@pytest.mark.parametrize("warmup_s", [0, 0.2])
+def test_a_server_that_never_answers_fails_the_run(warmup_s):
+    with FakeServer(lambda _: asyncio.sleep(60)) as server:
+        spec = spec_for(server.url, Stage(Setting(2), 0.3))
+        results = execute(replace(spec, profile=msgspec.structs.replace(spec.profile, warmup_s=warmup_s)))
+    assert "sent no token" in results.failure
+
+
+@pytest.fixture
+def quick_search(monkeypatch):
+    monkeypatch.setattr(search, "_PATIENCE_S", 0.3)
+    monkeypatch.setattr(search, "_RECOVERY_S", 0)
+    monkeypatch.setattr(search, "_LOOK_EVERY_S", 0.1)
+
+
+def test_a_search_gives_up_on_a_silent_server_long_before_the_stall_timeout(quick_search):
+    with FakeServer(lambda _: asyncio.sleep(600)) as server:
+        results = execute(spec_for(server.url, slo=Slo(ttft_ms=50), search=Search()))
+    assert "answered no request" in results.failure
+    assert (results.summary.search.best, results.summary.search.first_failing) == (None, None)
+    assert (results.summary.requests.cancelled, results.summary.requests.failed) == (4, 0)
+
+
+def test_a_search_repeats_a_level_that_an_outage_spoiled(quick_search):
+    numbers = itertools.count()
+    with FakeServer(lambda request: next(numbers) == 5 and request.refuse(503, "restarting")) as server:
+        results = execute(spec_for(server.url, slo=Slo(ttft_ms=20_000), search=Search()))
+    assert [level.concurrency for level in results.summary.levels] == [2, 4, 4]
+    assert (results.summary.search.best, results.failure) == (4, None)

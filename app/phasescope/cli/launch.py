@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from phasescope.cli.arguments import Arguments
+from phasescope.cli.consent import confirm_sending
 from phasescope.cli.flags import Flags
 from phasescope.cli.outputs import check_paths, deliver, write_text
 from phasescope.cli.overrides import bounded_for_headless
 from phasescope.cli.progress import Progress, progress_line
 from phasescope.cli.terminal import Interruption, interruptions, pause_for_reading, show_dashboard, wants_dashboard
 from phasescope.cli.writing import path_of
-from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, EngineError
+from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, PhasescopeError
 from phasescope.profile.model import Profile
 from phasescope.profile.options import files_named
 from phasescope.session.run import Observer, execute
@@ -34,6 +35,7 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
     route = None
     if spec.profile.target.url:
         route = find_route(spec.profile.target, spec.api_key)
+    confirm_sending(spec.profile, route, arguments, flags)
     is_paid = route and route.endpoint.vendor  # then a missing bound is refused, not assumed
     if not (wants_dashboard(flags) or spec.search or is_paid):
         spec = dataclasses.replace(spec, profile=bounded_for_headless(spec.profile))
@@ -48,20 +50,16 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
     if interruption.exit_status:
         return interruption.exit_status
     if results.failure:
-        raise EngineError(results.failure)
+        raise PhasescopeError(results.failure)
     if not delivered:
         return BAD_INPUT
     return exit_status(results.summary, searched=spec.search is not None)
 
 
 def exit_status(summary: "Summary", searched: bool) -> int:
-    from phasescope.session.bracket import server_lost
-
     requests = summary.requests
     # Users who were refused in the warm-up may wait out the whole run.
     if not requests.ok and (requests.failed or (summary.errors and not requests.sent)):
-        return RUN_FAILED
-    if searched and summary.levels and server_lost(summary.levels[-1]):
         return RUN_FAILED
     if searched:
         missed = summary.search is None or summary.search.best is None

@@ -1,4 +1,10 @@
-"""The search's reasoning: which load to try next, whether a level passed, and how sure the result is."""
+"""The search's reasoning: which load to try next, whether a level passed, and how sure the result is.
+
+The bracket's ends are the highest load that met the SLO and the lowest that missed it. The load is multiplied until
+there is a miss, and the bracket is then bisected. Only a miss that the load caused may become an end. A miss that an
+outage would explain is tried once more, and the second trial replaces it. If the server then answers nothing, or the
+client was the limit, the search stops and claims no limit there.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -12,10 +18,18 @@ from phasescope.display import counted, percent
 from phasescope.events import SearchResult
 
 By = Literal["concurrency", "rate"]
+Confidence = Literal["high", "medium", "low"]
 
 _PRECISION = 1.08  # the bracket is closed when its ends are this near
 _LOWEST_RATE_SHARE = 1 / 64  # of the first rate tried
-_FEWEST_JUDGED = 8
+_LONG_STRIDE = 4  # while every request is good. A level far past the limit is cut short, so it costs little.
+_SHORT_STRIDE = 2
+_FEWEST_JUDGED = 8  # requests, below which no attainment means anything
+_HOPELESS_MARGIN = 0.15  # below the target attainment
+_HIGHEST_PROVABLE_TARGET = 0.99  # no sample proves 100%
+# A server that sends nothing to anyone for this long, and for far longer than its median TTFT, was probably down.
+_OUTAGE_SILENCE_S = 1
+_OUTAGE_TTFTS = 2
 
 
 @dataclass(frozen=True)
@@ -23,32 +37,69 @@ class Trial:
     load: float
     level: Level
     backlog_grew: bool = False
+    answered: bool = True  # false if no token came. Even an overloaded server answers its first requests.
+    longest_silence_s: float = 0  # with requests in flight, and no token for any of them
+    client_error: str | None = None  # why the client could not send some of the requests
 
     @property
     def passed(self) -> bool:
-        return bool(self.level.slo and self.level.slo.met) and not self.backlog_grew
+        return bool(self.answered and self.level.slo and self.level.slo.met and not self.backlog_grew)
 
     @property
-    def clear(self) -> bool:
-        """Chance alone could not have turned its outcome round."""
+    def significant(self) -> bool:
+        """The attainment's confidence interval lies on one side of the target."""
         low, high = self.level.noise.get("attainment", (0, 1))
-        target = self.level.slo.target if self.level.slo else 1
-        return self.backlog_grew or (low >= min(target, 0.99) if self.passed else high < target)
+        if self.passed:
+            return low >= min(self.target, _HIGHEST_PROVABLE_TARGET)
+        return self.backlog_grew or high < self.target
+
+    @property
+    def target(self) -> float:
+        return self.level.slo.target if self.level.slo else 1
+
+    @property
+    def attainment(self) -> float | None:
+        return self.level.slo.attainment if self.level.slo else None
 
     @property
     def judged(self) -> int:
         return self.level.slo.judged if self.level.slo else 0
 
+    @property
+    def client_limit(self) -> str | None:
+        """What held the client back, with the fix, if the server was not given this load."""
+        if self.client_error and self._missed_only_by_errors:
+            return f"phasescope could not send the whole load ({self.client_error})."
+        if self.level.diagnosis.start.cause == "client":
+            return "phasescope itself fell behind. Add --workers."
+        return None
+
+    @property
+    def may_be_outage(self) -> bool:
+        if self.passed or self.client_limit:
+            return False
+        if not self.answered or self._missed_only_by_errors:
+            return True
+        ttft_ms = self.level.ttft_ms
+        if ttft_ms is None or ttft_ms.p50 is None:
+            return False
+        return self.longest_silence_s > max(_OUTAGE_SILENCE_S, _OUTAGE_TTFTS * ttft_ms.p50 / 1000)
+
+    @property
+    def _missed_only_by_errors(self) -> bool:
+        """The requests that did not fail met the SLO."""
+        failed = self.level.slo.misses.get("failed", 0) if self.level.slo else 0
+        good = round((self.attainment or 0) * self.judged)
+        return failed > 0 and not self.passed and good >= self.target * (self.judged - failed)
+
 
 def hopeless(level: Level) -> bool:
     """So many requests have missed that the rest of the level cannot make up for them."""
     slo = level.slo
-    return bool(slo and slo.judged >= _FEWEST_JUDGED and level.noise["attainment"][1] < slo.target - 0.15)
-
-
-def server_lost(level: Level) -> bool:
-    """Even an overloaded server answers the first requests after a drain, so this says nothing about the load."""
-    return bool(level.requests.failed) and not (level.requests.ok or level.tokens.output)
+    if slo is None or slo.judged < _FEWEST_JUDGED:
+        return False
+    _, highest_attainment = level.noise.get("attainment", (0, 1))
+    return highest_attainment < slo.target - _HOPELESS_MARGIN
 
 
 def backlog_grows(in_flight: Floats, rate: float) -> bool:
@@ -58,8 +109,9 @@ def backlog_grows(in_flight: Floats, rate: float) -> bool:
     _, middle, last = (float(part.mean()) for part in np.array_split(in_flight, 3))
     arrivals = rate * len(in_flight) / 3
     # Under a steady load the number is Poisson, and a third holds one sample of it for each request's length.
-    chance = math.sqrt((middle + last) * min(1, middle / arrivals))
-    return last - middle > max(3 * chance, 0.03 * arrivals, 2)
+    standard_error = math.sqrt((middle + last) * min(1, middle / arrivals))
+    # The growth must be significant, and also matter: 3% of the arrivals, and more than two requests.
+    return last - middle > max(3 * standard_error, 0.03 * arrivals, 2)
 
 
 @dataclass
@@ -68,79 +120,128 @@ class Bracket:
     start: float
     most: float
     trials: list[Trial] = field(default_factory=list)
+    repeating: float | None = None  # the load whose first miss may have been an outage
+    outages: list[float] = field(default_factory=list)  # the loads that missed once and then passed
 
-    @property
-    def failing(self) -> Trial | None:
-        missed = (trial for trial in self.trials if not (trial.passed or server_lost(trial.level)))
-        return min(missed, key=lambda trial: trial.load, default=None)
-
-    @property
-    def lost(self) -> bool:
-        return bool(self.trials) and server_lost(self.trials[-1].level)
+    def add(self, trial: Trial) -> None:
+        if trial.may_be_outage and self.repeating is None:
+            self.repeating = trial.load
+            return
+        if trial.passed and self.repeating is not None:
+            self.outages.append(trial.load)
+        self.repeating = None
+        self.trials.append(trial)
 
     @property
     def best(self) -> Trial | None:
         return max((trial for trial in self.trials if trial.passed), key=lambda trial: trial.load, default=None)
 
-    def next_load(self) -> float | None:
-        best, failing = self.best, self.failing
-        if self.lost or (self.trials and self.trials[-1].level.diagnosis.start.cause == "client"):
+    @property
+    def failing(self) -> Trial | None:
+        missed = [trial for trial in self.trials if trial.answered and not (trial.passed or trial.client_limit)]
+        return min(missed, key=lambda trial: trial.load, default=None)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the search cannot go on, although it has not found the limit."""
+        if not self.trials:
             return None
+        last = self.trials[-1]
+        if last.client_limit:
+            return f"At {self.label(last.load)}, {last.client_limit}"
+        if not last.answered:
+            return f"At {self.label(last.load)}, the server answered no request, in two attempts. Check that it is up."
+        return None
+
+    def next_load(self) -> float | None:
+        """None when the search is over."""
+        if self.repeating is not None:
+            return self.repeating
+        if self.obstacle:
+            return None
+        best = self.best
+        failing = self.failing
         if best and failing:
-            middle = self._rounded(math.sqrt(best.load * failing.load))
-            return middle if failing.load > _PRECISION * best.load and best.load < middle < failing.load else None
+            return self._between(best.load, failing.load)
         if best:
-            return None if best.load >= self.most else min(self.most, self._rounded(best.load * self._stride(best)))
+            return self._above(best)
         if failing:
-            lowest = 1 if self.by == "concurrency" else self.start * _LOWEST_RATE_SHARE
-            idle_fails = failing.level.diagnosis.slo_unreachable
-            return None if failing.load <= lowest or idle_fails else max(lowest, self._rounded(failing.load / 4))
+            return self._below(failing)
         return min(self.start, self.most)
 
-    def _stride(self, best: Trial) -> int:
-        """Long strides while every request is good, since a level far past the limit is cut short."""
-        return 4 if best.level.slo and best.level.slo.attainment == 1 else 2
+    def _between(self, low: float, high: float) -> float | None:
+        middle = self._rounded(math.sqrt(low * high))
+        if high <= _PRECISION * low or not low < middle < high:
+            return None
+        return middle
+
+    def _above(self, best: Trial) -> float | None:
+        if best.load >= self.most:
+            return None
+        stride = _LONG_STRIDE if best.attainment == 1 else _SHORT_STRIDE
+        return min(self.most, self._rounded(best.load * stride))
+
+    def _below(self, failing: Trial) -> float | None:
+        lowest = 1 if self.by == "concurrency" else self.start * _LOWEST_RATE_SHARE
+        if failing.load <= lowest or failing.level.diagnosis.slo_unreachable:
+            return None
+        return max(lowest, self._rounded(failing.load / _LONG_STRIDE))
 
     def _rounded(self, load: float) -> float:
-        return round(load) if self.by == "concurrency" else float(f"{load:.3g}")
+        if self.by == "concurrency":
+            return round(load)
+        return float(f"{load:.3g}")
 
     def label(self, load: float) -> str:
-        return counted(int(load), "user") if self.by == "concurrency" else f"{load:g} req/s"
+        if self.by == "concurrency":
+            return counted(int(load), "user")
+        return f"{load:g} req/s"
 
     def result(self) -> SearchResult:
-        best, failing, upcoming = self.best, self.failing, self.next_load()
-        loads = best.load if best else None, failing.load if failing else None
+        best_load = self.best.load if self.best else None
+        failing_load = self.failing.load if self.failing else None
+        so_far = f"{self.label(best_load)} met the SLO. " if best_load else ""
+        upcoming = self.next_load()
         if upcoming is not None:
-            so_far = f"{self.label(best.load)} met the SLO; t" if best else "T"
-            return SearchResult(self.by, *loads, message=f"{so_far}rying {self.label(upcoming)}.")
-        if self.lost:
-            so_far = f" Until then, {self.label(best.load)} had met the SLO." if best else ""
-            stop = f"The search stopped short: at {self.label(self.trials[-1].load)} the server answered no request."
-            return SearchResult(self.by, *loads, True, "low", f"{stop}{so_far} See the errors, and search again.")
-        confidence, doubt = self._confidence()
-        return SearchResult(self.by, *loads, True, confidence, f"{self._finding()} Confidence is {confidence}: {doubt}")
+            again = " again, since the miss may have been an outage" if self.repeating else ""
+            message = f"{so_far}Trying {self.label(upcoming)}{again}."
+            return SearchResult(self.by, best_load, failing_load, message=message)
+        if self.obstacle:
+            message = f"The search stopped before it found the server's limit. {so_far}{self.obstacle}"
+            return SearchResult(self.by, best_load, failing_load, True, "low", message)
+        confidence, reason = self._confidence()
+        message = f"{self._finding()} Confidence is {confidence}: {reason}"
+        if self.outages:
+            loads = " and ".join(map(self.label, self.outages))
+            message += f" At {loads}, a first attempt missed the SLO in what looks like an outage, and a second met it."
+        return SearchResult(self.by, best_load, failing_load, True, confidence, message)
 
     def _finding(self) -> str:
-        best, failing = self.best, self.failing
+        best = self.best
+        failing = self.failing
         if not failing:
-            return (
-                f"Every load up to {self.label(best.load if best else self.most)} met the SLO, so the limit is higher."
-            )
-        attainment = percent(failing.level.slo.attainment if failing.level.slo else None)
-        why = "the backlog kept growing" if failing.backlog_grew else f"{attainment} of requests were good"
+            return f"Every load up to {self.label(self.most)} met the SLO, so the limit is higher."
+        why = f"{percent(failing.attainment)} of requests met it"
+        if failing.backlog_grew:
+            why = "the queue kept growing"
         if not best:
             return f"No load met the SLO: at {self.label(failing.load)}, {why}."
         return f"The highest load that met the SLO is {self.label(best.load)}; at {self.label(failing.load)}, {why}."
 
-    def _confidence(self) -> tuple[Literal["high", "medium", "low"], str]:
-        if self.trials[-1].level.diagnosis.start.cause == "client":
-            return "low", "phasescope itself fell behind, so the search stopped. Add --workers."
+    def _confidence(self) -> tuple[Confidence, str]:
         ends = [trial for trial in (self.best, self.failing) if trial]
-        unsure = [trial for trial in ends if not trial.clear]
+        unsure = [trial for trial in ends if not trial.significant]
+        if not unsure and len(ends) == 2:
+            return "high", "both the pass and the failure are statistically significant."
         if not unsure:
-            return "high", "chance alone would not change the outcome at either end."
-        fewest = min(unsure, key=lambda trial: trial.judged)
-        target = fewest.level.slo.target if fewest.level.slo else 0
-        enough = fewest.judged >= max(_FEWEST_JUDGED, min(1 / max(1 - target, 0.01), 100))
-        doubt = f"with {counted(fewest.judged, 'request')}, {self.label(fewest.load)} could go either way."
-        return "medium" if enough else "low", f"{doubt} A longer --duration would tell."
+            return "high", "the result is statistically significant."
+        weakest = min(unsure, key=lambda trial: trial.judged)
+        reason = (
+            f"with {counted(weakest.judged, 'request')}, the result at {self.label(weakest.load)} is not "
+            "statistically significant. A longer --duration would settle it."
+        )
+        # With fewer requests than this, a single miss already fails the level.
+        needed = 1 / (1 - min(weakest.target, _HIGHEST_PROVABLE_TARGET))
+        if weakest.judged >= max(_FEWEST_JUDGED, round(needed)):
+            return "medium", reason
+        return "low", reason

@@ -27,6 +27,7 @@ from phasescope.events import Event, LevelBegan, Notice
 from phasescope.profile.model import Setting, Stage
 from phasescope.recording.writer import Recorder
 from phasescope.session.plan import Plan
+from phasescope.session.silence import Silence
 from phasescope.workload.lengths import typical
 
 _DEFAULT_RAMP_S = 1
@@ -57,6 +58,7 @@ class LoadController:
         self.plan = plan
         self.pool = WorkerPool(workers, self._fold_in, self._carry_on_without)
         self.recorder: Recorder | None = None
+        self.silence = Silence()
         self.stage = Stage(Setting(paused=True, simulator=plan.switches))
         self.schedule_step: str | None = None  # such as "stage 2 of 5"; None while the user sets the load
         self.following_plan = True  # until the user takes the dial
@@ -91,6 +93,7 @@ class LoadController:
         """Begins a level, and returns at its bound."""
         stage, is_last = self._within_allowance(stage)
         drive = self._begin(stage, warmup, by_hand)
+        self.silence.restart()
         loop = asyncio.get_running_loop()
         timers = [
             loop.call_later(each.after_s, self.pool.drop_long_prompt, each.input_tokens) for each in stage.long_prompts
@@ -123,7 +126,7 @@ class LoadController:
     def typical_request_s(self) -> float | None:
         """As last measured; before that, as the idle timings imply."""
         for level, _ in reversed(self.snapshots.levels()):
-            if level.e2e_ms:
+            if level.e2e_ms and level.e2e_ms.p50 is not None:
                 return level.e2e_ms.p50 / 1000
         idle = self.fold.info.idle
         curve = self.fold.curve
@@ -143,6 +146,13 @@ class LoadController:
     def latest_level(self) -> Level:
         """As far as it has been folded."""
         return self.snapshots.levels()[-1][0]
+
+    def unanswered_s(self) -> float | None:
+        """If requests are in flight and no token has come since the warm-up, for how long that has been."""
+        began_us = next((span.start_us for span in self.fold.levels.spans if span.is_level), None)
+        if began_us is None or not self.fold.in_flight or self.silence.last_output_us >= began_us:
+            return None
+        return (self.fold.now_us - began_us) / 1e6
 
     def tell(self, event: Callable[[int], Event]) -> None:
         """Adds one of the main process's own events, dated now."""
@@ -239,6 +249,7 @@ class LoadController:
             self.recorder.add(batch)
         spans_before = len(self.fold.levels.spans)
         self.fold.add(batch)
+        self.silence.add(batch, len(self.fold.in_flight))
         if self.recorder and self.recorder.failure and not self._recorder_failed:
             self._recorder_failed = True
             self.warn("recording", self.recorder.failure)

@@ -23,17 +23,17 @@ from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.engine.pool.local import WorkerHandle
 from phasescope.engine.replicas import replicas_of
 from phasescope.engine.scraper import scrape
-from phasescope.errors import EngineError, InputError, PhasescopeError
+from phasescope.errors import EngineError, InputError, PhasescopeError, ServerError
 from phasescope.events import Identified
 from phasescope.metrics.page import MetricsPage
-from phasescope.profile.model import Setting, Stage
+from phasescope.profile.model import Setting
 from phasescope.profile.write import profile_toml
 from phasescope.session.control import Status
 from phasescope.session.controller import LoadController, RunOver
 from phasescope.session.plan import Plan
 from phasescope.session.results import profile_as_run
-from phasescope.session.schedules import Schedule, follow_stages, hand_over, sweep, warm_up
-from phasescope.session.search import search
+from phasescope.session.schedules import Schedule, follow_stages, hand_over, sweep
+from phasescope.session.search import search_and_end, search_and_stay
 from phasescope.session.spec import check_searchable
 
 T = TypeVar("T")
@@ -42,6 +42,7 @@ _SCREEN_SNAPSHOT_S = 0.25
 _HEADLESS_SNAPSHOT_S = 1
 _SCREEN_NICENESS = 8  # a screen must still answer keys
 _HEADLESS_NICENESS = 19
+_TOO_SOON_TO_TELL_S = 10  # a user who quits before this has not shown that the server never answers
 _LONG_PROMPT_TOKENS = 16384  # half of it where the context length is not known
 _LONG_PROMPT_CONTEXT_SHARE = 0.9  # leaves room for the chat template and the answer
 _LONG_PROMPT_MOST_S = 8  # of prefill on the idle server
@@ -154,11 +155,7 @@ class LiveRun:
     def search(self) -> None:
         setting = self.setting()
         check_searchable(self._plan.setup.profile, setting, "Set one first, such as ttft=1s,tpot=50ms.")
-
-        async def search_and_stay(controller: LoadController) -> None:
-            await hand_over(controller, await search(controller, Stage(setting)))
-
-        self._soon(lambda: self._follow(search_and_stay))
+        self._soon(lambda: self._follow(lambda controller: search_and_stay(controller, setting)))
 
     def save_profile(self) -> Path:
         """Beside the recording, under a name that is not taken."""
@@ -202,6 +199,7 @@ class LiveRun:
         try:
             await self._over.wait()
         finally:
+            self._fail_if_never_answered()
             if self._schedule:
                 self._schedule.cancel()
             reading.cancel()
@@ -226,6 +224,14 @@ class LiveRun:
             self._controller.following_plan = False
         if not self._over.is_set():
             self._schedule = asyncio.create_task(follow())
+
+    def _fail_if_never_answered(self) -> None:
+        waited_s = self._controller.unanswered_s()
+        stopped_by_user = self._schedule is not None and not self._schedule.done()
+        if waited_s is None or (stopped_by_user and waited_s < _TOO_SOON_TO_TELL_S):
+            return
+        fix = "Check that it works, or give the run a longer --duration."
+        self._fail(ServerError(f"The server sent no token in {waited_s:.1f} s, so nothing was measured. {fix}"))
 
     def _fail(self, fault: BaseException | None) -> None:
         if fault is None:
@@ -259,13 +265,11 @@ class LiveRun:
 
 
 async def _planned_schedule(controller: LoadController) -> None:
-    spec = controller.plan.spec
-    if spec.search is None:
+    search = controller.plan.spec.search
+    if search:
+        await search_and_end(controller, search.highest_load)
+    else:
         await follow_stages(controller)
-        return
-    first = spec.profile.stages[0]
-    await warm_up(controller, first.setting)
-    await search(controller, first, spec.search.highest_load)
 
 
 async def _read_server_metrics(controller: LoadController) -> None:

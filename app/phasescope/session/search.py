@@ -1,74 +1,151 @@
-"""The schedule that looks for the highest load that meets the SLO."""
+"""The schedule that looks for the highest load that meets the SLO. `bracket` decides which load is next."""
 
 import asyncio
 import math
 
 from msgspec.structs import replace
 
+from phasescope.analysis.figures.summary import Level
+from phasescope.errors import EngineError, ServerError
 from phasescope.events import Searched
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 from phasescope.session.controller import LoadController
-from phasescope.session.schedules import level_length_s
+from phasescope.session.schedules import LONGEST_LEVEL_S, hand_over, level_length_s, warm_up
 
 _LOOK_EVERY_S = 0.5
-_FEWEST_ARRIVALS = 20
-_LONGEST_SPARSE_LEVEL_S = 180
+_FEWEST_ARRIVALS = 20  # in a level at a low rate
+_EARLIEST_CUT_SHARE = 1 / 3  # of a level. Its start is a burst of new users, which proves nothing yet.
+_RECOVERY_S = 2  # the wait before a level is repeated, so that one short outage cannot spoil both attempts
+# How long the server may send nothing at all before its requests are cancelled. Where the SLO limits TTFT or E2E
+# they have long missed it by then. Where it does not, a first token may rightly take a while.
+_PATIENCE_S = 10
+_PATIENCE_WITHOUT_LIMIT_S = 60
+_PATIENCE_FACTOR = 3  # times the SLO's longest limit or a typical request, where that is longer
 
 
-async def search(controller: LoadController, first: Stage, most: float | None = None) -> Setting:
-    """`first` gives the load to start from and each level's bound. Returns the best setting, or else the first."""
-    setting = replace(first.setting, paused=False)
-    # Users beyond a level's requests would send nothing, and so pass at any number.
-    limit = MAX_RATE if setting.open_loop else min(MAX_USERS, first.requests or MAX_USERS)
-    bracket = Bracket("rate" if setting.open_loop else "concurrency", setting.load, min(most or limit, limit))
+async def search_and_end(controller: LoadController, highest_load: float | None) -> None:
+    """The `search` command. The first stage gives the load to start from and each level's bound."""
+    first = controller.plan.setup.profile.stages[0]
+    await warm_up(controller, first.setting)
+    bracket = await _search(controller, first, highest_load)
+    last = bracket.trials[-1]
+    if last.client_limit and not bracket.best:
+        raise EngineError(f"The search has no result. {bracket.obstacle}")
+    if not (last.answered or last.client_limit):
+        raise ServerError(f"The search was cut short. {bracket.obstacle}")
 
-    def at(load: float) -> Setting:
-        return replace(setting, rate=load) if setting.open_loop else replace(setting, concurrency=int(load))
 
+async def search_and_stay(controller: LoadController, setting: Setting) -> None:
+    """The dashboard's search, which leaves the dial at the best load, or else where it was."""
+    setting = replace(setting, paused=False)
+    bracket = await _search(controller, Stage(setting), None)
+    if bracket.best:
+        setting = setting.at_load(bracket.best.load)
+    await hand_over(controller, setting)
+
+
+async def _search(controller: LoadController, first: Stage, highest_load: float | None) -> Bracket:
+    bracket = _empty_bracket(first, highest_load)
     while (load := bracket.next_load()) is not None:
         controller.schedule_step = f"search, level {len(bracket.trials) + 1}"
         if controller.fold.in_flight:
             await _drain(controller)
-        stage = replace(first, setting=at(load))
-        if stage.duration_s is None and stage.requests is None:
-            sparse_s = min(_FEWEST_ARRIVALS / load, _LONGEST_SPARSE_LEVEL_S) if setting.open_loop else 0
-            stage = replace(stage, duration_s=max(level_length_s(controller), round(sparse_s)))
-        bracket.trials.append(await _try(controller, bracket, stage))
+        if bracket.repeating:
+            await asyncio.sleep(_RECOVERY_S)
+        stage = _with_bound(controller, replace(first, setting=first.setting.at_load(load)))
+        bracket.add(await _try(controller, bracket, stage))
     controller.tell(lambda at_us: Searched(at_us, bracket.result()))
-    return at(bracket.best.load) if bracket.best else setting
+    return bracket
 
 
-async def _drain(controller: LoadController) -> None:
-    controller.pause()
-    await controller.caught_up()
-    while controller.fold.in_flight:
-        await controller.caught_up()
+def _empty_bracket(first: Stage, highest_load: float | None) -> Bracket:
+    start = first.setting.load
+    if first.setting.open_loop:
+        return Bracket("rate", start, highest_load or MAX_RATE)
+    # Users beyond a level's requests would send nothing, and so pass at any number.
+    return Bracket("concurrency", start, min(highest_load or MAX_USERS, first.requests or MAX_USERS, MAX_USERS))
+
+
+def _with_bound(controller: LoadController, stage: Stage) -> Stage:
+    if stage.bounded:
+        return stage
+    duration_s = level_length_s(controller)
+    if stage.setting.rate:
+        duration_s = max(duration_s, round(min(_FEWEST_ARRIVALS / stage.setting.rate, LONGEST_LEVEL_S)))
+    return replace(stage, duration_s=duration_s)
 
 
 async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Trial:
     holding = asyncio.ensure_future(controller.hold(stage))
     try:
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # lets the level begin
+        began_us = controller.level_began_us
         controller.tell(lambda at_us: Searched(at_us, bracket.result()))
-        while not (await asyncio.wait([holding], timeout=_LOOK_EVERY_S))[0]:
-            level = controller.snapshots.levels()[-1][0] if controller.fold.now_us > controller.level_began_us else None
-            # The start of a level is a burst of new users, which proves nothing yet.
-            if level and level.duration_s >= (stage.duration_s or 0) / 3 and hopeless(level):
-                break
-        else:
+        while not holding.done() and not _already_lost(controller, stage):
+            await asyncio.wait([holding], timeout=_LOOK_EVERY_S)
+        if holding.done():
             holding.result()
     finally:
         holding.cancel()
-    # Every request of the level gets its judgement, and the next level finds no queue.
-    controller.schedule_step = f"search, waiting for level {len(bracket.trials) + 1} to drain"
+    controller.schedule_step = f"search, waiting for the requests of level {len(bracket.trials) + 1} to finish"
     await _drain(controller)
-    level, grew = controller.latest_level(), False
-    if stage.setting.rate:
-        sending_s = min(level.duration_s, (stage.requests or math.inf) / stage.setting.rate)
-        # A queue shows soonest among those that wait, and a batch with no limit only among all in flight.
-        per_second = controller.fold.per_second
-        end = int(level.start_s + sending_s)
-        gauges = [per_second.waiting.read(None, end), per_second.in_flight.read(None, end)]
-        grew = any(backlog_grows(gauge[math.ceil(level.start_s) :], stage.setting.rate) for gauge in gauges)
-    return Trial(stage.setting.load, level, grew)
+    level = controller.latest_level()
+    return Trial(
+        stage.setting.load,
+        level,
+        backlog_grew=_backlog_grew(controller, level, stage),
+        answered=controller.silence.last_output_us >= began_us,
+        longest_silence_s=controller.silence.longest_s,
+        client_error=_client_error(controller, level),
+    )
+
+
+def _already_lost(controller: LoadController, stage: Stage) -> bool:
+    """Whether the level can be cut short."""
+    if controller.fold.now_us <= controller.level_began_us:
+        return False
+    if _out_of_patience(controller):
+        return True
+    level = controller.latest_level()
+    return level.duration_s >= _EARLIEST_CUT_SHARE * (stage.duration_s or 0) and hopeless(level)
+
+
+async def _drain(controller: LoadController) -> None:
+    """Sends nothing until every request has ended, so that all are judged and the next level finds no queue."""
+    controller.pause()
+    await controller.caught_up()
+    while controller.fold.in_flight:
+        if _out_of_patience(controller):
+            controller.pool.cancel_requests()
+        await controller.caught_up()
+
+
+def _out_of_patience(controller: LoadController) -> bool:
+    profile = controller.plan.setup.profile
+    slo = controller.stage.setting.slo or profile.slo
+    patience_s = _PATIENCE_FACTOR * (controller.typical_request_s() or 0)
+    for kind in profile.classes:
+        limits_ms = slo.overlaid(kind.slo).limits()
+        least_s = _PATIENCE_S if limits_ms.keys() & {"ttft", "e2e"} else _PATIENCE_WITHOUT_LIMIT_S
+        patience_s = max(patience_s, least_s, _PATIENCE_FACTOR * max(limits_ms.values(), default=0) / 1000)
+    return controller.silence.current_s > patience_s
+
+
+def _backlog_grew(controller: LoadController, level: Level, stage: Stage) -> bool:
+    rate = stage.setting.rate
+    if not rate:
+        return False
+    sending_s = min(level.duration_s, (stage.requests or math.inf) / rate)
+    first = math.ceil(level.start_s)
+    end = int(level.start_s + sending_s)
+    # A queue shows soonest among those that wait, and a batch with no limit only among all in flight.
+    gauges = (controller.fold.per_second.waiting, controller.fold.per_second.in_flight)
+    return any(backlog_grows(gauge.read(None, end)[first:], rate) for gauge in gauges)
+
+
+def _client_error(controller: LoadController, level: Level) -> str | None:
+    for group in controller.snapshots.snapshot().errors:
+        if group.kind == "client_limit" and group.last_s >= level.start_s:
+            return group.message
+    return None

@@ -39,6 +39,7 @@ class Endpoint(Struct, frozen=True):
     secrets: tuple[str, ...]
     vendor: str | None = None  # of a paid API
     model_hint: str | None = None  # Azure's deployment
+    key_source: str | None = None  # the flag or the environment variable that gave the API key
 
     def __repr__(self) -> str:
         return f"Endpoint({self.shown!r})"
@@ -74,7 +75,7 @@ def resolve(
     posted = origin + (base + route.removeprefix("/v1") if route.startswith("/v1/") else prefix + route)
 
     own_headers = checked(headers)
-    key = _key(api_key, vendor if scheme == "https" else None, environ)
+    key, key_source = _key(api_key, vendor if scheme == "https" else None, environ)
     user, _, password = userinfo.partition(":")
     login = {"Authorization": basic_auth(unquote_to_bytes(f"{user}:{password}"))} if userinfo else {}
     keyed = key_headers(key, api, vendor, azure=vendor == "azure" or deployment is not None)
@@ -95,8 +96,17 @@ def resolve(
         shown=_with_query(posted, public_query),
         secrets=tuple(dict.fromkeys(filter(None, secrets))),
         vendor=vendor,
+        key_source=key_source if key else None,
         model_hint=unquote(deployment[1]) if deployment else None,
     )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return f".{host}".endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
 
 
 def _wrong(cause: str) -> InputError:
@@ -180,13 +190,15 @@ def _known(api: str) -> str:
     raise InputError(f"There is no API called {api[:40]!r}.{nearest} The APIs are {', '.join(APIS)}.")
 
 
-def _key(api_key: str | None, trusted_vendor: str | None, environ: Mapping[str, str]) -> str:
+def _key(api_key: str | None, trusted_vendor: str | None, environ: Mapping[str, str]) -> tuple[str, str | None]:
+    """The key, and where it came from."""
     if api_key is not None:
-        return clean_key(api_key, "--api-key")
-    for variable in (KEY_VARIABLE, KEY_VARIABLES.get(trusted_vendor or "")):
-        if variable and (key := clean_key(environ.get(variable, ""), variable)):
-            return key
-    return ""
+        return clean_key(api_key, "--api-key"), "--api-key"
+    for variable in filter(None, [KEY_VARIABLE, KEY_VARIABLES.get(trusted_vendor or "")]):
+        key = clean_key(environ.get(variable, ""), variable)
+        if key:
+            return key, variable
+    return "", None
 
 
 def _sorted_query(query: str) -> tuple[str, list[str]]:

@@ -145,14 +145,15 @@ def fault_of(fault: BaseException, route: Route, sent: bool = False) -> Fault:
         return Fault("not_a_stream", f"{server} does not answer in HTTP; if it expects TLS, use https://")
     if sent and not isinstance(fault, aiohttp.ClientConnectorError | TimeoutError):
         return Fault("truncated", f"{server} closed the connection without a reply")
+    number = getattr(cause, "errno", None)
     if isinstance(cause, socket.gaierror):
         reason = "the name is not known"
     elif isinstance(cause, TimeoutError):
         reason = "no answer"
-    elif number := getattr(cause, "errno", None):
-        reason = os.strerror(number).lower() + (
-            " (raise ulimit -n, or add --workers)" if number == errno.EMFILE else ""
-        )
+    elif number in (errno.EMFILE, errno.ENFILE):
+        return Fault("client_limit", "not sent: too many open files; raise ulimit -n, or add --workers")
+    elif number:
+        reason = os.strerror(number).lower()
     else:
         reason = "the connection was closed"
     through = f" through the proxy {urlsplit(route.proxy).netloc.rpartition('@')[2]}" if route.proxy else ""

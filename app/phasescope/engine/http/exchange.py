@@ -49,11 +49,18 @@ class Exchange:
     def retry_after_s(self) -> float | None:
         return retry_after_s(self.headers, time.time())
 
-    def time_out_after(self, stall_s: float) -> None:
-        """One timer that looks again when it fires, since resetting it for every token would cost too much."""
-        silent_s = (self._clock.now_us() - max(self.last_us, self.ready_us)) / 1e6
-        if silent_s < stall_s:
-            self._wait(stall_s - silent_s, lambda: self.time_out_after(stall_s))
+    def time_out_after(self, stall_s: float, suspended_before_us: int | None = None) -> None:
+        """One timer that looks again when it fires, since resetting it for every token would cost too much.
+
+        Time in which this process was suspended is not the server's silence, so it is waited for again.
+        """
+        now_us = self._clock.now_us()
+        suspended_us = self._clock.suspended_us(now_us)
+        left_s = stall_s - (now_us - max(self.last_us, self.ready_us)) / 1e6
+        if suspended_before_us is not None and suspended_us > suspended_before_us:
+            left_s = max(left_s, min(stall_s, (suspended_us - suspended_before_us) / 1e6))
+        if left_s > 0:
+            self._wait(left_s, lambda: self.time_out_after(stall_s, suspended_us))
         elif self.sent_us is None:
             self.fail(Fault("connect", f"no connection within {stall_s:g} s"))
         else:

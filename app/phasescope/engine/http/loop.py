@@ -12,6 +12,7 @@ from typing import Any
 _HEARTBEAT_S = 0.01
 _CLOCK_STEP_NS = 1_000_000
 _NAP_S = 0.001
+_SUSPENDED_US = 250_000  # no work in the loop takes this long, so the process was stopped or starved
 _READABLE, _WRITABLE = 1, 4  # EPOLLIN and EPOLLOUT
 
 
@@ -25,6 +26,7 @@ class LoopClock(selectors.DefaultSelector):
         self.readers: dict[int, Callable[[], bool]] = {}  # by descriptor; false leaves the socket to asyncio
         self._epoll: Any = select.epoll.fromfd(os.dup(self.fileno())) if sys.platform == "linux" else None
         self._wall_offset_ns = time.time_ns() - time.monotonic_ns()
+        self._suspended_us = 0
         self.restart(time.monotonic_ns())
 
     def restart(self, origin_ns: int) -> None:
@@ -39,6 +41,13 @@ class LoopClock(selectors.DefaultSelector):
 
     def now_us(self) -> int:
         return (time.monotonic_ns() - self._origin_ns) // 1000
+
+    def suspended_us(self, now_us: int) -> int:
+        """For how long, in all, this process has been kept from running."""
+        unpolled_us = now_us - self._returned_us
+        if unpolled_us > _SUSPENDED_US:
+            return self._suspended_us + unpolled_us
+        return self._suspended_us
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         caught_up, self.left_unread = not self.left_unread, False
@@ -57,7 +66,10 @@ class LoopClock(selectors.DefaultSelector):
         if caught_up:
             self.blind_from_us = self._scanned_us + waited_us
         self._scanned_us = began_us + waited_us
-        self._worst_lag_us = max(self._worst_lag_us, returned_us - self._returned_us - waited_us)
+        lag_us = returned_us - self._returned_us - waited_us
+        if lag_us > _SUSPENDED_US:
+            self._suspended_us += lag_us
+        self._worst_lag_us = max(self._worst_lag_us, lag_us)
         self._returned_us = returned_us
         if returned_us - self._beat_us >= _HEARTBEAT_S * 1e6:
             self.lags_us.append(self._worst_lag_us)

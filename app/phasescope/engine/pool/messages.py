@@ -45,6 +45,10 @@ class DropLongPrompt(Struct, tag=True):
     input_tokens: int
 
 
+class CancelRequests(Struct, tag=True):
+    """Cancels every request in flight, and sends no more until the next Drive."""
+
+
 class Stop(Struct, tag=True):
     pass
 
@@ -66,7 +70,7 @@ class Failed(Struct, tag=True):
     message: str
 
 
-Command = Setup | Start | Drive | DropLongPrompt | Stop
+Command = Setup | Start | Drive | DropLongPrompt | CancelRequests | Stop
 Answer = Ready | Report | Failed
 
 encode = msgspec.msgpack.encode

@@ -19,7 +19,18 @@ from msgspec.structs import replace
 from phasescope.batch import OUTPUT, Batch
 from phasescope.engine.pool.local import WorkerHandle
 from phasescope.engine.pool.merger import Merger
-from phasescope.engine.pool.messages import Answer, Drive, DropLongPrompt, Failed, Ready, Report, Setup, Start, Stop
+from phasescope.engine.pool.messages import (
+    Answer,
+    CancelRequests,
+    Drive,
+    DropLongPrompt,
+    Failed,
+    Ready,
+    Report,
+    Setup,
+    Start,
+    Stop,
+)
 from phasescope.errors import EngineError
 from phasescope.events import CANCELLED, Due, Ended, Event, Finished
 
@@ -99,6 +110,10 @@ class WorkerPool:
         first = next(iter(self._members.values()), None)
         if first:
             first.handle.tell(DropLongPrompt(input_tokens))
+
+    def cancel_requests(self) -> None:
+        for member in self._members.values():
+            member.handle.tell(CancelRequests())
 
     def insert(self, event: Event) -> None:
         """Adds one of the main process's own events."""

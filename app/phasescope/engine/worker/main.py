@@ -18,6 +18,7 @@ from phasescope.engine.http.timestamps import has_kernel_timestamps
 from phasescope.engine.pool import messages
 from phasescope.engine.pool.messages import (
     Answer,
+    CancelRequests,
     Command,
     Drive,
     DropLongPrompt,
@@ -79,6 +80,8 @@ class Worker:
                 self._report_in(_REPORT_AFTER_CHANGE_S)
             case DropLongPrompt() if self._driver:
                 self._driver.drop_long_prompt(command.input_tokens)
+            case CancelRequests() if self._driver:
+                self._driver.stop(max(self._clock.now_us(), self._outbox.earliest_us))
             case Stop():
                 at_us = max(self._clock.now_us(), self._outbox.earliest_us)
                 if self._driver:
@@ -169,6 +172,8 @@ def main() -> None:
     answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
     worker = Worker(answers.put)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to handle
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # and so is a terminal that closes
     signal.signal(signal.SIGTERM, lambda *_: threading.Timer(_TERM_GRACE_S, worker.tell, [Stop()]).start())
 
     def listen() -> None:

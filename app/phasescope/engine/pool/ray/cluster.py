@@ -1,7 +1,6 @@
 """The main process's end of workers on a Ray cluster. Only the relay, a child process, imports Ray."""
 
 import importlib.util
-import ipaddress
 import os
 import re
 import socket
@@ -28,6 +27,7 @@ from phasescope.engine.pool.ray.messages import (
 )
 from phasescope.errors import EngineError, InputError
 from phasescope.events import Notice
+from phasescope.wire.address import is_loopback
 
 _CONNECT_TIMEOUT_S = 5
 _NOTABLE_UNCERTAINTY_NS = 1_000_000  # less would not change which step of the server a request falls in
@@ -61,7 +61,7 @@ class RayWorker:
             datasets = [each.dataset for each in command.profile.classes]
             self._files = [path for path in (command.profile.trace, route.ca_cert, *datasets) if path]
             host = urlsplit(route.proxy or route.endpoint.url).hostname or ""
-            if _is_loopback(host) and not self._node.here:
+            if is_loopback(host) and not self._node.here:
                 self.hear(
                     Failed(f"{host} is that node itself. Give an address that every node reaches, or drop --ray.")
                 )
@@ -161,11 +161,3 @@ def _check_cluster(address: str) -> None:
                 f"Cannot reach a Ray cluster at {address}: {getattr(fault, 'strerror', None) or fault}. "
                 "Check the address, or start one there with `ray start --head`."
             ) from None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return f".{host}".endswith(".localhost")
-    return address.is_loopback or address.is_unspecified

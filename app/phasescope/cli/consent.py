@@ -1,0 +1,60 @@
+"""Says what a profile or recording would send, and where, since it may have come from someone else."""
+
+import sys
+from urllib.parse import urlsplit
+
+from phasescope.cli.arguments import Arguments
+from phasescope.cli.flags import Flags
+from phasescope.cli.progress import can_ask
+from phasescope.cli.writing import tell_user
+from phasescope.display import plain
+from phasescope.engine.http.route import Route
+from phasescope.errors import InputError
+from phasescope.profile.model import Profile
+from phasescope.profile.options import Option, files_named
+from phasescope.wire.address import is_loopback
+
+_LONGEST_SHOWN = 5000  # characters. An address or a path is shown whole, since its end may be what matters.
+
+
+def confirm_sending(profile: Profile, route: Route | None, arguments: Arguments, flags: Flags) -> None:
+    """Before any request. With no route, the load goes to the simulator. Raises InputError if the user declines."""
+    files = dict.fromkeys(files_named(profile))
+    chose_address = route is not None and arguments.url is None
+    chose_files = any(not _typed(option, flags) for option, _ in files)
+    chose_insecure = profile.target.insecure and "--insecure" not in flags.given
+    if arguments.source is None or not (chose_address or chose_files or chose_insecure):
+        return
+    lines = [("server", route.endpoint.shown if route else "the simulator, on this machine")]
+    lines += [(option.key, path) for option, path in files]
+    if route:
+        lines.append(("API key", _credentials(route, flags)))
+    if profile.target.insecure:
+        lines.append(("insecure", "the server's certificate is not checked"))
+    tell_user(f"{plain(str(arguments.source))} sets up this run:\n")
+    for label, value in lines:
+        tell_user(f"  {label:9} {plain(value, _LONGEST_SHOWN)}\n")
+    if route and chose_address and not _on_this_machine(route) and can_ask():
+        _ask(route)
+
+
+def _typed(option: Option, flags: Flags) -> bool:
+    return option.flag is not None and option.flag.name in flags.given
+
+
+def _credentials(route: Route, flags: Flags) -> str:
+    source = route.endpoint.key_source
+    text = f"from {source}" if source else "none"
+    if "--header" in flags.given:
+        text += "; the headers of --header are sent too"
+    return text
+
+
+def _on_this_machine(route: Route) -> bool:
+    return is_loopback(urlsplit(route.endpoint.url).hostname or "")
+
+
+def _ask(route: Route) -> None:
+    tell_user(f"Send this to {urlsplit(route.endpoint.url).netloc}? [y/N] ")
+    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        raise InputError("Nothing was sent. To skip the question, type the server's address on the command line.")

@@ -1,0 +1,71 @@
+"""What is said and asked before someone else's profile is sent. No request is made here."""
+
+import io
+import sys
+
+import pytest
+
+from phasescope.cli import consent
+from phasescope.cli.arguments import sort_arguments
+from phasescope.cli.flags import flags_from
+from phasescope.cli.run import run
+from phasescope.cli.specs import run_spec
+from phasescope.errors import InputError
+from phasescope.session.servers import find_route
+
+SENT = '[target]\nurl = "{url}"\ninsecure = true\n[[class]]\ndataset = "notes.txt"\n'
+REMOTE = "https://user@llm.example/v1?token=hidden"
+
+
+@pytest.fixture
+def confirm(tmp_path, monkeypatch, capsys):
+    def confirm(profile, *words, answer=None):
+        (tmp_path / "sent.toml").write_text(profile)
+        monkeypatch.setattr(consent, "can_ask", lambda: answer is not None)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(answer or b"")))
+        parsed = run.make_context("run", [str(tmp_path / "sent.toml"), *words]).params
+        words = parsed.pop("words")
+        flags = flags_from(parsed)
+        arguments = sort_arguments(words, flags)
+        spec = run_spec(arguments, flags)
+        consent.confirm_sending(spec.profile, find_route(spec.profile.target, spec.api_key), arguments, flags)
+        return capsys.readouterr().err
+
+    monkeypatch.delenv("PHASESCOPE_API_KEY", raising=False)
+    return confirm
+
+
+def test_the_address_the_files_the_keys_source_and_insecure_are_named(confirm, monkeypatch, tmp_path):
+    monkeypatch.setenv("PHASESCOPE_API_KEY", "sk-hidden")
+    said = confirm(SENT.format(url="https://llm.example/v1?token=hidden"))
+    for part in ("https://llm.example/v1", str(tmp_path / "notes.txt"), "from PHASESCOPE_API_KEY", "insecure"):
+        assert part in said
+    assert "hidden" not in said.replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize("answer", [b"", b"\n", b"no\n", b"\xff\n"])
+def test_anything_but_yes_sends_nothing(confirm, answer):
+    with pytest.raises(InputError, match="Nothing was sent"):
+        confirm(SENT.format(url=REMOTE), answer=answer)
+
+
+@pytest.mark.parametrize(
+    ("url", "words", "asked"),
+    [
+        (REMOTE, [], True),
+        ("localhost.llm.example", [], True),
+        ("127.0.0.1:1@llm.example", [], True),
+        (REMOTE, ["other.example"], False),
+        (REMOTE, ["--url", "other.example"], False),
+        ("localhost:8000", [], False),
+        ("[::1]:8000", [], False),
+    ],
+)
+def test_it_asks_unless_the_address_was_typed_or_is_loopback(confirm, url, words, asked):
+    said = confirm(SENT.format(url=url), *words, answer=b"y\n")
+    assert "notes.txt" in said
+    assert ("[y/N]" in said) == asked
+
+
+def test_nothing_is_said_of_what_was_typed(confirm):
+    assert confirm("seed = 1", "llm.example", "--dataset", "mine.txt", "--insecure") == ""
