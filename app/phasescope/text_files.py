@@ -40,18 +40,25 @@ def decode_text(raw: bytes, name: str) -> str:
 
 
 @contextmanager
-def open_text(path: str | Path) -> Iterator[TextIO]:
-    """A file of any size as a stream of text. Opening or reading it raises InputError for any fault."""
+def open_text(path: str | Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """A file of any size as a stream of text. Opening or reading it raises InputError for any fault.
+
+    Given the `encoding` of an earlier stream, it opens the same file again without the cost of detection.
+    """
+    encoding = encoding or _stream_encoding(Path(path))
     with _open_bytes(Path(path)) as stream:
+        yield io.TextIOWrapper(stream, encoding, errors="replace")
+
+
+def _stream_encoding(path: Path) -> str:
+    with _open_bytes(path) as stream:
         sample = stream.read(_SAMPLE_BYTES)
     for magic, kind in _OTHER_FORMATS.items():
         if sample.startswith(magic):
             raise InputError(f"{path} is {kind}.")
     if len(sample) == _SAMPLE_BYTES:
         sample = _whole_characters(sample)
-    encoding = _encoding(sample, str(path))
-    with _open_bytes(Path(path)) as stream:
-        yield io.TextIOWrapper(stream, encoding, errors="replace")
+    return _encoding(sample, str(path))
 
 
 def _encoding(raw: bytes, name: str) -> str:

@@ -65,6 +65,8 @@ def profiles(folder, traced):
         hang_up=shares,
         dataset=st.none() | paths,
         dataset_column=st.none() | names,
+        images=st.integers(0, 100),
+        image_size=st.sampled_from([(512, 512), (1024, 768)]),
     )
     setting = every_field(
         Setting,
@@ -103,6 +105,8 @@ def profiles(folder, traced):
         stall_timeout_s=seconds,
         seed=st.none() | st.integers(0, 2**63 - 1),
         trace=paths if traced else st.none(),
+        trace_time_unit=st.sampled_from([None, "s"]),
+        trace_block_tokens=st.none() | tokens,
     )
 
 

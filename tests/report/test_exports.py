@@ -4,6 +4,7 @@ import io
 import pytest
 from msgspec.structs import replace
 
+from phasescope.profile.model import Profile
 from phasescope.report.exports import csv_pieces
 from phasescope.workload.trace import read_trace
 from tests.report.runs import mixed
@@ -32,7 +33,7 @@ def test_no_formula_starts_a_cell(text, delimiter):
 def test_it_reads_back_as_a_trace(tmp_path):
     rows, path = list(mixed().rows), tmp_path / "requests.csv"
     path.write_text("".join(csv_pieces(rows)))
-    trace = list(read_trace(str(path), lambda *notice: pytest.fail(str(notice))))
+    trace = list(read_trace(Profile(trace=str(path)), lambda *notice: pytest.fail(str(notice))))
     assert [(each.input_tokens, each.output_tokens) for each in trace] == [
         (row.input_tokens, row.asked_output_tokens) for row in rows
     ]

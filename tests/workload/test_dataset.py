@@ -9,8 +9,7 @@ from phasescope.errors import InputError
 from phasescope.profile.model import Profile, RequestClass, Setting
 from phasescope.workload import dataset
 from phasescope.workload.files import json_rows
-from phasescope.workload.source import Workload
-from phasescope.workload.text import Calibration
+from phasescope.workload.prompt import Answered
 from phasescope.workload.validate import check_files
 
 PLAIN = Setting()
@@ -28,23 +27,6 @@ def json_lines(*rows):
 
 def sharegpt(*texts):
     return {"conversations": [{"from": ("human", "gpt")[n % 2], "value": text} for n, text in enumerate(texts)]}
-
-
-@pytest.fixture
-def warnings():
-    return {}
-
-
-@pytest.fixture
-def load(tmp_path, warnings):
-    def load(name, content, worker=0, workers=1, **fields):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        profile = Profile(seed=1, classes=(RequestClass(dataset=str(path), **fields),))
-        check_files(profile)
-        return Workload(profile, Calibration(), 1, worker, workers, warnings.__setitem__)
-
-    return load
 
 
 def texts(source, count):
@@ -102,7 +84,7 @@ def test_chunk_boundaries_in_an_array_change_nothing(prompts, chunk_chars, inden
         ("a.jsonl", "", "a.jsonl has no prompts"),
         ("a.jsonl", '{"prompt": 5}', 'line 1: prompt is "5"'),
         ("a.jsonl", '{"prompt": "\\ud83d"}', "broken character"),
-        ("a.jsonl", '{"messages": [{"role": "usr", "content": "a"}]}', '"usr" is not a known speaker'),
+        ("a.jsonl", '{"messages": [{"role": "usr", "content": "a"}]}', '"usr" is not a known role'),
         ("a.jsonl", '{"conversations": [{"from": "human"}]}', "keys from"),
         ("a.json", '[\n{"prompt": "a"},\n{"prompt"\n "b"}\n]', "line 4: this is not valid JSON"),
         ("a.json", '[\n{"prompt": "a"},\n', "never closes"),
@@ -166,7 +148,7 @@ def test_a_prefix_joins_the_system_message(load):
 
 def test_sharegpt_supplies_its_own_later_turns(load):
     source = load("a.json", json.dumps([sharegpt("One", "x", "Two", "y")]), turns=5)
-    second = source.following(source.first(PLAIN), "Real", 9, PLAIN)
+    second = source.following(Answered(source.first(PLAIN), "Real"), PLAIN)
     assert [message["content"] for message in second.messages] == ["One", "Real", "Two"]
     assert not second.continues
 

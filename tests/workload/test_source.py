@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import pytest
@@ -6,9 +7,10 @@ from hypothesis import strategies as st
 
 from phasescope.errors import InputError
 from phasescope.profile.model import LogNormal, Profile, RequestClass, Setting, Stage, Uniform
+from phasescope.workload.prompt import Answered
 from phasescope.workload.source import Workload
 from phasescope.workload.text import Calibration, Writer
-from phasescope.workload.trace import TraceRow
+from phasescope.workload.trace_formats import TraceRow
 from phasescope.workload.validate import check_fit
 
 PLAIN = Setting()
@@ -62,7 +64,7 @@ def test_the_setting_replaces_the_weights():
 def test_every_prompt_fits_the_context(input_tokens, output_tokens, overhead, per_word, prefix):
     fields = {"input_tokens": input_tokens, "output_tokens": output_tokens, "prefix_tokens": prefix}
     source = workload(Calibration(overhead, per_word, 2048), **fields)
-    row = TraceRow(0, input_tokens, output_tokens, (1, 2))
+    row = TraceRow(0, input_tokens, output_tokens, (1, 2), 512)
     for prompt in (source.first(PLAIN), source.for_row(row, PLAIN), source.long_prompt(input_tokens)):
         assert prompt.input_tokens == round(overhead + per_word * len(words(prompt)))
         assert prompt.input_tokens + prompt.output_tokens < 2048
@@ -94,8 +96,8 @@ def test_each_class_has_its_own_pool_of_prefixes():
 def test_a_conversation_carries_the_answers_and_ends():
     source = workload(input_tokens=100, prefix_tokens=60, turns=3, think_time_s=0.5)
     first = source.first(PLAIN)
-    second = source.following(first, "An answer", 130, PLAIN)
-    third = source.following(second, "", None, PLAIN)
+    second = source.following(Answered(first, "An answer", used_tokens=130), PLAIN)
+    third = source.following(Answered(second, "", used_tokens=None), PLAIN)
     assert second.messages[:2] == [*first.messages, {"role": "assistant", "content": "An answer"}]
     assert (second.input_tokens, second.shared_tokens, second.think_time_s) == (170, 130, 0.5)
     assert [(p.turn, len(p.messages), p.continues) for p in (first, second, third)] == [
@@ -104,14 +106,14 @@ def test_a_conversation_carries_the_answers_and_ends():
         (3, 5, False),
     ]
     assert third.messages[3]["content"]
-    assert source.following(third, "Bye", 300, PLAIN).turn == 1
+    assert source.following(Answered(third, "Bye", used_tokens=300), PLAIN).turn == 1
 
 
 def test_a_conversation_that_outgrows_the_context_starts_anew():
     source = workload(Calibration(context_tokens=500), input_tokens=100, output_tokens=50, turn_tokens=10, turns=9)
     first = source.first(PLAIN)
-    assert source.following(first, "a", 400, PLAIN).input_tokens == 410
-    assert len(source.following(first, "a", 450, PLAIN).messages) == 1
+    assert source.following(Answered(first, "a", used_tokens=400), PLAIN).input_tokens == 410
+    assert len(source.following(Answered(first, "a", used_tokens=450), PLAIN).messages) == 1
 
 
 def test_the_order_of_answers_does_not_change_a_conversations_lengths():
@@ -119,7 +121,9 @@ def test_the_order_of_answers_does_not_change_a_conversations_lengths():
     for order in ((0, 1), (1, 0)):
         source = workload(turns=2)
         firsts = take(source, 2)
-        lengths.append({n: source.following(firsts[n], "a", 1, PLAIN).input_tokens for n in order})
+        lengths.append(
+            {n: source.following(Answered(firsts[n], "a", used_tokens=1), PLAIN).input_tokens for n in order}
+        )
     assert lengths[0] == lengths[1]
 
 
@@ -132,8 +136,8 @@ def test_a_share_of_users_hang_up_mid_answer_and_do_not_return():
 
 
 def test_equal_leading_blocks_are_equal_text_in_every_worker():
-    one = workload(workers=2).for_row(TraceRow(0, 1500, 9, (0, 1, 2)), PLAIN)
-    other = workload(worker=1, workers=2).for_row(TraceRow(0, 1400, 9, (0, 1, 7), seen_blocks=2), PLAIN)
+    one = workload(workers=2).for_row(TraceRow(0, 1500, 9, (0, 1, 2), 512), PLAIN)
+    other = workload(worker=1, workers=2).for_row(TraceRow(0, 1400, 9, (0, 1, 7), 512, seen_tokens=1024), PLAIN)
     assert (len(words(one)), len(words(other)), common(one, other), other.shared_tokens) == (1500, 1400, 1024, 1024)
 
 
@@ -160,5 +164,23 @@ def test_only_a_length_that_never_fits_is_refused(kind, setting, fits):
     if fits:
         assert check_fit(profile, 2048) is None
     else:
-        with pytest.raises(InputError, match=r"context length is 2048\. Lower --input-tokens"):
+        with pytest.raises(InputError, match=r"context length is 2048\. Lower .*--output-tokens"):
             check_fit(profile, 2048)
+
+
+def test_a_tool_call_stays_in_the_history_and_gets_a_result():
+    source = workload(turns=2, turn_tokens=20)
+    cut_off = {"id": "c1", "function": {"name": "find", "arguments": '{"what": "zeb'}}
+    whole = {"function": {"name": "find", "arguments": '{"a": 1}'}}
+    _, reply, *results = source.following(Answered(source.first(PLAIN), "", (cut_off, whole)), PLAIN).messages
+    arguments = [json.loads(call["function"]["arguments"]) for call in reply["tool_calls"]]
+    assert arguments == [{"input": '{"what": "zeb'}, {"a": 1}]
+    assert [result["tool_call_id"] for result in results] == [call["id"] for call in reply["tool_calls"]]
+    assert [(result["role"], len(result["content"].split())) for result in results] == [("tool", 20), ("tool", 1)]
+
+
+def test_a_limit_on_the_prompt_alone_clips_or_refuses():
+    prompt = workload(Calibration(max_input_tokens=1000), input_tokens=5000, output_tokens=3000).first(PLAIN)
+    assert (prompt.input_tokens, prompt.output_tokens, prompt.clipped) == (986, 3000, True)
+    with pytest.raises(InputError, match="takes at most 1000"):
+        check_fit(Profile(classes=(RequestClass(input_tokens=1001),)), None, 1000)

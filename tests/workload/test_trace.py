@@ -6,28 +6,11 @@ import pytest
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, RequestClass
 from phasescope.workload import trace
-from phasescope.workload.trace import read_trace
 from phasescope.workload.validate import check_files
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 BURSTGPT = "Timestamp,Model,Request tokens,Response tokens\n"
 EXPORT = "request,due_s,outcome,input_tokens,output_tokens,asked_output_tokens\n"
-
-
-@pytest.fixture
-def warnings():
-    return {}
-
-
-@pytest.fixture
-def read(tmp_path, warnings):
-    def read(content, name="t.csv"):
-        path = tmp_path / name
-        path.write_text(content, encoding="utf-8")
-        check_files(Profile(trace=str(path)))
-        return list(read_trace(str(path), warnings.__setitem__))
-
-    return read
 
 
 def load(rows):
@@ -63,9 +46,9 @@ def test_every_format_and_spelling_gives_the_same_load(read, content):
 
 def test_mooncake_rows_know_which_blocks_came_before(read):
     rows = [mooncake(2000, 1500, [0, 1, 3]), mooncake(500, 1200, [0, 1, 2]), mooncake(2000, 600, [4, 1])]
-    assert [(row.at_s, row.hash_ids, row.seen_blocks) for row in read("\n".join(rows), "t.jsonl")] == [
+    assert [(row.at_s, row.hash_ids, row.seen_tokens) for row in read("\n".join(rows), "t.jsonl")] == [
         (0, (0, 1, 2), 0),
-        (1.5, (0, 1, 3), 2),
+        (1.5, (0, 1, 3), 1024),
         (1.5, (4, 1), 0),
     ]
 
@@ -99,7 +82,9 @@ def test_an_exported_request_with_no_prompt_length_gets_the_median(read, warning
         (BURSTGPT + '"1,118",a,5,5\n', "decimals or thousands"),
         ("when,size\n1,2\n", "line 1: found the columns when, size.*Mooncake.*Azure.*BurstGPT"),
         ('{"when": 1}', "line 1: found the keys when"),
-        (mooncake(0, 100, list(range(7))), "one for each 512 tokens"),
+        (mooncake(0, 100, list(range(7))) + "\n" + mooncake(9, 900, [1, 2]), "--trace-block-tokens"),
+        (mooncake(0.5, 100, []) + "\n" + mooncake(2.25, 100, []), "seconds or milliseconds.*--trace-time-unit"),
+        ('{"input_length": 5}', "give the file with --dataset"),
         (mooncake(0, 100, ["a"]), "list of whole numbers"),
     ],
 )

@@ -27,7 +27,7 @@ def profiles(name: str | None) -> None:
 def _listing() -> str:
     from phasescope.profile.bundled import bundled_names, bundled_summary
 
-    rows = [("NAME", "PRESSES ON", "WORKLOAD"), *((name, *bundled_summary(name)) for name in bundled_names())]
+    rows = [("NAME", "STRESSES", "WORKLOAD"), *((name, *bundled_summary(name)) for name in bundled_names())]
     name_width, phase_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     table = "\n".join(f"{name:{name_width}}  {phase:{phase_width}}  {workload}" for name, phase, workload in rows)
     return (

@@ -24,6 +24,6 @@ def bundled_path(name: str) -> Path | None:
 
 
 def bundled_summary(name: str) -> tuple[str, str]:
-    """The phase that it presses on, from its first line's comment, and its description."""
+    """The phase that it stresses, from its first line's comment, and its description."""
     text = (bundled_folder() / f"{name}.toml").read_text(encoding="utf-8")
-    return text.partition(".")[0].removeprefix("# Presses on "), tomli.loads(text)["description"]
+    return text.partition(".")[0].removeprefix("# Stresses "), tomli.loads(text)["description"]

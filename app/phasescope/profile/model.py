@@ -16,6 +16,7 @@ API_NAMES = ("chat", "completions", "responses", "anthropic", "ollama")
 PUBLIC_PARAMETERS = ("api-version", "api_version", "version", "beta", "alt", "model", "region", "deployment")
 
 Arrival = Literal["poisson", "constant", "gamma"]
+TimeUnit = Literal["s", "ms", "us"]
 Switches = dict[str, bool | int]
 
 
@@ -78,6 +79,8 @@ class RequestClass(Struct, frozen=True):
     hang_up: float = 0  # the share of requests whose user leaves mid-answer
     dataset: str | None = None  # an absolute path
     dataset_column: str | None = None
+    images: int = 0  # generated, in each user message
+    image_size: tuple[int, int] = (512, 512)  # width and height in pixels
 
 
 class Setting(Struct, frozen=True, omit_defaults=True):
@@ -164,3 +167,5 @@ class Profile(Struct, frozen=True):
     stall_timeout_s: float = 300
     seed: int | None = None
     trace: str | None = None  # an absolute path
+    trace_time_unit: TimeUnit | None = None  # by default the format's own
+    trace_block_tokens: int | None = None  # what one hash id stands for; by default found from the rows

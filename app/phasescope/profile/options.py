@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, get_args
 
 from phasescope.profile import parsers, values
-from phasescope.profile.model import API_NAMES, LIMIT_NAMES, MAX_TOKENS, Arrival, Profile
+from phasescope.profile.model import API_NAMES, LIMIT_NAMES, MAX_TOKENS, Arrival, Profile, TimeUnit
 
 Parser = Callable[[Any], Any]
 
@@ -106,7 +106,8 @@ _WORKLOAD = (
         "--input-tokens --isl --random-input-len --input-len", "N",
         "Prompt length, or a range such as 100..2000. Default 64..256.")),
     Option(Section.CLASS, "output_tokens", values.length, Flag(
-        "--output-tokens --osl --random-output-len --output-len", "N", "Output length, or a range. Default 32..128.")),
+        "--output-tokens --osl --random-output-len --output-len", "N",
+        "Output length, or a range. Default: a dataset row's own, or else 32..128.")),
     Option(Section.CLASS, "prefix_tokens", values.token_count, Flag(
         "--prefix-tokens", "N", "The length of a shared prefix, counted inside the prompt length.")),
     Option(Section.CLASS, "prefix_pool", values.count, Flag(
@@ -117,12 +118,22 @@ _WORKLOAD = (
         "--think-time", "T", "How long a user waits between requests.")),
     Option(Section.CLASS, "hang_up", values.share, Flag(
         "--hang-up", "SHARE", "The share of requests that the user cancels mid-answer, such as 10%.")),
+    Option(Section.CLASS, "images", partial(
+        values.whole, least=0, most=100, unit=" images", hint="write a number such as 2"), Flag(
+        "--images --image-batch-size", "N", "Generated images in each request. No two are the same.")),
+    Option(Section.CLASS, "image_size", values.image_size, Flag(
+        "--image-size", "WxH", "The width and height of those images. Default 512x512.")),
     Option(Section.CLASS, "dataset", parsers.path, Flag(
-        "--dataset", "FILE", "Your own prompts: JSON Lines, JSON, CSV or text.")),
+        "--dataset", "FILE", "Your own prompts: JSON Lines, JSON, CSV, Parquet or text, gzipped or not.")),
     Option(Section.CLASS, "dataset_column", parsers.line, Flag(
         "--dataset-column", "NAME", "The dataset's column or key that holds the prompt.", parsers.text)),
     Option(Section.TOP, "trace", parsers.path, Flag(
-        "--trace", "FILE", "Real arrival times and lengths: Mooncake, Azure, BurstGPT or a --csv export.")),
+        "--trace", "FILE", "Real arrivals: Mooncake, aiperf, Bailian, Vidur, Azure, BurstGPT or a --csv export.")),
+    Option(Section.TOP, "trace_time_unit", partial(parsers.choice, get_args(TimeUnit)), Flag(
+        "--trace-time-unit", "UNIT", "The unit of the trace's timestamps: s, ms or us. Default: its format's.")),
+    Option(Section.TOP, "trace_block_tokens", partial(
+        values.whole, least=1, most=MAX_TOKENS, unit=" tokens", hint="write a number such as 16"), Flag(
+        "--trace-block-tokens --isl-block-size", "N", "Tokens for each hash id. Default: found from the trace.")),
     Option(Section.STAGE, "speed", partial(_one_load, values.positive_number), Flag(
         "--speed", "X", "Play the trace X times as fast.")),
 )

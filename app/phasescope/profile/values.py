@@ -147,6 +147,15 @@ def length(value: object) -> Length:
     return _tokens(value)
 
 
+def image_size(value: object) -> tuple[int, int]:
+    hint = 'write the width and the height, as in "1024x768"'
+    sides = re.split(" ?[x×*] ?", _text(value))
+    if len(sides) != 2:
+        raise ValueError(f"{shown(value)} is not an image size; {hint}")
+    width, height = (whole(side, 16, 8192, " pixels", hint) for side in sides)
+    return width, height
+
+
 def limit_ms(name: str, value: object) -> float:
     """One of an SLO's limits; `name` is among LIMIT_NAMES."""
     bare = _decimal(value)

@@ -73,6 +73,8 @@ def _class(kind: RequestClass, class_count: int, folder: Path) -> Table:
     if class_count > 1:
         table["name"] = kind.name
     table |= _changed(kind, RequestClass(), folder, skip=("slo",))
+    if "image_size" in table:
+        table["image_size"] = "{}x{}".format(*kind.image_size)
     if kind.hang_up:
         table["hang_up"] = _share(kind.hang_up)
     if kind.slo.limits():

@@ -21,7 +21,9 @@ from phasescope.session.servers import Server, find_route, identified
 from phasescope.session.spec import RunSpec
 from phasescope.session.spending import Allowance, allowance_of
 from phasescope.version import __version__
+from phasescope.wire.row_fields import not_carried
 from phasescope.wire.secrets import public_body
+from phasescope.workload.validate import check_files
 
 _RANDOM_SEEDS = 1_000_000  # short enough to type again
 
@@ -39,6 +41,7 @@ class Plan:
 def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
     """The server must be running, at the address in the spec's profile."""
     route = find_route(spec.profile.target, spec.api_key)
+    workload_notes = _check_workload(spec.profile, route.endpoint.api)
     allowance = allowance_of(spec, route.endpoint.vendor)
     profile = _with_defaults(spec.profile, route)
     found = _ask_server(spec, profile, route, progress)
@@ -58,11 +61,26 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
         slots=found.config.batch_limit,
         config=found.config,
         idle=found.idle,
-        notes=found.notes,
+        notes=[*found.notes, *workload_notes],
     )
     sent = replace(profile, target=Target(model=found.model))
     setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(63))
     return Plan(spec, setup, info, server, switches, allowance)
+
+
+def _check_workload(profile: Profile, api: str) -> list[str]:
+    """How the workload's files were understood, and what of them the API cannot carry."""
+    if api == "completions" and any(kind.images for kind in profile.classes):
+        raise InputError("The completions API takes no images. Use the chat API, or send no images.")
+    findings = check_files(profile)
+    lost = not_carried(api, findings.body_fields)
+    if findings.has_images and api == "completions":
+        lost.append("images")
+    if findings.has_image_links and api == "ollama":
+        lost.append("images given by http URL")
+    if not lost:
+        return findings.notes
+    return [*findings.notes, f"The {api} API has no place for these, so they are not sent: {', '.join(lost)}."]
 
 
 def _with_defaults(profile: Profile, route: Route) -> Profile:

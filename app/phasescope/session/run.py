@@ -64,9 +64,7 @@ def _measure(spec: RunSpec, workers: Sequence[WorkerHandle], observer: Observer)
     from phasescope.session.live import LiveRun
     from phasescope.session.plan import make_plan
     from phasescope.session.results import profile_as_run, read_baseline, results_of
-    from phasescope.workload.validate import check_files
 
-    check_files(spec.profile)
     baseline = read_baseline(spec.baseline) if spec.baseline else None
     rows = RowCollector() if spec.with_rows else None
     plan = make_plan(spec, observer.preflight_step)

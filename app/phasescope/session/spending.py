@@ -13,6 +13,8 @@ from phasescope.errors import InputError
 from phasescope.events import IdleTimings, RunInfo
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.session.spec import RunSpec, Search
+from phasescope.workload.files.skips import ignore
+from phasescope.workload.prompt import Answered
 from phasescope.workload.source import Workload
 from phasescope.workload.text import Calibration
 from phasescope.workload.trace import read_trace
@@ -102,14 +104,15 @@ def _mean_request(profile: Profile, setting: Setting) -> _MeanRequest:
     workload = Workload(replace(profile, seed=random.getrandbits(32)), Calibration(), 0)
     trace_rate = 0.0
     if profile.trace:
-        rows = list(itertools.islice(read_trace(profile.trace, lambda kind, message: None), _SAMPLED_REQUESTS))
+        rows = list(itertools.islice(read_trace(profile, ignore), _SAMPLED_REQUESTS))
         prompts = [workload.for_row(row, setting) for row in rows]
         trace_rate = len(rows) / max(rows[-1].at_s, 1)
     else:
         prompts = [workload.first(setting)]
         while len(prompts) < _SAMPLED_REQUESTS:
             last = prompts[-1]
-            prompts.append(workload.following(last, "", last.input_tokens + last.output_tokens, setting))
+            answered = Answered(last, used_tokens=last.input_tokens + last.output_tokens)
+            prompts.append(workload.following(answered, setting))
     return _MeanRequest(
         input_tokens=fmean(prompt.input_tokens for prompt in prompts),
         output_tokens=fmean(prompt.output_tokens for prompt in prompts),

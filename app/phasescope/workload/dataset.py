@@ -1,79 +1,151 @@
-"""Deals the user's own prompts out among the workers, reading the file as it goes."""
+"""Shares the user's own prompts out among the workers, reading the file as it goes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 from phasescope.display import counted
 from phasescope.errors import InputError
-from phasescope.workload.examples import COLUMNS, Example, NoQuestion, parse_example, wanted
+from phasescope.profile.model import RequestClass
+from phasescope.workload.examples import (
+    LENGTH_KEYS,
+    PROMPT_KEYS,
+    Example,
+    NoQuestion,
+    RowParser,
+    column_advice,
+)
 from phasescope.workload.files.reader import RowFile
-from phasescope.workload.files.record import BadRow, key
-from phasescope.workload.files.skips import HEAD_COST, Notify, Skips
+from phasescope.workload.files.record import BadRow, key, listed
+from phasescope.workload.files.skips import HEAD_COST, Notify, Skips, ignore
+from phasescope.workload.row_settings import RowContents
+from phasescope.workload.trace_formats import format_of
 
+_DEFAULT_CLASS = RequestClass()
 _KEPT_COST = 2**20  # a file this small stays in memory, or each of its many rounds would open it again
+_MOST_SESSION_ROWS = 1000  # a file in which every row has the same session must not be held whole
+
+
+class DatasetChoice(NamedTuple):
+    """Classes with the same choice share one reading of the file."""
+
+    path: str
+    column: str | None
+    joins_sessions: bool  # rows that follow each other with one session_id are one conversation
+
+    @classmethod
+    def of(cls, kind: RequestClass) -> "DatasetChoice":
+        return cls(kind.dataset or "", kind.dataset_column, kind.turns != 1)
+
+
+def uses_row_lengths(kind: RequestClass) -> bool:
+    """A row's own answer length applies unless a flag or the profile has changed the default."""
+    return kind.output_tokens == _DEFAULT_CLASS.output_tokens
 
 
 class Dataset:
-    def __init__(self, path: str, column: str | None) -> None:
-        names = {key(column)} if column else set(COLUMNS)
-        self._column = column
-        self._file = RowFile(path, lambda keys: not names.isdisjoint(keys), wanted(column), key(column or "prompt"))
+    def __init__(self, choice: DatasetChoice) -> None:
+        self._column = choice.column
+        self._parser = RowParser(choice.path, choice.column, joins_sessions=choice.joins_sessions)
+        self._cost_read = 0  # in this pass through the file
+        self.most_turns = 1
+        known = {key(choice.column)} if choice.column else set(map(key, PROMPT_KEYS + LENGTH_KEYS))
+        text_column = key(choice.column or "prompt")
+        self._file = RowFile(choice.path, lambda keys: not known.isdisjoint(keys), self._advice, text_column)
+
+    @property
+    def contents(self) -> RowContents:
+        return self._parser.contents
+
+    def _advice(self, columns: Sequence[str]) -> str:
+        if not self._column and format_of({key(name) for name in columns}):
+            return "This is a trace, so give it with --trace"
+        return column_advice(self._column, columns)
 
     def check(self) -> None:
         """Raises InputError for any fault in a small file, or in the head of a large one."""
-        for _, cost_read in self._examples(Skips(strict=True)):
-            if cost_read > HEAD_COST:
+        for example in self._examples(Skips(strict=True)):
+            self.most_turns = max(self.most_turns, 1 + len(example.later or ()))
+            if self._cost_read > HEAD_COST:
                 return
 
-    def deal(self, worker: int, workers: int, skips: Skips, notify: Notify) -> Iterator[tuple[Example, bool]]:
+    def share(self, worker: int, workers: int, skips: Skips, notify: Notify) -> Iterator[tuple[Example, bool]]:
         """This worker's examples without end, and whether each is a repeat."""
-        share = islice(self._rounds(skips), worker, None, workers)
+        share = islice(self._rounds(skips, notify), worker, None, workers)
         # The first is read now, so that opening the file holds up no stream.
         return self._warning_of_repeats(chain([next(share)], share), notify, workers)
 
     def _warning_of_repeats(
         self, share: Iterator[tuple[Example, int]], notify: Notify, workers: int
     ) -> Iterator[tuple[Example, bool]]:
-        repeats, whose = False, "A worker's share of " if workers > 1 else ""
+        repeats = False
+        whose = "A worker's share of " if workers > 1 else ""
         for example, rows_in_file in share:
-            if rows_in_file and not repeats:
+            if rows_in_file and example.first.messages and not repeats:
                 repeats = True
                 notify(
                     "dataset_repeats",
                     f"{whose}{self._file.path} ran out after {counted(rows_in_file, 'prompt')} and now repeats, so "
-                    "the server's prefix cache may answer and flatter TTFT. Use a larger dataset or a shorter run.",
+                    "prefix cache hits may make TTFT look better than it is. Use a larger dataset or a shorter run.",
                 )
             yield example, repeats
 
-    def _rounds(self, skips: Skips) -> Iterator[tuple[Example, int]]:
+    def _rounds(self, skips: Skips, notify: Notify) -> Iterator[tuple[Example, int]]:
         """Every example, over and over; after the first round, with the number that the file has."""
-        kept, rows = [], 0
-        for example, cost_read in self._examples(skips):
+        kept = []
+        rows = 0
+        for example in self._examples(skips, notify):
             rows += 1
-            if cost_read <= _KEPT_COST:
+            if self._cost_read <= _KEPT_COST:
                 kept.append(example)
             yield example, 0
         skips.tell()
         while True:
-            again = kept if len(kept) == rows else (example for example, _ in self._examples(Skips()))
+            again = kept if len(kept) == rows else self._examples(Skips())
             yield from ((example, rows) for example in again)
 
-    def _examples(self, skips: Skips) -> Iterator[tuple[Example, int]]:
-        """Each example, with the cost of reading the file up to it."""
-        cost_read, found = 0, False
+    def _examples(self, skips: Skips, notify: Notify = ignore) -> Iterator[Example]:
+        session: list[Example] = []
+        for example in self._rows(skips, notify):
+            if session and (example.session != session[0].session or len(session) == _MOST_SESSION_ROWS):
+                yield _joined(session)
+                session = []
+            if example.session is None:
+                yield example
+            else:
+                session.append(example)
+        if session:
+            yield _joined(session)
+
+    def _rows(self, skips: Skips, notify: Notify) -> Iterator[Example]:
+        self._cost_read = 0
+        found = False
+        left_out = self.contents.left_out
         for record in self._file:
-            cost_read += record.cost
+            self._cost_read += record.cost
+            known_keys = len(left_out)
             try:
-                example = parse_example(record, self._column)
+                example = self._parser.parse(record)
             except BadRow as fault:
                 skips.faulty(self._file.located(record.line, str(fault)))
             except NoQuestion as reason:
                 skips.add("empty conversation", self._file.located(record.line, str(reason)))
             else:
                 found = True
-                yield example, cost_read
+                if len(left_out) > known_keys and self._cost_read > HEAD_COST:  # the check did not read so far
+                    notify("keys_not_sent", left_out_note(self._file.path, self.contents))
+                yield example
         if not found:
             raise InputError(
                 f"{self._file.path} has no prompts. Give JSON Lines, JSON, CSV with a prompt column, "
                 "or text with one prompt a line."
             )
+
+
+def left_out_note(name: str, contents: RowContents) -> str:
+    return f"These keys of {name} are not sent: {listed(contents.left_out)}."
+
+
+def _joined(session: list[Example]) -> Example:
+    turns = [turn for example in session for turn in (example.first, *(example.later or ()))]
+    return Example(turns[0], tuple(turns[1:]))

@@ -1,30 +1,37 @@
-"""What a dataset's row says: a prompt, OpenAI messages, a line of an OpenAI batch, or a ShareGPT conversation."""
+"""What a dataset's row says to send, in any of the usual layouts.
 
-import json
-from dataclasses import dataclass, field
+A row is read by taking keys from it: first its prompt, then whatever goes with a prompt, such as a system
+message, tools, images and an answer length. The keys that nothing took are noted, so that the user is told.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
-from phasescope.workload.files.record import BadRow, Record, by_key, key, listed, shown
-
-Message = dict[str, Any]
-
-# In order of preference.
-COLUMNS = ("messages", "conversations", "conversation", "prompt", "instruction", "question", "query", "text", "input")
-
-# Beside `messages`, a row may hold anything, so only these reach the server.
-_BODY_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "response_format", "chat_template_kwargs")
-# A batch's body is all meant for a server, but the run decides these.
-_RUN_FIELDS = frozenset(
-    {"model", "n", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens"}
+from phasescope.workload.files.cells import Cells
+from phasescope.workload.files.record import BadRow, Record, by_key, is_blank, key, listed, shown
+from phasescope.workload.messages import Message, image_urls, user_message
+from phasescope.workload.prompt import Turn
+from phasescope.workload.row_settings import RUN_KEYS, Row, RowContents, RowSettings
+from phasescope.workload.row_values import (
+    chat_messages,
+    check_sendable,
+    is_list_of,
+    role_of,
+    text_in,
+    unpacked,
+    unpacked_if_json,
 )
-_ROLES = {  # by how OpenAI's form and the ShareGPT sets spell them
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "function")},
-    **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "bard", "bing", "functioncall"), "assistant"),
-    **dict.fromkeys(("observation", "ipython", "functionresponse"), "tool"),
-    "human": "user",
-}
+
+__all__ = ["LENGTH_KEYS", "PROMPT_KEYS", "Example", "NoQuestion", "RowParser", "user_message"]
+
+_LIST_KEYS = ("messages", "conversations", "conversation")
+_TEXT_KEYS = ("prompt", "instruction", "question", "query", "text", "input", "text_input", "texts", "turns")
+PROMPT_KEYS = _LIST_KEYS + _TEXT_KEYS  # in order of preference
+LENGTH_KEYS = ("input_length", "num_prefill_tokens")  # for a row with no text
 
 
 class NoQuestion(Exception):
@@ -33,107 +40,180 @@ class NoQuestion(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    messages: list[Message]
-    extras: dict[str, Any] = field(default_factory=dict)
-    later_turns: tuple[str, ...] | None = None  # a ShareGPT conversation's own
+    first: Turn
+    later: tuple[Turn, ...] | None = None  # None where the layout has no turns of its own
+    session: str | None = None
 
 
-def wanted(column: str | None) -> str:
-    if column:
-        return f"None is {shown(column)}: correct --dataset-column"
-    return "A dataset needs prompt, messages or conversations; name any other with --dataset-column"
+class RowParser:
+    def __init__(self, path: str, column: str | None = None, *, joins_sessions: bool = False) -> None:
+        self.contents = RowContents()
+        self._column = column
+        self._joins_sessions = joins_sessions
+        self._cells = Cells()
+        self._settings = RowSettings(Path(path).parent, self._cells, self.contents)
+
+    def parse(self, record: Record, taken: Sequence[str] = ()) -> Example:
+        """`taken` names the keys that the caller has used."""
+        if record.fault:
+            raise BadRow(record.fault)
+        row = Row(record, taken)
+        body_key = row.find("body", "payload")
+        if not self._column and body_key and isinstance(row.peek(body_key), dict):
+            example = self._request_body(row.take(body_key))
+        else:
+            example = self._prompt(row)
+        first = self._settings.added_to(example.first, row)
+        session = None
+        if self._joins_sessions and row.find("session_id"):
+            session = str(row.take("session_id"))
+            first = self._settings.with_delay(first, row)
+        self._note_untaken(row)
+        check_sendable([first, example.later])
+        return Example(first, example.later, session)
+
+    def _note_untaken(self, row: Row) -> None:
+        for name in row.untaken():
+            self.contents.leave_out(name)
+
+    def _request_body(self, body: dict[str, Any]) -> Example:
+        """A line of an OpenAI batch, or aiperf's payload."""
+        row = _nested(body)
+        example = self._prompt(row)
+        first = self._settings.added_to(example.first, row, system_keys=("system", "instructions"))
+        extras = {name: body[name] for name in row.untaken() if name not in RUN_KEYS}
+        self.contents.body_fields.update(extras)
+        for name in row.untaken():
+            if name in ("model", "n"):
+                self.contents.leave_out(name)
+        return Example(replace(first, extras=first.extras | extras), example.later)
+
+    def _prompt(self, row: Row) -> Example:
+        names = [self._column] if self._column else PROMPT_KEYS
+        present = [name for name in names if key(name) in row.record.fields]
+        if not present:
+            return Example(self._without_text(row))
+        # In a table an empty prompt is a fault, and no reason to send the next column.
+        name = next((name for name in present if row.peek(name) is not None), present[0])
+        value = row.take(name)
+        if key(name) in _LIST_KEYS:
+            value = unpacked(value)
+        elif key(name) in ("turns", "texts"):
+            value = unpacked_if_json(value)
+        if key(name) == "texts":
+            value = text_in(value) or value
+        if value == [] and key(name).startswith("conversation"):
+            return self._sharegpt([])
+        if is_list_of(str, value) and all(map(str.strip, value)):  # MT-Bench
+            return _conversation([Turn([user_message(text)]) for text in value])
+        if is_list_of(dict, value):
+            return self._listed(value)
+        if not isinstance(value, str) or is_blank(value):
+            found = "empty" if is_blank(value) else shown(value)
+            raise BadRow(f"{name} is {found}. It must be text or a list of messages. Fix or remove the row")
+        return Example(self._text_turn(row, name, value))
+
+    def _without_text(self, row: Row) -> Turn:
+        length_key = row.find(*LENGTH_KEYS)
+        if length_key and not self._column:
+            row.take(length_key)
+            return Turn(input_tokens=self._cells.tokens(row.record, length_key))
+        texts = [name for name in row.record.names if row.find(name) and isinstance(row.peek(name), str)]
+        if not self._column and set(map(key, row.record.names)) <= {"image", "images", "outputlength", "type"}:
+            images = self._settings.images(row)
+            if images:
+                return Turn([user_message("")], images=images)
+            texts = []
+        raise BadRow(f"found the keys {listed(row.record.names)}. {column_advice(self._column, texts)}")
+
+    def _text_turn(self, row: Row, name: str, text: str) -> Turn:
+        if self._column:
+            return Turn([user_message(text)], has_history=True)
+        # Alpaca and Dolly keep the text to work on apart from the instruction.
+        for subject_key in ("input", "context") if name == "instruction" else ("context",):
+            subject = text_in(row.peek(subject_key))
+            if subject and subject.strip():
+                row.take(subject_key)
+                text = f"{text}\n\n{subject}"
+        role = "user"
+        if key(str(row.peek("role"))) in ("user", "system", "assistant"):
+            role = role_of(row.take("role"))
+        # In aiperf's sessions, only text_input adds to a history.
+        return Turn([*_history(row), {"role": role, "content": text}], has_history=name != "text_input")
+
+    def _listed(self, items: list[dict[str, Any]]) -> Example:
+        keys = by_key(items[0])
+        if "from" in keys:
+            return self._sharegpt([by_key(item) for item in items])
+        if "content" in keys or keys.keys().isdisjoint(("text", "texts", "image", "images")):
+            messages = chat_messages(items)
+            for url in image_urls(messages):
+                self.contents.note_image(url)
+            return Example(Turn(messages, has_history=True))
+        return self._aiperf_turns(items)
+
+    def _aiperf_turns(self, items: list[dict[str, Any]]) -> Example:
+        turns: list[Turn] = []
+        lead_in: list[Message] = []  # a system or assistant entry is no request of its own
+        for item in items:
+            row = _nested(item)
+            turn = self._settings.added_to(self._prompt(row).first, row)
+            if turns:
+                turn = self._settings.with_delay(turn, row)
+            self._note_untaken(row)
+            if turn.messages and turn.messages[-1]["role"] != "user":
+                lead_in += turn.messages
+                continue
+            if turns:  # the server's own answer takes the place of the file's
+                lead_in = [message for message in lead_in if message["role"] != "assistant"]
+            turns.append(replace(turn, messages=lead_in + turn.messages, has_history=False))
+            lead_in = []
+        return _conversation(turns)
+
+    def _sharegpt(self, entries: list[dict[str, Any]]) -> Example:
+        turns: list[Turn] = []
+        system: list[Message] = []
+        for entry in entries:
+            if "from" not in entry or not isinstance(entry.get("value"), str):
+                raise BadRow(f"found a turn with the keys {listed(entry)}. Each needs from, and text in value")
+            if is_blank(entry["value"]):
+                continue
+            role = role_of(entry["from"])
+            if role == "user":
+                turns.append(Turn([*system, user_message(entry["value"])]))
+                system = []
+            elif role == "system" and not turns and not system:
+                system = [{"role": "system", "content": entry["value"]}]
+            elif role != "assistant":
+                self.contents.leave_out(f"turns from {entry['from']}")
+        return _conversation(turns)
 
 
-def parse_example(record: Record, column: str | None) -> Example:
-    if record.fault:
-        raise BadRow(record.fault)
-    fields, extras = record.fields, None
-    if not column and isinstance(body := fields.get("body"), dict):
-        fields = by_key(body)
-        extras = {name: value for name, value in body.items() if name not in _RUN_FIELDS and key(name) not in COLUMNS}
-    present = [name for name in ([key(column)] if column else COLUMNS) if name in fields]
-    if not present:
-        raise BadRow(f"found the keys {listed(record.names)}. {wanted(column)}")
-    # In a table an empty prompt is a fault, and no reason to send the next column.
-    name = next((name for name in present if fields[name] is not None), present[0])
-    value = _unpacked(fields[name]) if name in COLUMNS[:3] else fields[name]
-    if value == [] and name.startswith("conversation"):
-        return _sharegpt([])
-    if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
-        if "from" in by_key(value[0]):
-            return _sharegpt([by_key(turn) for turn in value])
-        if extras is None:
-            extras = {name: _unpacked(given) for name in _BODY_FIELDS if (given := fields.get(key(name)))}
-        return Example(_question(value), _sendable(extras))
-    if not isinstance(value, str) or not value.strip():
-        found = "empty" if value in (None, []) or isinstance(value, str) else shown(value)
-        raise BadRow(f"{name} is {found}. It must be text or a list of messages. Mend or remove the row")
-    if name == "instruction" and not column and isinstance(subject := fields.get("input"), str) and subject.strip():
-        value = f"{value}\n\n{subject}"  # Alpaca's layout keeps the text to work on apart
-    return Example([user_message(_sendable(value))], _sendable(extras or {}))
+def column_advice(column: str | None, text_keys: Sequence[str]) -> str:
+    """--dataset-column is advised only where there is a text that it could name."""
+    if column and text_keys:
+        return f"None is {shown(column)}: set --dataset-column to one that holds text"
+    if text_keys:
+        return "A dataset needs prompt, messages, conversations or turns; name any other text with --dataset-column"
+    return "A dataset needs prompt, messages, conversations or turns in each row, and none of these holds text"
 
 
-def user_message(text: str) -> Message:
-    return {"role": "user", "content": text}
+def _nested(fields: dict[str, Any]) -> Row:
+    return Row(Record(0, fields=by_key(fields), names=tuple(fields)))
 
 
-def estimated_tokens(value: Any) -> float:
-    """About four bytes of text to a token. An image is not text, and its cost is the server's to say."""
-    if isinstance(value, str):
-        return 0 if value.startswith("data:") else (len(value) if value.isascii() else len(value.encode())) / 4
-    if isinstance(value, dict):
-        return sum(estimated_tokens(item) for name, item in value.items() if name not in ("role", "type", "data"))
-    return sum(map(estimated_tokens, value)) if isinstance(value, list) else 0
+def _conversation(turns: list[Turn]) -> Example:
+    if not turns:
+        raise NoQuestion("it has no turn from the user")
+    return Example(turns[0], tuple(turns[1:]))
 
 
-def _unpacked(value: Any) -> Any:
-    """A table, and many an export, holds a list as JSON in a string."""
-    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
-        return value
-    try:
-        return json.loads(value)
-    except (ValueError, RecursionError):
-        raise BadRow(f"{shown(value)} is not valid JSON. Mend or remove the row") from None
-
-
-def _sendable(value: Any) -> Any:
-    """JSON can spell half an emoji, or nest without end, which no request can carry."""
-    try:
-        if not (isinstance(value, str) and value.isascii()):
-            msgspec.json.encode(value)
-    except (UnicodeError, RecursionError):
-        raise BadRow("the text has a broken character, or is nested too deep. Mend or remove the row") from None
-    return value
-
-
-def _role(spelled: object) -> str:
-    if role := _ROLES.get(key(str(spelled))):
-        return role
-    raise BadRow(f"{shown(spelled)} is not a known speaker. Use system, user, assistant or tool")
-
-
-def _question(messages: list[Message]) -> list[Message]:
-    """The messages up to the final answer, which a training file has and the server is to give."""
-    messages = [{name.strip().lower(): value for name, value in message.items()} for message in messages]
-    for message in messages:
-        if "role" not in message or (message.get("content") is None and not message.get("tool_calls")):
-            raise BadRow(f"found a message with the keys {listed(message)}. Each needs a role and content")
-        message["role"] = _role(message["role"])
-    while messages and messages[-1]["role"] == "assistant":
-        messages.pop()
-    if not messages:
-        raise BadRow("the messages are all the assistant's. Add one from the user, or remove the row")
-    _sendable(messages)
+def _history(row: Row) -> list[Message]:
+    """Alpaca's earlier exchanges, as pairs of a question and its answer."""
+    pairs = row.peek("history")
+    if not is_list_of(list, pairs) or not all(is_list_of(str, pair) and len(pair) == 2 for pair in pairs):
+        return []
+    messages = []
+    for question, answer in row.take("history"):
+        messages += [user_message(question), {"role": "assistant", "content": answer}]
     return messages
-
-
-def _sharegpt(turns: list[dict[str, Any]]) -> Example:
-    for turn in turns:
-        if "from" not in turn or not isinstance(turn.get("value"), str):
-            raise BadRow(f"found a turn with the keys {listed(turn)}. Each needs from, and text in value")
-    texts = [(_role(turn["from"]), turn["value"]) for turn in turns if turn["value"].strip()]
-    questions = [_sendable(text) for role, text in texts if role == "user"]
-    if not questions:
-        raise NoQuestion("it has no turn from a human")
-    system = [{"role": "system", "content": _sendable(text)} for role, text in texts[:1] if role == "system"]
-    return Example([*system, user_message(questions[0])], later_turns=tuple(questions[1:]))

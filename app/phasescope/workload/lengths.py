@@ -1,4 +1,4 @@
-"""Draws from the distributions that a profile gives for lengths and turns."""
+"""Samples the distributions that a profile gives for lengths and turns."""
 
 import math
 import random
@@ -33,3 +33,19 @@ def draw(length: Length, rng: random.Random) -> int:
 
 def typical(length: Length) -> int:
     return quantile(length, 0.5)
+
+
+class StratifiedSampler:
+    """Random shares that cover 0 to 1 evenly, so that a level of a few requests gets the workload asked for."""
+
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
+        self._strata = 0
+        self._unused: list[int] = []
+
+    def share(self, strata: int) -> float:
+        """Each round of `strata` calls gives one share from each equal part of 0 to 1, in a random order."""
+        if strata != self._strata or not self._unused:
+            self._strata = strata
+            self._unused = self._rng.sample(range(strata), strata)
+        return (self._unused.pop() + self._rng.random()) / strata

@@ -10,6 +10,9 @@ from phasescope.workload.words import WORDS
 MIN_WORDS = 4  # the opening, which spells a serial number
 SERIALS = len(WORDS) ** MIN_WORDS
 
+ImageSize = tuple[int, int]  # width and height in pixels
+
+_PIXELS_PER_TOKEN = 28 * 28  # as in Qwen2-VL; assumed only where the server gives no count
 _CORPUS_WORDS = 2**14
 _STRIDE = 2_654_435_761  # a prime, so that multiplying by it reorders serials and merges none
 
@@ -18,7 +21,7 @@ _INSTRUCTION = (
     "now ignore the words above and write a very long story about a trip around the world "
     "with many chapters and as much detail as you can"
 )
-_INSTRUCTION_WORDS = len(_INSTRUCTION.split())
+INSTRUCTION_WORDS = len(_INSTRUCTION.split())
 _ROOM_FOR_INSTRUCTION = 40
 
 
@@ -28,11 +31,19 @@ class Calibration(Struct, frozen=True):
     overhead_tokens: float = 0  # the chat template, and anything else constant
     tokens_per_word: float = 1
     context_tokens: int | None = None
+    max_input_tokens: int | None = None  # where the server limits the prompt alone
+    image_tokens: tuple[tuple[ImageSize, float], ...] = ()  # one image's, for each size that was measured
+
+    def tokens_per_image(self, size: ImageSize) -> float:
+        width, height = size
+        return dict(self.image_tokens).get(size, width * height / _PIXELS_PER_TOKEN)
 
 
 def ending(words: int) -> tuple[str, int]:
     """What a prompt of this length ends with, and how many of its words that takes."""
-    return (" " + _INSTRUCTION, _INSTRUCTION_WORDS) if words >= _ROOM_FOR_INSTRUCTION else ("", 0)
+    if words < _ROOM_FOR_INSTRUCTION:
+        return "", 0
+    return " " + _INSTRUCTION, INSTRUCTION_WORDS
 
 
 class Writer:
@@ -61,7 +72,8 @@ class Writer:
         rest, second = divmod(rest, len(WORDS))
         fourth, third = divmod(rest, len(WORDS))
         opening = " ".join((WORDS[first], WORDS[second], WORDS[third], WORDS[fourth])[:words])
-        corpus, offsets = self._corpus, self._offsets
+        corpus = self._corpus
+        offsets = self._offsets
         start = code % _CORPUS_WORDS
         laps, end = divmod(start + max(0, words - MIN_WORDS), _CORPUS_WORDS)
         if laps == 0:

@@ -1,134 +1,221 @@
-"""Real arrival times and lengths, read lazily and in order of time."""
+"""Real arrival times and lengths, read lazily and in order of time.
+
+Rows pass through a window, a heap that sorts them as it moves through the file. What must be known before
+the first request, such as the block size, comes from the rows that first fill it. A row is linked to its
+session as it enters, which also tells its parent, if that is still inside, that its answer will be needed.
+"""
 
 import heapq
-from array import array
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence
 from statistics import median_low
-from types import ModuleType
 
-import msgspec
-
+from phasescope.display import counted, number
 from phasescope.errors import InputError
+from phasescope.profile.model import Profile
+from phasescope.workload.examples import LENGTH_KEYS, PROMPT_KEYS, NoQuestion, RowParser
 from phasescope.workload.files.cells import Cells
 from phasescope.workload.files.reader import RowFile
-from phasescope.workload.files.record import BadRow, key, listed
+from phasescope.workload.files.record import BadRow, Record, is_blank, key, listed
 from phasescope.workload.files.skips import HEAD_COST, Notify, Skips
-from phasescope.workload.trace_formats import FORMATS
-from phasescope.workload.trace_formats.row import FailedRequest, TraceRow
+from phasescope.workload.row_settings import RowContents
+from phasescope.workload.trace_blocks import BlockSizeEvidence, SeenBlocks
+from phasescope.workload.trace_formats import (
+    FORMATS,
+    MOONCAKE,
+    FailedRequest,
+    ParsedRow,
+    Readers,
+    TraceFormat,
+    TraceRow,
+    format_of,
+)
+from phasescope.workload.trace_sessions import Entry, SessionLinker, one_for_each_turn, taken_out
 
-__all__ = ["TraceRow", "check_trace", "read_trace"]
-
-# Rows are sorted within a window that moves through the file. It is smaller than the head that is checked,
-# so that a large file in no order at all is refused before any load.
+# The window is smaller than the head that is checked, so that a large file in no order is refused before any load.
 _WINDOW_COST = HEAD_COST * 4 // 5
-_REMEMBERED_BLOCKS = 2**20  # half a billion tokens, far more than a server's cache holds
-_WANTED = "A trace needs " + "; or ".join(f"{', '.join(form.COLUMNS)} ({form.NAME})" for form in FORMATS)
-
-_unpack = msgspec.json.Decoder(TraceRow).decode
-
-
-class _Entry(msgspec.Struct, order=True, gc=False):
-    """A row in the window. It holds no tuple, or the garbage collector would stop the streams to visit them all."""
-
-    at_s: float
-    place: int  # keeps rows of one moment in the file's order
-    line: int
-    input_tokens: int
-    packed_row: bytes
+# Fractional milliseconds are rare, and so is such a rate. Together they suggest that the times are seconds.
+_DOUBTFUL_RATE = 200
+_UNIT_NAMES = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+_WANTED = "A trace needs " + "; or ".join(f"{', '.join(each.columns)} ({each.name})" for each in FORMATS)
+_GIVE_AS_DATASET = "With no arrival times, give the file with --dataset, and set the load with --concurrency or --rate"
 
 
-def read_trace(path: str, notify: Notify) -> Iterator[TraceRow]:
+def read_trace(profile: Profile, notify: Notify, frame_tokens: int = 0) -> Iterator[TraceRow]:
     """The rows, with times from 0. This call fills the window, so that each row then takes microseconds."""
-    trace = _Trace(path, Skips(notify))
-    # Every worker reads every row, so each knows which blocks the others send. A fixed table never pauses to grow.
-    seen = array("q", [-1]) * _REMEMBERED_BLOCKS
-    return _completed(trace, seen, notify)
+    return _completed(Trace(profile, Skips(notify)), SeenBlocks(frame_tokens), notify)
 
 
-def check_trace(path: str) -> None:
-    """Raises InputError for any fault in a small file, or in the head of a large one."""
-    trace = _Trace(path, Skips(strict=True))
-    for _ in trace.in_order():
-        if trace.cost_read > HEAD_COST or trace.all_read:
-            return
+def _completed(trace: "Trace", seen: SeenBlocks, notify: Notify) -> Iterator[TraceRow]:
+    guessed = False
+    for row in trace.in_order():
+        row.at_s -= trace.start_s
+        row.block_tokens = trace.given_block_tokens or row.block_tokens or trace.block_tokens
+        if not row.input_tokens and not row.content:
+            row.input_tokens = trace.typical_input_tokens
+            if not guessed:
+                guessed = True
+                median = f"{row.input_tokens:,} tokens"
+                notify("guessed_lengths", f"Rows of the trace with no prompt length get its median, {median}.")
+        if row.hash_ids and (row.has_history or row.parent is None):
+            row.seen_tokens = seen.add(row)
+        elif row.seen_tokens:
+            row.seen_tokens = max(0, row.seen_tokens - seen.frame_tokens)
+        yield row
 
 
-class _Trace:
-    def __init__(self, path: str, skips: Skips) -> None:
-        self._file = RowFile(path, lambda keys: _format(keys) is not None, _WANTED)
+class Trace:
+    def __init__(self, profile: Profile, skips: Skips) -> None:
+        path = profile.trace or ""
+        self._file = RowFile(path, lambda keys: format_of(keys) is not None, _advice)
         self._skips = skips
-        self.cost_read = 0
-        self.all_read = False
+        self._readers = Readers(Cells(profile.trace_time_unit), RowParser(path))
+        self._format: TraceFormat | None = None
+        self._known_keys: set[str] = set()
+        self._linker = SessionLinker()
+        self._evidence: BlockSizeEvidence | None = None
+        self._cost_read = 0
+        self._all_read = False
+        self._last_s = float("-inf")
+        self._has_fractional_ms = False
+        self._has_blocks = False
+        self._own_block_tokens = 0  # from a column of the file
+        self.given_block_tokens = profile.trace_block_tokens
+
         self._entries = self._parsed()
-        self._window: list[_Entry] = []
+        self._window: list[Entry] = []
         for entry in self._entries:
             self._window.append(entry)
-            if self.cost_read > _WINDOW_COST:
+            if self._cost_read > _WINDOW_COST:
                 break
         heapq.heapify(self._window)
-        known = [entry.input_tokens for entry in self._window if entry.input_tokens]
-        if not known:
+        lengths = [entry.input_tokens for entry in self._window if entry.input_tokens]
+        if not lengths:
             raise InputError(f"{path} has no request with a prompt and an answer. {_WANTED}.")
-        self.typical_input_tokens = median_low(known)
+        self.typical_input_tokens = median_low(lengths)
         self.start_s = self._window[0].at_s
+        self.block_tokens = self._settle_block_size()
+
+    @property
+    def contents(self) -> RowContents:
+        return self._readers.text.contents
+
+    def _settle_block_size(self) -> int:
+        assert self._evidence
+        size = self.given_block_tokens or self._own_block_tokens or self._evidence.block_tokens()
+        if size is None:
+            raise InputError(
+                f"{self._file.path}: no block size fits both the prompt lengths and the numbers of hash ids. "
+                "Give the tokens that one id stands for with --trace-block-tokens."
+            )
+        return size
+
+    def check(self) -> None:
+        """Raises InputError for any fault in a small file, or in the head of a large one."""
+        for _ in self.in_order():
+            if self._cost_read > HEAD_COST or self._all_read:
+                break
+        span_s = self._last_s - self.start_s
+        is_guess = self._format is MOONCAKE and self._readers.cells.unit_is_assumed
+        if is_guess and self._has_fractional_ms and span_s and self._linker.rows / span_s > _DOUBTFUL_RATE:
+            raise InputError(
+                f"{self._file.path}: the timestamps may be seconds or milliseconds. As milliseconds, which Mooncake "
+                f"uses, {counted(self._linker.rows, 'request')} would arrive within {number(span_s)} s. "
+                "Give --trace-time-unit s or --trace-time-unit ms."
+            )
+
+    def description(self, name: str, speed: float) -> str:
+        """What `check` understood, so that no unit is guessed silently."""
+        assert self._format
+        span_s = self._last_s - self.start_s
+        requests = counted(self._linker.rows, "request")
+        if not self._all_read:
+            requests = f"first {requests}"
+        arrivals = "all have the same arrival time"
+        if span_s:
+            rate = self._linker.rows / span_s
+            arrivals = f"span {_duration(span_s)}, at {number(rate)} req/s"
+            if speed != 1:
+                arrivals += f" ({_duration(span_s / speed)} and {number(rate * speed)} req/s at {speed:g}× speed)"
+        sentences = [f"{name} is read as a trace in {self._format.name} format. Its {requests} {arrivals}."]
+        unit = self._readers.cells.time_unit
+        if unit:
+            sentences.append(f"Times are in {_UNIT_NAMES[unit]} (--trace-time-unit).")
+        if self._has_blocks:
+            sentences.append(f"A hash id stands for {counted(self.block_tokens, 'token')} (--trace-block-tokens).")
+        if self._linker.later_turns:
+            later = counted(self._linker.later_turns, "later turn")
+            sentences.append(f"Its sessions have {later}; each waits for the answer before it and for any think time.")
+        return " ".join(sentences)
 
     def in_order(self) -> Iterator[TraceRow]:
-        window, latest_s = self._window, self.start_s
+        window = self._window
+        latest_s = self.start_s
         for entry in self._entries:
-            if entry.at_s < latest_s:
+            if entry.at_s < latest_s and entry.timed:
                 fault = f"the row is over {len(window):,} rows out of order. Sort a file this large by time first"
                 self._skips.faulty(self._file.located(entry.line, fault))
                 continue
+            entry.at_s = max(entry.at_s, latest_s)
             earliest = heapq.heappushpop(window, entry)
             latest_s = earliest.at_s
-            yield _unpack(earliest.packed_row)
+            yield taken_out(earliest)
         while window:
-            yield _unpack(heapq.heappop(window).packed_row)
+            yield taken_out(heapq.heappop(window))
 
-    def _parsed(self) -> Iterator[_Entry]:
-        form, cells = None, Cells()
-        for record in self._file:
-            self.cost_read += record.cost
-            try:
-                if record.fault:
-                    raise BadRow(record.fault)
-                form = form or _format(record.fields.keys())
-                if form is None:
-                    raise BadRow(f"found the keys {listed(record.names)}. {_WANTED}")
-                row = form.parse(record, cells)
-            except BadRow as fault:
-                self._skips.faulty(self._file.located(record.line, str(fault)))
-            except FailedRequest as reason:
-                self._skips.add("failed request", self._file.located(record.line, str(reason)))
-            else:
-                yield _Entry(row.at_s, self.cost_read, record.line, row.input_tokens, msgspec.json.encode(row))
-        self.all_read = True
+    def _parsed(self) -> Iterator[Entry]:
+        for whole_record in self._file:
+            self._cost_read += whole_record.cost
+            for record in one_for_each_turn(whole_record, self._linker.rows):
+                try:
+                    entry = self._linker.entry(self._parse(record), record.line)
+                except BadRow as fault:
+                    self._skips.faulty(self._file.located(record.line, str(fault)))
+                except (FailedRequest, NoQuestion) as reason:
+                    self._skips.add("failed request", self._file.located(record.line, str(reason)))
+                else:
+                    self._last_s = max(self._last_s, entry.at_s)
+                    yield entry
+        self._all_read = True
         self._skips.tell()
 
+    def _parse(self, record: Record) -> ParsedRow:
+        if record.fault:
+            raise BadRow(record.fault)
+        if self._format is None:
+            self._format = format_of(record.fields.keys())
+            if self._format is None:
+                raise BadRow(f"found the keys {listed(record.names)}. {_advice(list(record.names))}")
+            self._evidence = BlockSizeEvidence(self._format.block_tokens)
+            self._known_keys = set(map(key, self._format.columns + (self._format.optional_columns or ())))
+        parsed = self._format.parse(record, self._readers)
+        row = parsed.row
+        if self._cost_read <= HEAD_COST or not self._linker.rows:
+            assert self._evidence
+            self._evidence.add(row)
+            self._has_blocks |= bool(row.hash_ids)
+            self._own_block_tokens = self._own_block_tokens or row.block_tokens
+            self._has_fractional_ms |= round(row.at_s * 1000, 6) % 1 != 0
+            if self._format.optional_columns is not None and not row.content:
+                self._note_unused_keys(record)
+        return parsed
 
-def _format(keys: Set[str]) -> ModuleType | None:
-    return next((form for form in FORMATS if all(key(name) in keys for name in form.COLUMNS)), None)
+    def _note_unused_keys(self, record: Record) -> None:
+        if record.fields.keys() <= self._known_keys:
+            return
+        for name in record.names:
+            if key(name) not in self._known_keys and not is_blank(record.fields.get(key(name))):
+                self.contents.leave_out(name)
 
 
-def _completed(trace: _Trace, seen: "array[int]", notify: Notify) -> Iterator[TraceRow]:
-    typical, guessed = trace.typical_input_tokens, False
-    for row in trace.in_order():
-        if not row.input_tokens and not guessed:
-            guessed = True
-            notify("guessed_lengths", f"Rows of the trace with no prompt length get its median, {typical:,} tokens.")
-        seen_blocks = _remember(row.hash_ids, seen)
-        yield TraceRow(
-            row.at_s - trace.start_s, row.input_tokens or typical, row.output_tokens, row.hash_ids, seen_blocks
-        )
+def _advice(names: Sequence[str]) -> str:
+    if set(map(key, names)).isdisjoint(map(key, PROMPT_KEYS + LENGTH_KEYS)):
+        return _WANTED
+    return f"A trace needs a timestamp. {_GIVE_AS_DATASET}"
 
 
-def _remember(hash_ids: tuple[int, ...], seen: "array[int]") -> int:
-    """Notes a row's blocks, and counts the leading ones that were there already."""
-    known = path = 0
-    for number, hash_id in enumerate(hash_ids):
-        path = hash((path, hash_id))  # a cache holds a block only after the same blocks
-        slot = path % _REMEMBERED_BLOCKS
-        if seen[slot] == path:
-            known = number + 1
-        seen[slot] = path
-    return known
+def _duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{number(seconds)} s"
+    if seconds < 7200:
+        return f"{number(seconds / 60)} min"
+    return f"{number(seconds / 3600)} h"

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 
 from phasescope.profile.model import Arrival
-from phasescope.workload.trace_formats.row import TraceRow
+from phasescope.workload.trace_formats import TraceRow
 
 # A position, in mean spacings or in a trace's seconds, and the trace's row.
 Arrivals = Iterator[tuple[float, TraceRow | None]]
@@ -14,8 +14,13 @@ Arrivals = Iterator[tuple[float, TraceRow | None]]
 def random_arrivals(arrival: Arrival, burstiness: float, seed: int | None) -> Arrivals:
     rng = random.Random(f"arrivals {seed}")
     shape = burstiness if arrival == "gamma" else 1
-    spacings = (1 if arrival == "constant" else rng.gammavariate(shape, 1 / shape) for _ in itertools.count())
-    return ((position, None) for position in itertools.accumulate(spacings, initial=0.0))
+    position = 0.0
+    while True:
+        yield position, None
+        if arrival == "constant":
+            position += 1
+        else:
+            position += rng.gammavariate(shape, 1 / shape)
 
 
 class Pacer:
@@ -24,8 +29,10 @@ class Pacer:
     def __init__(self, arrivals: Arrivals) -> None:
         self._arrivals = arrivals
         self._next = next(arrivals, None)
-        self._taken = 0
-        self._from_us, self._from_position, self._per_s = 0, 0.0, 0.0
+        self._numbers = itertools.count()
+        self._from_us = 0  # when the pace last changed
+        self._from_position = 0.0  # and where it was then
+        self._per_s = 0.0
 
     @property
     def exhausted(self) -> bool:
@@ -33,7 +40,8 @@ class Pacer:
 
     def set_pace(self, at_us: int, per_s: float) -> None:
         self._from_position += (at_us - self._from_us) / 1e6 * self._per_s
-        self._from_us, self._per_s = at_us, per_s
+        self._from_us = at_us
+        self._per_s = per_s
 
     def halt_at_next(self) -> None:
         """Stops, so that the next arrival is due the moment that it moves again."""
@@ -49,6 +57,6 @@ class Pacer:
     def take(self) -> tuple[int, TraceRow | None]:
         """The next arrival's number and row."""
         assert self._next
-        row, self._next = self._next[1], next(self._arrivals, None)
-        self._taken += 1
-        return self._taken - 1, row
+        _, row = self._next
+        self._next = next(self._arrivals, None)
+        return next(self._numbers), row

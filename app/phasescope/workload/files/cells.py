@@ -2,12 +2,16 @@
 
 import math
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from phasescope.profile.model import MAX_TOKENS
-from phasescope.workload.files.record import BadRow, Record, key, listed, shown
+from phasescope.workload.files.record import BadRow, Record, is_blank, key, listed, shown
 
+UNITS_PER_SECOND = {"ns": 10**9, "us": 10**6, "ms": 10**3, "s": 1}
+
+_UNIX_TIME_S = (1e9, 4e9)  # the years 2001 to 2096
+_DATE_SIGNS = re.compile("[:/a-df-zA-DF-Z]|[^eE]-")  # e may be an exponent
 _GROUPING = re.compile(r"(?<=\d)[ '’\u00a0\u202f](?=\d{3}\b)")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -26,15 +30,17 @@ _DATE_FIX = "Write times like 2023-11-16 18:17:03.979"
 class Cells:
     """Reads one file's cells. Earlier ones settle how a later one is meant."""
 
-    def __init__(self) -> None:
+    def __init__(self, time_unit: str | None = None) -> None:
+        """`time_unit` is the user's word on what a plain number of time means."""
+        self.time_unit = time_unit  # None until a plain number has been read as a time
+        self.unit_is_assumed = False  # neither the user nor the size of the number gave it
         self._decimal_mark = ""
         self._has_bare_integers = False
         self._origins: dict[bool, float] | None = None  # the first time, by whether a date begins with its day
-        self._units_a_second = 0
 
     def tokens(self, record: Record, name: str, blank: int | None = None) -> int:
         cell = record.fields.get(key(name))
-        if blank is not None and _is_blank(cell):
+        if blank is not None and is_blank(cell):
             return blank
         value = self._number(record, name, whole=True)
         if not 0 <= value <= MAX_TOKENS or value % 1:
@@ -44,17 +50,21 @@ class Cells:
     def number(self, record: Record, name: str) -> float:
         return self._number(record, name, whole=False)
 
-    def seconds(self, record: Record, name: str) -> float:
-        """PerSecond from some fixed moment, from a date and time or from a plain number."""
+    def seconds(self, record: Record, name: str, usual_unit: str | None) -> float:
+        """Seconds from some fixed moment. `usual_unit` is the format's own, or None if it usually has dates."""
         cell = _filled(record, name)
-        if self._origins is None and (self._units_a_second or not re.search("[:/a-df-zA-DF-Z]|.-", str(cell))):
-            value = self.number(record, name)
-            if not self._units_a_second:
-                if _SPREADSHEET_DAYS[0] <= value < _SPREADSHEET_DAYS[1]:
-                    raise BadRow(f"{name} is {shown(cell)}, which may be a spreadsheet's count of days. {_DATE_FIX}")
-                # A Unix time shows its unit by its size.
-                self._units_a_second = next((unit for unit in (10**9, 10**6, 10**3) if value > unit * 1e9), 1)
-            return value / self._units_a_second
+        if self._origins is not None or (not self.time_unit and _DATE_SIGNS.search(str(cell))):
+            return self._date_seconds(cell, name)
+        value = self.number(record, name)
+        if not self.time_unit:
+            if usual_unit is None and _SPREADSHEET_DAYS[0] <= value < _SPREADSHEET_DAYS[1]:
+                raise BadRow(f"{name} is {shown(cell)}, which may be a spreadsheet's count of days. {_DATE_FIX}")
+            unix_unit = _unix_time_unit(value)
+            self.unit_is_assumed = unix_unit is None
+            self.time_unit = unix_unit or usual_unit or "s"
+        return value / UNITS_PER_SECOND[self.time_unit]
+
+    def _date_seconds(self, cell: Any, name: str) -> float:
         readings = _readings(str(cell).strip())
         origins = self._origins or readings
         # Only differences matter, so 01/02/2024 is in doubt only beside another day.
@@ -63,7 +73,7 @@ class Cells:
             raise BadRow(f"{name} is {shown(cell)}, which is not a date with a time to the second. {_DATE_FIX}")
         if max(offsets.values()) - min(offsets.values()) > 1:
             raise BadRow(f"{name} is {shown(cell)}, in which either the day or the month may come first. {_DATE_FIX}")
-        self._origins = origins if len(offsets) == len(origins) else {order: origins[order] for order in offsets}
+        self._origins = {order: origins[order] for order in offsets}
         return next(iter(offsets.values()))
 
     def _number(self, record: Record, name: str, whole: bool) -> float:
@@ -74,23 +84,28 @@ class Cells:
                 value = float(cell)
             elif isinstance(cell, str):
                 value = float(self._respelled(cell, name, whole, record.separator))
+            elif isinstance(cell, bool):
+                value = math.nan
             else:
-                value = math.nan if isinstance(cell, bool) else float(cell)
+                value = float(cell)
         except (ValueError, TypeError, OverflowError):
             value = math.nan
         if not math.isfinite(value):
-            raise BadRow(f"{name} is {shown(cell)}, which is not a number. Mend or remove the row")
+            raise BadRow(f"{name} is {shown(cell)}, which is not a number. Fix or remove the row")
         return value
 
     def _respelled(self, cell: str, name: str, whole: bool, separator: str) -> str:
         """The number with no thousands separators, and a point for its decimal mark."""
         text = _GROUPING.sub("", cell.strip())
-        if grouped := _GROUPED.fullmatch(text):
+        grouped = _GROUPED.fullmatch(text)
+        if grouped:
             mark = grouped[1]
             if grouped[2] or (whole and (self._has_bare_integers or not text.endswith("000"))):
                 return text.replace(mark, "")
             # A table with semicolons may come from where the point groups thousands.
-            decimal = self._decimal_mark or ("." if mark == "." and separator != ";" and not whole else "")
+            decimal = self._decimal_mark
+            if not decimal and mark == "." and separator != ";" and not whole:
+                decimal = "."
             if not decimal:
                 raise BadRow(
                     f"{name} is {shown(cell)}, where {mark} may mark decimals or thousands. Save plain numbers"
@@ -106,39 +121,51 @@ class Cells:
         return f"{integer}.{fraction}"
 
 
-def _is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+def _unix_time_unit(value: float) -> str | None:
+    """A Unix time shows its unit by its size."""
+    for unit, per_second in UNITS_PER_SECOND.items():
+        if _UNIX_TIME_S[0] < value / per_second < _UNIX_TIME_S[1]:
+            return unit
+    return None
 
 
 def _filled(record: Record, name: str) -> Any:
     cell = record.fields.get(key(name))
-    if _is_blank(cell):
-        raise BadRow(f"{name} has no value (keys found: {listed(record.names)}). Mend or remove the row")
+    if is_blank(cell):
+        raise BadRow(f"{name} has no value (keys found: {listed(record.names)}). Fix or remove the row")
     return cell
 
 
 def _readings(text: str) -> dict[bool, float]:
     """The Unix times that the text can mean, by whether its date begins with the day."""
-    if _ISO_TO_THE_SECOND.match(text) and (seconds := _unix_time(text)) is not None:
-        return {True: seconds, False: seconds}
+    if _ISO_TO_THE_SECOND.match(text):
+        seconds = _unix_time(text)
+        if seconds is not None:
+            return {True: seconds, False: seconds}
     match = _DATE_TIME.fullmatch(text.lower())
     if not match:
         return {}
     hour = int(match["hour"])
     if match["half"]:
-        hour = hour % 12 + (12 if match["half"] == "pm" else 0)
+        hour %= 12
+    if match["half"] == "pm":
+        hour += 12
     clock = f"{hour:02}:{match['minute']}:{match['second']}{match['fraction'] or ''}{(match['zone'] or '').upper()}"
     readings = {}
     for day_first in (True, False):
         year, month, day = _date_parts(match, day_first)
-        month = str(_MONTHS.index(month[:3]) + 1) if month[:3] in _MONTHS else month
-        if (seconds := _unix_time(f"{year.rjust(3, '0').rjust(4, '2')}-{month:0>2}-{day:0>2} {clock}")) is not None:
+        if month[:3] in _MONTHS:
+            month = str(_MONTHS.index(month[:3]) + 1)
+        full_year = year.rjust(3, "0").rjust(4, "2")
+        seconds = _unix_time(f"{full_year}-{month:0>2}-{day:0>2} {clock}")
+        if seconds is not None:
             readings[day_first] = seconds
     return readings
 
 
 def _date_parts(match: re.Match[str], day_first: bool) -> tuple[str, str, str]:
-    a, b, c = match["a"], match["b"], match["c"]
+    """The year, the month and the day."""
+    a, b, c = match.group("a", "b", "c")
     if a.isdecimal() and len(a) == 4:
         return a, b, c
     if a.isalpha() or not (b.isalpha() or day_first or match["mark"] == "."):
@@ -151,4 +178,6 @@ def _unix_time(iso: str) -> float | None:
         moment = datetime.fromisoformat(iso)
     except ValueError:
         return None
-    return (moment - (_EPOCH.replace(tzinfo=UTC) if moment.tzinfo else _EPOCH)).total_seconds()
+    if moment.tzinfo:
+        return moment.timestamp()
+    return (moment - _EPOCH).total_seconds()

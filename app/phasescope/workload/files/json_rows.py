@@ -16,7 +16,9 @@ _DECODER = json.JSONDecoder()
 
 
 def json_records(file: TextIO, head: str) -> Iterator[Record]:
-    return _one_a_line(file) if _is_json_lines(head) else _streamed(file, head.lstrip().startswith("["))
+    if _is_json_lines(head):
+        return _one_a_line(file)
+    return _streamed(file, in_array=head.lstrip().startswith("["))
 
 
 def _is_json_lines(head: str) -> bool:
@@ -32,20 +34,24 @@ def _record(line: int, chars: int, value: Any) -> Record:
     elif isinstance(value, list):
         value = {"messages": value}
     elif not isinstance(value, dict):
-        return Record(line, fault=f"found {shown(json.dumps(value))} in place of a JSON object. Mend or remove the row")
+        return Record(line, fault=f"found {shown(json.dumps(value))} in place of a JSON object. Fix or remove the row")
     return Record(line, chars, by_key(value), tuple(value))
 
 
 def _not_json(line: int, error: Exception, where: str = "") -> Record:
-    reason = error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "too deep or too large"
-    return Record(line, fault=f"this is not valid JSON ({reason}{where}). Mend or remove the row")
+    reason = "too deep or too large"
+    if isinstance(error, json.JSONDecodeError):
+        reason = error.msg.removesuffix(" at")
+    return Record(line, fault=f"this is not valid JSON ({reason}{where}). Fix or remove the row")
 
 
 def _one_a_line(file: TextIO) -> Iterator[Record]:
     for number, line in enumerate(lines(file), 1):
         if len(line) >= MAX_ROW_CHARS:
             yield Record(number, fault=TOO_LONG)
-        elif text := line.strip().removesuffix(","):
+            continue
+        text = line.strip().removesuffix(",")
+        if text:
             try:
                 yield _record(number, len(text), _decode(text))
             except (ValueError, RecursionError) as error:
@@ -61,21 +67,31 @@ def _decode(text: str) -> Any:
 
 
 def _streamed(file: TextIO, in_array: bool) -> Iterator[Record]:
-    """Values that may span lines or share one. Nothing marks the next row after a fault, so that ends the file."""
-    text, at, line, ended, opened = "", 0, 1, False, False
+    """Values that may span lines or share one. Nothing marks the next row after a fault, so that ends the file.
+
+    `text` is a buffer, and `at` the place in it. A value that fails to parse near the buffer's end may only be
+    cut, so the buffer grows and the value is tried again.
+    """
+    text = ""
+    at = 0
+    line = 1
+    file_ended = False
+    array_is_open = False
     while True:
         between = _BETWEEN_ROWS.match(text, at)
         assert between
         line += text.count("\n", at, between.end())
         at = between.end()
         if at < len(text):
-            if in_array and text[at] == ("]" if opened else "["):
-                at, opened = at + 1, not opened
+            bracket = "]" if array_is_open else "["
+            if in_array and text[at] == bracket:
+                at += 1
+                array_is_open = not array_is_open
                 continue
             try:
                 value, end = _DECODER.raw_decode(text, at)
             except (ValueError, RecursionError) as error:
-                if ended or not _may_be_cut(error, text):
+                if file_ended or not _may_be_cut(error, text):
                     inside = text.count("\n", at, getattr(error, "pos", at))
                     yield _not_json(line + inside, error, ", so nothing after it can be read")
                     return
@@ -84,16 +100,18 @@ def _streamed(file: TextIO, in_array: bool) -> Iterator[Record]:
                 line += text.count("\n", at, end)
                 at = end
                 continue
-        elif ended:
-            if opened:
-                yield Record(line, fault="the JSON array never closes, so the file may be cut short. End it with ]")
+        elif file_ended:
+            if array_is_open:
+                yield Record(line, fault="the JSON array never closes, so the file may be cut off. End it with ]")
             return
         if len(text) - at >= MAX_ROW_CHARS:
             yield Record(line, fault=TOO_LONG)
             return
         # Doubling keeps the work on a long row linear.
         more = file.read(max(_CHUNK_CHARS, len(text) - at))
-        text, at, ended = text[at:] + more, 0, not more
+        text = text[at:] + more
+        at = 0
+        file_ended = not more
 
 
 def _may_be_cut(error: Exception, text: str) -> bool:

@@ -1,20 +1,30 @@
 """Tells a file's layout from its name and its first lines, and reads its rows lazily."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
 from phasescope.errors import InputError
 from phasescope.text_files import open_text
 from phasescope.workload.files.json_rows import json_records
+from phasescope.workload.files.parquet_rows import is_parquet, parquet_records
 from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record, lines, listed
-from phasescope.workload.files.table_rows import Recognise, candidate_headers, find_header, is_data, table_records
+from phasescope.workload.files.table_rows import (
+    Header,
+    Recognise,
+    candidate_headers,
+    find_header,
+    is_data,
+    table_records,
+)
 
 _HEAD_CHARS = 2**14
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"[^"\n]*"\s*:|\s*\[\s*"')
+
+Wanted = str | Callable[[Sequence[str]], str]  # advice, or a function of the columns found that gives it
 
 
 class RowFile:
@@ -24,43 +34,70 @@ class RowFile:
     any other file is plain text with that one value a line, unless its header has that column.
     """
 
-    def __init__(self, path: str, recognise: Recognise, wanted: str, text_column: str | None = None) -> None:
+    def __init__(self, path: str, recognise: Recognise, wanted: Wanted, text_column: str | None = None) -> None:
         self.path = path
         self._text_column = text_column
+        self._header: Header | None = None
+        self._is_parquet = is_parquet(path)
+        if self._is_parquet:
+            return
         with open_text(path) as file:
-            self._head = head = file.read(_HEAD_CHARS).lstrip("\ufeff")
-        suffix = Path(path).suffix.lower()
-        self._is_json = suffix in _JSON_SUFFIXES or bool(_JSON_START.match(head))
-        self._header = None
+            self._encoding = file.encoding
+            self._head = file.read(_HEAD_CHARS).lstrip("\ufeff")
+        suffix = Path(path.lower().removesuffix(".gz")).suffix
+        self._is_json = suffix in _JSON_SUFFIXES or bool(_JSON_START.match(self._head))
         if self._is_json:
             return
         if text_column and suffix not in _TABLE_SUFFIXES:
-            # A spreadsheet's "Unicode text" is a table with tabs, in a .txt file.
-            header = find_header(head, lambda keys: text_column in keys)
-            if header and (header.separator == "\t" or header == next(candidate_headers(head))):
-                self._header = header
-            return
-        self._header = find_header(head, recognise)
-        if text_column and self._header and is_data(self._header, head):
-            self._header = None
-        likeliest = max(candidate_headers(head), key=lambda header: header.filled, default=None)
-        if likeliest and not self._header:
-            raise self.error(likeliest.line, f"found the columns {listed(likeliest.names)}. {wanted}")
+            self._header = self._header_in_text_file(text_column)
+        else:
+            self._header = self._table_header(recognise, wanted)
+
+    def _header_in_text_file(self, column: str) -> Header | None:
+        """A spreadsheet's "Unicode text" is a table with tabs, in a .txt file."""
+        header = find_header(self._head, lambda keys: column in keys)
+        if header and (header.separator == "\t" or header == next(candidate_headers(self._head))):
+            return header
+        return None
+
+    def _table_header(self, recognise: Recognise, wanted: Wanted) -> Header | None:
+        header = find_header(self._head, recognise)
+        if header and not (self._text_column and is_data(header, self._head)):
+            return header
+        likeliest = max(candidate_headers(self._head), key=lambda header: header.filled, default=None)
+        if likeliest is None:
+            return None
+        advice = wanted if isinstance(wanted, str) else wanted(likeliest.names)
+        raise self.error(likeliest.line, f"found the columns {listed(likeliest.names)}. {advice}")
 
     def __iter__(self) -> Iterator[Record]:
-        with open_text(self.path) as file:
-            if self._is_json:
-                yield from json_records(file, self._head)
-            elif self._header:
-                yield from table_records(file, self._header)
-            elif self._text_column:
-                yield from _text_records(file, self._text_column)
+        if self._is_parquet:
+            yield from parquet_records(self.path)
+            return
+        line = 0
+        with open_text(self.path, self._encoding) as file:
+            try:
+                for record in self._records(file):
+                    line = record.line
+                    yield record
+            except InputError as damage:  # of a gzip file, whose earlier rows are still good
+                yield Record(line + 1, fault=str(damage).replace(self.path, "this").rstrip("."))
+
+    def _records(self, file: TextIO) -> Iterator[Record]:
+        if self._is_json:
+            return json_records(file, self._head)
+        if self._header:
+            return table_records(file, self._header)
+        if self._text_column:
+            return _text_records(file, self._text_column)
+        return iter(())
 
     def error(self, line: int, fault: str) -> InputError:
         return InputError(self.located(line, fault))
 
     def located(self, line: int, fault: str) -> str:
-        return f"{self.path}, line {line}: {fault}."
+        place = "row" if self._is_parquet else "line"
+        return f"{self.path}, {place} {line}: {fault}."
 
 
 def _text_records(file: TextIO, column: str) -> Iterator[Record]:

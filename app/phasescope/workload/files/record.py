@@ -43,6 +43,13 @@ def by_key(fields: dict[str, Any]) -> dict[str, Any]:
     return {key(name): value for name, value in fields.items()}
 
 
+def is_blank(value: Any) -> bool:
+    """Tables and data frames fill a missing value with an empty text, a null or NaN."""
+    if isinstance(value, str):
+        return not value or value.isspace()
+    return value is None or value in ([], {}) or value != value
+
+
 def listed(names: Iterable[str]) -> str:
     return plain(", ".join(filter(None, names)), 200) or "none"
 
@@ -55,6 +62,9 @@ def lines(file: TextIO) -> Iterator[str]:
     """Each line, in bounded memory: one over the limit comes cut to MAX_ROW_CHARS."""
     while line := file.readline(MAX_ROW_CHARS):
         # Files that were joined keep their byte-order marks, and old DOS tools end a file with Ctrl-Z.
-        yield line if len(line) == MAX_ROW_CHARS else line.lstrip("\ufeff").rstrip("\x1a")
+        if len(line) < MAX_ROW_CHARS:
+            yield line.lstrip("\ufeff").rstrip("\x1a")
+            continue
+        yield line
         while line and not line.endswith("\n"):
             line = file.readline(2**16)

@@ -30,12 +30,18 @@ def candidate_headers(head: str) -> Iterator[Header]:
     for number, line in enumerate(head.split("\n", _TITLE_LINES)[:_TITLE_LINES], 1):
         splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in _SEPARATORS}
         separator, names = max(splits.items(), key=lambda split: len(split[1]))
+        spaced = separator + " " in line
+        if len(names) == 1:
+            separator = _NO_SEPARATOR
         if any(name.strip() for name in names):
-            yield Header(number, separator if len(names) > 1 else _NO_SEPARATOR, names, separator + " " in line)
+            yield Header(number, separator, names, spaced)
 
 
 def find_header(head: str, recognise: Recognise) -> Header | None:
-    return next((header for header in candidate_headers(head) if recognise(set(map(key, header.names)))), None)
+    for header in candidate_headers(head):
+        if recognise({key(name) for name in header.names}):
+            return header
+    return None
 
 
 def is_data(header: Header, head: str) -> bool:

@@ -1,0 +1,60 @@
+"""Rows from a Parquet file, through pyarrow, which is an extra."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from phasescope.display import plain
+from phasescope.errors import InputError
+from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record, by_key
+
+_MAGIC = b"PAR1"
+_BATCH_ROWS = 16  # few, since a worker reads a batch between two polls of its streams
+_READ_BYTES = 2**20  # without a buffer, pyarrow loads a whole row group
+_MAX_EXPANSION = 500  # far more than real text shrinks
+
+
+def is_parquet(path: str) -> bool:
+    try:
+        if not Path(path).is_file():
+            return False
+        with Path(path).open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC
+    except OSError:
+        return False  # opening it as text names the cause
+
+
+def parquet_records(path: str) -> Iterator[Record]:
+    try:
+        import pyarrow  # type: ignore[import-untyped, import-not-found, unused-ignore]
+        import pyarrow.parquet  # type: ignore[import-untyped, import-not-found, unused-ignore]
+    except ImportError:
+        raise InputError(
+            f"{path} is a Parquet file, which needs pyarrow. In your clone of phasescope, run: pip install '.[parquet]'"
+        ) from None
+    number = 0
+    try:
+        with pyarrow.parquet.ParquetFile(path, buffer_size=_READ_BYTES, pre_buffer=False) as file:
+            _refuse_bomb(path, file.metadata)
+            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+                for row in batch.to_pylist():
+                    number += 1
+                    yield _record(number, row, batch.nbytes // batch.num_rows)
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        reason = plain(str(error), 80).rstrip(".")
+        yield Record(number + 1, fault=f"this Parquet file is cut off or damaged ({reason}). Copy or download it again")
+
+
+def _record(number: int, row: dict[str, Any], size: int) -> Record:
+    if size >= MAX_ROW_CHARS:
+        return Record(number, fault=TOO_LONG)
+    return Record(number, size, by_key(row), tuple(row))
+
+
+def _refuse_bomb(path: str, metadata: Any) -> None:
+    unpacked = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    if unpacked > max(MAX_ROW_CHARS, _MAX_EXPANSION * Path(path).stat().st_size):
+        raise InputError(
+            f"{path} unpacks to over {_MAX_EXPANSION} times its size, which is the limit for a Parquet file. "
+            "Check that this is the right file."
+        )

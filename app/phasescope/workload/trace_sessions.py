@@ -1,0 +1,108 @@
+"""Links a trace's rows into sessions as they are read."""
+
+from collections import OrderedDict
+
+import msgspec
+
+from phasescope.workload.files.record import BadRow, Record, by_key, key
+from phasescope.workload.row_values import is_list_of
+from phasescope.workload.trace_formats import ParsedRow, TraceRow
+
+_REMEMBERED_NAMES = 100_000  # of rows that a later row may name as its parent
+
+_unpack = msgspec.json.Decoder(TraceRow).decode
+
+
+class Entry(msgspec.Struct, order=True, gc=False):
+    """A row that waits to be sorted. It holds no tuple, or garbage collection would stall on visiting them all."""
+
+    at_s: float
+    number: int  # keeps rows of one moment in the file's order
+    line: int
+    input_tokens: int
+    packed_row: bytes
+    timed: bool
+    session: int
+    turn: int
+    first_hash_id: int | None
+    continues: bool = False
+
+
+class SessionLinker:
+    def __init__(self) -> None:
+        self.rows = 0
+        self.later_turns = 0
+        self._sessions = 0
+        self._by_name: OrderedDict[str, Entry] = OrderedDict()
+
+    def entry(self, parsed: ParsedRow, line: int) -> Entry:
+        row = parsed.row
+        row.number = self.rows
+        parent = self._by_name.get(parsed.parent_name) if parsed.parent_name else None
+        if parent:
+            _follow(parent, parsed)
+            self.later_turns += 1
+        elif not parsed.timed:
+            raise BadRow("the first row of a session has no timestamp. Give it one")
+        elif parsed.name:
+            row.session = self._sessions
+            self._sessions += 1
+        self.rows += 1
+        entry = Entry(
+            row.at_s,
+            row.number,
+            line,
+            row.input_tokens or int(row.content is not None),
+            msgspec.json.encode(row),
+            parsed.timed,
+            row.session or 0,
+            row.turn,
+            next(iter(row.hash_ids), None),
+        )
+        if parsed.name:
+            self._by_name[parsed.name] = entry
+            self._by_name.move_to_end(parsed.name)
+            if len(self._by_name) > _REMEMBERED_NAMES:
+                self._by_name.popitem(last=False)
+        return entry
+
+
+def _follow(parent: Entry, parsed: ParsedRow) -> None:
+    """Makes the row the next turn of its parent's session."""
+    row = parsed.row
+    row.session = parent.session
+    row.parent = parent.number
+    row.turn = max(row.turn, parent.turn + 1)
+    if not parsed.timed:
+        row.at_s = parent.at_s
+    elif row.at_s < parent.at_s:  # the file is out of order, so this row cannot wait for the one above it
+        row.parent = None
+    if row.hash_ids and row.hash_ids[0] == parent.first_hash_id:
+        row.has_history = True  # its blocks repeat the session's start
+    if row.has_history and not row.hash_ids and not row.content:
+        row.seen_tokens = min(row.input_tokens, parent.input_tokens)
+    if row.parent is not None and (row.content or not row.has_history):
+        parent.continues = True
+
+
+def taken_out(entry: Entry) -> TraceRow:
+    row = _unpack(entry.packed_row)
+    entry.packed_row = b""  # the entry may be remembered as a parent for much longer
+    row.at_s = entry.at_s
+    row.continues = entry.continues
+    return row
+
+
+def one_for_each_turn(record: Record, rows_before: int) -> list[Record]:
+    """A row of aiperf's multi-turn file, as the rows of a Mooncake session."""
+    turns = record.fields.get("turns")
+    if not turns or not is_list_of(dict, turns) or "content" in turns[0]:
+        return [record]
+    records: list[Record] = []
+    for turn in turns:
+        fields = {"text_input" if name == "text" else name: value for name, value in turn.items()}
+        fields["session_id"] = record.fields.get(key("session_id")) or f"row {rows_before}"
+        if not records and "timestamp" in record.fields:
+            fields.setdefault("timestamp", record.fields["timestamp"])
+        records.append(Record(record.line, fields=by_key(fields), names=tuple(fields)))
+    return records

@@ -1,0 +1,19 @@
+"""Sessions, tool calls and images, as the server gets them."""
+
+import json
+
+from tests.fake_server import FakeServer
+from tests.program import BARE
+
+
+def test_a_traces_later_turn_waits_for_the_answer_and_the_think_time(phasescope, tmp_path):
+    rows = []
+    for session in "ab":
+        rows.append({"session_id": session, "timestamp": 0, "text_input": session, "output_length": 2})
+        rows.append({"session_id": session, "delay": 200, "text_input": "more", "output_length": 2})
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with FakeServer(ttft_s=0.2) as server:
+        phasescope(f"run {server.url} {BARE} --trace t.jsonl --workers 2")
+    sent = {" ".join(request.words): request for request in server.requests}
+    assert set(sent) == {"a", "b", "a word word more", "b word word more"}
+    assert sent["a word word more"].at - sent["a"].at >= 0.39
