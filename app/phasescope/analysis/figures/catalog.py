@@ -235,7 +235,7 @@ REQUEST_RATE = Figure(
     title="request rate",
     unit="req/s",
     read=_rate("requests_s", counts_tokens=False),
-    heading=("req/s", "ok"),
+    heading=("req/s", "done"),
     short_title="req/s",
     higher_is_better=True,
     priority=6,

@@ -6,15 +6,14 @@ from phasescope.analysis.figures.summary import Figures, SloResult
 from phasescope.display import milliseconds, percent
 
 _LIMITED = {"ttft": TTFT, "tpot": TPOT, "e2e": END_TO_END, "itl": ITL, "stall": ITL}
+_TITLES = {"stall": "stall", "failed": "errors"}
 # The limits on single gaps, which alone belong on their histogram. TPOT is a mean over an answer.
 GAP_LIMITS = ("itl", "stall")
 
 
 def limit_title(name: str) -> str:
     """`name` is that of a limit, or "failed"."""
-    if name in ("stall", "failed"):
-        return name
-    return name.upper()
+    return _TITLES.get(name, name.upper())
 
 
 def limit_figure(name: str, target: float) -> Figure:
@@ -59,10 +58,15 @@ def limits_text(slo: SloResult) -> str:
 
 
 def missed_limits(slo: SloResult) -> list[str]:
-    """Why the SLO was missed, the most frequent reason first. Empty if it was not."""
+    """Why the SLO was missed, the most frequent reason first. Empty if it was not.
+
+    These are the reasons that would each miss it alone. If none would, all of them share the blame.
+    """
     if slo.met is not False:
         return []
-    return sorted(slo.misses, key=lambda name: -slo.misses[name])
+    reasons = sorted(slo.misses, key=lambda name: -slo.misses[name])
+    allowed = (1 - slo.target) * slo.judged
+    return [name for name in reasons if slo.misses[name] > allowed] or reasons
 
 
 def missed_text(slo: SloResult) -> str:

@@ -12,15 +12,24 @@ from phasescope.display import counted, milliseconds, percent
 from phasescope.events import RunInfo
 from phasescope.profile.model import Profile
 
-_COMFORTABLE_CPU = 0.6
+_COMFORTABLE_CPU = 0.6  # of a core; above it, a burst of tokens can make a worker late
+_SATURATED_CPU = 0.9
+_TOLERABLE_BLURRED_SHARE = 0.01  # leaving out more of the gaps could move their p99
+_TOLERABLE_LATE_SHARE = 0.05  # of the run; a busy machine costs a little even when all is well
+_PROMPT_LENGTH_TOLERANCE = 0.05  # calibrated prompts land within a few percent
+_TOLERABLE_CACHED_SHARE = 0.1  # less than this moves TTFT by less than noise does
+_LOAD_REACHED_SHARE = 0.9  # of the users; the first few may finish before the last have started
+_FEW_UNANSWERED = 0.1  # of the answered requests; a healthy run ends with about this many just sent
 
 
 def warnings_for(
     requests: Counters, health: ClientCounters, client: ClientFigures, info: RunInfo
 ) -> Iterator[RunWarning]:
-    if lag := _client_lag(requests, health, client):
+    lag = _client_lag(requests, health, client)
+    if lag:
         yield RunWarning("client_lag", lag)
-    if unanswered := _unanswered(requests):
+    unanswered = _unanswered(requests)
+    if unanswered:
         yield RunWarning("unanswered", unanswered)
     yield from answer_warnings(requests)
     if requests.clipped:
@@ -35,16 +44,17 @@ def warnings_for(
             f"The server counted far fewer tokens than were sent in {counted(requests.prompts_cut, 'prompt')}, so it "
             "probably cut them to fit. Raise its context length, or lower --input-tokens.",
         )
-    if abs(requests.landed_input_tokens - requests.aimed_input_tokens) > 0.05 * requests.aimed_input_tokens:
+    off_by = abs(requests.landed_input_tokens - requests.aimed_input_tokens)
+    if off_by > _PROMPT_LENGTH_TOLERANCE * requests.aimed_input_tokens:
         fix = "The chat template may be longer than the prompt." if info.idle else "The preflight calibrates this."
         landed = percent(requests.landed_input_tokens / requests.aimed_input_tokens)
         yield RunWarning("prompt_length", f"By the server's count, prompts were {landed} of the asked length. {fix}")
-    if requests.unasked_cached_tokens > 0.1 * requests.cacheable_tokens:
+    if requests.unasked_cached_tokens > _TOLERABLE_CACHED_SHARE * requests.cacheable_tokens:
         share = percent(requests.unasked_cached_tokens / requests.cacheable_tokens)
         yield RunWarning(
             "cached_prompts",
-            f"The server answered {share} of the prompt tokens "
-            "from its cache although they were not meant to be shared, so TTFT is flattered.",
+            f"The server took {share} of the prompt tokens "
+            "from its prefix cache although they were not meant to be shared, so TTFT is too optimistic.",
         )
 
 
@@ -55,28 +65,29 @@ def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:
         return None
     # Users who think are rightly not all in flight.
     busy = span.sent if any(kind.think_time_s for kind in profile.classes) else span.most_in_flight
-    if busy >= 0.9 * setting.concurrency:
+    if busy >= _LOAD_REACHED_SHARE * setting.concurrency:
         return None
     return RunWarning(
         "load_not_reached",
         f"The level of {counted(setting.concurrency, 'user')} never had more than {counted(busy, 'request')} in "
-        f"request before its {counted(span.sent, 'request')} ran out, so its figures are those of a lighter load. "
+        f"flight before its {counted(span.sent, 'request')} ran out, so its figures are those of a lighter load. "
         "Give more --requests, a shorter --ramp, or a --duration instead.",
     )
 
 
 def _unanswered(requests: Counters) -> str | None:
-    waits, answered = requests.unanswered_us, requests.ttft_us
+    waits = requests.unanswered_us
+    answered = requests.ttft_us
     if not len(waits):
         return None
     median_us, longest_us = waits.quantiles([0.5, 1])
     # A few requests that were sent just before the end hide nothing.
-    if len(answered) >= 10 * len(waits) and longest_us <= answered.quantiles([0.95])[0]:
+    if len(waits) <= _FEW_UNANSWERED * len(answered) and longest_us <= answered.quantiles([0.95])[0]:
         return None
     return (
         f"{counted(len(waits), 'request')} never got a first token, after waiting "
         f"{milliseconds(median_us / US_PER_MS)} at the median and up to {milliseconds(longest_us / US_PER_MS)}. "
-        "TTFT leaves them out."
+        "Where their waits could raise TTFT, it is shown as a lower bound."
     )
 
 
@@ -84,7 +95,7 @@ def _client_lag(requests: Counters, health: ClientCounters, client: ClientFigure
     late_share = health.late_share
     blurred_share = client.blurred_gaps / max(1, client.blurred_gaps + len(requests.itl_us))
     cpu = client.cpu or 0
-    if blurred_share < 0.01 and late_share < 0.05 and cpu < 0.9:
+    if blurred_share < _TOLERABLE_BLURRED_SHARE and late_share < _TOLERABLE_LATE_SHARE and cpu < _SATURATED_CPU:
         return None
     if cpu > _COMFORTABLE_CPU:
         workers = max(client.workers + 1, math.ceil(client.workers * cpu / _COMFORTABLE_CPU))

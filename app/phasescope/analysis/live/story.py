@@ -27,7 +27,7 @@ def story(before: LevelView | None, after: LevelView, *, finished: bool = False)
     elif finished:
         clauses = [*changes, "too few samples to tell whether throughput changed"]
     else:
-        clauses = [*changes, "too early to tell for throughput"]
+        clauses = [*changes, "too early to tell whether throughput changed"]
     return f"{_move(before.label, after.label)}: {', '.join(clauses[:_MAX_CLAUSES])}."
 
 

@@ -1,6 +1,7 @@
 """The page that sets runs side by side."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from phasescope.analysis.compare.comparison import Comparison, NamedRun
 from phasescope.analysis.live.curve import curve_of
@@ -72,7 +73,10 @@ def _notices(comparison: Comparison) -> list[Html]:
 
 
 def _title(comparison: Comparison) -> str:
-    first, second, *others = (plain(run.name, 60) for run in comparison.runs)
+    names = [PurePath(run.name).name for run in comparison.runs]
+    if len(set(names)) < len(names):  # only their folders tell them apart
+        names = [run.name for run in comparison.runs]
+    first, second, *others = (plain(name, 60) for name in names)
     if others:
         return f"{len(others) + 1} runs against {first}"
     parts = [part for _, part in comparison.shared_levels(1)]
