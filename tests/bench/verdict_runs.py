@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from phasescope.batch import OUTPUT, Batch
-from phasescope.engine.http.single_request import Call
+from phasescope.engine.http.single_request import TimedReply
 from phasescope.events import CANCELLED, NO_USER, OK, Due, Ended, Finished, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.preflight.idle import time_idle
 from phasescope.profile.model import Profile, Setting, Stage, Target
@@ -95,8 +95,8 @@ def _deliver(trip, setup, rng, pauses):
             trip.arrivals_s += [arrived_s] * len(held)
 
 
-class IdleCaller:
-    """Stands in for the engine's caller, so that the real preflight times the idle server."""
+class IdleClient:
+    """Stands in for the client for single requests, so that the real preflight times the idle server."""
 
     def __init__(self, setup, rng):
         self._setup, self._rng, self._now_s = setup, rng, 0
@@ -117,7 +117,7 @@ class IdleCaller:
         _deliver(trip, setup, self._rng, self._pauses)
         self._now_s = max(sent_s, *trip.arrivals_s, 0)
         times_us = [us(at_s) for at_s in trip.arrivals_s]
-        return Call(words, None, us(sent_s), times_us, Usage(trip.prompt_tokens, output_tokens), None, "")
+        return TimedReply(words, None, us(sent_s), times_us, Usage(trip.prompt_tokens, output_tokens))
 
     async def timings(self, profile):
         first = await self.call(self.text(MIN_WORDS), 4)
@@ -173,7 +173,7 @@ class Run:
     def info(self):
         setup = self.setup
         profile = Profile(target=Target("http://127.0.0.1:1", "simulated", "chat"), classes=setup.classes)
-        idle = asyncio.run(IdleCaller(setup, random.Random(f"idle {setup.seed}")).timings(profile))
+        idle = asyncio.run(IdleClient(setup, random.Random(f"idle {setup.seed}")).timings(profile))
         return RunInfo(
             profile, server="simulator", slots=setup.switches.batch_limit * setup.tells_slots or None, idle=idle
         )

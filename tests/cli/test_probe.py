@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from phasescope.analysis.figures.summary import TargetSummary
-from phasescope.engine.http.single_request import Call
+from phasescope.engine.http.single_request import TimedReply
 from phasescope.events import Usage
 from phasescope.preflight.probe_figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
 from phasescope.report.probe import ProbeSummary, probe_table
@@ -18,7 +18,7 @@ def call(tokens, ttft_ms, gaps_ms=(), **usage):
     times_us = [round(ttft_ms * 1000)]
     for gap_ms in gaps_ms:
         times_us.append(times_us[-1] + round(gap_ms * 1000))
-    return Call(tokens, None, 0, times_us, Usage(input_tokens=tokens, **usage), None, "")
+    return TimedReply(tokens, None, 0, times_us, Usage(input_tokens=tokens, **usage))
 
 
 def measured(*rungs):

@@ -1,4 +1,4 @@
-"""These fail when an upgrade moves the internals that the tap relies on."""
+"""These fail when an upgrade moves the internals that the timing hooks rely on."""
 
 import asyncio
 import gzip
@@ -22,7 +22,7 @@ from tests.fake_server import DONE, FakeServer, token, until
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP packets")
 
 
-def call(server, work=lambda caller: caller.call("hi", 3), stall_s=30):
+def call(server, work=lambda client: client.call("hi", 3), stall_s=30):
     return with_client(find_route(Target(server.url, insecure=True), None), stall_s, work)
 
 
@@ -49,17 +49,17 @@ def test_an_arrival_is_timed_by_the_kernel_while_the_client_is_busy(secure):
         request.write(b"")
         return True
 
-    async def work(caller):
-        await caller.call("hi", 3)
-        request = caller.new_request()
-        reply = asyncio.create_task(caller.call("hi", 3, request))
+    async def work(client):
+        await client.call("hi", 3)
+        request = client.new_request()
+        reply = asyncio.create_task(client.call("hi", 3, request))
         while len(server.requests) < 2:
             await asyncio.sleep(0.001)
         asleep.set()
         sent.wait()
         time.sleep(0.3)
-        woke_us = caller.clock.now_us()
-        while not caller.events_of(request):
+        woke_us = client.clock.now_us()
+        while not client.events_of(request):
             await asyncio.sleep(0.001)
         awake.set()
         return woke_us - (await reply).times_us[0]
@@ -85,8 +85,8 @@ def test_a_read_knows_whether_it_held_one_packet():
 
 
 def test_a_connection_is_used_again():
-    async def work(caller):
-        return [await caller.call("hi", 3) for _ in range(3)]
+    async def work(client):
+        return [await client.call("hi", 3) for _ in range(3)]
 
     with FakeServer() as server:
         assert [len(each.times_us) for each in call(server, work)] == [3, 3, 3]
@@ -94,9 +94,9 @@ def test_a_connection_is_used_again():
 
 
 def test_a_connection_that_closes_before_the_write_is_replaced_however_old_the_run():
-    async def work(caller):
-        caller.clock.restart(time.monotonic_ns() - 60 * 10**9)
-        return [(await caller.call("hi", 1)).fault for _ in range(30)]
+    async def work(client):
+        client.clock.restart(time.monotonic_ns() - 60 * 10**9)
+        return [(await client.call("hi", 1)).fault for _ in range(30)]
 
     async def answer_and_close(request):
         await server._stream(request)
@@ -162,9 +162,10 @@ def test_an_end_marker_ends_a_reply_that_is_held_open():
         assert call(server).fault is None
 
 
-def test_stamps_are_distrusted_around_a_step_of_the_wall_clock(monkeypatch):
+def test_timestamps_are_distrusted_around_a_step_of_the_wall_clock(monkeypatch):
     step_ns = 0
     monkeypatch.setattr(loop.time, "monotonic_ns", lambda: 5_000)
+    monkeypatch.setattr(loop.time, "perf_counter_ns", lambda: 5_000)
     monkeypatch.setattr(loop.time, "time_ns", lambda: 10**18 + step_ns)
     with loop.LoopClock() as selector:
         origins = []

@@ -72,7 +72,9 @@ def fuzz_once(rng):
     # A bare CR inside an event's JSON ends the line, except on the path for whole events, where it is white space.
     assert by_event == whole or b"\r" in body.replace(b"\r\n", b""), (api, body)
 
-    assert all(size > 0 and 0 <= running <= MAX_COUNT and thought in (0, 1) for size, running, thought in whole.outputs)
+    assert all(
+        size >= 0 and 0 <= running <= MAX_COUNT and thought in (0, 1) for size, running, thought in whole.outputs
+    )
     assert whole.fault.kind in KINDS if whole.fault else whole.outputs
     assert len(whole.text) <= len(body)
     if whole.usage:

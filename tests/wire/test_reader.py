@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasescope.events import Usage
+from phasescope.wire.answer import MAX_TEXT_CHARS
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault
 from phasescope.wire.framing import BOM, MAX_EVENT_BYTES, JsonLines, ServerSentEvents
-from phasescope.wire.reader import MAX_TEXT_CHARS
 from tests.wire.fuzzing import KINDS, fuzz_once
 from tests.wire.streams import DONE, REPLIES, block, chunk, cut, data, line, named, ollama_line, read
 

@@ -5,20 +5,23 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from phasescope.display import counted, milliseconds, number, plain
-from phasescope.engine.http.single_request import Call, SingleRequestClient
+from msgspec.structs import replace
+
+from phasescope.display import milliseconds, number, plain
+from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
 from phasescope.engine.replicas import Replica
 from phasescope.errors import ServerError
 from phasescope.events import IdleTimings, ServerConfig
 from phasescope.hints import hint_for
 from phasescope.preflight.discovery import ServerFacts, list_models, read_settings
-from phasescope.preflight.idle import time_idle
+from phasescope.preflight.idle import OnProgress, time_idle
 from phasescope.preflight.negotiation import (
+    dialect_notes,
     fullest_dialect,
-    left_out,
     next_dialect,
     ran_out_of_tokens,
     wants_longer_answer,
+    with_other_limit,
 )
 from phasescope.profile.model import Profile
 from phasescope.wire.api import Dialect
@@ -28,12 +31,15 @@ from phasescope.workload.text import MIN_WORDS, Calibration
 from phasescope.workload.validate import check_fit
 
 T = TypeVar("T")
-Progress = Callable[[str], None]
 
-_LOADING_WAIT_S = 600
+_LOADING_WAIT_S = 600  # a large model takes minutes to load
 _BUSY_WAIT_S = 3
+_LONGEST_RETRY_S = 2
+_WORTH_WAITING = ("http_429", "http_502", "http_503", "http_529")
+_LOADING_SIGNS = ("loading", "starting", "not ready", "warming", "initiali")
 _FIRST_ANSWER_TOKENS = 4
-_ROOMIER_ANSWER_TOKENS = 16
+_ROOMIER_ANSWER_TOKENS = 16  # the least that some hosted models take
+_MODELS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -48,118 +54,178 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-async def name_model(caller: SingleRequestClient, progress: Progress) -> Findings:
+async def name_model(client: SingleRequestClient, progress: OnProgress) -> Findings:
     """All that a run without the preflight asks, and only if no model was named."""
-    facts = await _find_model(caller, None, progress)
+    facts = await _find_model(client, None, progress)
     return Findings(facts.model or "", facts.server)
 
 
 async def preflight(
-    caller: SingleRequestClient, profile: Profile, progress: Progress, replicas: Sequence[Replica] = ()
+    client: SingleRequestClient, profile: Profile, progress: OnProgress, replicas: Sequence[Replica] = ()
 ) -> Findings:
-    client, endpoint = caller.client, caller.route.endpoint
-    facts = await _find_model(caller, profile.target.model, progress)
-    client.model = facts.model or ""
-    if facts.context_tokens:
-        check_fit(profile, facts.context_tokens)
-    first = await _find_dialect(caller, profile, facts, progress)
-    await read_settings(caller, facts, replicas)
-    if facts.context_tokens:
-        check_fit(profile, facts.context_tokens)
-    idle, calibration = await time_idle(caller, profile, facts.context_tokens, first, progress)
-    lacks = left_out(client.api, client.dialect, facts.server or endpoint.vendor)
-    if first.usage.input_tokens is None and not first.fault:
-        lacks.append("no usage, so token counts are estimates")
-    if facts.context_tokens is None:
-        lacks.append("no context length given")
-    notes = [_found(facts, idle), *([f"Left out: {'; '.join(lacks)}."] if lacks else [])]
+    """`replicas` are the metrics pages, on which vLLM gives its settings."""
+    http = client.http
+    facts = await _find_model(client, profile.target.model, progress)
+    http.model = facts.model or ""
+    _check_fit(profile, facts)
+    first = await _find_dialect(client, profile, facts, progress)
+    if first.overran:
+        first = await _try_to_limit_answers(client, first)
+    await read_settings(client, facts, replicas)
+    _check_fit(profile, facts)
+    http.dialect = replace(http.dialect, counts_cached=facts.server != "ollama")
+    longest_prompt = facts.max_input_tokens or facts.context_tokens
+    idle, calibration = await time_idle(client, profile, longest_prompt, first, progress)
+    calibration = replace(calibration, context_tokens=facts.context_tokens, max_input_tokens=facts.max_input_tokens)
+
+    notes = [f"{_identity(facts)} {_idle_speed(facts, idle)}"]
+    if caveats := dialect_notes(http.api, http.dialect, facts.server) + _caveats(facts, first):
+        notes.append(" ".join(caveats))
     return Findings(
-        client.model, facts.server, facts.context_tokens, facts.config, client.dialect, calibration, idle, notes
+        http.model, facts.server, facts.context_tokens, facts.config, http.dialect, calibration, idle, notes
     )
 
 
-async def _find_model(caller: SingleRequestClient, wanted: str | None, progress: Progress) -> ServerFacts:
+def _check_fit(profile: Profile, facts: ServerFacts) -> None:
+    if facts.context_tokens:
+        check_fit(profile, facts.context_tokens, facts.max_input_tokens)
+
+
+async def _tiny_request(client: SingleRequestClient) -> TimedReply:
+    return await client.call(client.text(MIN_WORDS), _FIRST_ANSWER_TOKENS)
+
+
+async def _find_model(client: SingleRequestClient, wanted: str | None, progress: OnProgress) -> ServerFacts:
     progress("asking for its models")
-    facts = await _patiently(lambda: list_models(caller, wanted), lambda facts: facts.listing_fault, progress)
-    fault = facts.listing_fault
-    if fault and (
-        fault.kind in ("connect", "tls", "not_a_stream")
-        or (not wanted and fault.kind in ("http_401", "http_403", "http_503"))
-    ):
-        raise _hopeless(caller, fault)
+    facts = await _patiently(lambda: list_models(client, wanted), lambda facts: facts.listing_fault, progress)
+    if fault := facts.listing_fault:
+        unreachable = fault.kind in ("connect", "tls", "not_a_stream")
+        list_withheld = fault.kind in ("http_401", "http_403", "http_503")
+        if unreachable or (list_withheld and not wanted):
+            raise _hopeless(client, fault)
     if not facts.model:
         # Only a request can tell a server with no list of models from an address with no server.
-        caller.client.model = "default"
-        call = await caller.call(caller.text(MIN_WORDS), _FIRST_ANSWER_TOKENS)
-        if call.fault:
-            raise _hopeless(caller, call.fault, "It lists no models either; if the address is right, give --model.")
-        facts.model = caller.client.model
+        client.http.model = "default"
+        reply = await _tiny_request(client)
+        if reply.fault:
+            raise _hopeless(client, reply.fault, "It lists no models either. If the address is right, give --model.")
+        facts.model = client.http.model
     return facts
 
 
-async def _find_dialect(caller: SingleRequestClient, profile: Profile, facts: ServerFacts, progress: Progress) -> Call:
-    client = caller.client
+async def _find_dialect(
+    client: SingleRequestClient, profile: Profile, facts: ServerFacts, progress: OnProgress
+) -> TimedReply:
+    """Leaves the client with the fullest dialect that the server takes, and returns the reply that it gave."""
+    http = client.http
     progress("sending a first request")
-    tried = [fullest_dialect(client.api, caller.route.endpoint.vendor)]
+    tried = [fullest_dialect(http.api, client.route.endpoint.vendor, facts.server)]
     longer_answers = (_ROOMIER_ANSWER_TOKENS, max(typical(kind.output_tokens) for kind in profile.classes))
     while True:
-        client.dialect = tried[-1]
-        call = await _patiently(
-            lambda: caller.call(caller.text(MIN_WORDS), _FIRST_ANSWER_TOKENS), lambda call: call.fault, progress
-        )
-        longer = next((tokens for tokens in longer_answers if tokens > client.min_output_tokens), None)
-        if call.fault and wants_longer_answer(call.fault) and longer:
-            client.min_output_tokens = longer
+        http.dialect = tried[-1]
+        reply = await _patiently(lambda: _tiny_request(client), lambda reply: reply.fault, progress)
+        fault = reply.fault
+        longer = next((tokens for tokens in longer_answers if tokens > http.min_output_tokens), None)
+        if fault and wants_longer_answer(fault) and longer:
+            http.min_output_tokens = longer
             continue
-        if call.fault is None or ran_out_of_tokens(call.fault):
-            return call
-        if wants_longer_answer(call.fault):
-            raise _hopeless(caller, call.fault, "Raise --output-tokens.")
-        if (dialect := next_dialect(client.api, tried, call.fault)) is None:
-            known = ", ".join(plain(name, 60) for name in facts.models[:8])
-            unlisted = facts.models and facts.model not in facts.models and call.fault.kind in ("http_400", "http_404")
-            raise _hopeless(caller, call.fault, f"Give --model one of: {known}." if unlisted else None)
+        if fault is None or ran_out_of_tokens(fault):
+            return reply
+        if wants_longer_answer(fault):
+            raise _hopeless(client, fault, "Raise --output-tokens.")
+        dialect = next_dialect(http.api, tried, fault)
+        if dialect is None:
+            raise _hopeless(client, fault, _model_fix(facts, fault))
         tried.append(dialect)
 
 
+async def _try_to_limit_answers(client: SingleRequestClient, overrun: TimedReply) -> TimedReply:
+    """A server that ignores one name of the limit may obey the other."""
+    http = client.http
+    ignored = http.dialect
+    http.dialect = with_other_limit(http.api, ignored)
+    if http.dialect != ignored:
+        reply = await _tiny_request(client)
+        if not reply.fault and not reply.overran:
+            return reply
+    http.dialect = replace(ignored, ignore_eos=False)  # with no limit, nothing else would end an answer
+    if overrun.usage.output_tokens is None:  # it was hung up on, so waiting for the others would gain no usage either
+        http.overrun_events = 0
+    return overrun
+
+
+def _model_fix(facts: ServerFacts, fault: Fault) -> str | None:
+    if not facts.models or facts.model in facts.models or fault.kind not in ("http_400", "http_404"):
+        return None
+    listed = ", ".join(plain(name, 60) for name in facts.models[:_MODELS_SHOWN])
+    return f"Give --model one of: {listed}."
+
+
 async def _patiently(
-    attempt: Callable[[], Awaitable[T]], fault_in: Callable[[T], Fault | None], progress: Progress
+    attempt: Callable[[], Awaitable[T]], fault_in: Callable[[T], Fault | None], progress: OnProgress
 ) -> T:
     """Waits long for a server that says it is loading, and a moment for one that is busy."""
     loop = asyncio.get_running_loop()
     began_s = loop.time()
     while True:
-        fault = fault_in(result := await attempt())
-        if fault is None or fault.kind not in ("http_429", "http_502", "http_503", "http_529"):
-            return result
-        words = fault.message.lower()
-        loading = any(sign in words for sign in ("loading", "starting", "not ready", "warming", "initiali"))
-        if (waited_s := loop.time() - began_s) > (
-            _LOADING_WAIT_S if loading and "overload" not in words else _BUSY_WAIT_S
-        ):
+        result = await attempt()
+        fault = fault_in(result)
+        waited_s = loop.time() - began_s
+        if fault is None or fault.kind not in _WORTH_WAITING or waited_s > _patience_s(fault):
             return result
         progress(f"waiting for the server, which says: {plain(fault.message, 60)}")
-        await asyncio.sleep(min(0.25 + waited_s / 4, 2))
+        await asyncio.sleep(min(0.25 + waited_s / 4, _LONGEST_RETRY_S))
 
 
-def _hopeless(caller: SingleRequestClient, fault: Fault, fix: str | None = None) -> ServerError:
-    what = f"{fault.message.rstrip('.')}."
-    if fault.kind not in ("connect", "tls"):
-        what = f"{caller.route.endpoint.shown} answered with {fault.kind}: {what}"
-    return ServerError(
-        f"{what if what.startswith('http') else what[0].upper() + what[1:]} {fix or hint_for(fault.kind)}"
-    )
+def _patience_s(fault: Fault) -> float:
+    words = fault.message.lower()
+    if any(sign in words for sign in _LOADING_SIGNS) and "overload" not in words:
+        return _LOADING_WAIT_S
+    return _BUSY_WAIT_S
 
 
-def _found(facts: ServerFacts, idle: IdleTimings | None) -> str:
-    about = [plain(facts.model or "", 80) + (f" on {facts.server}" if facts.server else "")]
-    about += [f"context {facts.context_tokens:,}"] if facts.context_tokens else []
-    about += [counted(facts.config.batch_limit, "slot")] if facts.config.batch_limit else []
+def _hopeless(client: SingleRequestClient, fault: Fault, fix: str | None = None) -> ServerError:
+    cause = f"{fault.message.rstrip('.')}."
+    if fault.kind in ("connect", "tls", "client_limit"):
+        cause = cause[0].upper() + cause[1:]
+    else:
+        cause = f"{client.route.endpoint.shown} answered with {fault.kind}: {cause}"
+    return ServerError(f"{cause} {fix or hint_for(fault.kind)}")
+
+
+def _identity(facts: ServerFacts) -> str:
+    found = f"Found {plain(facts.model or '', 80)}"
+    if facts.server:
+        found += f" on {facts.server}"
+    limits = []
+    if facts.context_tokens:
+        limits.append(f"a context of {facts.context_tokens:,} tokens")
+    if facts.config.batch_limit:
+        limits.append(f"a batch limit of {facts.config.batch_limit:,}")
+    if limits:
+        found += f", with {' and '.join(limits)}"
+    return f"{found}."
+
+
+def _idle_speed(facts: ServerFacts, idle: IdleTimings | None) -> str:
     if idle is None:
-        return f"Found {', '.join(about)}. It sent no output to time."
-    timings = [f"{milliseconds(idle.floor_ms)} to start"]
-    timings += [f"{milliseconds(ttft_ms)} for {tokens:,} prompt tokens" for tokens, ttft_ms in idle.prefill[-1:]]
-    timings += [f"{number(1000 / idle.token_ms)} tok/s"] if idle.token_ms else []
-    return (
-        f"Found {', '.join(about)}. Idle{' (SIMULATED)' if facts.server == 'simulator' else ''}: {', '.join(timings)}."
-    )
+        return "It sent no output to time."
+    speed = "When idle (SIMULATED)" if facts.server == "simulator" else "When idle"
+    speed += f", TTFT is {milliseconds(idle.floor_ms)} for a tiny prompt"
+    if idle.prefill:
+        tokens, ttft_ms = idle.prefill[-1]
+        speed += f" and {milliseconds(ttft_ms)} for {tokens:,} tokens"
+    if idle.token_ms:
+        speed += f", and one stream gets {number(1000 / idle.token_ms)} tok/s"
+    return f"{speed}."
+
+
+def _caveats(facts: ServerFacts, first: TimedReply) -> list[str]:
+    caveats = []
+    if first.overran:
+        caveats.append("The server ignores max_tokens, so answers will be longer than asked.")
+    elif first.usage.input_tokens is None and not first.fault:
+        caveats.append("It reports no usage, so token counts are estimates.")
+    if facts.context_tokens is None:
+        caveats.append("Its context length is not known.")
+    return caveats

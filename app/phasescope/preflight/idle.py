@@ -1,133 +1,201 @@
-"""Times the idle server, and calibrates prompt length against its own count."""
+"""Times the idle server, and calibrates prompt length against its own count.
 
+It sends a few tiny prompts for the least TTFT, one stream for the pace of decode, and then longer and longer prompts
+for prefill. Each prompt is sized from the earlier ones to fit a time budget, so a slow server gets shorter prompts.
+"""
+
+import math
 import statistics
 from collections.abc import Callable
 
-from phasescope.engine.http.single_request import Call, SingleRequestClient
+from msgspec.structs import replace
+
+from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
 from phasescope.events import IdleTimings
 from phasescope.profile.model import Profile
 from phasescope.workload.lengths import quantile, typical
 from phasescope.workload.text import MIN_WORDS, Calibration
 
+OnProgress = Callable[[str], None]
+
 SHORT_WORDS = 40  # the shortest prompt that asks for a long answer
+PAID_TOKENS = 4000  # the longest prompt that is sent to a paid API only to time it
+CONTEXT_SHARE = 0.9  # of the context, the most that a timed prompt takes, since its length is not yet exact
+BUFFERED_SHARE = 0.5  # where this share of the gaps are clumped, a buffer sits between the server and this client
 
 _STREAM_TOKENS = 30
+_REASONING_ROOM_TOKENS = 16  # a model that reasons may show nothing of a shorter answer
 _CALIBRATING_TOKENS = 256
 _DEFAULT_TRACE_TOKENS = 2048
-_PAID_TOKENS = 4000  # the longest prompt that the preflight will pay for
-_CLUMP_MS = 1
-_FLOOR_TOTAL_S = 0.9  # for up to three tiny prompts, since one alone may meet a hiccup
+_DIALLED_TOKENS = (2048, 8192)  # the dial can lengthen the prompts, and drop a long one in
+_CLASSES_TIMED = 3
+_LONGER_BY = 1.3  # a prompt that is less than this much longer than the last adds little to the curve
+_CLUMP_MS = 1  # no model makes a token in less
+_MIN_GAPS = 4
+_SEVERAL_TOKENS_AN_EVENT = 1.25  # below this, the extra tokens may be only the end of sequence and blank ones
+_TOKENS_PER_WORD = (0.2, 10)  # outside this range, the server's count does not follow the prompt
+_CUT_SHARE = 0.75  # of the count that shorter prompts predict; Ollama cuts to half of its context
 
+_FLOOR_SAMPLES = 3  # one tiny prompt alone may meet a hiccup
+_FLOOR_TOTAL_S = 0.9
 # The workload's usual lengths may take this long, and are scaled down on a server that is slower.
-_NEEDED_PROMPT_S, _NEEDED_TOTAL_S = 6, 10
+_NEEDED_PROMPT_S = 6
+_NEEDED_TOTAL_S = 10
 # Longer ones are timed only while the whole preflight stays this short.
 _OPTIONAL_TOTAL_S = 2.2
+_SLOPE_MARGIN = 1.25  # attention makes prefill grow faster than the prompt
+_FURTHEST_LEAP = 128  # a short prompt hides in the least TTFT, so its slope says little of one this much longer
 
 
 async def time_idle(
-    caller: SingleRequestClient,
-    profile: Profile,
-    context_tokens: int | None,
-    first: Call,
-    progress: Callable[[str], None],
+    client: SingleRequestClient, profile: Profile, context_tokens: int | None, first: TimedReply, progress: OnProgress
 ) -> tuple[IdleTimings | None, Calibration]:
-    """`first` is the request that found the dialect. It paid for any cold start, so its time is not used."""
-    began_us, spare_tokens = caller.clock.now_us(), 1 if first.usage.reasoning_tokens is None else 16
+    """`first` is the reply that settled the dialect. It paid for any cold start, so its time is not used."""
+    began_us = client.clock.now_us()
+    answer_tokens = 1 if first.usage.reasoning_tokens is None else _REASONING_ROOM_TOKENS
 
     def spent_s() -> float:
-        return (caller.clock.now_us() - began_us) / 1e6
+        return (client.clock.now_us() - began_us) / 1e6
 
     progress("timing a short prompt")
-    tiny = [await caller.call(caller.text(MIN_WORDS), spare_tokens)]
-    while len(tiny) < 3 and spent_s() * (1 + 1 / len(tiny)) < _FLOOR_TOTAL_S:
-        tiny.append(await caller.call(caller.text(MIN_WORDS), spare_tokens))
+    tiny = [await client.call(client.text(MIN_WORDS), answer_tokens)]
+    while len(tiny) < _FLOOR_SAMPLES and spent_s() * (1 + 1 / len(tiny)) < _FLOOR_TOTAL_S:
+        tiny.append(await client.call(client.text(MIN_WORDS), answer_tokens))
+    tiny = [reply for reply in tiny if reply.times_us]
+
     progress("timing a stream")
-    stream = await caller.call(caller.text(SHORT_WORDS), _STREAM_TOKENS)
-    if not stream.times_us and any(call.times_us for call in tiny):  # nothing else gives the pace
-        stream = await caller.call(caller.text(SHORT_WORDS), _STREAM_TOKENS)
-    tiny = [call for call in tiny if call.times_us]
-    counted, timed = [first, stream], [stream] if stream.times_us else []
+    stream = await client.call(client.text(SHORT_WORDS), _STREAM_TOKENS)
+    if tiny and not stream.times_us:  # nothing else gives the pace
+        stream = await client.call(client.text(SHORT_WORDS), _STREAM_TOKENS)
+    counted = [first, stream]
+    timed = [stream] if stream.times_us else []
 
     needed, optional = _lengths_to_time(profile)
-    limit = min(int(0.9 * (context_tokens or 10**9)) - 32, _PAID_TOKENS if caller.route.endpoint.vendor else 10**9)
-    for tokens in sorted({*needed, *optional}):
-        left_s = (
-            min(_NEEDED_PROMPT_S, _NEEDED_TOTAL_S - spent_s()) if tokens in needed else _OPTIONAL_TOTAL_S - spent_s()
-        )
-        longest = max(call.input_tokens for call in counted)
-        affordable = min(tokens, limit, _tokens_within(left_s, tiny + timed))
-        if affordable < 1.3 * longest:
+    for tokens in sorted(needed | optional):
+        if tokens in needed:
+            left_s = min(_NEEDED_PROMPT_S, _NEEDED_TOTAL_S - spent_s())
+        else:
+            left_s = _OPTIONAL_TOTAL_S - spent_s()
+        affordable = int(min(tokens, _longest_prompt(client, context_tokens), _tokens_within(left_s, tiny + timed)))
+        if affordable < _LONGER_BY * max(reply.input_tokens for reply in counted):
             continue
         progress(f"timing a prompt of {affordable:,} tokens")
-        known = calibration_from(counted, context_tokens)
-        call = await caller.call(
-            caller.text(round((affordable - known.overhead_tokens) / known.tokens_per_word)), spare_tokens
-        )
-        if call.fault and call.fault.kind != "empty":
+        words = words_for(affordable, calibration_from(counted, context_tokens))
+        reply = await client.call(client.text(words), answer_tokens)
+        if reply.fault and reply.fault.kind != "empty":
             break
-        counted.append(call)
-        timed += [call] if call.times_us else []
+        counted.append(reply)
+        if reply.times_us:
+            timed.append(reply)
     return _timings(tiny, stream, timed), calibration_from(counted, context_tokens)
 
 
+def words_for(tokens: int, calibration: Calibration) -> int:
+    return round((tokens - calibration.overhead_tokens) / calibration.tokens_per_word)
+
+
+def _longest_prompt(client: SingleRequestClient, context_tokens: int | None) -> float:
+    longest = PAID_TOKENS if client.route.endpoint.vendor else math.inf
+    if context_tokens:
+        return min(longest, int(CONTEXT_SHARE * context_tokens) - 2 * _REASONING_ROOM_TOKENS)
+    return longest
+
+
 def _lengths_to_time(profile: Profile) -> tuple[set[int], set[int]]:
-    """Prefill is not linear in length, so it is timed where the workload is."""
-    needed, optional = {_CALIBRATING_TOKENS}, set()
-    for kind in sorted(profile.classes, key=lambda kind: -kind.weight)[:3]:
-        from_file = profile.trace or kind.dataset
-        needed.add(_DEFAULT_TRACE_TOKENS if from_file else typical(kind.input_tokens))
+    """Those that are needed, and those that would be good. Prefill is not linear, so they follow the workload."""
+    needed = {_CALIBRATING_TOKENS}
+    optional = set(_DIALLED_TOKENS)
+    heaviest = sorted(profile.classes, key=lambda kind: -kind.weight)[:_CLASSES_TIMED]
+    for kind in heaviest:
+        if profile.trace or kind.dataset:
+            needed.add(_DEFAULT_TRACE_TOKENS)
+        else:
+            needed.add(typical(kind.input_tokens))
         optional.add(quantile(kind.input_tokens, 0.95))
-    # The dial can lengthen the prompts, and drop a long one in.
-    return needed, optional | {2048, 8192, 4 * max(needed)}
+    optional.add(4 * max(needed))
+    return needed, optional
 
 
-def _tokens_within(seconds: float, calls: list[Call]) -> int:
-    """The longest prompt that should start within that time."""
-    if not calls:
+def _tokens_within(seconds: float, replies: list[TimedReply]) -> int:
+    """The longest prompt whose first token should come within that time."""
+    if not replies:
         return _CALIBRATING_TOKENS
-    shortest, longest = (pick(calls, key=lambda call: call.input_tokens) for pick in (min, max))
-    floor_ms = min(call.ttft_ms for call in calls)
+    shortest = min(replies, key=lambda reply: reply.input_tokens)
+    longest = max(replies, key=lambda reply: reply.input_tokens)
+    floor_ms = min(reply.ttft_ms for reply in replies)
     token_ms = (longest.ttft_ms - floor_ms) / max(1, longest.input_tokens - shortest.input_tokens)
     room_ms = max(0, seconds * 1000 - floor_ms)
-    # A short prompt hides in the floor, so its slope says little of a much longer one.
-    return min(round(room_ms / max(1.25 * token_ms, 0.001)), 128 * longest.input_tokens)
+    return min(round(room_ms / max(_SLOPE_MARGIN * token_ms, 0.001)), _FURTHEST_LEAP * longest.input_tokens)
 
 
-def calibration_from(calls: list[Call], context_tokens: int | None) -> Calibration:
-    counts = sorted(
-        (call.words, tokens)
-        for call in calls
-        if (tokens := call.usage.input_tokens) and tokens < (context_tokens or tokens + 1)  # else it was cut
-    )
+def calibration_from(replies: list[TimedReply], context_tokens: int | None) -> Calibration:
+    """A line through the server's counts of the shortest and the longest prompt."""
+    counts = _uncut_counts(replies, context_tokens)
     long_enough = [(words, tokens) for words, tokens in counts if words >= SHORT_WORDS]
-    counts = long_enough if len(long_enough) > 1 else counts
-    if len(counts) < 2 or counts[0][0] == counts[-1][0]:
-        return Calibration(context_tokens=context_tokens)
-    (few_words, few_tokens), (words, tokens) = counts[0], counts[-1]
-    per_word = (tokens - few_tokens) / (words - few_words)
-    if not 0.2 <= per_word <= 10:  # the server's count does not follow the prompt
-        return Calibration(context_tokens=context_tokens)
-    return Calibration(max(0, few_tokens - per_word * few_words), per_word, context_tokens)
+    if len(long_enough) > 1:
+        counts = long_enough
+    line = _line_through(counts) or Calibration()
+    return replace(line, context_tokens=context_tokens)
 
 
-def _timings(tiny: list[Call], stream: Call, timed: list[Call]) -> IdleTimings | None:
-    if not tiny + timed:
+def _uncut_counts(replies: list[TimedReply], context_tokens: int | None) -> list[tuple[int, int]]:
+    """Words and tokens, shortest first, up to the first prompt that the server cut to fit."""
+    counts: list[tuple[int, int]] = []
+    for reply in sorted(replies, key=lambda reply: reply.words):
+        tokens = reply.usage.input_tokens
+        if not tokens:
+            continue
+        line = _line_through(counts)
+        far_shorter = line is not None and words_for(tokens, line) < _CUT_SHARE * reply.words
+        if far_shorter or tokens >= (context_tokens or math.inf):
+            break
+        counts.append((reply.words, tokens))
+    return counts
+
+
+def _line_through(counts: list[tuple[int, int]]) -> Calibration | None:
+    if len(counts) < 2:
         return None
-    floor = min(tiny or timed, key=lambda call: call.ttft_ms)
-    floor_ms = statistics.median_low(call.ttft_ms for call in tiny or [floor])
-    floor_ms = min([floor_ms, *(call.ttft_ms for call in timed)])
-    prefill = [(call.uncached_tokens, call.ttft_ms) for call in timed]
-    gaps_ms, token_ms, clumped, per_event = stream.gaps_ms, None, None, 1.0
-    if len(gaps_ms) >= 4:
-        shown = (stream.usage.output_tokens or 0) - (stream.usage.reasoning_tokens or 0)
-        per_event = shown / len(stream.times_us) if shown > 1.25 * len(stream.times_us) else 1
-        clumped = sum(gap_ms < _CLUMP_MS for gap_ms in gaps_ms) / len(gaps_ms)
-        token_ms = (statistics.median(gaps_ms) if clumped < 0.5 else statistics.mean(gaps_ms)) / per_event
-        if clumped >= 0.5:
-            # A buffer holds the first token back until it fills, which a one-token answer never shows.
-            held_ms = max(0, stream.ttft_ms - floor_ms)
-            floor_ms += held_ms
-            prefill = [(tokens, ttft_ms + held_ms) for tokens, ttft_ms in prefill[1:]]
-            token_ms = token_ms if sum(gaps_ms) > len(gaps_ms) * _CLUMP_MS else None
-    model_ms = floor.usage.prefill_ms
-    return IdleTimings(floor_ms, floor.uncached_tokens, tuple(sorted(prefill)), token_ms, clumped, per_event, model_ms)
+    few_words, few_tokens = counts[0]
+    words, tokens = counts[-1]
+    if words == few_words:
+        return None
+    per_word = (tokens - few_tokens) / (words - few_words)
+    lowest, highest = _TOKENS_PER_WORD
+    if not lowest <= per_word <= highest:
+        return None
+    return Calibration(max(0, few_tokens - per_word * few_words), per_word)
+
+
+def _timings(tiny: list[TimedReply], stream: TimedReply, timed: list[TimedReply]) -> IdleTimings | None:
+    if not tiny and not timed:
+        return None
+    quickest = min(tiny or timed, key=lambda reply: reply.ttft_ms)
+    usual_ms = statistics.median_low(reply.ttft_ms for reply in tiny or [quickest])
+    floor_ms = min([usual_ms, *(reply.ttft_ms for reply in timed)])
+    prefill = [(reply.uncached_tokens, reply.ttft_ms) for reply in timed]
+    timings = IdleTimings(floor_ms, quickest.uncached_tokens, floor_model_ms=quickest.usage.prefill_ms)
+    if len(stream.gaps_ms) >= _MIN_GAPS:
+        timings = _with_pace(timings, stream)
+    if (timings.clumped_share or 0) >= BUFFERED_SHARE:
+        # A buffer holds the first token back until it fills, which a one-token answer never shows.
+        held_ms = max(0, stream.ttft_ms - floor_ms)
+        timings = replace(timings, floor_ms=floor_ms + held_ms)
+        prefill = [(tokens, ttft_ms + held_ms) for tokens, ttft_ms in prefill[1:]]
+    return replace(timings, prefill=tuple(sorted(prefill)))
+
+
+def _with_pace(timings: IdleTimings, stream: TimedReply) -> IdleTimings:
+    gaps_ms = stream.gaps_ms
+    shown_tokens = (stream.usage.output_tokens or 0) - (stream.usage.reasoning_tokens or 0)
+    per_event = shown_tokens / len(stream.times_us)
+    # More tokens than were asked for, in so few events, are a bogus count.
+    if per_event <= _SEVERAL_TOKENS_AN_EVENT or per_event > _STREAM_TOKENS / _MIN_GAPS:
+        per_event = 1
+    clumped_share = sum(gap_ms < _CLUMP_MS for gap_ms in gaps_ms) / len(gaps_ms)
+    token_ms = None
+    if clumped_share < BUFFERED_SHARE:
+        token_ms = statistics.median(gaps_ms) / per_event
+    elif statistics.mean(gaps_ms) > _CLUMP_MS:
+        token_ms = statistics.mean(gaps_ms) / per_event
+    return replace(timings, token_ms=token_ms, clumped_share=clumped_share, tokens_per_event=per_event)

@@ -1,4 +1,4 @@
-"""Learns which of the optional request fields a server takes."""
+"""Which optional request fields to try on a server, and what to try next when it refuses them."""
 
 import re
 
@@ -9,11 +9,29 @@ from phasescope.wire.faults import Fault
 
 _REFUSALS = ("http_400", "http_422", "stream_error")
 _LIMIT_TOO_LOW = re.compile(r"max_\w*tokens.{0,80}(at least|minimum|greater than|limit was reached)", re.IGNORECASE)
+_IGNORE_EOS_DOES_NOTHING = ("ollama", "tgi")  # although they take the field
 
 
-def fullest_dialect(api: Api, vendor: str | None) -> Dialect:
-    newer_limit = api.limit_fields[-1] if vendor in ("openai", "azure") else None
-    return Dialect(newer_limit, stream_usage=True, ignore_eos="ignore_eos" in api.optional_fields and not vendor)
+def fullest_dialect(api: Api, vendor: str | None, server: str | None) -> Dialect:
+    """A paid API is sent only its own fields."""
+    limit_field = None
+    if vendor in ("openai", "azure"):  # their reasoning models refuse the older name
+        limit_field = api.limit_fields[-1]
+    has_options = "stream_options" in api.optional_fields
+    return Dialect(
+        limit_field=limit_field,
+        ignore_eos="ignore_eos" in api.optional_fields and not vendor,
+        running_usage=has_options and not vendor and server != "llama.cpp",
+        timings_per_token=has_options and server == "llama.cpp",
+    )
+
+
+def with_other_limit(api: Api, dialect: Dialect) -> Dialect:
+    """The same dialect with the API's other name for the longest answer, if it has one."""
+    default, *others = api.limit_fields
+    if others and dialect.limit_field in (None, default):
+        return replace(dialect, limit_field=others[0])
+    return replace(dialect, limit_field=None)
 
 
 def next_dialect(api: Api, tried: list[Dialect], fault: Fault) -> Dialect | None:
@@ -21,21 +39,24 @@ def next_dialect(api: Api, tried: list[Dialect], fault: Fault) -> Dialect | None
     if fault.kind not in _REFUSALS:
         return None
     last = tried[-1]
-    limit = last.limit_field or api.limit_fields[0]
-    other_limit = next((name for name in api.limit_fields if name != limit), limit)
-    without = {
-        "ignore_eos": replace(last, ignore_eos=False),
-        "stream_options": replace(last, stream_usage=last.stream_usage and "stream_options" not in api.optional_fields),
-        limit: replace(last, limit_field=None if other_limit == api.limit_fields[0] else other_limit),
-    }
-    named = [dialect for name, dialect in without.items() if name in fault.message]
-    # A server that names nothing gets every combination, those that lose the least first.
-    guesses = [
-        Dialect(None if name == api.limit_fields[0] else name, usage)
-        for usage in ((True, False) if "stream_options" in api.optional_fields else (True,))
-        for name in api.limit_fields
+    has_options = "stream_options" in api.optional_fields
+    no_running_count = replace(last, running_usage=False, timings_per_token=False)
+    remedies = [
+        ("ignore_eos", replace(last, ignore_eos=False)),
+        ("continuous_usage_stats", no_running_count),
+        ("timings_per_token", no_running_count),
+        ("stream_options", no_running_count),
+        ("stream_options", replace(no_running_count, stream_usage=not has_options)),
+        (last.limit_field or api.limit_fields[0], with_other_limit(api, last)),
     ]
-    return next((dialect for dialect in named + guesses if dialect not in tried), None)
+    candidates = [dialect for field, dialect in remedies if field in fault.message]
+    # A server that names nothing gets every combination, those that lose the least first.
+    candidates.append(no_running_count)
+    bare = [Dialect(), with_other_limit(api, Dialect())]
+    candidates += bare
+    if has_options:
+        candidates += [replace(dialect, stream_usage=False) for dialect in bare]
+    return next((dialect for dialect in candidates if dialect not in tried), None)
 
 
 def wants_longer_answer(fault: Fault) -> bool:
@@ -48,11 +69,11 @@ def ran_out_of_tokens(fault: Fault) -> bool:
     return fault.kind == "empty" or (wants_longer_answer(fault) and "limit was reached" in fault.message)
 
 
-def left_out(api: Api, dialect: Dialect, server: str | None) -> list[str]:
-    """What that means for the run."""
+def dialect_notes(api: Api, dialect: Dialect, server: str | None) -> list[str]:
+    """What the fields that were left out mean for the run."""
     notes = []
-    if not dialect.ignore_eos or server in ("ollama", "tgi"):  # these take the field and do nothing with it
-        notes.append("no ignore_eos, so answers may end early")
+    if not dialect.ignore_eos or server in _IGNORE_EOS_DOES_NOTHING:
+        notes.append("Answers may end early, since ignore_eos is not in force.")
     if "stream_options" in api.optional_fields and not dialect.stream_usage:
-        notes.append("no stream_options")
+        notes.append("The server refuses stream_options.")
     return notes

@@ -7,17 +7,24 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from phasescope.engine.http.single_request import Call
+from phasescope.engine.http.single_request import TimedReply
 
-_HEADLINE_TOKENS = 8192
-_CLEAR = 5  # times the noise
-_FLATTERED = 1.25
-_MIN_GAPS, _MIN_SPAN_MS = 4, 10
-_HIT_SAVES, _MISS_SAVES = 0.6, 0.3  # of the prefill's time
+LONG_TOKENS = 8192  # the prompt length for the headline prefill speed and for the stall test
+
+_CLEAR_OF_NOISE = 5  # a time is told from noise if it is this many times larger
+_FLATTERED = 1.25  # a speed this far above the slope to the next length owes too much to the overhead
+# Fewer gaps, or a shorter span, give no decode speed.
+_MIN_GAPS = 4
+_MIN_SPAN_MS = 10
+_CLUMPED_SHARE = 0.1  # a gap under this share of the mean is two events that a buffer let out together
+# The share of the prefill's time that a repeated prompt saves. Between the two, timing does not tell.
+_HIT_SAVES = 0.6
+_MISS_SAVES = 0.3
 
 
-class Point(Struct, frozen=True):
+class ProbePoint(Struct, frozen=True):
     input_tokens: int
     samples: int
     ttft_ms: float
@@ -51,28 +58,30 @@ class StallTrial(Struct, frozen=True):
     longest_gap_ms: float
 
 
-class Probe(Struct, frozen=True):
-    overhead_ms: float | None
-    prefill_tok_s: float | None
-    prefill_at_tokens: int | None
-    decode_tok_s: float | None
-    decode_at_tokens: int | None
-    prefix_cache: bool | None
-    stall_ms: float | None
-    noise_ms: float | None
+class Probe(Struct, frozen=True, kw_only=True):
+    overhead_ms: float | None = None
+    prefill_tok_s: float | None = None
+    prefill_at_tokens: int | None = None
+    decode_tok_s: float | None = None
+    decode_at_tokens: int | None = None
+    prefix_cache: bool | None = None
+    stall_ms: float | None = None
+    noise_ms: float | None = None
     counted_by: str
-    curve: list[Point]
+    curve: list[ProbePoint]
     cache: CacheTrial | None
-    stall: StallTrial | None
+    stall: StallTrial | None = None
     notes: list[str]
 
 
 @dataclass
 class Measured:
-    """Every call in it gave output."""
+    """Every reply in it gave output."""
 
-    tiny: list[Call] = field(default_factory=list)
-    rungs: list[list[Call]] = field(default_factory=list)  # of one prompt length each; the first streamed an answer
+    tiny: list[TimedReply] = field(default_factory=list)
+    by_length: list[list[TimedReply]] = field(
+        default_factory=list
+    )  # of one prompt length each; the first streamed an answer
     cache: CacheTrial | None = None
     stalls: list[StallTrial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -86,64 +95,65 @@ class Measured:
         """How far a TTFT strays for no reason. A few equal samples do not prove that it is nothing."""
         if len(self.tiny) < 3:
             return self.overhead_ms / 4 + 1
-        strays_ms = sorted(abs(call.ttft_ms - self.overhead_ms) for call in self.tiny)
-        return max(strays_ms[-2 if len(strays_ms) > 3 else -1], self.overhead_ms / 50, 1)
+        strays_ms = sorted(abs(reply.ttft_ms - self.overhead_ms) for reply in self.tiny)
+        if len(strays_ms) > 3:
+            strays_ms.pop()  # one hiccup is allowed
+        return max(strays_ms[-1], self.overhead_ms / 50, 1)
 
 
 def figures_of(measured: Measured) -> Probe:
-    rungs = measured.rungs
-    curve = [_point(calls, longer, measured) for calls, longer in itertools.zip_longest(rungs, rungs[1:])]
+    by_length = measured.by_length
+    curve = [_point(replies, longer, measured) for replies, longer in itertools.zip_longest(by_length, by_length[1:])]
+    counted = all(reply.usage.input_tokens for reply in itertools.chain(measured.tiny, *by_length))
+    counted_by = "usage" if counted else "estimate"
+    probe = Probe(counted_by=counted_by, curve=curve, cache=measured.cache, notes=measured.notes)
+    if measured.tiny:
+        probe = replace(probe, overhead_ms=_rounded(measured.overhead_ms), noise_ms=_rounded(measured.noise_ms))
     # On a GPU a short prompt's prefill partly hides in the overhead, which flatters its speed.
-    prefill = min(
-        (point for point in curve if point.prefill_tok_s),
-        key=lambda point: abs(math.log(point.input_tokens / _HEADLINE_TOKENS)),
-        default=None,
-    )
-    decode = next((point for point in curve if point.decode_tok_s), None)
-    stalls = sorted(measured.stalls, key=lambda trial: trial.longest_gap_ms)
-    stall = stalls[(len(stalls) - 1) // 2] if stalls else None
-    counted = all(call.usage.input_tokens for call in itertools.chain(measured.tiny, *measured.rungs))
-    return Probe(
-        overhead_ms=_tidy(measured.overhead_ms) if measured.tiny else None,
-        prefill_tok_s=prefill.prefill_tok_s if prefill else None,
-        prefill_at_tokens=prefill.input_tokens if prefill else None,
-        decode_tok_s=decode.decode_tok_s if decode else None,
-        decode_at_tokens=decode.input_tokens if decode else None,
-        prefix_cache=measured.cache.works if measured.cache else None,
-        stall_ms=stall.longest_gap_ms if stall else None,
-        noise_ms=_tidy(measured.noise_ms) if measured.tiny else None,
-        counted_by="usage" if counted else "estimate",
-        curve=curve,
-        cache=measured.cache,
-        stall=stall,
-        notes=measured.notes,
-    )
+    if with_prefill := [point for point in curve if point.prefill_tok_s]:
+        nearest = min(with_prefill, key=lambda point: abs(math.log(point.input_tokens / LONG_TOKENS)))
+        probe = replace(probe, prefill_tok_s=nearest.prefill_tok_s, prefill_at_tokens=nearest.input_tokens)
+    if with_decode := [point for point in curve if point.decode_tok_s]:
+        shortest = with_decode[0]
+        probe = replace(probe, decode_tok_s=shortest.decode_tok_s, decode_at_tokens=shortest.input_tokens)
+    if measured.cache:
+        probe = replace(probe, prefix_cache=measured.cache.works)
+    if measured.stalls:
+        stalls = sorted(measured.stalls, key=lambda trial: trial.longest_gap_ms)
+        middle = stalls[(len(stalls) - 1) // 2]
+        probe = replace(probe, stall=middle, stall_ms=middle.longest_gap_ms)
+    return probe
 
 
-def decode_tok_s(call: Call) -> float | None:
-    gaps_ms, events = call.gaps_ms, len(call.times_us)
-    span_ms = sum(gaps_ms)
+def decode_tok_s(reply: TimedReply) -> float | None:
+    events = len(reply.times_us)
+    span_ms = sum(reply.gaps_ms)
     # What a buffer let out with the first event was made before it.
-    timed = len(list(itertools.dropwhile(lambda gap_ms: gap_ms < span_ms / events / 10, gaps_ms)))
-    if timed < _MIN_GAPS or span_ms < _MIN_SPAN_MS:
+    clumped_ms = _CLUMPED_SHARE * span_ms / events
+    timed_gaps = len(list(itertools.dropwhile(lambda gap_ms: gap_ms < clumped_ms, reply.gaps_ms)))
+    if timed_gaps < _MIN_GAPS or span_ms < _MIN_SPAN_MS:
         return None
-    tokens = call.usage.output_tokens or events
-    if events <= (answered := tokens - (call.usage.reasoning_tokens or 0)):  # any reasoning was hidden
-        tokens = answered
-    per_event = tokens / events if tokens > events + 1 else 1  # one more is the end of sequence
-    return _tidy(timed * per_event / span_ms * 1000)
+    tokens = reply.usage.output_tokens or events
+    answer_tokens = tokens - (reply.usage.reasoning_tokens or 0)
+    if events <= answer_tokens:  # any reasoning was hidden
+        tokens = answer_tokens
+    per_event = 1.0
+    if tokens > events + 1:  # one more is the end of sequence
+        per_event = tokens / events
+    return _rounded(timed_gaps * per_event / span_ms * 1000)
 
 
-def cache_trial(first: Call, repeat: Call, usual_ttft_ms: float, measured: Measured) -> CacheTrial:
+def cache_trial(first: TimedReply, repeat: TimedReply, usual_ttft_ms: float, measured: Measured) -> CacheTrial:
     prefill_ms = min(first.ttft_ms, usual_ttft_ms) - measured.overhead_ms  # a slow first try must not pass for a hit
     by_timing = None
-    if prefill_ms >= _CLEAR * measured.noise_ms:
+    if prefill_ms >= _CLEAR_OF_NOISE * measured.noise_ms:
         saved = 1 - (repeat.ttft_ms - measured.overhead_ms) / prefill_ms
-        by_timing = True if saved >= _HIT_SAVES else False if saved <= _MISS_SAVES else None
+        if not _MISS_SAVES < saved < _HIT_SAVES:
+            by_timing = saved >= _HIT_SAVES
     return CacheTrial(first.input_tokens, first.ttft_ms, repeat.ttft_ms, by_timing, repeat.usage.cached_tokens)
 
 
-def stall_trial(stream_us: Sequence[int], long: Call) -> StallTrial | None:
+def stall_trial(stream_us: Sequence[int], long: TimedReply) -> StallTrial | None:
     """None unless the stream ran from before the long prompt until its first token."""
     gaps = list(itertools.pairwise(stream_us))
     before_us = [end - start for start, end in gaps if end <= long.sent_us]
@@ -151,36 +161,46 @@ def stall_trial(stream_us: Sequence[int], long: Call) -> StallTrial | None:
     if not before_us or stream_us[-1] < long.times_us[0]:
         return None
     # Behind a buffer most gaps are nothing, and the usual one is that between two clumps.
-    usual_us = median(before_us) if median(before_us) > sum(before_us) / len(before_us) / 10 else max(before_us)
+    usual_us = median(before_us)
+    if usual_us <= _CLUMPED_SHARE * sum(before_us) / len(before_us):
+        usual_us = max(before_us)
     return StallTrial(long.input_tokens, long.ttft_ms, usual_us / 1000, max(during_us) / 1000)
 
 
-def _point(calls: Sequence[Call], longer: Sequence[Call] | None, measured: Measured) -> Point:
-    usage = calls[0].usage
+def _point(replies: Sequence[TimedReply], longer: Sequence[TimedReply] | None, measured: Measured) -> ProbePoint:
+    usage = replies[0].usage
     # The server's decode time starts at the first token, whatever its own per-token figure divides by.
-    server_decode = _per_s((usage.output_tokens or 0) - 1, usage.decode_ms)
-    decode = decode_tok_s(calls[0])
-    return Point(
-        input_tokens=calls[0].input_tokens,
-        samples=len(calls),
-        ttft_ms=_tidy(_ttft_ms(calls)),
-        prefill_tok_s=_prefill_tok_s(calls, longer, measured),
-        decode_tok_s=decode,
-        server_prefill_tok_s=_median(_server_prefill_tok_s(call, measured.tiny) for call in calls),
-        server_decode_tok_s=server_decode if (usage.output_tokens or 0) > _MIN_GAPS else None,
+    server_decode = None
+    if usage.output_tokens and usage.output_tokens > _MIN_GAPS:
+        server_decode = _per_s(usage.output_tokens - 1, usage.decode_ms)
+    return ProbePoint(
+        input_tokens=replies[0].input_tokens,
+        samples=len(replies),
+        ttft_ms=_rounded(_ttft_ms(replies)),
+        prefill_tok_s=_prefill_tok_s(replies, longer, measured),
+        decode_tok_s=decode_tok_s(replies[0]),
+        server_prefill_tok_s=_median(_server_prefill_tok_s(reply, measured.tiny) for reply in replies),
+        server_decode_tok_s=server_decode,
     )
 
 
-def _prefill_tok_s(calls: Sequence[Call], longer: Sequence[Call] | None, measured: Measured) -> float | None:
+def _prefill_tok_s(
+    replies: Sequence[TimedReply], longer: Sequence[TimedReply] | None, measured: Measured
+) -> float | None:
     """Even a tiny prompt may spend most of its TTFT in prefill, and taking that off would flatter a short one."""
-    tiny, tokens, ttft_ms = measured.tiny, _uncached_tokens(calls), _ttft_ms(calls)
+    tiny = measured.tiny
+    tokens = _uncached_tokens(replies)
+    ttft_ms = _ttft_ms(replies)
     outside_ms = _median(
-        max(0, call.ttft_ms - call.usage.prefill_ms)
-        for call in tiny
-        if call.usage.prefill_ms is not None and call.usage.cached_tokens is not None
+        max(0, reply.ttft_ms - reply.usage.prefill_ms)
+        for reply in tiny
+        if reply.usage.prefill_ms is not None and reply.usage.cached_tokens is not None
     )
     net_ms = ttft_ms - measured.overhead_ms
-    if net_ms < _CLEAR * measured.noise_ms or median(abs(call.ttft_ms - ttft_ms) for call in calls) > net_ms / 4:
+    if (
+        net_ms < _CLEAR_OF_NOISE * measured.noise_ms
+        or median(abs(reply.ttft_ms - ttft_ms) for reply in replies) > net_ms / 4
+    ):
         return None
     if outside_ms is not None:
         return _per_s(tokens, ttft_ms - outside_ms)
@@ -188,35 +208,39 @@ def _prefill_tok_s(calls: Sequence[Call], longer: Sequence[Call] | None, measure
     if speed and longer and measured.overhead_ms > net_ms / 8:
         # The slope to the next length owes nothing to the overhead, so it shows whether that was really fixed.
         onward = _per_s(_uncached_tokens(longer) - tokens, _ttft_ms(longer) - ttft_ms)
-        return None if onward and speed > _FLATTERED * onward else speed
+        if onward and speed > _FLATTERED * onward:
+            return None
     return speed
 
 
-def _uncached_tokens(calls: Sequence[Call]) -> float:
-    return median(call.uncached_tokens for call in calls)
+def _uncached_tokens(replies: Sequence[TimedReply]) -> float:
+    return median(reply.uncached_tokens for reply in replies)
 
 
-def _server_prefill_tok_s(call: Call, tiny: Sequence[Call]) -> float | None:
-    if call.usage.cached_tokens is not None:
-        return _per_s(call.uncached_tokens, call.usage.prefill_ms)
+def _server_prefill_tok_s(reply: TimedReply, tiny: Sequence[TimedReply]) -> float | None:
+    if reply.usage.cached_tokens is not None:
+        return _per_s(reply.uncached_tokens, reply.usage.prefill_ms)
     # It does not say how much of the chat template was cached, but the tiny prompt had the same.
-    if call.usage.prefill_ms is None or (tiny_ms := _median(each.usage.prefill_ms for each in tiny)) is None:
+    tiny_ms = _median(each.usage.prefill_ms for each in tiny)
+    if reply.usage.prefill_ms is None or tiny_ms is None:
         return None
-    return _per_s(call.input_tokens - tiny[0].input_tokens, call.usage.prefill_ms - tiny_ms)
+    return _per_s(reply.input_tokens - tiny[0].input_tokens, reply.usage.prefill_ms - tiny_ms)
 
 
-def _ttft_ms(calls: Sequence[Call]) -> float:
-    return median(call.ttft_ms for call in calls)
+def _ttft_ms(replies: Sequence[TimedReply]) -> float:
+    return median(reply.ttft_ms for reply in replies)
 
 
 def _median(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
-    return _tidy(median(known)) if known else None
+    return _rounded(median(known)) if known else None
 
 
 def _per_s(tokens: float, span_ms: float | None) -> float | None:
-    return _tidy(tokens / span_ms * 1000) if span_ms and span_ms > 0 and tokens > 0 else None
+    if span_ms is None or span_ms <= 0 or tokens <= 0:
+        return None
+    return _rounded(tokens / span_ms * 1000)
 
 
-def _tidy(value: float) -> float:
+def _rounded(value: float) -> float:
     return round(value, 3)

@@ -4,14 +4,16 @@ import difflib
 import ipaddress
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 
 from msgspec import Struct
 
 from phasescope.errors import InputError
 from phasescope.profile.model import PUBLIC_PARAMETERS
+from phasescope.wire.api import Api
 from phasescope.wire.apis import APIS
-from phasescope.wire.headers import basic_auth, checked, clean_key, key_headers, merged
+from phasescope.wire.headers import basic_auth, checked, clean_key, merged
 from phasescope.wire.vendors import BASE_PATHS, KEY_VARIABLES, vendor_of
 
 MAX_URL_CHARS = 8192
@@ -46,8 +48,19 @@ class Endpoint(Struct, frozen=True):
 
     def sibling(self, path: str) -> str:
         """The URL of another route of this server, such as /v1/models or /props."""
-        url = self.base + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
-        return _with_query(url, self.query)
+        if path.startswith("/v1/"):
+            return _with_query(self.base + path.removeprefix("/v1"), self.query)
+        return _with_query(self.root + path, self.query)
+
+
+@dataclass(frozen=True)
+class _Paths:
+    """Where an API's routes lie on a server."""
+
+    prefix: str  # a gateway's, before all routes
+    base: str  # what stands for /v1
+    posted: str
+    deployment: str | None  # Azure's
 
 
 def resolve(
@@ -56,49 +69,82 @@ def resolve(
     scheme, userinfo, authority, path, query = _split(url)
     host, port = _host_and_port(authority)
     vendor = vendor_of(host)
-    scheme = scheme or ("https" if port in (443, 8443) or (vendor and port is None) else "http")
-    origin = f"{scheme}://{host}" + (f":{port}" if port else "")
+    scheme = scheme or _usual_scheme(port, vendor)
+    origin = f"{scheme}://{host}"
+    if port:
+        origin += f":{port}"
 
     if vendor == "azure" and path == "/openai":
         path = ""
     base, path_api = _base_and_api(path or BASE_PATHS.get(vendor or "", ""))
-    anthropic = vendor == "anthropic" or (vendor is not None and "/anthropic/" in f"{base}/")
-    api = _known(api) if api else path_api or ("anthropic" if anthropic else "chat")
-    deployment = _DEPLOYMENT.search(base)
-    prefix = base[: deployment.start()] if deployment else _VERSION.sub("", base)
-    if deployment and "api-version=" not in query:
+    chosen = APIS[_known(api) if api else path_api or _usual_api(vendor, base)]
+    paths = _paths_of(chosen, path, base)
+    if paths.deployment and "api-version=" not in query:
         query = f"{query}&{_AZURE_VERSION}".lstrip("&")
-    route = APIS[api].path
-    if route.startswith("/api/") and path.endswith("/api"):
-        prefix = path.removesuffix("/api")
-        base = f"{prefix}/v1"
-    posted = origin + (base + route.removeprefix("/v1") if route.startswith("/v1/") else prefix + route)
 
     own_headers = checked(headers)
     key, key_source = _key(api_key, vendor if scheme == "https" else None, environ)
+    api_headers = chosen.headers(key, "azure" if paths.deployment else vendor)
+    login = _login(userinfo, key, api_headers)
     user, _, password = userinfo.partition(":")
-    login = {"Authorization": basic_auth(unquote_to_bytes(f"{user}:{password}"))} if userinfo else {}
-    keyed = key_headers(key, api, vendor, azure=vendor == "azure" or deployment is not None)
-    if login and "Authorization" in keyed and "x-api-key" not in keyed:
+    public_query, query_secrets = _sorted_query(query)
+    secrets = (key, unquote(password or user), *login.values(), *query_secrets, *own_headers.values())
+    return Endpoint(
+        url=_with_query(origin + paths.posted, query),
+        root=origin + paths.prefix,
+        base=origin + paths.base,
+        query=query,
+        api=chosen.name,
+        headers=merged(api_headers, login, own_headers),
+        shown=_with_query(origin + paths.posted, public_query),
+        secrets=tuple(dict.fromkeys(filter(None, secrets))),
+        vendor=vendor,
+        key_source=key_source if key else None,
+        model_hint=paths.deployment,
+    )
+
+
+def _usual_scheme(port: int | None, vendor: str | None) -> str:
+    if port in (443, 8443) or (vendor and port is None):
+        return "https"
+    return "http"
+
+
+def _usual_api(vendor: str | None, base: str) -> str:
+    """A vendor's own API, which other vendors offer under a path with that vendor's name. Otherwise chat."""
+    for api in APIS.values():
+        if vendor and api.vendor and (api.vendor == vendor or f"/{api.vendor}/" in f"{base}/"):
+            return api.name
+    return "chat"
+
+
+def _paths_of(api: Api, typed_path: str, base: str) -> _Paths:
+    route = api.path.removeprefix("/v1")
+    if deployment := _DEPLOYMENT.search(base):
+        prefix = base[: deployment.start()]
+        resource = f"{prefix}/openai"
+        parent = base if api.under_deployment else resource
+        return _Paths(prefix, resource, parent + route, unquote(deployment[1]))
+    prefix = _VERSION.sub("", base)
+    if api.path.startswith("/v1/"):
+        return _Paths(prefix, base, base + route, None)
+    if api.path.startswith("/api/") and typed_path.endswith("/api"):
+        prefix = typed_path.removesuffix("/api")
+        base = f"{prefix}/v1"
+    return _Paths(prefix, base, prefix + route, None)
+
+
+def _login(userinfo: str, key: str, api_headers: Mapping[str, str]) -> dict[str, str]:
+    """The header for a user name and password in the address."""
+    if not userinfo:
+        return {}
+    if "Authorization" in api_headers and key not in api_headers.values():  # no other header carries the key
         raise InputError(
             "The address has a user name and there is an API key too, but both need the Authorization header. "
             f"Drop one of them (the key may come from {KEY_VARIABLE}), or send the key with --header."
         )
-    public_query, query_secrets = _sorted_query(query)
-    secrets = (key, unquote(password or user), *login.values(), *query_secrets, *own_headers.values())
-    return Endpoint(
-        url=_with_query(posted, query),
-        root=origin + prefix,
-        base=origin + (f"{prefix}/openai" if deployment else base),
-        query=query,
-        api=api,
-        headers=merged(keyed, login, own_headers),
-        shown=_with_query(posted, public_query),
-        secrets=tuple(dict.fromkeys(filter(None, secrets))),
-        vendor=vendor,
-        key_source=key_source if key else None,
-        model_hint=unquote(deployment[1]) if deployment else None,
-    )
+    user, _, password = userinfo.partition(":")
+    return {"Authorization": basic_auth(unquote_to_bytes(f"{user}:{password}"))}
 
 
 def is_loopback(host: str) -> bool:
@@ -121,7 +167,8 @@ def _split(url: str) -> tuple[str, str, str, str, str]:
     url = url.strip().strip("\ufeff\u200b'\"`<>“”‘’").strip()
     if not url:
         raise _wrong("is empty")
-    if not url.isprintable() or not (match := _URL.fullmatch(url.removeprefix("//"))):
+    match = _URL.fullmatch(url.removeprefix("//"))
+    if not url.isprintable() or not match:
         raise _wrong("holds a line break or a control character")
     scheme, userinfo, authority, path, query = match.groups("")
     if not scheme and re.match(r"(?i)https?(?::?/|:\\)", url):
@@ -140,7 +187,8 @@ def _split(url: str) -> tuple[str, str, str, str, str]:
 def _host_and_port(authority: str) -> tuple[str, int | None]:
     if authority.isascii() and authority.isdecimal():
         authority = f":{authority}"
-    if not (match := _HOST_AND_PORT.fullmatch(authority.lower())):
+    match = _HOST_AND_PORT.fullmatch(authority.lower())
+    if not match:
         if authority.count(":") > 1:
             raise _wrong("has too many colons; an IPv6 address goes in brackets, as in [::1]:8000")
         raise _wrong("has a port that is not a number, or a password in which / ? # are not written as %2F %3F %23")
@@ -180,11 +228,14 @@ def _base_and_api(path: str) -> tuple[str, str | None]:
             if not _VERSION.search(path):  # a prefix that happens to end in /models
                 path += route
             break
-    return path if _VERSION.search(path) or _DEPLOYMENT.search(path) else f"{path}/v1", None
+    if _VERSION.search(path) or _DEPLOYMENT.search(path):
+        return path, None
+    return f"{path}/v1", None
 
 
 def _known(api: str) -> str:
-    if (name := api.strip().lower()) in APIS:
+    name = api.strip().lower()
+    if name in APIS:
         return name
     nearest = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name[:40], APIS, n=1))
     raise InputError(f"There is no API called {api[:40]!r}.{nearest} The APIs are {', '.join(APIS)}.")
@@ -203,7 +254,8 @@ def _key(api_key: str | None, trusted_vendor: str | None, environ: Mapping[str, 
 
 def _sorted_query(query: str) -> tuple[str, list[str]]:
     """The parameters known to be harmless, and the values of all others."""
-    public, secrets = [], []
+    public = []
+    secrets = []
     for parameter in filter(None, query.split("&")):
         name, _, value = parameter.partition("=")
         if name.lower() in PUBLIC_PARAMETERS:

@@ -7,85 +7,105 @@ from msgspec.json import Decoder
 
 from phasescope.events import Usage
 from phasescope.wire.api import Api, Dialect, Message
+from phasescope.wire.headers import bearer_token
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import chars, count, dig, total, unless_blank
+from phasescope.wire.values import count, dig, total
 
+_VERSION = "2023-06-01"
 _OWN_ENDINGS = ("end_turn", "stop_sequence", "tool_use")
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
-class _Piece(Struct, gc=False):
+class _Content(Struct, gc=False):
     """The start of a content block, or a delta."""
 
     text: str | None = None
     thinking: str | None = None
-    name: str | None = None  # of a tool
+    id: Any = None  # of a tool call
+    name: str | None = None
     partial_json: str | None = None
     stop_reason: Any = None
 
 
-class _Event(Struct, gc=False):
+class _MessagesEvent(Struct, gc=False):
     type: str | None = None
-    delta: _Piece | None = None
-    content_block: _Piece | None = None
+    index: Any = None
+    delta: _Content | None = None
+    content_block: _Content | None = None
     message: Any = None
     usage: Any = None
     error: Any = None
 
 
-class _Reader(Reader):
-    decoder = Decoder(_Event)
+class _MessagesReader(Reader):
+    decoder = Decoder(_MessagesEvent)
 
     def __init__(self, keep_text: bool = False) -> None:
         super().__init__(keep_text)
         self._inputs: dict[str, int] = {}
         self._last_counts: Any = None
+        self._ended_without_reason = False
 
-    def _read(self, event: _Event) -> Output | None:
+    def _read(self, event: _MessagesEvent) -> Output | None:
         if event.error or event.type == "error":
-            self._report(event.error or event.message or "the server reported an error")
+            self._report(event.error or event.message)
         elif event.type == "message_start":  # its output_tokens is a placeholder
             self._note_inputs(dig(event.message, "usage"))
         elif event.type == "message_delta":
-            self._note_inputs(event.usage)
-            self._last_counts = event.usage or self._last_counts
-            if event.delta and event.delta.stop_reason:
-                self._finished = True
-                self.stopped = event.delta.stop_reason in _OWN_ENDINGS
+            self._note_ending(event)
         elif event.type == "message_stop":
+            if self._ended_without_reason:  # as vLLM does when it aborts a request
+                self._fail("stream_error", "the server ended the answer with no stop reason")
             self._end()
-        elif piece := event.delta or event.content_block:
-            if piece.text:
-                self._keep(piece.text)
-            if size := chars(piece.text or piece.partial_json or piece.name):
-                return size, 0, 0
-            if piece.thinking:
-                return len(piece.thinking), 0, 1
+        elif content := event.delta or event.content_block:
+            return self._output(event, content)
         return None
 
+    def _output(self, event: _MessagesEvent, content: _Content) -> Output | None:
+        if content.text:
+            return self._text_output(content.text)
+        if content.thinking:
+            return self._reasoning_output(len(content.thinking))
+        if content.name or content.partial_json:
+            return self._tool_call_chars(event.index, content.id, content.name, content.partial_json), 0, 0
+        if content.text == "" and event.delta:  # a block's start has empty text too
+            return self._blank_output()
+        return None
+
+    def _note_ending(self, event: _MessagesEvent) -> None:
+        self._note_inputs(event.usage)
+        self._last_counts = event.usage or self._last_counts
+        if event.delta and event.delta.stop_reason:
+            self._finish(event.delta.stop_reason, _OWN_ENDINGS)
+            self.finished_apart = True
+        self._ended_without_reason = not self.finished
+
     def _note_inputs(self, counts: Any) -> None:
-        found = {name: tokens for name in _INPUT_COUNTS if (tokens := count(dig(counts, name))) is not None}
+        found = {}
+        for name in _INPUT_COUNTS:
+            tokens = count(dig(counts, name))
+            if tokens is not None:
+                found[name] = tokens
         if any(found.values()):  # gateways fill what they do not know with zeros
             self._inputs |= found
 
-    @property
-    def usage(self) -> Usage | None:
-        return unless_blank(
-            Usage(
-                input_tokens=total(sum(self._inputs.values())),
-                output_tokens=total(dig(self._last_counts, "output_tokens")),
-                cached_tokens=self._inputs.get("cache_read_input_tokens"),
-                reasoning_tokens=count(dig(self._last_counts, "output_tokens_details", "thinking_tokens")),
-            )
+    def _usage(self) -> Usage:
+        return Usage(
+            input_tokens=total(sum(self._inputs.values())),
+            output_tokens=total(dig(self._last_counts, "output_tokens")),
+            cached_tokens=self._inputs.get("cache_read_input_tokens"),
+            reasoning_tokens=count(dig(self._last_counts, "output_tokens_details", "thinking_tokens")),
         )
 
 
 def _block(part: Any) -> Any:
-    if not (url := image_url(part)):
+    url = image_url(part)
+    if not url:
         return part
     if image := inline_image(url):
-        return {"type": "image", "source": {"type": "base64", "media_type": image[0], "data": image[1]}}
+        media_type, data = image
+        return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
     return {"type": "image", "source": {"type": "url", "url": url}}
 
 
@@ -106,9 +126,19 @@ def _turn(message: Message) -> Message:
 def _body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect) -> dict[str, Any]:
     turns = [_turn(message) for message in messages if message.get("role") not in SYSTEM_ROLES]
     body: dict[str, Any] = {"model": model, "messages": turns, "stream": True, "max_tokens": max_tokens}
-    if system := "\n\n".join(text_of(message) for message in messages if message.get("role") in SYSTEM_ROLES):
+    system = "\n\n".join(text_of(message) for message in messages if message.get("role") in SYSTEM_ROLES)
+    if system:
         body["system"] = system
     return body
+
+
+def _headers(key: str, vendor: str | None) -> dict[str, str]:
+    headers = {"anthropic-version": _VERSION}
+    if key:
+        headers["x-api-key"] = key
+    if vendor not in ("anthropic", "azure"):  # other servers of this API, such as vLLM, look for a bearer token
+        headers |= bearer_token(key, vendor)
+    return headers
 
 
 API = Api(
@@ -117,5 +147,8 @@ API = Api(
     limit_fields=("max_tokens",),
     optional_fields=(),
     body=_body,
-    reader=_Reader,
+    reader=_MessagesReader,
+    headers=_headers,
+    vendor="anthropic",
+    under_deployment=False,
 )

@@ -1,4 +1,4 @@
-"""What the engine needs to know of one streaming API."""
+"""What the engine needs to know of one streaming API. Each API's module describes itself with an `Api`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,17 +6,21 @@ from typing import Any
 
 from msgspec import Struct
 
+from phasescope.wire.headers import bearer_token
 from phasescope.wire.reader import Reader
 
 Message = dict[str, Any]  # in the form of OpenAI's chat API
 
 
 class Dialect(Struct, frozen=True):
-    """The choices on which servers of one API differ."""
+    """The choices on which servers of one API differ. The defaults are those that every server takes."""
 
     limit_field: str | None = None  # None for the API's default
     stream_usage: bool = True  # stream_options.include_usage
     ignore_eos: bool = False
+    running_usage: bool = False  # stream_options.continuous_usage_stats: a token count in every chunk
+    timings_per_token: bool = False  # llama.cpp's way to the same
+    counts_cached: bool = True  # Ollama reports 0 cached tokens whatever it reused
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,3 +32,7 @@ class Api:
     body: Callable[[str, list[Message], int, Dialect], dict[str, Any]]  # model, messages, max_tokens
     reader: Callable[[bool], Reader]  # keep_text
     min_output_tokens: int = 1
+    # From the key, which may be empty, and the vendor, to the headers of every request.
+    headers: Callable[[str, str | None], dict[str, str]] = bearer_token
+    vendor: str | None = None  # whose own API it is, which makes it the default at that vendor's addresses
+    under_deployment: bool = True  # Azure serves it under a deployment's path

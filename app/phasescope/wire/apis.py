@@ -1,8 +1,8 @@
 """Every API, by the name that `--api` takes."""
 
-from importlib import import_module
-
-from phasescope.profile.model import API_NAMES
+from phasescope.wire import anthropic, chat, ollama, responses
 from phasescope.wire.api import Api
 
-APIS: dict[str, Api] = {name: import_module(f"phasescope.wire.{name}").API for name in API_NAMES}
+APIS: dict[str, Api] = {
+    api.name: api for api in (chat.CHAT, chat.COMPLETIONS, responses.API, anthropic.API, ollama.API)
+}

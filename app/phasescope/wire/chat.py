@@ -1,5 +1,6 @@
-"""OpenAI's chat completions, which nearly every server speaks."""
+"""OpenAI's chat completions, which nearly every server speaks, and its plain completions, which share their chunks."""
 
+from collections import Counter
 from typing import Any
 
 from msgspec import Struct
@@ -7,18 +8,23 @@ from msgspec.json import Decoder
 
 from phasescope.events import Usage
 from phasescope.wire.api import Api, Dialect, Message
+from phasescope.wire.messages import text_of
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import MAX_COUNT, chars, count, dig, duration_ms, tool_call_chars, total, unless_blank
+from phasescope.wire.values import MAX_COUNT, chars, count, dig, first_count, total, with_reasoning, with_timings
 
 _OWN_ENDINGS = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn")
-_FAILURES = ("abort", "error", "cancelled")
+_MAX_CHOICES = 1024  # OpenAI allows 128
 
 
 class _Delta(Struct, gc=False):
+    role: Any = None
     content: str | list[Any] | None = None
+    refusal: str | None = None
     reasoning: Any = None
     reasoning_content: Any = None
-    refusal: str | None = None
+    reasoning_details: Any = None  # OpenRouter
+    reasoning_text: Any = None
+    thinking: Any = None
     tool_calls: list[Any] | None = None
     function_call: Any = None
 
@@ -28,19 +34,20 @@ class _Choice(Struct, gc=False):
     delta: _Delta | None = None
     text: str | None = None  # in place of a delta, in the completions API
     finish_reason: Any = None
+    usage: Any = None  # Moonshot
 
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice | None] | None = None
     usage: Any = None
     timings: Any = None  # llama.cpp
-    metrics: Any = None  # vLLM, whose time to the first token starts after the queue
+    metrics: Any = None  # vLLM
     error: Any = None
     message: Any = None  # with `object`, the flat error of SGLang and older vLLM
     object: Any = None
 
 
-class ChunkReader(Reader):
+class _ChunkReader(Reader):
     decoder = Decoder(_Chunk)
 
     def __init__(self, keep_text: bool = False) -> None:
@@ -49,118 +56,225 @@ class ChunkReader(Reader):
         self._timings: Any = None
         self._metrics: Any = None
         self._counts_as_it_goes = False
+        self._running = 0  # the count at the latest output
+        self._choice_events: Counter[int] | None = None  # once there are several choices
+        self._finished_choices: set[int] = set()
 
     def _read(self, event: _Chunk) -> Output | None:
         if event.error or (event.message and event.object == "error"):
             self._report(event.error or event.message)
             return None
-        answer = thought = 0
+        answer = 0
+        reasoning = 0
+        timed = None
         for choice in event.choices or ():
             if choice is None:
                 continue
-            if (delta := choice.delta) is None:
-                text = choice.text
+            delta = choice.delta
+            if delta is None:
+                text: Any = choice.text
+                said = 0
+                thought = 0
             else:
-                if isinstance(content := delta.content, list):
-                    text = _text_in(content)
-                    thought += sum(len(_text_in(dig(part, "thinking"))) for part in content)
-                else:
-                    text = content or delta.refusal
-                # Some servers send the same reasoning under both names.
-                if reasoning := delta.reasoning_content or delta.reasoning:
-                    thought += chars(reasoning)
-                if delta.tool_calls or delta.function_call:
-                    answer += tool_call_chars(delta.tool_calls or [{"function": delta.function_call}])
+                text = delta.content or delta.refusal
+                # Some servers send the same reasoning under two names.
+                thinking = delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.thinking
+                thought = chars(thinking) if thinking else 0
+                if delta.reasoning_details and not thought:
+                    thought = _details_chars(delta.reasoning_details)
+                if type(text) is list:
+                    thought += sum(len(_text_in(dig(part, "thinking"))) for part in text)
+                    text = _text_in(text)
+                said = self._calls_chars(choice, delta) if delta.tool_calls or delta.function_call else 0
             if text:
-                answer += len(text)
-                if self._text_room and not choice.index:
-                    self._keep(text)
+                said += len(text)
+                if self._kept and not choice.index:
+                    self._kept.add_text(text)
+            alone = not choice.index and self._choice_events is None
+            if alone or self._leads(choice, said + thought):
+                answer += said
+                reasoning += thought
+                timed = choice
             if choice.finish_reason:
-                self._finish(choice.finish_reason)
-        size = answer + thought
-        running = self._note_figures(event, size > 0) if event.usage or event.timings or event.metrics else 0
-        return (size, running, 0 if answer else 1) if size else None
+                self._finish_choice(choice)
+            if choice.usage:
+                event.usage = event.usage or choice.usage
+        size = answer + reasoning
+        running = 0
+        if event.usage or event.timings or event.metrics:
+            running = self._note_figures(event, size > 0)
+        if not size:
+            return self._textless_output(timed, running) if timed else None
+        self._running = running
+        if answer:
+            return size, running, 0
+        return self._reasoning_output(size, running)
 
-    def _finish(self, reason: Any) -> None:
-        self._finished = True
-        self.stopped = reason in _OWN_ENDINGS
-        if reason in _FAILURES:
-            self._fail("stream_error", f'the server ended the answer with the finish reason "{reason}"')
+    def _calls_chars(self, choice: _Choice, delta: _Delta) -> int:
+        size = 0
+        for call in delta.tool_calls or [{"function": delta.function_call}]:
+            name = dig(call, "function", "name")
+            arguments = dig(call, "function", "arguments")
+            if choice.index:
+                size += chars(name) + chars(arguments)
+            else:
+                size += self._tool_call_chars(dig(call, "index"), dig(call, "id"), name, arguments)
+        return size
+
+    def _leads(self, choice: _Choice, size: int) -> bool:
+        """With `n` above 1, each step of the server gives every choice a token. The first to arrive times the step."""
+        if self._choice_events is None:
+            self._choice_events = Counter({0: self.events} if self.events else {})
+        is_token = size > 0 or (_is_blank(choice) and not choice.finish_reason and self.events > 0)
+        furthest = max(self._choice_events.values(), default=0)
+        index = _index_of(choice)
+        self._choice_events[index] += is_token
+        if self._choice_events[index] > furthest:
+            return True
+        self.other_events += is_token
+        return False
+
+    def _finish_choice(self, choice: _Choice) -> None:
+        self._finish(choice.finish_reason, _OWN_ENDINGS)
+        self._finished_choices.add(_index_of(choice))
+        self.finished = self._finished_choices.issuperset(self._choice_events or ())
+
+    def _textless_output(self, choice: _Choice, running: int) -> Output | None:
+        output = None
+        if running:
+            opens = not self.events and (choice.finish_reason or _has_role(choice))
+            if running > self._running and not opens:
+                self._running = running
+                output = self._blank_output(running)
+        elif _is_blank(choice) and not choice.finish_reason:
+            output = self._blank_output()
+        elif _is_blank(choice) and choice.finish_reason == "length" and 0 < self.events == self.max_tokens - 1:
+            output = self._blank_output()  # the limit was reached, so the one token that is missing is this
+        if choice.finish_reason:
+            self.finished_apart = output is None
+        return output
 
     def _note_figures(self, chunk: _Chunk, has_output: bool) -> int:
-        """Keeps the latest figures for `usage`, and returns the running count of tokens."""
+        """Keeps the latest figures for `usage`, and returns the running count of tokens, or 0."""
         running = None
         if chunk.metrics:
             self._metrics = chunk.metrics
         # Before its first token, llama.cpp's timings still hold the slot's previous request.
-        if chunk.timings and (has_output or self._finished):
+        if chunk.timings and (has_output or self.events or self.finished):
             self._timings = chunk.timings
             running = dig(chunk.timings, "predicted_n")
-        if isinstance(counts := chunk.usage, dict):
+        counts = chunk.usage
+        if type(counts) is dict:
             running = counts.get("completion_tokens")
             if running or not self._counts:
                 self._counts = counts
-        if not has_output:
+        if self._choice_events is not None:
+            if chunk.choices and not self.finished:  # vLLM counts each choice by itself until the end
+                self._counts = {"prompt_tokens": dig(counts, "prompt_tokens")}
             return 0
         # A total that rides on the last text alone says nothing of how many tokens that text holds.
-        if self._finished and not self._counts_as_it_goes:
+        if not chunk.choices or (self.finished and not self._counts_as_it_goes):
             return 0
-        self._counts_as_it_goes = True
-        return running if type(running) is int and 0 <= running <= MAX_COUNT else count(running) or 0
+        if type(running) is not int or not 0 <= running <= MAX_COUNT:
+            running = count(running) or 0
+        if running:
+            self._counts_as_it_goes = True
+        return running
 
-    @property
-    def usage(self) -> Usage | None:
-        counts, timings, metrics = self._counts, self._timings, self._metrics
-        cached, computed = count(dig(timings, "cache_n")), count(dig(timings, "prompt_n"))
-        # Without cache_n, prompt_n may be only part of the prompt.
-        prompt = None if cached is None or computed is None else total(cached + computed)
-        return unless_blank(
-            Usage(
-                input_tokens=total(dig(counts, "prompt_tokens")) or prompt,
-                output_tokens=total(dig(counts, "completion_tokens")) or total(dig(timings, "predicted_n")),
-                cached_tokens=_first_count(
-                    dig(counts, "prompt_tokens_details", "cached_tokens"),
-                    dig(counts, "prompt_cache_hit_tokens"),
-                    cached,
-                ),
-                reasoning_tokens=_first_count(
-                    dig(counts, "completion_tokens_details", "reasoning_tokens"), dig(counts, "reasoning_tokens")
-                ),
-                queue_ms=duration_ms(dig(metrics, "queue_time_ms")),
-                prefill_ms=duration_ms(dig(timings, "prompt_ms") or dig(metrics, "time_to_first_token_ms")),
-                decode_ms=duration_ms(dig(timings, "predicted_ms") or dig(metrics, "generation_time_ms")),
-            )
+    def _usage(self) -> Usage:
+        counts = self._counts
+        cached = count(dig(self._timings, "cache_n"))
+        computed = count(dig(self._timings, "prompt_n"))
+        timed_prompt = None
+        if cached is not None and computed is not None:  # without cache_n, prompt_n may be only part of the prompt
+            timed_prompt = total(cached + computed)
+        usage = Usage(
+            input_tokens=total(dig(counts, "prompt_tokens")) or timed_prompt,
+            output_tokens=total(dig(counts, "completion_tokens")) or total(dig(self._timings, "predicted_n")),
+            cached_tokens=first_count(
+                dig(counts, "prompt_tokens_details", "cached_tokens"),
+                dig(counts, "prompt_cache_hit_tokens"),  # DeepSeek
+                dig(counts, "cached_tokens"),  # Moonshot
+                cached,
+            ),
+            reasoning_tokens=first_count(
+                dig(counts, "completion_tokens_details", "reasoning_tokens"), dig(counts, "reasoning_tokens")
+            ),
         )
+        usage = with_reasoning(usage, dig(counts, "total_tokens"))
+        return with_timings(usage, self._timings, self._metrics)
 
 
-def _first_count(*values: Any) -> int | None:
-    return next((found for found in map(count, values) if found is not None), None)
+def _has_role(choice: _Choice) -> bool:
+    return choice.delta is not None and bool(choice.delta.role)
+
+
+def _is_blank(choice: _Choice) -> bool:
+    """Its text is there but empty, and it carries nothing else."""
+    delta = choice.delta
+    if delta is None:
+        return choice.text == ""
+    if delta.role or delta.tool_calls or delta.reasoning_details:
+        return False
+    return "" in (delta.content, delta.reasoning, delta.reasoning_content)
+
+
+def _index_of(choice: _Choice) -> int:
+    return min(count(choice.index) or 0, _MAX_CHOICES)
+
+
+def _details_chars(details: Any) -> int:
+    """An encrypted detail is a signature, and no output."""
+    if not isinstance(details, list):
+        details = [details]
+    return sum(chars(dig(detail, "text") or dig(detail, "summary")) for detail in details)
 
 
 def _text_in(content: Any) -> str:
-    texts = (dig(part, "text") or part for part in (content if isinstance(content, list) else [content]))
+    if not isinstance(content, list):
+        content = [content]
+    texts = (dig(part, "text") or part for part in content)
     return "".join(text for text in texts if isinstance(text, str))
 
 
-def stream_fields(max_tokens: int, dialect: Dialect) -> dict[str, Any]:
+def _stream_fields(max_tokens: int, dialect: Dialect) -> dict[str, Any]:
     """What chat and completions send beside the model and the prompt."""
     fields: dict[str, Any] = {"stream": True, dialect.limit_field or "max_tokens": max_tokens}
     if dialect.stream_usage:
         fields["stream_options"] = {"include_usage": True}
+        if dialect.running_usage:
+            fields["stream_options"]["continuous_usage_stats"] = True
+    if dialect.timings_per_token:
+        fields["timings_per_token"] = True
     if dialect.ignore_eos:
         fields["ignore_eos"] = True
     return fields
 
 
-def _body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect) -> dict[str, Any]:
-    return {"model": model, "messages": messages, **stream_fields(max_tokens, dialect)}
+def _chat_body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect) -> dict[str, Any]:
+    return {"model": model, "messages": messages, **_stream_fields(max_tokens, dialect)}
 
 
-API = Api(
+def _completions_body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect) -> dict[str, Any]:
+    """One text, to which the server applies no chat template."""
+    prompt = "\n\n".join(filter(None, map(text_of, messages)))
+    return {"model": model, "prompt": prompt, **_stream_fields(max_tokens, dialect)}
+
+
+CHAT = Api(
     name="chat",
     path="/v1/chat/completions",
     limit_fields=("max_tokens", "max_completion_tokens"),
     optional_fields=("ignore_eos", "stream_options"),
-    body=_body,
-    reader=ChunkReader,
+    body=_chat_body,
+    reader=_ChunkReader,
+)
+
+COMPLETIONS = Api(
+    name="completions",
+    path="/v1/completions",
+    limit_fields=("max_tokens",),
+    optional_fields=("ignore_eos", "stream_options"),
+    body=_completions_body,
+    reader=_ChunkReader,
 )

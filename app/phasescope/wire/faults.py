@@ -45,7 +45,7 @@ def document_fault(body: bytes) -> Fault:
     """The fault for a 200 whose body is no stream."""
     text = _text(body)
     document = _json(text)
-    if isinstance(document, dict) and (document.get("error") or "error" in map(document.get, ("object", "type"))):
+    if _is_error(document):
         return bounded("stream_error", error_message(document))
     if text.startswith("<"):
         return bounded("not_a_stream", f"the reply is a web page, not a stream: {_page_message(text)}")
@@ -54,14 +54,24 @@ def document_fault(body: bytes) -> Fault:
     # The body is not quoted, since it may be an answer, which no recording may hold.
     if document is None and _json(text.partition("\n")[0]) is not None:
         return Fault("not_a_stream", "the reply is lines of JSON, not server-sent events; check the path and --api")
-    said = _message_in(document)
-    return bounded("not_a_stream", "the reply is one whole JSON answer, not a stream" + (said and f": {said}"))
+    message = "the reply is one whole JSON answer, not a stream"
+    if said := _message_in(document):
+        message += f": {said}"
+    return bounded("not_a_stream", message)
+
+
+def _is_error(document: Any) -> bool:
+    if not isinstance(document, dict):
+        return False
+    return bool(document.get("error")) or "error" in (document.get("object"), document.get("type"))
 
 
 def body_message(body: bytes) -> str:
     """The message in an error's body, be it JSON, a web page or plain text."""
     text = _text(body)
-    return _page_message(text) if text.startswith("<") else _message_in(_json(text)) or text
+    if text.startswith("<"):
+        return _page_message(text)
+    return _message_in(_json(text)) or text
 
 
 def error_message(error: object) -> str:
@@ -77,10 +87,12 @@ def error_message(error: object) -> str:
 def retry_after_s(headers: Mapping[str, str], now_epoch_s: float) -> float | None:
     """How long the server asks to be left alone. The date form is in RFC 9110, section 10.2.3."""
     values = {name.lower(): value for name, value in headers.items()}
-    if (wait_ms := _wait(values.get("retry-after-ms", ""))) is not None:
+    wait_ms = _wait(values.get("retry-after-ms", ""))
+    if wait_ms is not None:
         return wait_ms / 1000
     value = values.get("retry-after", "")
-    if (wait_s := _wait(value)) is not None:
+    wait_s = _wait(value)
+    if wait_s is not None:
         return wait_s
     try:
         date = parsedate_to_datetime(value)
@@ -117,7 +129,7 @@ def _json(text: str) -> Any:
 
 def _page_message(page: str) -> str:
     title = _TITLE.search(page)
-    words = title[1] if title and title[1].strip() else _TAG.sub(" ", page)
+    words = (title and title[1].strip()) or _TAG.sub(" ", page)
     # The cut also keeps a character reference below the length at which int() refuses it.
     return html.unescape(" ".join(words.split())[:MAX_MESSAGE_CHARS])
 
@@ -125,15 +137,20 @@ def _page_message(page: str) -> str:
 def _message_in(value: object, depth: int = 0) -> str:
     if isinstance(value, str):
         return value.strip()
-    if depth < _MAX_NESTING and isinstance(value, list):
-        return "; ".join(filter(None, (_message_in(item, depth + 1) for item in value)))
-    if depth < _MAX_NESTING and isinstance(value, dict):
-        # Some frameworks put only the status phrase in `error`, beside the real message.
-        beside = value.get("message") if isinstance(value.get("error"), str) else None
-        for candidate in (beside, *map(value.get, _MESSAGE_KEYS)):
-            if message := _message_in(candidate, depth + 1):
-                field = _field_named(value)
-                return message if field in message else f"{message} ({field})"
+    if depth >= _MAX_NESTING:
+        return ""
+    if isinstance(value, list):
+        messages = (_message_in(item, depth + 1) for item in value)
+        return "; ".join(filter(None, messages))
+    if not isinstance(value, dict):
+        return ""
+    candidates = [value.get(key) for key in _MESSAGE_KEYS]
+    if isinstance(value.get("error"), str):  # some frameworks put only the status phrase there
+        candidates.insert(0, value.get("message"))
+    for candidate in candidates:
+        if message := _message_in(candidate, depth + 1):
+            field = _field_named(value)
+            return message if field in message else f"{message} ({field})"
     return ""
 
 

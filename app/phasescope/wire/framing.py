@@ -37,7 +37,9 @@ class JsonLines:
             data = data.removeprefix(b"\n")
         self._after_cr = data.endswith(b"\r")
         lines = data.splitlines()
-        rest = lines.pop() if lines and not data.endswith((b"\n", b"\r")) else b""
+        rest = b""
+        if lines and not data.endswith((b"\n", b"\r")):
+            rest = lines.pop()
         if lines and self._partial:
             lines[0] = bytes(self._partial) + lines[0]
             self._partial.clear()
@@ -61,7 +63,10 @@ class JsonLines:
 class ServerSentEvents(JsonLines):
     """The HTML standard, section 9.2.6, and two ways in which servers report an error outside it."""
 
-    opening = re.compile(rb"(?:\xef\xbb\xbf[\r\n]{0,4})?(?:data|event|id|retry|error)?:")
+    # A known field or a comment, after any few lines with fields that the standard says to ignore.
+    opening = re.compile(
+        rb"(?:\xef\xbb\xbf[\r\n]{0,4})?(?:[\w-][^\r\n]{0,1000}+[\r\n]{1,4}+){0,16}?(?:data|event|id|retry|error)?:"
+    )
 
     def __init__(self) -> None:
         super().__init__()

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 
 from phasescope.errors import InputError
 
-ANTHROPIC_VERSION = "2023-06-01"
-
 _NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # RFC 9110, section 5.6.2
 _UNSENDABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _FRAMING = ("content-length", "transfer-encoding")
@@ -15,24 +13,21 @@ _FRAMING = ("content-length", "transfer-encoding")
 
 def clean_key(key: str, source: str) -> str:
     """A key as it was pasted or read from a file, ready for a header."""
-    key = re.sub(r"(?i)^bearer\s+", "", key.strip().lstrip("\ufeff").strip("'\"").strip())
+    unquoted = key.strip().lstrip("\ufeff").strip("'\"").strip()
+    key = re.sub(r"(?i)^bearer\s+", "", unquoted)
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"The key in {source} holds a line break or a character that is not ASCII. Copy it again.")
     return key
 
 
-def key_headers(key: str, api: str, vendor: str | None, azure: bool) -> dict[str, str]:
-    headers = {"anthropic-version": ANTHROPIC_VERSION} if api == "anthropic" else {}
+def bearer_token(key: str, vendor: str | None) -> dict[str, str]:
+    """The key's header in OpenAI's APIs."""
     if not key:
-        return headers
-    if api == "anthropic":
-        headers["x-api-key"] = key
-        if vendor in ("anthropic", "azure"):
-            return headers
-        # Other servers of this API, such as vLLM, look for a bearer token.
-    elif azure and not (key.startswith("eyJ") and key.count(".") == 2):  # an Entra ID token is a bearer token
+        return {}
+    is_entra_id_token = key.startswith("eyJ") and key.count(".") == 2
+    if vendor == "azure" and not is_entra_id_token:
         return {"api-key": key}
-    return headers | {"Authorization": f"Bearer {key}"}
+    return {"Authorization": f"Bearer {key}"}
 
 
 def basic_auth(login: bytes) -> str:
@@ -57,4 +52,8 @@ def checked(headers: Mapping[str, str]) -> dict[str, str]:
 
 def merged(*layers: Mapping[str, str]) -> dict[str, str]:
     """A later header replaces an earlier one of that name in any letter case."""
-    return dict({name.lower(): (name, value) for layer in layers for name, value in layer.items()}.values())
+    by_lower_name = {}
+    for layer in layers:
+        for name, value in layer.items():
+            by_lower_name[name.lower()] = (name, value)
+    return dict(by_lower_name.values())

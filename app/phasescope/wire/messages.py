@@ -1,5 +1,6 @@
 """Takes apart messages in the form of OpenAI's chat API, for the APIs that need another form."""
 
+import contextlib
 import json
 import re
 from typing import Any
@@ -14,12 +15,20 @@ _DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 
 def parts(message: Message) -> list[Any]:
     content = message.get("content")
-    listed = content if isinstance(content, list) else [content]
-    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in listed if part]
+    if not isinstance(content, list):
+        content = [content]
+    found = []
+    for part in filter(None, content):
+        if isinstance(part, str):
+            found.append({"type": "text", "text": part})
+        else:
+            found.append(part)
+    return found
 
 
 def text_of(message: Message) -> str:
-    return "\n".join(text for part in parts(message) if isinstance(text := dig(part, "text"), str))
+    texts = (dig(part, "text") for part in parts(message))
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def image_url(part: Any) -> str | None:
@@ -30,23 +39,29 @@ def image_url(part: Any) -> str | None:
 def inline_image(url: str) -> tuple[str, str] | None:
     """The media type and the base64 text of a data URL."""
     match = _DATA_URL.match(url[:200])
-    return (match[1], url[match.end() :]) if match else None
+    if not match:
+        return None
+    return match[1], url[match.end() :]
 
 
 def tool_calls(message: Message) -> list[tuple[Any, Any, dict[str, Any]]]:
     """Each call's id, name and arguments."""
     calls = message.get("tool_calls")
+    if not isinstance(calls, list):
+        return []
     return [
         (dig(call, "id"), dig(call, "function", "name"), _arguments(dig(call, "function", "arguments")))
-        for call in (calls if isinstance(calls, list) else ())
+        for call in calls
     ]
 
 
 def _arguments(value: Any) -> dict[str, Any]:
-    try:
-        parsed = json.loads(value) if isinstance(value, str) and value else value
-    except (ValueError, RecursionError):
-        parsed = value
+    if not value:
+        return {}
+    parsed = value
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError, RecursionError):
+            parsed = json.loads(value)
     if isinstance(parsed, dict):
         return parsed
-    return {"input": value} if value else {}  # keeps its tokens in the prompt
+    return {"input": value}  # keeps its tokens in the prompt

@@ -10,19 +10,19 @@ from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.framing import JsonLines
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import duration_ms, tool_call_chars, total, unless_blank
+from phasescope.wire.values import dig, duration_ms, total
 
 _NS_PER_MS = 10**6
 
 
-class _Message(Struct, gc=False):
+class _OllamaMessage(Struct, gc=False):
     content: str | None = None
     thinking: str | None = None
     tool_calls: list[Any] | None = None
 
 
-class _Line(Struct, gc=False):
-    message: _Message | str | None = None
+class _OllamaLine(Struct, gc=False):
+    message: _OllamaMessage | str | None = None
     done: bool | None = None
     done_reason: Any = None
     error: Any = None
@@ -32,43 +32,59 @@ class _Line(Struct, gc=False):
     eval_duration: Any = None
 
 
-class _Reader(Reader):
-    decoder = Decoder(_Line)
+class _OllamaReader(Reader):
+    decoder = Decoder(_OllamaLine)
     framing = JsonLines
-    _last = _Line()
+    _last = _OllamaLine()
+    _calls = 0
 
-    def _read(self, event: _Line) -> Output | None:
+    def _read(self, event: _OllamaLine) -> Output | None:
         if event.error or isinstance(event.message, str):
             self._report(event.error or event.message)
             return None
-        message = event.message or _Message()
-        if not self._answered and _is_whole_answer(event, message):
+        message = event.message or _OllamaMessage()
+        if not self.events and _is_whole_answer(event, message):
             self._fail("not_a_stream", "the reply is one whole JSON answer, not a stream")
             return None
+        output = self._output(message)
         if event.done:
             self._last = event
-            self.stopped = event.done_reason == "stop"
+            self._finish(event.done_reason, ("stop",))
+            self.finished_apart = output is None
             self._end()
-        answer = tool_call_chars(message.tool_calls) if message.tool_calls else 0
+        elif output is None and message.content == "":
+            return self._blank_output()
+        return output
+
+    def _output(self, message: _OllamaMessage) -> Output | None:
+        answer = 0
+        for call in message.tool_calls or ():  # each comes whole
+            self._calls += 1
+            function = dig(call, "function")
+            answer += self._tool_call_chars(
+                self._calls, dig(call, "id"), dig(function, "name"), dig(function, "arguments")
+            )
         if message.content:
             answer += len(message.content)
-            self._keep(message.content)
-        size = answer + len(message.thinking or "")
-        return (size, 0, 0 if answer else 1) if size else None
+            if self._kept:
+                self._kept.add_text(message.content)
+        reasoning = len(message.thinking or "")
+        if answer:
+            return answer + reasoning, 0, 0
+        if reasoning:
+            return self._reasoning_output(reasoning)
+        return None
 
-    @property
-    def usage(self) -> Usage | None:
-        return unless_blank(
-            Usage(
-                input_tokens=total(self._last.prompt_eval_count),
-                output_tokens=total(self._last.eval_count),
-                prefill_ms=duration_ms(self._last.prompt_eval_duration, _NS_PER_MS),
-                decode_ms=duration_ms(self._last.eval_duration, _NS_PER_MS),
-            )
+    def _usage(self) -> Usage:
+        return Usage(
+            input_tokens=total(self._last.prompt_eval_count),
+            output_tokens=total(self._last.eval_count),
+            prefill_ms=duration_ms(self._last.prompt_eval_duration, _NS_PER_MS),
+            decode_ms=duration_ms(self._last.eval_duration, _NS_PER_MS),
         )
 
 
-def _is_whole_answer(first: _Line, message: _Message) -> bool:
+def _is_whole_answer(first: _OllamaLine, message: _OllamaMessage) -> bool:
     """Either another API's JSON, or a closing line with more text than one token and the end of sequence."""
     if first.done is None:
         return first.message is None
@@ -78,9 +94,10 @@ def _is_whole_answer(first: _Line, message: _Message) -> bool:
 def _turn(message: Message) -> Message:
     role = message.get("role")
     turn: Message = {"role": "system" if role in SYSTEM_ROLES else role, "content": text_of(message)}
-    # Ollama fetches no image from a URL.
-    if images := [image[1] for part in parts(message) if (image := inline_image(image_url(part) or ""))]:
-        turn["images"] = images
+    for part in parts(message):
+        if image := inline_image(image_url(part) or ""):  # Ollama fetches no image from a URL
+            _, data = image
+            turn.setdefault("images", []).append(data)
     if calls := tool_calls(message):
         turn["tool_calls"] = [{"function": {"name": name, "arguments": arguments}} for _, name, arguments in calls]
     return turn
@@ -97,5 +114,5 @@ API = Api(
     limit_fields=("num_predict",),
     optional_fields=(),
     body=_body,
-    reader=_Reader,
+    reader=_OllamaReader,
 )

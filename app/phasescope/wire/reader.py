@@ -1,6 +1,14 @@
-"""Turns a reply's body into output events, and at its end into a verdict. Each API supplies the meaning of an event."""
+"""Turns a reply's body into output events, and at its end into an outcome. Each API supplies the meaning of an event.
+
+An output event is an event that stands for at least one token. Text, reasoning and the pieces of a tool call plainly
+do. A role, a ping and an ending do not. In between lies the blank event, whose text is there but empty: vLLM sends one
+for each token that decodes to nothing. Where the stream has a running token count, that decides. Otherwise a blank
+event is a token if it comes after the first output and within the answer's limit. Before the first output it may as
+well be a gateway's ping, so it is only counted, and the usage at the end settles what it was.
+"""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -8,15 +16,21 @@ from typing import Any, ClassVar
 import msgspec
 
 from phasescope.events import Usage
+from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, body_message, bounded, document_fault, error_message
 from phasescope.wire.framing import BOM, MAX_EVENT_BYTES, JsonLines, ServerSentEvents
-
-MAX_TEXT_CHARS = 4 * 2**20
+from phasescope.wire.values import chars
 
 Output = tuple[int, int, int]  # characters; the server's running token count, or 0; 1 for reasoning
 
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
+# Finish reasons by which the server, or a filter in front of it, broke an answer off. Each vendor has its own.
+_FAILURE = re.compile(
+    "abort|cancel|error|fail|time_?out|insufficient|overload|unavailable|interrupt|malformed|repetition"
+    "|filter|safety|sensitive|refusal|guardrail|recitation",
+    re.IGNORECASE,
+)
 
 
 class Reader(ABC):
@@ -26,14 +40,19 @@ class Reader(ABC):
     framing: ClassVar[type[JsonLines]] = ServerSentEvents
 
     def __init__(self, keep_text: bool = False) -> None:
+        self.max_tokens = 0  # the request's limit, if it is known
         self.fault: Fault | None = None
+        self.finished = False  # a finish reason was seen
+        self.finished_apart = False  # it came in an event that was no output
         self.done = False  # the end marker was seen
-        self.trailed = False  # the last feed held more than output events after its last one
         self.stopped = False  # the model ended the answer itself
-        self._finished = False  # a finish reason was seen
-        self._answered = False
-        self._text_room = MAX_TEXT_CHARS if keep_text else 0
-        self._text = bytearray()
+        self.trailed = False  # the last feed held more than output events after its last one
+        self.events = 0  # output events so far
+        self.reasoning_events = 0
+        self.blanks_before = 0  # blank events before the first output
+        self.other_events = 0  # left untimed, with `n` above 1
+        self.has_tool_call = False
+        self._kept = KeptAnswer() if keep_text else None
         self._decode = self.decoder.decode
         self._frames = self.framing()
         self._opening: bytearray | None = bytearray()  # the body so far, until it proves to be a stream
@@ -43,16 +62,24 @@ class Reader(ABC):
     def _read(self, event: Any) -> Output | None:
         """Takes note of one decoded event, and returns its output if it has any."""
 
-    @property
     @abstractmethod
+    def _usage(self) -> Usage: ...
+
+    @property
     def usage(self) -> Usage | None:
         """What the server has said of this request so far."""
+        usage = self._usage()
+        return None if usage == Usage() else usage
 
     @property
     def text(self) -> str:
         """The answer without its reasoning, if it was to be kept."""
-        # The way through UTF-16 joins a surrogate pair that two events shared, and replaces a lone half.
-        return self._text.decode(errors="surrogatepass").encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return self._kept.text if self._kept else ""
+
+    @property
+    def tool_calls(self) -> list[dict[str, Any]]:
+        """The answer's tool calls in the form of OpenAI's chat API, if it was to be kept."""
+        return self._kept.tool_calls if self._kept else []
 
     def feed(self, data: bytes) -> Sequence[Output]:
         """The output events that these bytes complete."""
@@ -64,8 +91,9 @@ class Reader(ABC):
                     event = self._decode(line[5:])
                 except _UNREADABLE:
                     return self._feed_any(data)
-                if output := self._read(event):
-                    self._answered = True
+                output = self._read(event)
+                if output:
+                    self.events += 1
                     self.trailed = False
                     return (output,)
                 self.trailed = True
@@ -82,9 +110,9 @@ class Reader(ABC):
         outputs = self._feed_any(b"\n\n")
         if self.fault and self.fault.kind == "bad_event":  # it was cut off, not malformed
             self.fault = None
-        if not self.fault and not (self.done or self._finished):
+        if not self.fault and not (self.done or self.finished):
             self._fail("truncated", "the stream ended with neither a finish reason nor an end marker")
-        elif not self.fault and not self._answered:
+        elif not self.fault and not self.events:
             self._fail("empty", "the stream ended properly but held no output")
         return outputs
 
@@ -94,14 +122,17 @@ class Reader(ABC):
         self.trailed = True
         if self.fault or self.done:
             return ()
-        if self._opening is not None and not (data := self._past_opening(self._opening, data)):
-            return ()
+        if self._opening is not None:
+            data = self._past_opening(self._opening, data)
+            if not data:
+                return ()
         frames = self._frames
         outputs = []
         output = None
         for name, payload in frames.feed(data):
-            if output := self._read_frame(name, payload):
-                self._answered = True
+            output = self._read_frame(name, payload)
+            if output:
+                self.events += 1
                 outputs.append(output)
             if self.fault or self.done:
                 break
@@ -133,7 +164,9 @@ class Reader(ABC):
             event = self._decode(payload)
         except _UNREADABLE:
             event = self._decode_leniently(name, payload.strip())
-        return None if event is None else self._read(event)
+        if event is None:
+            return None
+        return self._read(event)
 
     def _decode_leniently(self, name: bytes, payload: bytes) -> Any:
         """For what is not strict JSON: end markers, pings, broken UTF-8, half a surrogate pair, NaN."""
@@ -147,11 +180,42 @@ class Reader(ABC):
                 self._fail("bad_event", f"an event of {len(payload):,} bytes does not parse: {error}")
         return None
 
-    def _keep(self, text: str) -> None:
-        if self._text_room:
-            kept = text[: self._text_room]
-            self._text += kept.encode(errors="surrogatepass")
-            self._text_room -= len(kept)
+    # What follows is for the APIs' own readers.
+
+    def _text_output(self, text: str) -> Output | None:
+        if not text:
+            return self._blank_output()
+        if self._kept:
+            self._kept.add_text(text)
+        return len(text), 0, 0
+
+    def _reasoning_output(self, size: int, running: int = 0) -> Output:
+        self.reasoning_events += 1
+        return size, running, 1
+
+    def _blank_output(self, running: int = 0) -> Output | None:
+        """With `running`, the count has shown it to be a token."""
+        if not running and not self.events:
+            self.blanks_before += 1
+            return None
+        if not running and 0 < self.max_tokens <= self.events:
+            return None
+        if 0 < self.reasoning_events == self.events:  # the answer itself has not begun
+            return self._reasoning_output(0, running)
+        return 0, running, 0
+
+    def _tool_call_chars(self, place: Any, call_id: Any, name: Any, arguments: Any) -> int:
+        """Takes note of a piece of a tool call."""
+        self.has_tool_call = True
+        if self._kept:
+            self._kept.add_to_call(place, call_id, name, arguments)
+        return chars(name) + chars(arguments)
+
+    def _finish(self, reason: Any, own_endings: tuple[str, ...]) -> None:
+        self.finished = True
+        self.stopped = reason in own_endings
+        if isinstance(reason, str) and _FAILURE.search(reason):
+            self._fail("stream_error", f'the server ended the answer with the finish reason "{reason}"')
 
     def _end(self) -> None:
         self.done = True
@@ -162,4 +226,4 @@ class Reader(ABC):
         self._expects_data_line = False
 
     def _report(self, error: object) -> None:
-        self._fail("stream_error", error_message(error))
+        self._fail("stream_error", error_message(error or "the server reported an error"))

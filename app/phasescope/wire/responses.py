@@ -10,7 +10,7 @@ from phasescope.events import Usage
 from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.messages import image_url, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import chars, count, dig, duration_ms, total, unless_blank
+from phasescope.wire.values import chars, count, dig, total, with_reasoning, with_timings
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta", "response.reasoning.delta")
@@ -18,83 +18,96 @@ _TOOL_INPUT = ("response.function_call_arguments.delta", "response.custom_tool_c
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
 
-class _Event(Struct, gc=False):
+class _ResponsesEvent(Struct, gc=False):
     type: str | None = None
     delta: Any = None
     item: Any = None
+    output_index: Any = None
     response: Any = None
     timings: Any = None  # llama.cpp
     error: Any = None
     message: Any = None
 
 
-class _Reader(Reader):
-    decoder = Decoder(_Event)
+class _ResponsesReader(Reader):
+    decoder = Decoder(_ResponsesEvent)
     _counts: Any = None
     _timings: Any = None
+    _metrics: Any = None
 
-    def _read(self, event: _Event) -> Output | None:
-        kind, size = event.type, 0
+    def _read(self, event: _ResponsesEvent) -> Output | None:
+        kind = event.type
         if kind in _TEXT and isinstance(event.delta, str):
-            size = len(event.delta)
-            self._keep(event.delta)
-        elif kind in _REASONING or kind in _TOOL_INPUT:
-            size = chars(event.delta)
-        elif kind == "response.output_item.added":
-            size = chars(dig(event.item, "name"))  # a tool call's first tokens
-        elif kind in _ENDINGS:
-            self._finish(event)
+            return self._text_output(event.delta)
+        if kind in _REASONING and event.delta:
+            return self._reasoning_output(chars(event.delta))
+        if kind in _TOOL_INPUT and event.delta:
+            return self._tool_call_chars(event.output_index, None, None, event.delta), 0, 0
+        if kind == "response.output_item.added" and (name := dig(event.item, "name")):  # a tool call's first tokens
+            return self._tool_call_chars(event.output_index, dig(event.item, "call_id"), name, None), 0, 0
+        if kind in _ENDINGS:
+            self._note_ending(event)
         elif kind == "error" or event.error:
-            self._report(event.error or event.message or "the server reported an error")
-        return (size, 0, int(kind in _REASONING)) if size else None
+            self._report(event.error or event.message)
+        return None
 
-    def _finish(self, event: _Event) -> None:
-        self._counts, self._timings = dig(event.response, "usage"), event.timings
+    def _note_ending(self, event: _ResponsesEvent) -> None:
+        self._counts = dig(event.response, "usage")
+        self._metrics = dig(event.response, "metrics")
+        self._timings = event.timings
         # Some servers end every stream with response.completed, and tell the truth in its status.
         endings = (str(event.type).removeprefix("response."), dig(event.response, "status"))
         if "failed" in endings or "cancelled" in endings:
             self._report(dig(event.response, "error") or "the server gave the response up")
-        else:
-            self.stopped = "incomplete" not in endings
-            self._end()
+            return
+        reason = "completed"
+        if "incomplete" in endings:
+            reason = dig(event.response, "incomplete_details", "reason")
+        self._finish(reason, ("completed",))
+        self.finished_apart = True
+        self._end()
 
-    @property
-    def usage(self) -> Usage | None:
-        return unless_blank(
-            Usage(
-                input_tokens=total(dig(self._counts, "input_tokens")),
-                output_tokens=total(dig(self._counts, "output_tokens")),
-                cached_tokens=count(dig(self._counts, "input_tokens_details", "cached_tokens")),
-                reasoning_tokens=count(dig(self._counts, "output_tokens_details", "reasoning_tokens")),
-                prefill_ms=duration_ms(dig(self._timings, "prompt_ms")),
-                decode_ms=duration_ms(dig(self._timings, "predicted_ms")),
-            )
+    def _usage(self) -> Usage:
+        usage = Usage(
+            input_tokens=total(dig(self._counts, "input_tokens")),
+            output_tokens=total(dig(self._counts, "output_tokens")),
+            cached_tokens=count(dig(self._counts, "input_tokens_details", "cached_tokens")),
+            reasoning_tokens=count(dig(self._counts, "output_tokens_details", "reasoning_tokens")),
         )
+        usage = with_reasoning(usage, dig(self._counts, "total_tokens"))
+        return with_timings(usage, self._timings, self._metrics)
 
 
 def _part(part: Any) -> Any:
     if url := image_url(part):
         return {"type": "input_image", "image_url": url, "detail": dig(part, "image_url", "detail") or "auto"}
-    return {"type": "input_text", "text": part.get("text")} if dig(part, "type") == "text" else part
+    if dig(part, "type") == "text":
+        return {"type": "input_text", "text": part.get("text")}
+    return part
 
 
 def _items(message: Message) -> list[dict[str, Any]]:
     role = message.get("role")
     if role == "tool":
         return [{"type": "function_call_output", "call_id": message.get("tool_call_id"), "output": text_of(message)}]
-    in_parts = role != "assistant" and isinstance(message.get("content"), list)
-    content = [_part(part) for part in parts(message)] if in_parts else text_of(message)
+    content: str | list[Any] = text_of(message)
+    if role != "assistant" and isinstance(message.get("content"), list):
+        content = [_part(part) for part in parts(message)]
     calls = [
         {"type": "function_call", "call_id": call_id, "name": name, "arguments": json.dumps(arguments)}
         for call_id, name, arguments in tool_calls(message)
     ]
-    return calls if calls and not content else [{"type": "message", "role": role, "content": content}, *calls]
+    if calls and not content:
+        return calls
+    return [{"type": "message", "role": role, "content": content}, *calls]
 
 
 def _body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect) -> dict[str, Any]:
     items = [item for message in messages for item in _items(message)]
     body = {"model": model, "input": items, "stream": True, "max_output_tokens": max_tokens}
-    return body | {"ignore_eos": True} if dialect.ignore_eos else body
+    if dialect.ignore_eos:
+        body["ignore_eos"] = True
+    return body
 
 
 API = Api(
@@ -103,6 +116,7 @@ API = Api(
     limit_fields=("max_output_tokens",),
     optional_fields=("ignore_eos",),
     body=_body,
-    reader=_Reader,
+    reader=_ResponsesReader,
     min_output_tokens=16,
+    under_deployment=False,
 )

@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
@@ -13,23 +13,40 @@ MASK = "[hidden]"
 
 _MIN_CHARS = 4  # a shorter value, such as "1", is in every message and protects nothing
 _WORD_CHARS = 8  # a value shorter than this is hidden only where it stands as a word
-_MIN_CUT_CHARS = 6  # the shortest start of a secret that is recognised at the end of a message
+_PART_CHARS = 6  # the shortest start or end of a secret that is recognised by itself
+_PART_BESIDE_CUT_CHARS = 4  # the same beside stars or dots, as in "sk-a****wxyz"
+_CUT_MARKS = ("*", "..", "…")
 
 # PHP escapes the slash, and Go what is special in HTML.
 _JSON_HABITS = ({ord("/"): "\\/"}, {ord(mark): f"\\u{ord(mark):04x}" for mark in "&<>"})
 _SCHEME = re.compile(r"(?:bearer|basic|token|api-?key|key)\s+", re.IGNORECASE)
-_WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z]+(?![a-z])")
-_CREDENTIAL_ENDINGS = ("apikey", "secret", "password", "passwd", "passphrase", "credential", "credentials", "signature")
-_CREDENTIAL_WORDS = ("key", "token", "auth", "authorization", "bearer", "cookie", "jwt", "headers")
-_NOT_CREDENTIALS = frozenset(("eos", "bos", "pad", "unk", "stop", "start", "end", "cache", "per", "routing"))
+
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+s?(?![a-z])")
+# A name that ends in one of these is a credential, however it is split into words.
+_CREDENTIAL_ENDING = re.compile(
+    r"(?:(?:api|access|private|license|subscription)key|(?:api|access|auth|refresh|session|bearer)token"
+    r"|secret|password|passwd|pwd|passphrase|passcode|credential|creds|signature|connectionstring)s?$"
+)
+# These are also words of sampling and caching, so they count only as the last word, and not beside the words below.
+_CREDENTIAL_WORDS = frozenset(
+    ("key", "keys", "token", "auth", "authorization", "bearer", "cookie", "cookies", "jwt", "headers", "pass", "pw")
+)
+_HARMLESS_WORDS = frozenset(("eos", "bos", "pad", "unk", "stop", "start", "end", "cache", "per", "routing"))
+# A value that is a credential under any name: a vendor's key, a bearer token, or a URL with a password.
+_CREDENTIAL_VALUE = re.compile(r"(?:sk-|hf_|gsk_|xai-|AKIA|AIza|Bearer )[\w.-]{16,}$|\w+://[^/\s:@]*:[^/\s@]+@")
+_SCHEMA_TYPES = ("string", "integer", "number", "boolean", "array", "object")
+
+TextSpan = tuple[int, int]
 
 
 def redact(text: str, secrets: Sequence[str]) -> str:
-    """The text with every secret masked, in any spelling in which a server may echo it."""
-    spans = sorted(span for spelling in _spellings(tuple(secrets)) for span in _spans(text, spelling))
+    """The text with every secret masked, in any spelling in which a server may echo it, whole or in part."""
+    spans: list[TextSpan] = []
+    for spelling in _spellings(tuple(secrets)):
+        spans += _spans(text, spelling)
     pieces: list[str] = []
     shown_from = 0
-    for start, end in spans:
+    for start, end in sorted(spans):
         if start >= shown_from:
             pieces += (text[shown_from:start], MASK)
         shown_from = max(shown_from, end)
@@ -42,54 +59,64 @@ def public_body(extra_body: dict[str, Any]) -> dict[str, Any]:
 
 
 def body_secrets(value: Any, hidden: bool = False) -> list[str]:
-    """The strings that `public_body` leaves out, to be redacted like any other secret."""
+    """The values that `public_body` leaves out, to be redacted like any other secret."""
+    secrets = []
     if isinstance(value, dict):
-        found = (body_secrets(item, hidden or _is_credential(name, item)) for name, item in value.items())
+        for name, item in value.items():
+            secrets += body_secrets(item, hidden or _is_credential(name, item))
     elif isinstance(value, list):
-        found = (body_secrets(item, hidden) for item in value)
-    else:
-        return [value] if hidden and isinstance(value, str) else []
-    return [secret for secrets in found for secret in secrets]
+        for item in value:
+            secrets += body_secrets(item, hidden)
+    elif hidden and type(value) in (str, int):
+        secrets.append(str(value))
+    return secrets
 
 
 def _public(value: Any) -> Any:
     if isinstance(value, list):
         return [_public(item) for item in value]
-    return public_body(value) if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return public_body(value)
+    return value
 
 
 def _is_credential(name: str, value: Any) -> bool:
-    words = [word.lower() for word in _WORD.findall(name)]
-    if not words or isinstance(value, bool) or _is_schema(value):
-        return False
-    if "".join(words).endswith(_CREDENTIAL_ENDINGS) or "secret" in words or words[-2:] == ["key", "id"]:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, str) and _CREDENTIAL_VALUE.match(item) for item in items):
         return True
-    return words[-1] in _CREDENTIAL_WORDS and not isinstance(value, int | float) and _NOT_CREDENTIALS.isdisjoint(words)
-
-
-def _is_schema(value: Any) -> bool:
-    """A tool's parameter may be called `key` or `password`, and dropping it would change the prompt."""
-    return isinstance(value, dict) and value.get("type") in (
-        "string",
-        "integer",
-        "number",
-        "boolean",
-        "array",
-        "object",
-    )
+    words = [word.lower() for word in _NAME_WORD.findall(name)]
+    # A tool's parameter may be called `key` or `password`, and dropping it would change the prompt.
+    is_schema = isinstance(value, dict) and value.get("type") in _SCHEMA_TYPES
+    if not words or isinstance(value, bool) or is_schema:
+        return False
+    if _CREDENTIAL_ENDING.search("".join(words)) or "secret" in words or words[-2:] == ["key", "id"]:
+        return True
+    return words[-1] in _CREDENTIAL_WORDS and not isinstance(value, int | float) and _HARMLESS_WORDS.isdisjoint(words)
 
 
 @lru_cache(maxsize=8)
 def _spellings(secrets: tuple[str, ...]) -> frozenset[str]:
-    spellings = set()
-    for value in {value for secret in secrets for value in _values(secret.strip()) if len(value) >= _MIN_CHARS}:
-        raw = value.encode(errors="replace")
-        for escaped in (json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]):
-            spellings |= {escaped, json.dumps(escaped)[1:-1], *map(escaped.translate, _JSON_HABITS)}
-        spellings |= {value, repr(value)[1:-1]}
-        spellings |= {quote(raw), quote(raw, safe=""), quote_plus(raw), html.escape(value)}
-        spellings.add(base64.b64encode(raw).decode().rstrip("="))
-    return frozenset(spelling.lower() for spelling in spellings)
+    spellings: set[str] = set()
+    for secret in secrets:
+        for value in _values(secret.strip()):
+            if len(value) >= _MIN_CHARS:
+                spellings.update(spelling.lower() for spelling in _spellings_of(value))
+    return frozenset(spellings)
+
+
+def _spellings_of(value: str) -> Iterator[str]:
+    yield value
+    yield repr(value)[1:-1]
+    yield html.escape(value)
+    for escaped in (json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1]):
+        yield escaped
+        yield json.dumps(escaped)[1:-1]
+        yield from map(escaped.translate, _JSON_HABITS)
+    raw = value.encode(errors="replace")
+    yield quote(raw)
+    yield quote(raw, safe="")
+    yield quote_plus(raw)
+    yield base64.b64encode(raw).decode().rstrip("=")
 
 
 def _values(secret: str) -> list[str]:
@@ -108,13 +135,33 @@ def _values(secret: str) -> list[str]:
     return values
 
 
-def _spans(text: str, spelling: str) -> list[tuple[int, int]]:
-    pattern = re.escape(spelling)
+def _spans(text: str, spelling: str) -> list[TextSpan]:
     if len(spelling) < _WORD_CHARS:
-        pattern = rf"(?:(?<![^\W_])|(?<=%[0-9a-f]{{2}})){pattern}(?![^\W_])"
-    spans = [match.span() for match in re.finditer(pattern, text, re.IGNORECASE)]
-    ending = text.rstrip(".…")
-    for length in range(min(len(spelling) - 1, len(ending)), _MIN_CUT_CHARS - 1, -1):
-        if ending[-length:].lower() == spelling[:length]:
-            return [*spans, (len(ending) - length, len(ending))]
+        as_word = rf"(?:(?<![^\W_])|(?<=%[0-9a-f]{{2}})){re.escape(spelling)}(?![^\W_])"
+        return [match.span() for match in re.finditer(as_word, text, re.IGNORECASE)]
+    spans = _starts(text, spelling)
+    # An end of the secret is a start when both are read backwards.
+    for start, end in _starts(text[::-1], spelling[::-1]):
+        spans.append((len(text) - end, len(text) - start))
     return spans
+
+
+def _starts(text: str, spelling: str) -> list[TextSpan]:
+    """Where the text holds the spelling or its first part."""
+    spans = []
+    for match in re.finditer(f"(?={re.escape(spelling[:_PART_BESIDE_CUT_CHARS])})", text, re.IGNORECASE):
+        start = match.start()
+        candidate = text[start : start + len(spelling)].lower()
+        length = _shared_start(candidate, spelling)
+        if length >= _PART_CHARS or text.startswith(_CUT_MARKS, start + length):
+            spans.append((start, start + length))
+    return spans
+
+
+def _shared_start(first: str, second: str) -> int:
+    length = 0
+    for one, other in zip(first, second, strict=False):
+        if one != other:
+            break
+        length += 1
+    return length

@@ -3,24 +3,35 @@
 import json
 from typing import Any
 
+from msgspec.structs import replace
+
 from phasescope.events import Usage
 
 MAX_COUNT = 2**31
+_MAX_DIGITS = len(str(MAX_COUNT))
 _MAX_MS = 10**9  # eleven days
 
 
 def dig(value: Any, *keys: str) -> Any:
     """The value down a path of keys, or None."""
     for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 
 def count(value: Any) -> int | None:
-    """A believable number of tokens. Some gateways write 3 as 3.0 or "3"."""
-    if type(value) is str and len(value) <= 10 and value.isdecimal():
+    """A possible number of tokens. Some gateways write 3 as 3.0 or "3"."""
+    if type(value) is str and len(value) <= _MAX_DIGITS and value.isdecimal():
         value = int(value)
-    return int(value) if type(value) in (int, float) and 0 <= value <= MAX_COUNT else None
+    if type(value) in (int, float) and 0 <= value <= MAX_COUNT:
+        return int(value)
+    return None
+
+
+def first_count(*values: Any) -> int | None:
+    return next((found for found in map(count, values) if found is not None), None)
 
 
 def total(value: Any) -> int | None:
@@ -29,7 +40,9 @@ def total(value: Any) -> int | None:
 
 
 def duration_ms(value: Any, units_per_ms: int = 1) -> float | None:
-    return value / units_per_ms if type(value) in (int, float) and 0 <= value <= _MAX_MS * units_per_ms else None
+    if type(value) in (int, float) and 0 <= value <= _MAX_MS * units_per_ms:
+        return float(value / units_per_ms)
+    return None
 
 
 def chars(value: Any) -> int:
@@ -42,9 +55,26 @@ def chars(value: Any) -> int:
         return 1
 
 
-def tool_call_chars(calls: list[Any]) -> int:
-    return sum(chars(dig(call, "function", key)) for call in calls for key in ("name", "arguments"))
+def with_reasoning(usage: Usage, total_tokens: Any) -> Usage:
+    """Brings reasoning into the output count. xAI and Gemini count it beside that, which only the total shows."""
+    output = usage.output_tokens or 0
+    reasoning = usage.reasoning_tokens or 0
+    beside = 0
+    if usage.input_tokens and output and total(total_tokens):
+        beside = (total(total_tokens) or 0) - usage.input_tokens - output
+    if reasoning and (beside == reasoning or reasoning > output):
+        return replace(usage, output_tokens=total(output + reasoning))
+    # Gemini may name no reasoning count at all. Some gateways leave the cached tokens out of the prompt instead.
+    if not reasoning and beside > 0 and beside != usage.cached_tokens:
+        return replace(usage, output_tokens=output + beside, reasoning_tokens=beside)
+    return usage
 
 
-def unless_blank(usage: Usage) -> Usage | None:
-    return None if usage == Usage() else usage
+def with_timings(usage: Usage, llama_cpp_timings: Any, vllm_metrics: Any) -> Usage:
+    """Adds the server's own times. vLLM's time to the first token starts after the queue, so it is the prefill."""
+    return replace(
+        usage,
+        queue_ms=duration_ms(dig(vllm_metrics, "queue_time_ms")),
+        prefill_ms=duration_ms(dig(llama_cpp_timings, "prompt_ms") or dig(vllm_metrics, "time_to_first_token_ms")),
+        decode_ms=duration_ms(dig(llama_cpp_timings, "predicted_ms") or dig(vllm_metrics, "generation_time_ms")),
+    )

@@ -25,7 +25,7 @@ _CHUNK_SIZES = {spelling % size: size for size in range(1, 2048) for spelling in
 _KEEP_ALIVE_S = 4  # many servers close an idle connection after 5 s
 
 
-class Listener(Protocol):
+class ReplyListener(Protocol):
     needs_new_connection: bool
     heard: bool  # any byte of a reply has come
 
@@ -44,10 +44,10 @@ class Listener(Protocol):
 
 
 # Who listens to the request that the current task makes. Other requests are left to aiohttp.
-listening: ContextVar[Listener | None] = ContextVar("listening", default=None)
+listening: ContextVar[ReplyListener | None] = ContextVar("listening", default=None)
 
 
-class _Sink(StreamReader):
+class _BodyCollector(StreamReader):
     """What a reply's StreamReader is turned into: it collects the body and wakes nobody."""
 
     __slots__ = ()
@@ -64,16 +64,17 @@ class _Sink(StreamReader):
         self._protocol.between_chunks = self.total_compressed_bytes is None  # type: ignore[attr-defined]
 
 
-class _Handler(ResponseHandler):
+class _TimedHandler(ResponseHandler):
     __slots__ = ("between_chunks", "listener", "socket")  # read for every token
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(loop)
         self.pieces: list[bytes] = []
-        self.listener: Listener | None = None
+        self.listener: ReplyListener | None = None
         self.socket: TimedSocket
-        self.used = self.between_chunks = False
-        self._descriptor: int | None = None  # while the clock reads the socket for it
+        self.used = False
+        self.between_chunks = False
+        self._descriptor: int | None = None  # while the selector reads the socket for it
         self._body: StreamReader | None = None
 
     def feed_data(self, data: Any, size: int = 0) -> None:
@@ -84,20 +85,22 @@ class _Handler(ResponseHandler):
             if payload is not EMPTY_PAYLOAD:
                 self.pieces += payload._buffer
                 payload._buffer.clear()
-                payload.__class__ = _Sink
-                if (
-                    isinstance(self.socket, KernelTimedSocket)
-                    and self.transport
-                    and not self.transport.get_extra_info("sslcontext")
-                ):
-                    self._descriptor = self.socket.fileno()
-                    self.socket.clock.readers[self._descriptor] = self._read_now
+                payload.__class__ = _BodyCollector
+                self._read_from_selector()
             self.listener.head(message.code, message.headers)
         super().feed_data(data, size)
 
+    def _read_from_selector(self) -> None:
+        """TLS has to be read through asyncio, which holds the keys."""
+        in_clear = self.transport and not self.transport.get_extra_info("sslcontext")
+        if in_clear and isinstance(self.socket, KernelTimedSocket):
+            self._descriptor = self.socket.fileno()
+            self.socket.clock.readers[self._descriptor] = self._read_now
+
     def _read_now(self) -> bool:
         """Nearly every read is one whole chunk, after which the HTTP parser would be where it was before."""
-        socket, listener = self.socket, self.listener
+        socket = self.socket
+        listener = self.listener
         try:
             data = socket.recv(0)
         except OSError:
@@ -112,14 +115,16 @@ class _Handler(ResponseHandler):
         return bool(data)
 
     def data_received(self, data: bytes) -> None:
-        listener, body = self.listener, self._body
+        listener = self.listener
+        body = self._body
         if listener is None:
             super().data_received(data)
             return
         if body is None:
             listener.heard = True
             super().data_received(data)
-            if (body := self._body) is None:
+            body = self._body
+            if body is None:
                 return
         else:
             try:
@@ -127,9 +132,9 @@ class _Handler(ResponseHandler):
             except Exception:  # the chunking is broken, so this is as far as the reply goes
                 self.abort()
         self.between_chunks &= data.endswith(b"\r\n")  # else the next chunk's size has begun
-        if pieces := self.pieces:
-            data = b"".join(pieces)
-            pieces.clear()
+        if self.pieces:
+            data = b"".join(self.pieces)
+            self.pieces.clear()
             listener.body(data, self.socket.arrived_us)
         if body is EMPTY_PAYLOAD or body._eof:
             self._end()
@@ -139,7 +144,10 @@ class _Handler(ResponseHandler):
         self._end()
 
     def _end(self) -> None:
-        listener, body, self.listener, self._body = self.listener, self._body, None, None
+        listener = self.listener
+        body = self._body
+        self.listener = None
+        self._body = None
         self.between_chunks = False
         if self._descriptor is not None:
             del self.socket.clock.readers[self._descriptor]
@@ -154,23 +162,27 @@ class TimedConnector(aiohttp.TCPConnector):
         super().__init__(
             limit=0, ssl=ssl, keepalive_timeout=_KEEP_ALIVE_S, socket_factory=lambda address: kind(clock, *address[:3])
         )
-        self._factory = partial(_Handler, loop=self._loop)  # type: ignore[assignment]
+        self._factory = partial(_TimedHandler, loop=self._loop)  # type: ignore[assignment]
         self._clock = clock
 
     async def _get(self, key: Any, traces: Any) -> Connection | None:
         listener = listening.get()
-        return None if listener and listener.needs_new_connection else await super()._get(key, traces)
+        if listener and listener.needs_new_connection:
+            return None
+        return await super()._get(key, traces)
 
     async def connect(self, req: Any, traces: Any, timeout: Any) -> Connection:
         began_us = self._clock.now_us()
         connection = await super().connect(req, traces, timeout)
-        handler, listener = connection.protocol, listening.get()
-        assert isinstance(handler, _Handler)
+        handler = connection.protocol
+        listener = listening.get()
+        assert isinstance(handler, _TimedHandler)
         if listener:
             listener.connected(None if handler.used else self._clock.now_us() - began_us)
         if listener and handler.transport:
             handler.socket = handler.transport.get_extra_info("socket")._sock
-            handler.listener, handler.socket.on_write = listener, listener.written
+            handler.listener = listener
+            handler.socket.on_write = listener.written
             listener.read_one_packet = handler.socket.read_one_packet
         handler.used = True
         return connection

@@ -23,12 +23,20 @@ from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import Fault
 from phasescope.wire.headers import merged
-from phasescope.workload.source import Prompt
+from phasescope.wire.values import count, dig
+from phasescope.workload.prompt import Prompt
 
 REQUEST_FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 _CONNECT_TIMEOUT_S = 30
 _STALE_WITHIN_US = 2_000_000  # a connection that lasted longer was alive, and a retry would hide that wait
+_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS)
+
+# An answer is ended as endless at this many events for each token of its limit, plus the overrun.
+_EVENTS_PER_TOKEN = 4  # a gateway that smooths a stream may send single letters
+_OVERRUN_EVENTS = 2048  # where the limit is ignored, a model's own answer is rarely longer
+_UNLIMITED_TOKENS = 32_768  # stands in for the limit where the extra body takes it out
+
 _HEADERS = {
     "Content-Type": "application/json",
     "Accept": "*/*",
@@ -60,16 +68,25 @@ class Client:
     """Make it inside a loop that runs on `clock`."""
 
     def __init__(self, route: Route, clock: LoopClock, outbox: Outbox, stall_timeout_s: float) -> None:
-        self.route, self.api = route, APIS[route.endpoint.api]
-        self.model, self.dialect, self.min_output_tokens = "", Dialect(), self.api.min_output_tokens
+        self.route = route
+        self.api = APIS[route.endpoint.api]
+        self.model = ""
+        self.dialect = Dialect()
+        self.min_output_tokens = self.api.min_output_tokens
+        self.overrun_events = _OVERRUN_EVENTS
         self.session = open_session(TimedConnector(clock, route.tls(route.endpoint.url)), route.endpoint.headers)
         self._url = URL(route.endpoint.url, encoded=True)
-        self._clock, self._outbox, self._stall_timeout_s = clock, outbox, stall_timeout_s
+        self._clock = clock
+        self._outbox = outbox
+        self._stall_timeout_s = stall_timeout_s
 
     def exchange(self, request: int, prompt: Prompt) -> Exchange:
         if prompt.output_tokens < self.min_output_tokens:
             prompt = replace(prompt, output_tokens=self.min_output_tokens)
-        return Exchange(request, prompt, self.api.reader(prompt.continues), self._clock, self._outbox, self.route.safe)
+        reader = self.api.reader(prompt.continues)
+        exchange = Exchange(request, prompt, reader, self._clock, self._outbox, self.route.safe)
+        exchange.counts_cached = self.dialect.counts_cached
+        return exchange
 
     async def send(self, exchange: Exchange) -> None:
         """Returns when the exchange has ended, however it did."""
@@ -83,7 +100,8 @@ class Client:
         except REQUEST_FAULTS as fault:
             unheard = exchange.reused_connection and not exchange.heard
             if unheard and self._clock.now_us() - began_us < _STALE_WITHIN_US:
-                exchange.needs_new_connection, exchange.reused_connection = True, False
+                exchange.needs_new_connection = True
+                exchange.reused_connection = False
                 await self.send(exchange)
             else:
                 exchange.fail(fault_of(fault, self.route, sent=exchange.sent_us is not None))
@@ -91,31 +109,56 @@ class Client:
             listening.set(None)
 
     async def _post(self, exchange: Exchange) -> None:
-        body, loop = self._body(exchange.prompt), asyncio.get_running_loop()
-        try:
-            async with asyncio.timeout(None) as interrupt:
-                exchange.on_end = lambda: None if exchange.headers else interrupt.reschedule(0)
-                response = await self.session.post(self._url, data=body, allow_redirects=False, proxy=self.route.proxy)
-        except TimeoutError:
-            if exchange.ended:
-                return
-            raise
-        finally:
-            exchange.on_end = None
-        del body
+        response = await self._head_of_reply(exchange)
+        if response is None:
+            return
+        ended = asyncio.get_running_loop().create_future()
+
+        def wake() -> None:
+            if not ended.done():
+                ended.set_result(None)
+
         try:
             if not exchange.ended:
-                ended = loop.create_future()
-                exchange.on_end = lambda: None if ended.done() else ended.set_result(None)
+                exchange.on_end = wake
                 await ended
         finally:
             response.close()  # a connection whose reply was read to its end is back in the pool by now
 
-    def _body(self, prompt: Prompt) -> bytes:
+    async def _head_of_reply(self, exchange: Exchange) -> aiohttp.ClientResponse | None:
+        """None if the exchange ended before the head came."""
+        body = self._body(exchange)
+
+        def stop_waiting() -> None:
+            if not exchange.headers:
+                interrupt.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as interrupt:
+                exchange.on_end = stop_waiting
+                return await self.session.post(self._url, data=body, allow_redirects=False, proxy=self.route.proxy)
+        except TimeoutError:
+            if exchange.ended:
+                return None
+            raise
+        finally:
+            exchange.on_end = None
+
+    def _body(self, exchange: Exchange) -> bytes:
+        prompt = exchange.prompt
         body = self.api.body(self.model, prompt.messages, prompt.output_tokens, self.dialect)
-        for more in (prompt.extras, self.route.extra_body):
-            body = _overlaid(body, more) if more else body
+        max_tokens = prompt.output_tokens
+        if prompt.extras or self.route.extra_body:
+            body = _overlaid(_overlaid(body, prompt.extras), self.route.extra_body)
+            max_tokens = self._limit_in(body)
+        most_events = _EVENTS_PER_TOKEN * (max_tokens or _UNLIMITED_TOKENS) + self.overrun_events
+        exchange.limit_answer(max_tokens, most_events)
         return msgspec.json.encode(body)
+
+    def _limit_in(self, body: dict[str, Any]) -> int:
+        """The longest answer that a body asks for, which an extra body may have changed. 0 if it sets none."""
+        limits = (body.get(name) or dig(body, "options", name) for name in self.api.limit_fields)
+        return max(count(limit) or 0 for limit in limits)
 
 
 def _overlaid(body: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
@@ -143,18 +186,22 @@ def fault_of(fault: BaseException, route: Route, sent: bool = False) -> Fault:
         return Fault("tls", f"TLS with {server} failed: {cause.reason or 'the handshake broke off'}")
     if isinstance(fault, aiohttp.ClientResponseError | HttpProcessingError):
         return Fault("not_a_stream", f"{server} does not answer in HTTP; if it expects TLS, use https://")
+    if getattr(cause, "errno", None) in _OWN_LIMITS:
+        reason = _why_no_connection(cause)
+        return Fault("client_limit", f"not sent: {reason}; raise ulimit -n, or add --workers")
     if sent and not isinstance(fault, aiohttp.ClientConnectorError | TimeoutError):
         return Fault("truncated", f"{server} closed the connection without a reply")
-    number = getattr(cause, "errno", None)
+    if route.proxy:
+        server += f" through the proxy {urlsplit(route.proxy).netloc.rpartition('@')[2]}"
+    return Fault("connect", f"cannot connect to {server}: {_why_no_connection(cause)}")
+
+
+def _why_no_connection(cause: BaseException) -> str:
     if isinstance(cause, socket.gaierror):
-        reason = "the name is not known"
-    elif isinstance(cause, TimeoutError):
-        reason = "no answer"
-    elif number in (errno.EMFILE, errno.ENFILE):
-        return Fault("client_limit", "not sent: too many open files; raise ulimit -n, or add --workers")
-    elif number:
-        reason = os.strerror(number).lower()
-    else:
-        reason = "the connection was closed"
-    through = f" through the proxy {urlsplit(route.proxy).netloc.rpartition('@')[2]}" if route.proxy else ""
-    return Fault("connect", f"cannot connect to {server}{through}: {reason}")
+        return "the name is not known"
+    if isinstance(cause, TimeoutError):
+        return "no answer"
+    number = getattr(cause, "errno", None)
+    if not number:
+        return "the connection was closed"
+    return os.strerror(number).lower()

@@ -1,68 +1,86 @@
-"""One request and its reply: stamps each output event, and ends with exactly one outcome."""
+"""One request and its reply: times each output event, and ends with exactly one outcome."""
 
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from phasescope.engine.http.loop import LoopClock
 from phasescope.engine.worker.outbox import Outbox
-from phasescope.events import HUNG_UP, OK, Ended, Sent
-from phasescope.wire.faults import Fault, refusal, retry_after_s
+from phasescope.events import HUNG_UP, OK, Ended, Sent, Untimed, Usage
+from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, refusal, retry_after_s
+from phasescope.wire.quotes import without_quotes
 from phasescope.wire.reader import Output, Reader
-from phasescope.workload.source import Prompt
+from phasescope.workload.prompt import Prompt
 
-# How late the worker may be before a time counts as doubtful. A kernel stamp is exact for the last
-# packet of a read, so only the events that shared a read are in doubt. Without stamps, all are.
-_DOUBT_STAMPED_US = 2500
-_DOUBT_UNSTAMPED_US = 5000
+ENDLESS = "endless"
 
-_REFUSAL_BYTES = 64 * 1024
-_REFUSAL_WAIT_S = 2
+# How late the worker may be before a time counts as doubtful. The kernel's timestamp is exact for the last
+# packet of a read, so only the events that shared a read are in doubt. Without timestamps, all are.
+_DOUBT_KERNEL_TIMED_US = 2500
+_DOUBT_SELF_TIMED_US = 5000
+
+_REFUSAL_WAIT_S = 2  # for the body of an error
+_USAGE_WAIT_S = 2  # after the finish reason, for the usage and the end marker
 _BODY_END_WAIT_S = 0.05  # after the end marker, so that the connection can be used again
+_MOST_REASONING_EVENTS = 65_536  # beyond the limit, which some servers do not apply to reasoning
+_NEVER = 2**29  # output events; Python compares fastest below 2**30
 
 
 class Exchange:
     # Read for every token. A thousand streams' dictionaries do not stay in the processor's cache.
-    __slots__ = ("__dict__", "_outbox", "_patience", "_streaming", "last_us", "reader", "request")
+    __slots__ = ("__dict__", "_check_at_events", "_outbox", "_streaming", "last_us", "reader", "request")
 
     def __init__(
         self, request: int, prompt: Prompt, reader: Reader, clock: LoopClock, outbox: Outbox, safe: Callable[[str], str]
     ) -> None:
-        self.request, self.prompt, self.reader = request, prompt, reader
+        self.request = request
+        self.prompt = prompt
+        self.reader = reader
         self.ended: Ended | None = None
         self.headers: Mapping[str, str] = {}
         self.ready_us = clock.now_us()  # from when only this worker could delay it
         self.sent_us: int | None = None
         self.last_us = 0  # its latest event of any kind
-        self.needs_new_connection = self.heard = self.reused_connection = False
+        self.counts_cached = True  # the server's count of cached tokens means something
+        self.needs_new_connection = False
+        self.reused_connection = False
+        self.heard = False  # any byte of a reply has come
         self.read_one_packet: Callable[[], bool] = lambda: False  # the connection's, once there is one
         self.on_end: Callable[[], object] | None = None
-        self._clock, self._outbox, self._safe = clock, outbox, safe
+        self._clock = clock
+        self._outbox = outbox
+        self._safe = safe
         self._connect_us: int | None = None
         self._status = 0
         self._streaming = False
         self._refusal = bytearray()
-        self._patience = prompt.hang_up_after or 2**29  # in output events; Python counts fastest below 2**30
+        self._finished_us = 0  # when the finish reason was seen
+        self._most_events = _NEVER
+        self._check_at_events = _NEVER
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def retry_after_s(self) -> float | None:
         return retry_after_s(self.headers, time.time())
 
-    def time_out_after(self, stall_s: float, suspended_before_us: int | None = None) -> None:
-        """One timer that looks again when it fires, since resetting it for every token would cost too much.
+    def limit_answer(self, max_tokens: int, most_events: int) -> None:
+        """`max_tokens` is what the body asks for. An answer that reaches `most_events` is ended as endless."""
+        self.reader.max_tokens = max_tokens
+        self._most_events = most_events
+        self._check_at_events = min(most_events, self.prompt.hang_up_after or _NEVER)
 
-        Time in which this process was suspended is not the server's silence, so it is waited for again.
-        """
-        now_us = self._clock.now_us()
-        suspended_us = self._clock.suspended_us(now_us)
-        left_s = stall_s - (now_us - max(self.last_us, self.ready_us)) / 1e6
-        if suspended_before_us is not None and suspended_us > suspended_before_us:
-            left_s = max(left_s, min(stall_s, (suspended_us - suspended_before_us) / 1e6))
-        if left_s > 0:
-            self._wait(left_s, lambda: self.time_out_after(stall_s, suspended_us))
+    def time_out_after(self, stall_s: float) -> None:
+        """One timer that looks again when it fires, since resetting it for every token would cost too much."""
+        heard_us = max(self.last_us, self.ready_us, self._finished_us, self._clock.resumed_us)
+        silent_s = max(0, self._clock.polled_us - heard_us) / 1e6
+        if silent_s < stall_s:
+            self._wait(stall_s - silent_s, lambda: self.time_out_after(stall_s))
         elif self.sent_us is None:
             self.fail(Fault("connect", f"no connection within {stall_s:g} s"))
+        elif self.reader.finished:  # the answer is whole, and only the connection was left open
+            self.body_ended()
         else:
             self.fail(Fault("timeout", f"no output for {stall_s:g} s"))
 
@@ -72,16 +90,21 @@ class Exchange:
         self._timer = asyncio.get_running_loop().call_later(seconds, then)
 
     def connected(self, connect_us: int | None) -> None:
-        self._connect_us, self.reused_connection = connect_us, connect_us is None
+        self._connect_us = connect_us
+        self.reused_connection = connect_us is None
 
     def written(self, at_us: int) -> None:
-        if not self.ended:
-            self.sent_us = self.last_us = at_us = max(at_us, self.last_us, self._outbox.earliest_us)
-            late_us = max(0, at_us - self.ready_us - (self._connect_us or 0))
-            self._outbox.events.append(Sent(at_us, self.request, self._connect_us, late_us))
+        if self.ended:
+            return
+        at_us = max(at_us, self.last_us, self._outbox.earliest_us)
+        self.sent_us = at_us
+        self.last_us = at_us
+        late_us = max(0, at_us - self.ready_us - (self._connect_us or 0))
+        self._outbox.events.append(Sent(at_us, self.request, self._connect_us, late_us))
 
     def head(self, status: int, headers: Mapping[str, str]) -> None:
-        self._status, self.headers = status, headers
+        self._status = status
+        self.headers = headers
         if self.ended:
             return
         self._streaming = status == 200
@@ -90,7 +113,7 @@ class Exchange:
 
     def body(self, data: bytes, arrived_us: int | None) -> None:
         if not self._streaming:
-            self._refusal += data[: _REFUSAL_BYTES - len(self._refusal)]
+            self._refusal += data[: MAX_DOCUMENT_BYTES - len(self._refusal)]
             return
         reader = self.reader
         outputs = reader.feed(data)
@@ -102,31 +125,52 @@ class Exchange:
                 self.last_us = outbox.earliest_us
             chars, running, reasoning = outputs[0]
             outbox.outputs += (self.request, self.last_us, chars, running, 0, reasoning)
-            self._patience -= 1
         elif outputs:
-            self._stamp(outputs, arrived_us)
+            self._record_with_doubt(outputs, arrived_us)
         if reader.fault:
             self.fail(reader.fault)
-        elif reader.done:
-            self._wait(_BODY_END_WAIT_S, self.body_ended)
-            self._streaming = False
-        elif self._patience <= 0:
-            self.end(HUNG_UP)
+        elif reader.done or reader.finished:
+            self._wind_up(arrived_us)
+        elif reader.events >= self._check_at_events:
+            self._end_if_long_enough()
 
-    def _stamp(self, outputs: Sequence[Output], arrived_us: int | None) -> None:
-        outbox, stamped = self._outbox, arrived_us is not None
+    def _record_with_doubt(self, outputs: Sequence[Output], arrived_us: int | None) -> None:
+        """For events whose time the kernel has not given exactly: they shared a read, or there is no timestamp."""
+        outbox = self._outbox
+        kernel_timed = arrived_us is not None
         at_us = self._clock.now_us() if arrived_us is None else arrived_us
-        late_us = at_us - max(self._clock.blind_from_us, self.last_us)
-        doubt_us = late_us if late_us > (_DOUBT_STAMPED_US if stamped else _DOUBT_UNSTAMPED_US) else 0
-        if stamped and self.read_one_packet():  # the server sent them together
+        doubt_us = at_us - max(self._clock.blind_from_us, self.last_us)
+        if doubt_us <= (_DOUBT_KERNEL_TIMED_US if kernel_timed else _DOUBT_SELF_TIMED_US):
+            doubt_us = 0
+        if kernel_timed and self.read_one_packet():  # the server sent them together
             doubt_us = 0
         self.last_us = max(at_us, self.last_us, outbox.earliest_us)
         for chars, running, reasoning in outputs:
             outbox.outputs += (self.request, self.last_us, chars, running, doubt_us, reasoning)
-        if stamped and not self.reader.trailed:
-            outbox.outputs[-2] = 0
+        if kernel_timed and not self.reader.trailed:
+            outbox.outputs[-2] = 0  # the doubt of the last event, to which the timestamp belongs
         outbox.clumps += len(outputs) > 1
-        self._patience -= len(outputs)
+
+    def _wind_up(self, arrived_us: int | None) -> None:
+        """The answer is whole. What may still come is its usage, the end marker and the end of the body."""
+        first_time = not self._finished_us
+        if first_time:
+            self._finished_us = arrived_us or self._clock.now_us()
+        if self.reader.done:
+            self._wait(_BODY_END_WAIT_S, self.body_ended)
+            self._streaming = False
+        elif first_time:
+            self.time_out_after(_USAGE_WAIT_S)
+        elif self.reader.events >= self._check_at_events:  # it goes on after its finish reason
+            self._end_if_long_enough()
+
+    def _end_if_long_enough(self) -> None:
+        reader = self.reader
+        if reader.events >= (self.prompt.hang_up_after or _NEVER):
+            self.end(HUNG_UP)
+        elif reader.events - min(reader.reasoning_events, _MOST_REASONING_EVENTS) >= self._most_events:
+            limit = f"max_tokens was {reader.max_tokens:,}" if reader.max_tokens else "no max_tokens was sent"
+            self.fail(Fault(ENDLESS, f"the answer was still going after {reader.events:,} chunks, where {limit}"))
 
     def body_ended(self) -> None:
         if self.ended:
@@ -135,27 +179,52 @@ class Exchange:
             self.fail(refusal(self._status, bytes(self._refusal), self.headers.get("Location")))
             return
         if outputs := self.reader.close():
-            self._stamp(outputs, None)
+            self._record_with_doubt(outputs, None)
         if self.reader.fault:
             self.fail(self.reader.fault)
         else:
             self.end(OK)
 
     def fail(self, fault: Fault) -> None:
-        self.end(fault.kind, self._safe(fault.message))
+        message = self._safe(fault.message)
+        prompt = self.prompt
+        from_server = fault.kind.startswith("http_") or fault.kind in ("stream_error", "not_a_stream")
+        if from_server and (not prompt.synthetic or prompt.turn > 1):  # it holds a dataset's text, or real answers
+            message = without_quotes(message, [prompt.messages, prompt.extras])
+        self.end(fault.kind, message)
 
     def end(self, outcome: str, message: str = "", at_us: int | None = None) -> None:
         if self.ended:
             return
-        usage = self.reader.usage
-        # Some servers call an answer complete although it ran into the cap.
-        stopped = self.reader.stopped and not (usage and usage.output_tokens == self.prompt.output_tokens)
-        at_us = max(self._clock.now_us() if at_us is None else at_us, self.last_us, self._outbox.earliest_us)
-        self.ended = Ended(at_us, self.request, outcome, message, stopped, usage)
+        if at_us is None:
+            at_us = self._clock.now_us()
+        at_us = max(at_us, self.last_us, self._outbox.earliest_us)
+        usage = self._usage()
+        # Some servers call an answer complete although it ran into the limit.
+        at_limit = usage is not None and usage.output_tokens == self.prompt.output_tokens
+        stopped = self.reader.stopped and not at_limit
+        self.ended = Ended(at_us, self.request, outcome, message, stopped, usage, self._untimed())
         self._outbox.events.append(self.ended)
         self._streaming = False
         if self._timer:
             self._timer.cancel()
         if self.on_end:
             self.on_end()
-        self._timer = self.on_end = None  # no cycle is left for the garbage collector, whose pauses blur gaps
+        # No cycle is left for the garbage collector, whose pauses blur gaps.
+        self._timer = None
+        self.on_end = None
+
+    def _usage(self) -> Usage | None:
+        usage = self.reader.usage
+        if usage and usage.cached_tokens == 0 and not self.counts_cached:
+            return replace(usage, cached_tokens=None)
+        return usage
+
+    def _untimed(self) -> Untimed | None:
+        reader = self.reader
+        tail_us = 0
+        if reader.finished_apart and reader.events:
+            tail_us = max(0, self._finished_us - self.last_us)
+        if not (reader.blanks_before or tail_us or reader.other_events or reader.has_tool_call):
+            return None
+        return Untimed(reader.blanks_before, tail_us, reader.other_events, reader.has_tool_call)

@@ -1,4 +1,19 @@
-"""The engine's clock, and an event loop that knows when it was not looking at its sockets."""
+"""The engine's clock, and the selector through which its event loop knows when it was not reading its sockets.
+
+A token's time is only as good as the moment at which it was read, so the selector keeps account of its own attention.
+Each turn of the loop has three parts: an optional nap, the wait in the kernel, and the work on what came. Only during
+the wait would a packet be noticed at once. From those three moments it derives:
+
+- `read_up_to_us`: a poll reports everything that came before it began, so once that is read, nothing earlier can
+  still turn up. The worker gives this to the main process as its watermark.
+- `blind_from_us`: what the present poll found came after the previous poll had looked. Where the kernel's timestamp
+  cannot tell, the distance from there to now is the doubt about a token's time.
+- `lags_us`: the longest time away from the wait in each heartbeat, from which a starved worker is recognised.
+- `resumed_us`: the end of the latest long absence, such as Ctrl-Z. A server is not silent while nobody listens.
+
+The selector also reads streaming sockets itself, through `readers`, and hands asyncio only the rest. And it follows the
+wall clock, on which the kernel's timestamps are given, so that they can be turned into the run's time.
+"""
 
 import asyncio
 import os
@@ -9,112 +24,154 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-_HEARTBEAT_S = 0.01
-_CLOCK_STEP_NS = 1_000_000
+_HEARTBEAT_S = 0.01  # no wait is longer, so that a pause shows within this time
 _NAP_S = 0.001
-_SUSPENDED_US = 250_000  # no work in the loop takes this long, so the process was stopped or starved
-_READABLE, _WRITABLE = 1, 4  # EPOLLIN and EPOLLOUT
+_WAIT_OVERRUN_US = 1000  # a wait that outlasts its time-out by more than this was held up, and not listening
+_SUSPENDED_US = 1_000_000
+_CLOCK_STEP_NS = 1_000_000  # slewing moves the wall clock far less than this between two polls
+_UNINTERRUPTED_NS = 20_000  # three readings of the clocks take less, unless the process lost its core between them
+_POLLS_AROUND_STEP = 2  # packets of this poll and the next may be from either side of a step
+_SELECT_DESCRIPTORS = 1024  # select() takes no higher ones
+_EPOLLIN = 1
+_EPOLLOUT = 4
+
+Ready = list[tuple[selectors.SelectorKey, int]]
 
 
 class LoopClock(selectors.DefaultSelector):
-    """A selector that times its own attention. Times are microseconds from `origin_ns` on the monotonic clock."""
+    """Times are microseconds from an origin on the monotonic clock.
+
+    They are read from the performance counter, which is the same clock on Linux and macOS. On Windows before Python
+    3.13, the monotonic clock ticks only every 15.6 ms.
+    """
 
     def __init__(self) -> None:
         super().__init__()
         self.naps = False  # sleep between polls, to take several packets at each wake-up
         self.left_unread = False  # set by a read that filled its buffer
         self.readers: dict[int, Callable[[], bool]] = {}  # by descriptor; false leaves the socket to asyncio
-        self._epoll: Any = select.epoll.fromfd(os.dup(self.fileno())) if sys.platform == "linux" else None
-        self._wall_offset_ns = time.time_ns() - time.monotonic_ns()
-        self._suspended_us = 0
+        self._epoll: Any = None
+        if sys.platform == "linux":
+            self._epoll = select.epoll.fromfd(os.dup(self.fileno()))
+        self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
         self.restart(time.monotonic_ns())
 
     def restart(self, origin_ns: int) -> None:
-        self._origin_ns = origin_ns
+        self._origin_ns = origin_ns + _counter_lead_ns()
         now_us = self.now_us()
-        self.wall_origin_ns: int | None = origin_ns + self._wall_offset_ns  # None while kernel stamps would mislead
-        self.blind_from_us = now_us  # what is being read now came after this, unless the loop was waiting for it
-        self.read_up_to_us = now_us  # everything that came before this has been read
-        self.lags_us: list[int] = []  # the longest inattention in each heartbeat
-        self._began_us = self._scanned_us = self._returned_us = self._beat_us = now_us
-        self._worst_lag_us = self._distrust = 0
+        self.wall_origin_ns: int | None = self._origin_ns + self._wall_offset_ns  # None while timestamps would mislead
+        self.read_up_to_us = now_us
+        self.blind_from_us = now_us
+        self.resumed_us = now_us
+        self.polled_us = now_us  # when the latest poll returned
+        self.lags_us: list[int] = []
+        self._began_us = now_us  # when the latest poll began
+        self._looked_us = now_us  # when it last looked at the sockets
+        self._heartbeat_us = now_us
+        self._worst_lag_us = 0
+        self._polls_to_distrust = 0
 
     def now_us(self) -> int:
-        return (time.monotonic_ns() - self._origin_ns) // 1000
+        return (time.perf_counter_ns() - self._origin_ns) // 1000
 
-    def suspended_us(self, now_us: int) -> int:
-        """For how long, in all, this process has been kept from running."""
-        unpolled_us = now_us - self._returned_us
-        if unpolled_us > _SUSPENDED_US:
-            return self._suspended_us + unpolled_us
-        return self._suspended_us
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        caught_up, self.left_unread = not self.left_unread, False
+    def select(self, timeout: float | None = None) -> Ready:
+        caught_up = not self.left_unread
+        self.left_unread = False
         if caught_up:
             self.read_up_to_us = self._began_us
-        timeout = _HEARTBEAT_S if timeout is None else min(timeout, _HEARTBEAT_S)
+        if timeout is None or timeout > _HEARTBEAT_S:
+            timeout = _HEARTBEAT_S
         if self.naps and timeout > 0:
             nap_s = min(timeout, _NAP_S)
             time.sleep(nap_s)
             timeout -= nap_s
-        began_us = self._began_us = self.now_us()
-        # A wait that a stop signal broke comes back empty without having looked.
-        ready = self._poll(timeout) or (self._poll(0) if timeout else [])
+
+        began_us = self.now_us()
+        ready = self._poll(timeout)
+        if timeout and not ready:  # a wait that a stop signal broke comes back empty without having looked
+            ready = self._poll(0)
         returned_us = self.now_us()
-        waited_us = min(returned_us - began_us, int(timeout * 1e6) + 1000)
+
+        waited_us = min(returned_us - began_us, int(timeout * 1e6) + _WAIT_OVERRUN_US)
         if caught_up:
-            self.blind_from_us = self._scanned_us + waited_us
-        self._scanned_us = began_us + waited_us
-        lag_us = returned_us - self._returned_us - waited_us
-        if lag_us > _SUSPENDED_US:
-            self._suspended_us += lag_us
-        self._worst_lag_us = max(self._worst_lag_us, lag_us)
-        self._returned_us = returned_us
-        if returned_us - self._beat_us >= _HEARTBEAT_S * 1e6:
-            self.lags_us.append(self._worst_lag_us)
-            self._beat_us, self._worst_lag_us = returned_us, 0
+            self.blind_from_us = self._looked_us + waited_us
+        self._began_us = began_us
+        self._looked_us = began_us + waited_us
+        lag_us = returned_us - self.polled_us - waited_us
+        self.polled_us = returned_us
+        if lag_us > self._worst_lag_us:
+            self._worst_lag_us = lag_us
+        if returned_us - self._heartbeat_us >= _HEARTBEAT_S * 1e6:
+            self._beat(returned_us)
         self._follow_wall_clock()
-        return self._dispatch(ready) if self._epoll else ready
-
-    def _poll(self, timeout: float) -> list[Any]:
-        if not self._epoll:
-            return super().select(timeout)
-        if 0 < timeout < _HEARTBEAT_S and self.fileno() < 1024:
-            # epoll rounds its time-out up to a millisecond, which would make every send that late.
-            select.select([self], [], [], timeout)
-            timeout = 0
-        ready: list[Any] = self._epoll.poll(timeout, max(1, len(self.get_map())))
+        if self._epoll:
+            return self._dispatch(ready)
         return ready
-
-    def _dispatch(self, ready: list[tuple[int, int]]) -> list[tuple[selectors.SelectorKey, int]]:
-        """Streams are read here and now, since asyncio's way to a callback costs more than the read."""
-        readers, for_asyncio = self.readers, []
-        for descriptor, happened in ready:
-            if happened == _READABLE and (read := readers.get(descriptor)) and read():
-                continue
-            if key := self.get_map().get(descriptor):
-                events = selectors.EVENT_WRITE * (happened != _READABLE) | selectors.EVENT_READ * (
-                    happened != _WRITABLE
-                )
-                for_asyncio.append((key, events & key.events))
-        return for_asyncio
 
     def close(self) -> None:
         if self._epoll:
             self._epoll.close()
         super().close()
 
+    def _beat(self, now_us: int) -> None:
+        if self._worst_lag_us > _SUSPENDED_US:
+            self.resumed_us = now_us
+        self.lags_us.append(self._worst_lag_us)
+        self._heartbeat_us = now_us
+        self._worst_lag_us = 0
+
+    def _poll(self, timeout: float) -> list[Any]:
+        if not self._epoll:
+            return super().select(timeout)
+        if 0 < timeout < _HEARTBEAT_S and self.fileno() < _SELECT_DESCRIPTORS:
+            # epoll rounds its time-out up to a millisecond, which would make every send that late.
+            select.select([self], [], [], timeout)
+            timeout = 0
+        ready: list[Any] = self._epoll.poll(timeout, max(1, len(self.get_map())))
+        return ready
+
+    def _dispatch(self, ready: list[tuple[int, int]]) -> Ready:
+        """Streams are read here and now, since asyncio's way to a callback costs more than the read."""
+        readers = self.readers
+        for_asyncio = []
+        for descriptor, happened in ready:
+            if happened == _EPOLLIN:
+                read = readers.get(descriptor)
+                if read and read():
+                    continue
+            if key := self.get_map().get(descriptor):
+                events = 0  # an error or a hang-up wakes both a reader and a writer
+                if happened != _EPOLLIN:
+                    events |= selectors.EVENT_WRITE
+                if happened != _EPOLLOUT:
+                    events |= selectors.EVENT_READ
+                for_asyncio.append((key, events & key.events))
+        return for_asyncio
+
     def _follow_wall_clock(self) -> None:
-        """Kernel stamps are on the wall clock, which can be slewed or stepped."""
-        before_ns, wall_ns, after_ns = time.monotonic_ns(), time.time_ns(), time.monotonic_ns()
-        if after_ns - before_ns < 20_000:  # not interrupted between the readings
+        """The kernel's timestamps are on the wall clock, which can be slewed or stepped."""
+        before_ns = time.perf_counter_ns()
+        wall_ns = time.time_ns()
+        after_ns = time.perf_counter_ns()
+        if after_ns - before_ns < _UNINTERRUPTED_NS:
             offset_ns = wall_ns - (before_ns + after_ns) // 2
             if abs(offset_ns - self._wall_offset_ns) > _CLOCK_STEP_NS:
-                self._distrust = 2  # packets of this poll and the next may be from either side of the step
+                self._polls_to_distrust = _POLLS_AROUND_STEP
             self._wall_offset_ns = offset_ns
-        self.wall_origin_ns = None if self._distrust else self._origin_ns + self._wall_offset_ns
-        self._distrust = max(0, self._distrust - 1)
+        if self._polls_to_distrust:
+            self._polls_to_distrust -= 1
+            self.wall_origin_ns = None
+        else:
+            self.wall_origin_ns = self._origin_ns + self._wall_offset_ns
+
+
+def _counter_lead_ns() -> int:
+    """How far the performance counter is ahead of the monotonic clock. An interruption only adds to a reading."""
+    leads_ns = []
+    for _ in range(5):
+        monotonic_ns = time.monotonic_ns()
+        leads_ns.append(time.perf_counter_ns() - monotonic_ns)
+    return min(leads_ns)
 
 
 def clocked_loop(clock: LoopClock) -> asyncio.AbstractEventLoop:

@@ -14,6 +14,8 @@ from phasescope.profile.model import Target
 from phasescope.wire.address import Endpoint
 from phasescope.wire.secrets import body_secrets, redact
 
+_MAX_CA_BYTES = 2**22  # a bundle of every public CA is a twentieth of this
+
 
 class Route(Struct, frozen=True):
     """It holds secrets, so it is never shown or saved."""
@@ -47,7 +49,7 @@ def route_to(endpoint: Endpoint, target: Target, environ: Mapping[str, str]) -> 
     if target.ca_cert:
         _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), target.ca_cert)
     proxy = proxy_for(endpoint.url, environ)
-    proxy_password = unquote(urlsplit(proxy).password or "") if proxy else ""
+    proxy_password = unquote(urlsplit(proxy or "").password or "")
     secrets = (*endpoint.secrets, *body_secrets(target.extra_body), proxy_password)
     return Route(endpoint, target.extra_body, target.ca_cert, target.insecure, proxy, tuple(filter(None, secrets)))
 
@@ -55,9 +57,12 @@ def route_to(endpoint: Endpoint, target: Target, environ: Mapping[str, str]) -> 
 def _trust(context: ssl.SSLContext, path: str) -> None:
     try:
         with open(path, "rb") as file:  # noqa: PTH123
-            content = file.read(2**22)
+            content = file.read(_MAX_CA_BYTES)
         begin = content.find(b"-----BEGIN")
-        context.load_verify_locations(cadata=content if begin < 0 else content[begin:].decode("ascii", "ignore"))
+        if begin < 0:
+            context.load_verify_locations(cadata=content)  # DER
+        else:
+            context.load_verify_locations(cadata=content[begin:].decode("ascii", "ignore"))
     except (ssl.SSLError, ValueError):
         raise InputError(f"--ca-cert: {path} holds no certificate. Give the CA's PEM or DER file.") from None
     except OSError as fault:
@@ -71,14 +76,19 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
         return (environ.get(name) or environ.get(name.upper()) or "").strip()
 
     parts = urlsplit(url)
-    name = f"{parts.scheme}_proxy" if variable(f"{parts.scheme}_proxy") else "all_proxy"
+    name = f"{parts.scheme}_proxy"
+    if not variable(name):
+        name = "all_proxy"
+    proxy = variable(name)
     port = parts.port or (443 if parts.scheme == "https" else 80)
     exempt = variable("no_proxy").replace(",", " ").lower().split()
-    if not (proxy := variable(name)) or any(_covers(entry, parts.hostname or "", port) for entry in exempt):
+    if not proxy or any(_covers(entry, parts.hostname or "", port) for entry in exempt):
         return None
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
     try:
-        usable = (found := urlsplit(proxy)).scheme in ("http", "https") and found.hostname and found.port != 0
+        found = urlsplit(proxy)
+        usable = found.scheme in ("http", "https") and found.hostname and found.port != 0
     except ValueError:
         usable = False
     if not usable:

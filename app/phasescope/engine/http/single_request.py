@@ -9,32 +9,37 @@ from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
+from msgspec.structs import replace
 from yarl import URL
 
 from phasescope.engine.http.client import REQUEST_FAULTS, Client, fault_of, read_at_most
+from phasescope.engine.http.exchange import ENDLESS
 from phasescope.engine.http.loop import LoopClock, clocked_loop
 from phasescope.engine.http.route import Route
 from phasescope.engine.worker.outbox import COLUMNS, Outbox
 from phasescope.events import OK, Usage
 from phasescope.wire.faults import Fault, refusal
-from phasescope.workload.examples import user_message
-from phasescope.workload.source import Prompt
+from phasescope.workload.messages import user_message
+from phasescope.workload.prompt import Prompt
 from phasescope.workload.text import Writer
 
 T = TypeVar("T")
 
 _MAX_PAGE_BYTES = 8 * 2**20
+_OVERRUN_FACTOR = 8  # times the limit; more events than even a gateway that sends single letters would make
+_OVERRUN_EVENTS = 256  # a few seconds' worth, past which an answer that ignores its limit is not waited for
+# These requests ask for one short answer. A server refuses a least length above the limit, and choices blur the count.
+_LOWERED_TO_ONE = ("min_tokens", "min_new_tokens", "n", "best_of")
 
 
 @dataclass(frozen=True)
-class Call:
-    words: int
+class TimedReply:
+    words: int  # of the prompt
     fault: Fault | None  # its message is safe to show
     sent_us: int
     times_us: list[int]  # of its output events
     usage: Usage
-    retry_after_s: float | None
-    server_header: str
+    overran: bool = False  # the answer went far past its limit
 
     @property
     def ttft_ms(self) -> float:
@@ -55,67 +60,90 @@ class Call:
 
 class SingleRequestClient:
     def __init__(self, route: Route, clock: LoopClock, stall_timeout_s: float) -> None:
-        self.route, self.clock = route, clock
+        self.route = route
+        self.clock = clock
         self._outbox = Outbox()
-        self.client = Client(route, clock, self._outbox, stall_timeout_s)
-        self._writer, self._serials = Writer(secrets.randbits(63)), itertools.count()
+        self._writer = Writer(secrets.randbits(63))
+        self._serials = itertools.count()
+        self.http = Client(_for_short_answers(route), clock, self._outbox, stall_timeout_s)
+        self.http.overrun_events = _OVERRUN_EVENTS
 
     def text(self, words: int) -> str:
         """A prompt that the server has never seen."""
         return self._writer.prompt(next(self._serials), words)
 
-    def events_of(self, request: int) -> list[int]:
-        rows = self._outbox.outputs
-        return [at_us for number, at_us in zip(rows[::COLUMNS], rows[1::COLUMNS], strict=True) if number == request]
-
     def new_request(self) -> int:
         return next(self._serials)
 
-    async def call(self, text: str, output_tokens: int, request: int | None = None) -> Call:
-        """With a `request` from `new_request`, `events_of` can watch it stream."""
-        words, request = text.count(" ") + 1, self.new_request() if request is None else request
-        exchange = self.client.exchange(request, Prompt(0, [user_message(text)], words, output_tokens))
-        await self.client.send(exchange)
+    def events_of(self, request: int) -> list[int]:
+        """The times of a request's output events so far."""
+        rows = self._outbox.outputs
+        return [at_us for number, at_us in zip(rows[::COLUMNS], rows[1::COLUMNS], strict=True) if number == request]
+
+    async def call(self, text: str, output_tokens: int, request: int | None = None) -> TimedReply:
+        """With a `request` from `new_request`, `events_of` can follow it as it streams."""
+        if request is None:
+            request = self.new_request()
+        words = text.count(" ") + 1
+        exchange = self.http.exchange(request, Prompt(0, [user_message(text)], words, output_tokens))
+        await self.http.send(exchange)
         ended = exchange.ended
         assert ended
-        return Call(
-            words,
-            None if ended.outcome == OK else Fault(ended.outcome, ended.message),
-            exchange.sent_us or 0,
-            self.events_of(request),
-            ended.usage or Usage(),
-            exchange.retry_after_s,
-            exchange.headers.get("Server", ""),
+        fault = None
+        if ended.outcome not in (OK, ENDLESS):  # an endless answer can still be timed
+            fault = Fault(ended.outcome, ended.message)
+        usage = ended.usage or Usage()
+        reader = exchange.reader
+        answer_events = reader.events - reader.reasoning_events
+        # Some gateways split a token over several events, so the usage has the last word.
+        answer_tokens = min(answer_events, usage.output_tokens or answer_events)
+        return TimedReply(
+            words=words,
+            fault=fault,
+            sent_us=exchange.sent_us or 0,
+            times_us=self.events_of(request),
+            usage=usage,
+            overran=ended.outcome == ENDLESS or 0 < _OVERRUN_FACTOR * reader.max_tokens < answer_tokens,
         )
 
     async def get(self, path: str, timeout_s: float) -> Any:
         """Another route's JSON, or a Fault."""
-        url, timeout = URL(self.route.endpoint.sibling(path), encoded=True), aiohttp.ClientTimeout(total=timeout_s)
         try:
-            async with self.client.session.get(
-                url, allow_redirects=False, proxy=self.route.proxy, timeout=timeout
+            async with self.http.session.get(
+                URL(self.route.endpoint.sibling(path), encoded=True),
+                allow_redirects=False,
+                proxy=self.route.proxy,
+                timeout=aiohttp.ClientTimeout(total=timeout_s),
             ) as reply:
                 body = await read_at_most(reply, _MAX_PAGE_BYTES)
         except REQUEST_FAULTS as error:
-            fault = fault_of(error, self.route)
-        else:
-            if reply.status != 200:
-                fault = refusal(reply.status, body, reply.headers.get("Location"))
-            else:
-                try:
-                    return msgspec.json.decode(body)
-                except (msgspec.DecodeError, ValueError, RecursionError):
-                    fault = Fault("not_json", "the reply is not JSON")
+            return self._safe(fault_of(error, self.route))
+        if reply.status != 200:
+            return self._safe(refusal(reply.status, body, reply.headers.get("Location")))
+        try:
+            return msgspec.json.decode(body)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return Fault("not_json", "the reply is not JSON")
+
+    def _safe(self, fault: Fault) -> Fault:
         return Fault(fault.kind, self.route.safe(fault.message))
+
+
+def _for_short_answers(route: Route) -> Route:
+    extra_body = dict(route.extra_body)
+    for name in _LOWERED_TO_ONE:
+        if type(extra_body.get(name)) is int and extra_body[name] > 1:
+            extra_body[name] = 1
+    return replace(route, extra_body=extra_body)
 
 
 def with_client(route: Route, stall_timeout_s: float, work: Callable[[SingleRequestClient], Awaitable[T]]) -> T:
     clock = LoopClock()
 
     async def run() -> T:
-        caller = SingleRequestClient(route, clock, stall_timeout_s)
-        async with caller.client.session:
-            return await work(caller)
+        client = SingleRequestClient(route, clock, stall_timeout_s)
+        async with client.http.session:
+            return await work(client)
 
     with asyncio.Runner(loop_factory=lambda: clocked_loop(clock)) as runner:
         return runner.run(run())

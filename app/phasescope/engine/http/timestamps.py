@@ -19,8 +19,8 @@ READ_BYTES = 32 * 1024  # asyncio takes 256 KiB, anew for each read and for good
 
 
 @cache
-def _stamping_socket() -> socket.socket | None:
-    """Kept open, since the kernel starts stamping only a moment after the first socket asks."""
+def _timestamping_socket() -> socket.socket | None:
+    """Kept open, since the kernel starts to give timestamps only a moment after the first socket asks."""
     if sys.platform != "linux" or os.environ.get("PHASESCOPE_CLOCK") == "ordinary":
         return None
     held = socket.socket()
@@ -33,7 +33,7 @@ def _stamping_socket() -> socket.socket | None:
 
 
 def has_kernel_timestamps() -> bool:
-    return _stamping_socket() is not None
+    return _timestamping_socket() is not None
 
 
 class TimedSocket(socket.socket):
@@ -60,7 +60,8 @@ class TimedSocket(socket.socket):
             return self._write(super().sendmsg, args)
 
     def _write(self, write: Callable[..., int], args: tuple[Any, ...]) -> int:
-        on_write, self.on_write = self.on_write, None
+        on_write = self.on_write
+        self.on_write = None
         at_us = self.clock.now_us()
         try:
             return write(*args)
@@ -76,7 +77,8 @@ class KernelTimedSocket(TimedSocket):
 
     def __init__(self, clock: LoopClock, family: int, kind: int, protocol: int) -> None:
         super().__init__(clock, family, kind, protocol)
-        self._reads = self._extra_packets = 0
+        self._reads = 0
+        self._extra_packets = 0  # how many more packets than reads there had been when last asked
         self.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
     def recv(self, size: int = READ_BYTES, flags: int = 0, /) -> bytes:
@@ -103,5 +105,6 @@ class KernelTimedSocket(TimedSocket):
             (packets,) = _DATA_PACKETS_IN.unpack_from(self.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, 256))
         except (OSError, struct.error):
             return False
-        before, self._extra_packets = self._extra_packets, packets - self._reads
+        before = self._extra_packets
+        self._extra_packets = packets - self._reads
         return bool(packets) and self._extra_packets == before
