@@ -62,7 +62,9 @@ def _overhead(probe: Probe) -> str:
 
 
 def _speed(tok_s: float | None, where: str, tokens: int | None) -> str:
-    return f"{number(tok_s)} tok/s {where} a prompt of {tokens:,} tokens" if tok_s else ""
+    if not tok_s:
+        return ""
+    return f"{number(tok_s)} tok/s {where} a prompt of {tokens:,} tokens"
 
 
 def _prefill(probe: Probe) -> str:
@@ -76,7 +78,9 @@ def _cache(probe: Probe) -> str:
     if not trial:
         return ""
     verdict = {True: "works", False: "no sign of one", None: "unclear"}[probe.prefix_cache]
-    usage = "" if trial.cached_tokens is None else f" ({trial.cached_tokens:,} cached, by its usage)"
+    usage = ""
+    if trial.cached_tokens is not None:
+        usage = f" (the server reports {trial.cached_tokens:,} cached)"
     times = f"{milliseconds(trial.first_ttft_ms)}, then in {milliseconds(trial.repeat_ttft_ms)}"
     return f"{verdict}: {trial.input_tokens:,} tokens started in {times}{usage}"
 
@@ -107,9 +111,10 @@ def _curves(probe: Probe, ascii_only: bool) -> Table:
             Column(group, "", _bars(ours, ascii_only), priority=ESSENTIAL + 2, words=True),
             Column(group, "server's", [Cell(number(speed)) for speed in theirs], priority=ESSENTIAL + 1),
         ]
-    return Table(
-        without_empty(columns), [("", f"{DASH} could not be told from noise or from the overhead")] if blanks else []
-    )
+    notes = []
+    if blanks:
+        notes.append(("", f"{DASH} could not be told from noise or from the overhead"))
+    return Table(without_empty(columns), notes)
 
 
 def _bars(speeds: Sequence[float | None], ascii_only: bool) -> list[Cell]:

@@ -43,7 +43,9 @@ class Scene:
     def selected(self) -> int:
         """The index of a level, or -1 before the first."""
         newest = len(self.snapshot.levels) - 1
-        return newest if self.choices.selected is None else min(self.choices.selected, newest)
+        if self.choices.selected is None:
+            return newest
+        return min(self.choices.selected, newest)
 
     @property
     def weights(self) -> dict[str, float]:

@@ -14,9 +14,11 @@ _LONGEST_GAP_FACTOR = 2
 
 
 def answer_warnings(requests: Counters) -> Iterator[RunWarning]:
-    if message := _silent_streams(requests):
+    message = _silent_streams(requests)
+    if message:
         yield RunWarning("silent_streams", message)
-    if message := _short_answers(requests):
+    message = _short_answers(requests)
+    if message:
         yield RunWarning("short_answers", message)
     if requests.long_answers:
         yield RunWarning(

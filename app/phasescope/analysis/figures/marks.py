@@ -7,6 +7,7 @@ taken twice, with and without them, and the higher one counts. An unfinished sam
 never lowers one: a request that was sent a moment ago says nothing yet.
 """
 
+import math
 from dataclasses import dataclass, field
 
 from phasescope.analysis.figures.intervals import PERCENTILES, Interval, percentile_intervals
@@ -18,7 +19,6 @@ RUN_TO_RUN_NOISE = 0.03
 # A percentile is also a lower bound if it would grow by this factor should the overdue samples never finish.
 # A smaller factor would mark most tails of a healthy run, which always ends with a few requests in flight.
 _TELLING_GROWTH = 1.25
-_FOREVER = 2**42  # over an hour even in nanoseconds, and small enough to sum in 64 bits
 
 # With fewer samples beyond it, a percentile is little more than the largest sample.
 _FEWEST_BEYOND = 2
@@ -51,11 +51,11 @@ def latency_marks(measured: Histogram, unfinished: Histogram, copies: float = 1)
     """`copies` is how many samples tell no more than one does, as the gaps of the streams in one batch."""
     intervals = percentile_intervals(measured, len(measured) / copies)
     thin = thin_percentiles(len(measured) / copies) if len(measured) else []
-    if not len(unfinished):
+    bounds = _lower_bounds(measured, unfinished)
+    if not bounds:
         return LatencyMarks(intervals, thin)
 
     together = Histogram.merged([measured, unfinished])
-    bounds = _lower_bounds(measured, unfinished, together)
     bound_intervals = {}
     for name, (low, high) in percentile_intervals(together, len(together) / copies).items():
         if name in bounds:
@@ -73,12 +73,18 @@ def statistics_of(samples: Histogram) -> dict[str, float]:
     return {"mean": samples.total / len(samples), **dict(zip(names, values, strict=True))}
 
 
-def _lower_bounds(measured: Histogram, unfinished: Histogram, together: Histogram) -> dict[str, float]:
-    with_unfinished = statistics_of(together)
+def _lower_bounds(measured: Histogram, unfinished: Histogram) -> dict[str, float]:
+    if not len(unfinished):
+        return {}
     if not len(measured):
-        return with_unfinished
+        return statistics_of(unfinished)
     without = statistics_of(measured)
-    at_worst = _percentiles_at_worst(measured, unfinished, without["p50"])
+    ages, counts = unfinished.points()
+    overdue = int(counts[ages > without["p50"]].sum())
+    if not overdue:  # the usual case, and this runs for every snapshot
+        return {}
+    with_unfinished = statistics_of(Histogram.merged([measured, unfinished]))
+    at_worst = _percentiles_at_worst(measured, overdue)
     bounds = {}
     for name, value in without.items():
         raised = with_unfinished[name] > (1 + RUN_TO_RUN_NOISE) * value
@@ -94,13 +100,13 @@ def _lower_bounds(measured: Histogram, unfinished: Histogram, together: Histogra
     return bounds
 
 
-def _percentiles_at_worst(measured: Histogram, unfinished: Histogram, median: float) -> dict[str, float]:
-    """If the overdue samples, which are those already past the median, never finished."""
-    ages, counts = unfinished.points()
-    overdue = int(counts[ages > median].sum())
-    if not overdue:
-        return {}
-    endless = Histogram()
-    endless.extend([_FOREVER] * min(overdue, 2 * len(measured)))  # more could move no percentile further
-    values = Histogram.merged([measured, endless]).quantiles(list(PERCENTILES.values()))
-    return dict(zip(PERCENTILES, values, strict=True))
+def _percentiles_at_worst(measured: Histogram, overdue: int) -> dict[str, float]:
+    """If the overdue samples, which are those already past the median, never finished. They would rank last."""
+    last_measured = len(measured) - 1
+    ranks = [share * (last_measured + overdue) for share in PERCENTILES.values()]
+    values = measured.quantiles([min(rank / max(last_measured, 1), 1) for rank in ranks])
+    at_worst = dict.fromkeys(PERCENTILES, math.inf)
+    for name, rank, value in zip(PERCENTILES, ranks, values, strict=True):
+        if rank <= last_measured:
+            at_worst[name] = value
+    return at_worst

@@ -65,10 +65,25 @@ class RowCollector:
         self._texts: dict[str | None, int] = {}
 
     def __call__(self, request: RequestState, ended: Ended, credit: Credit | None, broken: list[str] | None) -> None:
-        due, usage, written_us = request.due, request.usage, request.written_us
-        first_us, answer_us = (None, None) if request.ttft_blurred else (request.first_us, request.answer_us)
-        succeeded = credit is not None and ended.outcome == OK
-        has_gap = request.longest_gap_us > 0 or 0 in request.gaps_us()
+        due = request.due
+        usage = request.usage
+        written_us = request.written_us
+        first_us = answer_us = None
+        if not request.ttft_blurred:
+            first_us = request.first_us
+            answer_us = request.answer_us
+        output_tokens = 0
+        counted_by = None
+        if credit:
+            output_tokens = credit.total
+            counted_by = "usage" if credit.counted else "estimate"
+        each_token_us = last_us = None
+        if credit and ended.outcome == OK:
+            each_token_us = tpot_us(request, credit)
+            last_us = finished_us(request, credit)
+        longest_gap_us = None
+        if request.longest_gap_us > 0 or 0 in request.gaps_us():
+            longest_gap_us = request.longest_gap_us
         row = (
             due.request,
             due.class_index,
@@ -78,16 +93,16 @@ class RowCollector:
             self._number_of(ended.outcome),
             self._number_of(ended.message),
             request.input_tokens,
-            credit.total if credit else 0,
+            output_tokens,
             due.output_tokens,
             usage.cached_tokens,
-            self._number_of(None if credit is None else "usage" if credit.counted else "estimate"),
+            self._number_of(counted_by),
             _ms(first_us, written_us),
             _ms(first_us, due.at_us),
             _ms(answer_us, written_us),
-            _ms(tpot_us(request, credit) if credit and succeeded else None),
-            _ms(finished_us(request, credit) if credit and succeeded else None, written_us),
-            _ms(request.longest_gap_us if has_gap else None),
+            _ms(each_token_us),
+            _ms(last_us, written_us),
+            _ms(longest_gap_us),
             _ms(request.connect_us),
             None if broken is None else not broken,
             usage.queue_ms,
@@ -121,16 +136,20 @@ class RowCollector:
 
 
 def _ms(at_us: float | None, since_us: int = 0) -> float | None:
-    return None if at_us is None else round((at_us - since_us) / US_PER_MS, 6)
+    if at_us is None:
+        return None
+    return round((at_us - since_us) / US_PER_MS, 6)
 
 
 def _levels_of(fold: Fold, due_s: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
-    level, settling = np.full(len(due_s), math.nan), np.zeros(len(due_s), bool)
+    level = np.full(len(due_s), math.nan)
+    settling = np.zeros(len(due_s), bool)
     for index, span in enumerate(span for span in fold.levels.spans if span.is_level):
         end_us = math.inf if span is fold.levels.spans[-1] else span.until(fold.now_us)
         moments_us = (span.start_us, counted_from_us(fold, span)[0], end_us)
         start, counted, end = np.searchsorted(due_s, [at_us / SECOND_US for at_us in moments_us])
-        level[start:end], settling[start:counted] = index, True
+        level[start:end] = index
+        settling[start:counted] = True
     return level, settling
 
 

@@ -13,9 +13,13 @@ _MAX_CLAUSES = 3
 
 def story(before: LevelView | None, after: LevelView, *, finished: bool = False) -> str:
     """Its clauses are joined by commas, the most important first."""
+    if not after.figures.tokens.output and finished:
+        return f"{after.label}: no token arrived."
     if not after.figures.tokens.output:
-        return f"{after.label}: {'no token arrived' if finished else 'waiting for the first token'}."
-    throughput = difference_in(THROUGHPUT, before.figures, after.figures) if before else None
+        return f"{after.label}: waiting for the first token."
+    throughput = None
+    if before:
+        throughput = difference_in(THROUGHPUT, before.figures, after.figures)
     if before is None or throughput is None:
         return f"{after.label}: {', '.join(_description(after.figures))}."
 
@@ -41,9 +45,10 @@ def _description(figures: Figures) -> list[str]:
 
 
 def _latency_changes(before: Figures, after: Figures) -> list[str]:
-    clauses = []
-    tail_is_thin = TTFT_P95.read(before).thin or TTFT_P95.read(after).thin
-    clauses += _clear_change(TTFT_P50 if tail_is_thin else TTFT_P95, before, after)
+    ttft = TTFT_P95
+    if ttft.read(before).thin or ttft.read(after).thin:
+        ttft = TTFT_P50
+    clauses = _clear_change(ttft, before, after)
     speed = difference_in(USER_SPEED, before, after)
     if speed and speed.clear:
         clauses.append(f"each user {percent(abs(speed.change))} {'faster' if speed.change > 0 else 'slower'}")

@@ -26,25 +26,26 @@ def shared_axis(shapes: Iterable[Shape], limits_ms: Iterable[float]) -> Axis:
 
 
 def ttft_figure(now: LevelView, before: LevelView | None, axis: Axis, limits_ms: dict[str, float]) -> Html:
-    return figure(
-        "Scheduled TTFT" if now.figures.open_loop else "TTFT",
-        "time to first token",
-        _percentiles(TTFT, now.figures),
-        _histogram("TTFT", axis, "prefill", now.ttft, before.ttft if before else None, limits_ms, now.waiting),
-        _legend("prefill", now, before, ("bad", "no first token: time waited") if now.waiting.count else None),
-        ink="prefill",
-    )
+    key = [("prefill", plain(now.label))]
+    earlier = None
+    if before:
+        key.append(("before", plain(before.label)))
+        earlier = before.ttft
+    if now.waiting.count:
+        key.append(("bad", "no first token yet: time waited"))
+    title = "Scheduled TTFT" if now.figures.open_loop else "TTFT"
+    drawn = _histogram("TTFT", axis, "prefill", now.ttft, earlier, limits_ms, now.waiting)
+    return figure(title, "time to first token", _percentiles(TTFT, now.figures), drawn, legend(*key), ink="prefill")
 
 
 def itl_figure(now: LevelView, before: LevelView | None, axis: Axis, limits_ms: dict[str, float]) -> Html:
-    return figure(
-        "ITL",
-        "gaps between tokens",
-        _percentiles(ITL, now.figures),
-        _histogram("ITL", axis, "decode", now.itl, before.itl if before else None, limits_ms),
-        _legend("decode", now, before),
-        ink="decode",
-    )
+    key = [("decode", plain(now.label))]
+    earlier = None
+    if before:
+        key.append(("before", plain(before.label)))
+        earlier = before.itl
+    drawn = _histogram("ITL", axis, "decode", now.itl, earlier, limits_ms)
+    return figure("ITL", "gaps between tokens", _percentiles(ITL, now.figures), drawn, legend(*key), ink="decode")
 
 
 def workload_figures(workload: WorkloadView) -> list[Html]:
@@ -86,10 +87,6 @@ def _length_percentiles(lengths: Spread) -> Html:
     return tag("p.percentiles", shown)
 
 
-def _legend(ink: str, now: LevelView, before: LevelView | None, more: tuple[str, str] | None = None) -> Html:
-    return legend((ink, plain(now.label)), ("before", plain(before.label)) if before else None, more)
-
-
 def _histogram(
     name: str,
     axis: Axis,
@@ -111,7 +108,8 @@ def _histogram(
     tightest = min(limits_ms.values(), default=0)
     for label, limit_ms in limits_ms.items():
         crowded = limit_ms != tightest and axis.place(limit_ms) - axis.place(tightest) < _LABEL_WIDTH
-        marks.append(plot.rule(limit_ms, "" if crowded else f"{label} {short_time(limit_ms)}", "slo"))
+        text = f"{label} {short_time(limit_ms)}"
+        marks.append(plot.rule(limit_ms, "" if crowded else text, "slo"))
     return plot.drawn(f"{name} histogram", marks, size="low")
 
 

@@ -38,6 +38,13 @@ def tag(selector: str, *content: Content, **attributes: str | float | None) -> H
     return Html(f"<{name}{written}>{_joined(content)}</{name}>")
 
 
+def tag_unless_empty(selector: str, *content: Content) -> Html:
+    body = Html(_joined(content))
+    if not body:
+        return body
+    return tag(selector, body)
+
+
 def document(title: str, *body: Content) -> str:
     style = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     return (
@@ -61,7 +68,7 @@ def section(title: str, gloss: str, *content: Content) -> Html | None:
     body = Html(_joined(content))
     if not body:
         return None
-    return tag("section", tag("h2", title), gloss and tag("p.gloss", gloss), body)
+    return tag("section", tag("h2", title), tag_unless_empty("p.gloss", gloss), body)
 
 
 def notice(tone: str, title: str, *content: Content) -> Html:
@@ -73,14 +80,14 @@ def html_table(table: Table) -> Html:
 
     def cell(each: Cell, column: Column) -> Html:
         classes = [each.tone, "words" * column.words, "opens" * (id(column) in first_in_a_group)]
-        return tag(f"td.{'.'.join(classes)}", each.text, tag("sup", each.mark) if each.mark else None)
+        return tag(f"td.{'.'.join(classes)}", each.text, tag_unless_empty("sup", each.mark))
 
-    groups = [tag("th", group and tag("span", group), colspan=len(columns)) for group, columns in table.groups()]
+    groups = [tag("th", tag_unless_empty("span", group), colspan=len(columns)) for group, columns in table.groups()]
     titles = [tag(f"th.{'words' * column.words}", column.title, scope="col") for column in table.columns]
     rows = [tag("tr" if row[0].text else "tr.continued", map(cell, row, table.columns)) for row in table.rows()]
     drawn = tag("table", tag("thead", tag("tr.groups", groups), tag("tr", titles)), tag("tbody", rows))
     notes = [tag("span", note) for note in table.footnotes()]
-    return tag("div.card", tag("div.scroll", drawn, tabindex=0), tag("p.notes", notes) if notes else None)
+    return tag("div.card", tag("div.scroll", drawn, tabindex=0), tag_unless_empty("p.notes", notes))
 
 
 def glossary() -> Html:
@@ -88,6 +95,8 @@ def glossary() -> Html:
 
 
 def _joined(content: Content) -> str:
+    if isinstance(content, Html):
+        return content
     if isinstance(content, str):
-        return content if isinstance(content, Html) else escape(content, quote=False)
+        return escape(content, quote=False)
     return "".join(map(_joined, content or ()))

@@ -33,11 +33,15 @@ class Axis:
 
 
 def short_number(value: float) -> str:
-    return f"{value / 1000:g}k" if value >= 10_000 else f"{value:,g}"
+    if value >= 10_000:
+        return f"{value / 1000:g}k"
+    return f"{value:,g}"
 
 
 def short_time(value_ms: float) -> str:
-    return f"{value_ms / 1000:g} s" if value_ms >= 1000 else f"{value_ms:g} ms"
+    if value_ms >= 1000:
+        return f"{value_ms / 1000:g} s"
+    return f"{value_ms:g} ms"
 
 
 def linear_axis(most: float, label: Callable[[float], str] = short_number) -> Axis:
@@ -75,7 +79,9 @@ class Plot:
         return self.x.place(point[0]), round(100 - self.y.place(point[1]), 2)
 
     def line(self, points: Sequence[Place], ink: str) -> Html:
-        return _stretched(f"line.{ink}", "M" + self._path(points)) if points else Html()
+        if not points:
+            return Html()
+        return _stretched(f"line.{ink}", "M" + self._path(points))
 
     def area(self, points: Sequence[Place], ink: str) -> Html:
         if not points:
@@ -99,11 +105,10 @@ class Plot:
             side = "end"
         elif ink == "move" or place < _EDGE_PERCENT:
             side = "start"
-        return tag(
-            f"g.rule.{ink}",
-            tag("line", x1=f"{place}%", x2=f"{place}%", y1=-4, y2="100%"),
-            tag("text", label, x=f"{place}%", y=-9, text_anchor=side) if label else None,
-        )
+        marks = [tag("line", x1=f"{place}%", x2=f"{place}%", y1=-4, y2="100%")]
+        if label:
+            marks.append(tag("text", label, x=f"{place}%", y=-9, text_anchor=side))
+        return tag(f"g.rule.{ink}", marks)
 
     def dot(self, point: Place, ink: str, tip: str, radius: float = 5) -> Html:
         x, y = self.at(point)

@@ -22,7 +22,10 @@ def pin(state: ScreenState) -> None:
 
 def narrow(state: ScreenState) -> None:
     state.look(recent=not state.choices.view_options.recent)
-    state.reply(f"The panels cover the {f'last {RECENT_S} s' if state.choices.view_options.recent else 'whole level'}.")
+    if state.choices.view_options.recent:
+        state.reply(f"The panels cover the last {RECENT_S} s.")
+    else:
+        state.reply("The panels cover the whole level.")
 
 
 def switch_axis(state: ScreenState) -> None:
@@ -50,4 +53,7 @@ def back(state: ScreenState) -> None:
 def select(state: ScreenState, index: int) -> None:
     """Selecting the newest level goes back to following it."""
     newest = len(state.scene().snapshot.levels) - 1
-    state.choose(selected=None if index >= newest else max(index, 0))
+    if index >= newest:
+        state.choose(selected=None)
+    else:
+        state.choose(selected=max(index, 0))

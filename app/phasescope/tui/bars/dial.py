@@ -20,7 +20,9 @@ def lines(scene: Scene, width: int) -> list[Line]:
     room = width - width_of(left) - 2
     right = leading(room, [_progress(scene), _lengths(scene, wordy=width >= 118)], " · ")
     row = apart(left, right, width)
-    return [_playhead(scene, scene.position, width), row] if scene.position else [row]
+    if scene.position:
+        return [_playhead(scene, scene.position, width), row]
+    return [row]
 
 
 def _dial(scene: Scene) -> Line:
@@ -29,7 +31,9 @@ def _dial(scene: Scene) -> Line:
     if scene.setting.paused:
         knob = Text(" PAUSED ", "badge-warning", "space")
         load = Setting(scene.setting.concurrency, scene.setting.rate, scene.setting.speed)
-        return [knob, Text(f" {load.label()}", "muted")] if load.load else [knob]
+        if not load.load:
+            return [knob]
+        return [knob, Text(f" {load.label()}", "muted")]
     if not scene.live:
         return [Text(scene.setting.label(), "accent-strong")]
     knob = Text(f" {scene.setting.label()} ", "badge", "n")
@@ -78,7 +82,9 @@ def _playhead(scene: Scene, position: Position, width: int) -> Line:
     elif position.paused:
         state = "paused"
     left = [Text(f" {state} ".center(10), "badge", "space"), Text(f" {clock(position.at_s)} ")]
-    name = plain(scene.status.recording.name, 30) if scene.status.recording and width >= 100 else ""
+    name = ""
+    if scene.status.recording and width >= 100:
+        name = plain(scene.status.recording.name, 30)
     right = [Text(f" {clock(position.length_s)}  {name}".rstrip(), "muted")]
     cells = width - width_of(left) - width_of(right)
     if cells < 3:

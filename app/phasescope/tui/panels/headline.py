@@ -53,7 +53,9 @@ def _tiles(scene: Scene, room: int) -> list[Tile]:
         usual = [figure for figure in FIGURES if figure.headline and not figure.is_optional]
         return [_figure_tile(scene, figure, None) for figure in usual[:room]]
     figures = current.figures
-    slo_tiles = [_slo_tile(figures, figures.slo)] if figures.slo and room > 1 else []
+    slo_tiles = []
+    if figures.slo and room > 1:
+        slo_tiles.append(_slo_tile(figures, figures.slo))
     wanted = headline_figures(figures)
     kept = sorted(wanted, key=lambda figure: _need(figure, figures.slo))[: room - len(slo_tiles)]
     return [_figure_tile(scene, figure, figures) for figure in wanted if figure in kept] + slo_tiles
@@ -67,7 +69,9 @@ def _need(figure: Figure, slo: SloResult | None) -> int:
         return 1
     if limit_for(figure, slo) is not None:
         return 2
-    return 3 if figure.is_optional else 4
+    if figure.is_optional:
+        return 3
+    return 4
 
 
 def _is_missed(figure: Figure, slo: SloResult | None) -> bool:
@@ -78,8 +82,11 @@ def _is_missed(figure: Figure, slo: SloResult | None) -> bool:
 
 
 def _figure_tile(scene: Scene, figure: Figure, figures: Figures | None) -> Tile:
-    value = figure.read(figures) if figures else Value()
-    slo = figures.slo if figures else None
+    value = Value()
+    slo = None
+    if figures:
+        value = figure.read(figures)
+        slo = figures.slo
     limit_ms = limit_for(figure, slo)
     footnote = []
     if _is_missed(figure, slo):

@@ -37,7 +37,9 @@ def draw_ttft(canvas: Canvas, scene: Scene) -> None:
         draw_shaded(plot, heights(axis.counts(before.ttft, axis.sparse_bar_width), plot.height), GHOST, "ghost")
     _draw_waits(plot, axis, now)
     _draw_limits(plot, axis, limits)
-    still = swatch(HATCH, "queue", f"{now.waiting.count:,} still waiting") if now.waiting.count else []
+    still = []
+    if now.waiting.count:
+        still = swatch(HATCH, "queue", f"{now.waiting.count:,} still waiting")
     _draw_legend(canvas, now, before, "prefill", still)
 
 
@@ -70,7 +72,9 @@ def draw_itl(canvas: Canvas, scene: Scene) -> None:
     if before:
         draw_shaded(plot, heights(axis.counts(before.itl), plot.height), GHOST, "ghost")
     bars = heights(axis.counts(now.itl), plot.height)
-    smooth = axis.column(now.stall_ms) + 1 if now.stall_ms else len(bars)
+    smooth = len(bars)  # the columns before the first stall
+    if now.stall_ms:
+        smooth = axis.column(now.stall_ms) + 1
     draw_bars(plot, bars[:smooth], "decode")
     draw_bars(plot, bars[smooth:], "bad", start=smooth)
     _draw_limits(plot, axis, limits)
@@ -88,7 +92,9 @@ def _awaited(scene: Scene, what: str) -> str:
         return "Paused"
     if snapshot.requests.failed and not snapshot.requests.ok and not snapshot.streaming:
         return "Requests are failing: see view 5"
-    return "Nothing was measured" if snapshot.finished else f"Waiting for {what}"
+    if snapshot.finished:
+        return "Nothing was measured"
+    return f"Waiting for {what}"
 
 
 def _limits(scene: Scene, names: Sequence[str]) -> dict[str, float]:

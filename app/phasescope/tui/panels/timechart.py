@@ -19,15 +19,15 @@ AREA = Text("⣿", "accent-fill")
 Values = NDArray[np.float64]
 
 
-class Series(NamedTuple):
+class TimeSeries(NamedTuple):
     at_s: Values
     values: Values
     ink: str
     fill: Text | None = None
 
 
-def by_second(values: Values, ink: str, fill: Text | None = None) -> Series:
-    return Series(np.arange(len(values), dtype=np.float64) + 0.5, values, ink, fill)
+def by_second(values: Values, ink: str, fill: Text | None = None) -> TimeSeries:
+    return TimeSeries(np.arange(len(values), dtype=np.float64) + 0.5, values, ink, fill)
 
 
 def window_s(scene: Scene) -> tuple[float, float]:
@@ -40,7 +40,7 @@ def window_s(scene: Scene) -> tuple[float, float]:
 def draw(
     canvas: Canvas,
     scene: Scene,
-    series: Sequence[Series],
+    series: Sequence[TimeSeries],
     *,
     top: float | None = None,
     label: Callable[[float], str] = brief,
@@ -76,7 +76,7 @@ def _draw_mark(chart: Chart, x: int, mark: Mark) -> None:
             return
 
 
-def _thinned(series: Series, start_s: float, end_s: float, dots: int) -> Series:
+def _thinned(series: TimeSeries, start_s: float, end_s: float, dots: int) -> TimeSeries:
     """The part in the window, with the mean of the values that share a dot."""
     kept = (series.at_s >= start_s) & np.isfinite(series.values)
     at_s = series.at_s[kept]

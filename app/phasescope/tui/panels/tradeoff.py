@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
 
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.display import plain
@@ -19,14 +21,13 @@ LEAST_SPAN = 0.3  # of the speed axis, as a share of the highest speed
 
 def draw(canvas: Canvas, scene: Scene) -> None:
     snapshot = scene.snapshot
-    by_ttft = scene.choices.ttft_axis
-    gloss = "throughput against " + ("TTFT" if by_ttft else "per-user speed")
-    titles = heading("Trade-off", "accent-strong", gloss)
+    x_axis = _BY_TTFT if scene.choices.ttft_axis else _BY_SPEED
+    titles = heading("Trade-off", "accent-strong", f"throughput against {x_axis.title}")
     titles.insert(1, heading("Trade-off", "accent-strong", "total tok/s")[0])
     inside = canvas.framed(*titles, corner=hint("a", "axis"))
 
     def placed(curve: list[CurvePoint]) -> list[tuple[CurvePoint, float]]:
-        places = [(point, point.ttft_p95_ms if by_ttft else point.per_user_tok_s) for point in curve]
+        places = [(point, x_axis.value_of(point)) for point in curve]
         return [(point, x) for point, x in places if x]
 
     points = placed(snapshot.curve)
@@ -37,7 +38,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     top = round_up(max(point.output_tok_s for point, _ in points + baseline) * HEADROOM)
     chart = Chart.on(inside, ["0", brief(top / 2), brief(top)])
     across = [x for _, x in points + baseline]
-    share = _ttft_axis(chart, across) if by_ttft else _speed_axis(chart, across)
+    share = x_axis.draw(chart, across)
 
     def at(point: CurvePoint, x: float) -> Place:
         return share(x), point.output_tok_s / top
@@ -54,8 +55,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         _label(chart.plot, cell, point, marker, taken)
     if len(marks) == 1 and scene.live and chart.plot.height >= 7:
         chart.plot.part(0, chart.plot.height - 3).say("", "Change the load to draw the curve.")
-    unit = [Text("TTFT p95 →", "prefill") if by_ttft else Text("tok/s per user →", "decode")]
-    canvas.footnote(leading(canvas.width - 6, [unit, *_legend(scene, [point for point, _ in points])]))
+    canvas.footnote(leading(canvas.width - 6, [[x_axis.unit], *_legend(scene, [point for point, _ in points])]))
 
 
 def _speed_axis(chart: Chart, speeds: list[float]) -> Callable[[float], float]:
@@ -78,12 +78,25 @@ def _ttft_axis(chart: Chart, waits_ms: list[float]) -> Callable[[float], float]:
     return axis.share
 
 
+class _XAxis(NamedTuple):
+    title: str
+    unit: Text
+    value_of: Callable[[CurvePoint], float | None]
+    draw: Callable[[Chart, list[float]], Callable[[float], float]]  # returns where a value lies, from 0 to 1
+
+
+_BY_SPEED = _XAxis("per-user speed", Text("tok/s per user →", "decode"), attrgetter("per_user_tok_s"), _speed_axis)
+_BY_TTFT = _XAxis("TTFT", Text("TTFT p95 →", "prefill"), attrgetter("ttft_p95_ms"), _ttft_axis)
+
+
 def _marker(point: CurvePoint) -> Text:
     if point.slo_met is False:
         return Text("✗", "bad" if point.comparable else "faint")
     if point.current:
         return Text("◆", "strong")
-    return Text("●", "accent") if point.comparable else Text("○", "faint")
+    if point.comparable:
+        return Text("●", "accent")
+    return Text("○", "faint")
 
 
 def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Text, taken: set[tuple[int, int]]) -> None:

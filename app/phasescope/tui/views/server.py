@@ -11,7 +11,7 @@ from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined
 from phasescope.tui.pane import CHART_PERIOD_S, Pane
 from phasescope.tui.panels import throughput, timechart
-from phasescope.tui.panels.timechart import Series, by_second
+from phasescope.tui.panels.timechart import TimeSeries, by_second
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import heading, labelled, swatch
 
@@ -55,7 +55,7 @@ def _draw_requests(canvas: Canvas, scene: Scene) -> None:
         inside.say("Not reported", "vLLM, SGLang, TGI, TensorRT-LLM and llama.cpp with --metrics report them.")
         return
     timechart.draw(
-        inside, scene, [Series(at_s, running + waiting, "prefill", QUEUE), Series(at_s, running, "decode", BATCH)]
+        inside, scene, [TimeSeries(at_s, running + waiting, "prefill", QUEUE), TimeSeries(at_s, running, "decode", BATCH)]
     )
     canvas.footnote(_legend(f"{running[-1]:,.0f} running", f"{waiting[-1]:,.0f} queued"))
 
@@ -85,6 +85,6 @@ def _draw_cache(canvas: Canvas, scene: Scene) -> None:
         )
         return
     inside = canvas.framed(*heading("KV cache", "strong", f"{percent(usage[-1])} full"))
-    timechart.draw(inside, scene, [Series(at_s, usage, "accent", timechart.AREA)], top=1, label=percent)
+    timechart.draw(inside, scene, [TimeSeries(at_s, usage, "accent", timechart.AREA)], top=1, label=percent)
     if total := scene.snapshot.preemptions():
         canvas.footnote([Text(f"preemptions in this run: {total:,.0f}", "bad")])

@@ -10,7 +10,7 @@ from phasescope.analysis.live.snapshot import STREAMS_WINDOW_S, StreamRow
 from phasescope.display import counted, milliseconds, plain
 from phasescope.events import CANCELLED, HUNG_UP, LONG_PROMPT_USER, OK
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Text, leading, width_of
+from phasescope.tui.draw.text import Line, Text, leading, padded
 from phasescope.tui.pane import Pane
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import heading, swatch
@@ -122,18 +122,23 @@ class Streams:
 def _name_width(width: int) -> int:
     if width >= 110:
         return LONG_NAME_WIDTH
-    return SHORT_NAME_WIDTH if width >= 60 else 0
+    if width >= 60:
+        return SHORT_NAME_WIDTH
+    return 0
 
 
 def _span_s(scene: Scene) -> float:
     """Short enough to show a stall, unless two requests in a row would not fit."""
     typical_ms = END_TO_END.read(scene.snapshot.workload.figures, "p50").number or 0
-    return STREAMS_WINDOW_S if 2 * typical_ms / 1000 > SHORT_WINDOW_S else SHORT_WINDOW_S
+    if 2 * typical_ms / 1000 > SHORT_WINDOW_S:
+        return STREAMS_WINDOW_S
+    return SHORT_WINDOW_S
 
 
 def _draw_axis(plot: Canvas, track: Track) -> None:
     plot.put(0, 1, "─" * track.width, "border")
-    for ago_s in range(0, int(track.span_s), 5 if track.width >= 2 * track.span_s else 10):
+    step_s = 5 if track.cell_s <= 0.5 else 10  # a label takes about ten cells
+    for ago_s in range(0, int(track.span_s), step_s):
         x = track.width - 1 - round(ago_s / track.cell_s)
         text = f"{ago_s} s ago" if ago_s else "now"
         plot.put(x, 1, "┬", "border")
@@ -145,12 +150,14 @@ def _silent_s(row: StreamRow, now_s: float, stall_ms: float | None) -> float:
     if row.ended_s is not None or row.last_s is None or stall_ms is None:
         return 0
     silent_s = now_s - row.last_s
-    return silent_s if silent_s * 1000 > stall_ms else 0
+    if silent_s * 1000 <= stall_ms:
+        return 0
+    return silent_s
 
 
 def _draw_request(plot: Canvas, y: int, track: Track, row: StreamRow, stall_ms: float | None) -> None:
     end_s = track.now_s if row.ended_s is None else row.ended_s
-    track.fill(plot, y, row.due_s, end_s if row.first_s is None else row.first_s, WAITING)
+    track.fill(plot, y, row.due_s, end_s, WAITING)  # each later phase is drawn over it
     if row.first_s is not None:
         track.fill(plot, y, row.first_s, end_s, DECODING)
         silent_s = _silent_s(row, track.now_s, stall_ms)
@@ -164,7 +171,9 @@ def _draw_request(plot: Canvas, y: int, track: Track, row: StreamRow, stall_ms: 
             else:
                 track.fill(plot, y, from_s, to_s, STALL)
         if row.prefill_s is not None:
-            began_s = row.first_s - (row.prefill_s if row.prefill_s > track.cell_s else 0)
+            began_s = row.first_s
+            if row.prefill_s > track.cell_s:
+                began_s -= row.prefill_s
             track.fill(plot, y, max(began_s, row.due_s), row.first_s, PREFILL)
     if row.outcome not in (None, OK, CANCELLED, HUNG_UP):
         track.fill(plot, y, end_s, end_s, FAILED)
@@ -180,25 +189,35 @@ def _name_culprit(plot: Canvas, track: Track, rows: list[StreamRow]) -> None:
         x = track.column(first_s)
         froze = f"stalled {counted(row.froze, 'stream')} "
         for text in (f" prefill of {row.input_tokens:,} tokens {froze}", f" this prefill {froze}", f" {froze}"):
-            if len(text) <= max(x, track.width - x - 1):
-                plot.put(x - len(text) if len(text) <= x else x + 1, 1, text, "prefill-strong")
-                break
+            if len(text) <= x:
+                plot.put(x - len(text), 1, text, "prefill-strong")
+                return
+            if len(text) < track.width - x:
+                plot.put(x + 1, 1, text, "prefill-strong")
+                return
 
 
 def _name(scene: Scene, row: StreamRow, *, wordy: bool) -> Line:
-    dropped = row.user == LONG_PROMPT_USER
-    tokens = [Text(f"{row.input_tokens:>7,}", "prefill-strong" if dropped else "muted")]
-    if not wordy or not (dropped or len(scene.weights) > 1):
+    name = ""
+    ink = "muted"
+    if row.user == LONG_PROMPT_USER:
+        name = "long prompt"
+        ink = "prefill-strong"
+    elif len(scene.weights) > 1:
+        name = plain(row.class_name, 11)
+    tokens = [Text(f"{row.input_tokens:>7,}", ink)]
+    if not (wordy and name):
         return tokens
-    name = [Text("long prompt", "prefill-strong") if dropped else Text(plain(row.class_name, 11), "muted")]
-    return [*name, Text(" " * (12 - width_of(name))), *tokens]
+    return [*padded([Text(name, ink)], 12), *tokens]
 
 
 def _state(row: StreamRow, now_s: float, stall_ms: float | None) -> Line:
+    if row.outcome == OK:
+        return [Text("done", "faint")]
+    if row.outcome in (CANCELLED, HUNG_UP):
+        return [Text(row.outcome.replace("_", " "), "faint")]
     if row.outcome is not None:
-        if row.outcome == OK:
-            return [Text("done", "faint")]
-        return [Text(plain(row.outcome).replace("_", " "), "faint" if row.outcome in (CANCELLED, HUNG_UP) else "bad")]
+        return [Text(plain(row.outcome).replace("_", " "), "bad")]
     if row.first_s is None:
         return [Text(f"waiting {milliseconds(max(now_s - row.due_s, 0) * 1000)}", "prefill")]
     silent_s = _silent_s(row, now_s, stall_ms)
