@@ -55,7 +55,9 @@ def _draw_requests(canvas: Canvas, scene: Scene) -> None:
         inside.say("Not reported", "vLLM, SGLang, TGI, TensorRT-LLM and llama.cpp with --metrics report them.")
         return
     timechart.draw(
-        inside, scene, [TimeSeries(at_s, running + waiting, "prefill", QUEUE), TimeSeries(at_s, running, "decode", BATCH)]
+        inside,
+        scene,
+        [TimeSeries(at_s, running + waiting, "prefill", QUEUE), TimeSeries(at_s, running, "decode", BATCH)],
     )
     canvas.footnote(_legend(f"{running[-1]:,.0f} running", f"{waiting[-1]:,.0f} queued"))
 
