@@ -1,6 +1,8 @@
 """From flags to the profile that will run."""
 
 import shlex
+import subprocess
+import sys
 
 import click
 import pytest
@@ -8,12 +10,14 @@ from click.testing import CliRunner
 
 from phasescope.cli.arguments import sort_arguments
 from phasescope.cli.commands import phasescope as commands
+from phasescope.cli.commands import run_command_line
 from phasescope.cli.flags import flags_from
 from phasescope.cli.overrides import bounded_for_headless
 from phasescope.cli.run import run
 from phasescope.cli.specs import run_spec
 from phasescope.errors import InputError
 from phasescope.profile.model import Setting, Slo, Stage, Uniform
+from phasescope.profile.options import OPTIONS, Section
 from tests.fake_server import FakeServer
 from tests.program import BARE
 
@@ -80,12 +84,59 @@ def test_a_prefix_alone_lengthens_the_default_prompt():
         ("h:1 --input-tokens 50 --prefix-tokens 60", "--prefix-tokens"),
         ("h:1 --arrival constant --burstiness 2", "--burstiness"),
         ("absent.toml h:1", "absent.toml"),
+        ("h:1 ''", "empty"),
+        ("h:1 --slo ,", "ttft=500ms"),
+        ("h:1 --model --headless", "missing"),
+        ("h:1 --model \udcff", "UTF-8"),
+        ("h:1 --dataset \udcff.txt", "UTF-8"),
+        ("h:1 --dataset ~nouser/x", "no user"),
+        ("h:1 ~nouser/x.toml", "no user"),
+        (f"h:1 --baseline {'x' * 300}", "too long"),
+        (f"""h:1 --extra-body '{{"seed":{2**64}}}'""", "64 bits"),
+        ("""h:1 --extra-body '{"a":[NaN]}'""", "nan"),
+        (f"""h:1 --extra-body '{{"a":{"[" * 200}{"]" * 200}}}'""", "nesting"),
     ],
 )
 def test_a_wrong_flag_names_the_cause(line, named):
     with pytest.raises((InputError, click.UsageError)) as caught:
         profile_of(line)
     assert named in (caught.value.format_message() if isinstance(caught.value, click.UsageError) else str(caught.value))
+
+
+def test_no_flag_of_any_command_takes_an_unset_variable(capsys):
+    arguments = {"report": ["llama-cpp"], "compare": ["llama-cpp", "llama-cpp"]}
+    for name, command in commands.commands.items():
+        for option in command.params:
+            if isinstance(option, click.Option) and not option.is_flag and option.name != "api_key":
+                assert run_command_line([name, *arguments.get(name, []), option.opts[0], ""]) == 2
+                assert option.opts[0] in capsys.readouterr().err
+
+
+def test_slo_off_drops_a_profiles_limits():
+    assert profile_of("chat h:1").slo.limits()
+    assert not profile_of("chat h:1 --slo off").slo.limits()
+
+
+def test_every_key_that_has_a_flag_gives_the_same_profile_either_way(tmp_path):
+    """The table of options is all that joins them."""
+    headings = {Section.TOP: "", Section.TARGET: "[target]", Section.CLASS: "[[class]]", Section.SLO: "[slo]"}
+    typed = {"N": "7", "T": "3s", "SHARE": "40%", "FILE": str(tmp_path / "a.txt")}
+    options = [each for each in OPTIONS if each.section in headings and each.flag and each.flag.metavar in typed]
+    options = [each for each in options if each.key != "prefix_tokens"]  # whose flag also lengthens the prompt
+    assert len(options) > 12
+    for option in options:
+        value = typed[option.flag.metavar]
+        trace = "# none" if option.key == "trace" else 'trace = "t.csv"'
+        (tmp_path / "p.toml").write_text(trace)
+        by_flag = profile_of(f"h:1 {tmp_path}/p.toml {option.flag.name} {value}")
+        (tmp_path / "p.toml").write_text(f'{trace}\n{headings[option.section]}\n{option.key} = "{value}"')
+        assert profile_of(f"h:1 {tmp_path}/p.toml") == by_flag, option.key
+
+
+def test_help_loads_nothing_heavy():
+    program = "import sys; from phasescope.cli.commands import run_command_line as run; run(['run', '-h']); "
+    program += "assert not {'numpy', 'aiohttp', 'textual', 'asyncio'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
 
 
 def test_help_points_to_the_demo_and_groups_the_flags():

@@ -1,9 +1,10 @@
 """The `phasescope` command and its subcommands. Each imports what is heavy only when it runs, so `--help` is quick."""
 
+import contextlib
 import difflib
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -15,7 +16,9 @@ from phasescope.cli.replay import replay
 from phasescope.cli.report import report
 from phasescope.cli.run import demo, run, search
 from phasescope.cli.simulate import simulate
-from phasescope.cli.writing import discard_output
+from phasescope.cli.writing import discard_output, tell_user
+from phasescope.display import plain
+from phasescope.errors import BAD_INPUT, RUN_FAILED, PhasescopeError
 from phasescope.version import __version__
 
 COMMANDS = (demo, run, search, probe, replay, report, compare, profiles, simulate)
@@ -45,14 +48,18 @@ class _Commands(click.Group):
         return f"There is no command {word!r}. To load a server, use `phasescope run {word}`."
 
 
-@contextmanager
+@contextlib.contextmanager
 def _ignoring_closed_pipe() -> Iterator[None]:
     """For help or a listing that is piped to `head`. click would exit with 1, which means a missed SLO."""
     try:
         yield
-    except BrokenPipeError:
-        discard_output(sys.stdout)
-        raise click.exceptions.Exit(0) from None
+    except BrokenPipeError as fault:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:
+            discard_output(sys.stdout)
+            raise click.exceptions.Exit(0) from None
+        raise PhasescopeError(_describe_unforeseen(fault)) from fault  # it was some other pipe
 
 
 @click.group(
@@ -77,3 +84,37 @@ def phasescope(context: click.Context) -> None:
     """
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
+
+
+def run_command_line(words: list[str] | None = None) -> int:
+    """Turns every way of ending but Ctrl-C into an exit status, with one message for an error."""
+    try:
+        return int(phasescope.main(words, prog_name="phasescope", standalone_mode=False) or 0)
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except click.ClickException as fault:
+        with contextlib.suppress(OSError):
+            fault.show()
+        return BAD_INPUT
+    except PhasescopeError as fault:
+        tell_user(f"Error: {fault}\n")
+        return fault.exit_status
+    except Exception as fault:
+        if isinstance(fault.__context__, KeyboardInterrupt):  # a library's import turned it into an error of its own
+            raise KeyboardInterrupt from None
+        if os.environ.get("PHASESCOPE_TRACEBACK"):
+            sys.excepthook(type(fault), fault, fault.__traceback__)
+        tell_user(f"Error: {_describe_unforeseen(fault)}\n")
+        return RUN_FAILED
+
+
+def _describe_unforeseen(fault: Exception) -> str:
+    if isinstance(fault, MemoryError):
+        return "phasescope ran out of memory. Lower the load or the prompt lengths, or use a larger machine."
+    if isinstance(fault, OSError) and fault.strerror:
+        cause = plain(f"{fault.filename or 'The operating system says'}: {fault.strerror}")
+        return f"{cause}. Check the current folder, TMPDIR, the free disk space and `ulimit -a`."
+    return (
+        f"phasescope failed unexpectedly ({type(fault).__name__}: {plain(str(fault))}). This is a bug. "
+        "Run it again with PHASESCOPE_TRACEBACK=1 to get the details for a report."
+    )

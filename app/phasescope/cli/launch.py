@@ -41,7 +41,8 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
         spec = dataclasses.replace(spec, profile=bounded_for_headless(spec.profile))
 
     with interruptions() as interruption, Progress() as progress:
-        results = execute(spec, _TerminalObserver(flags, progress, interruption))
+        observer = _TerminalObserver(flags, progress, interruption)
+        results = execute(spec, observer)
         delivered = deliver(flags.outputs, results.summary, results.snapshot, results.rows, ascii_only=flags.ascii)
         if results.recording:
             progress.say(f"Recorded in {results.recording}")
@@ -49,6 +50,8 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
             _save_profile(results.profile, path_of(flags.save_profile))
     if interruption.exit_status:
         return interruption.exit_status
+    if observer.crash:
+        raise observer.crash
     if results.failure:
         raise PhasescopeError(results.failure)
     if not delivered:
@@ -73,6 +76,7 @@ class _TerminalObserver(Observer):
 
     def __init__(self, flags: Flags, progress: Progress, interruption: Interruption) -> None:
         self.draws_screen = wants_dashboard(flags)
+        self.crash: Exception | None = None  # of the display. It ends the run, but must not cost the results.
         self._flags = flags
         self._progress = progress
         self._interruption = interruption
@@ -97,10 +101,16 @@ class _TerminalObserver(Observer):
         self._interruption.defer()
 
     def watch(self, run: "LiveRun") -> None:
-        if self.draws_screen:
-            run.give_way_to_workers()
-            show_dashboard(run, self._flags, self._interruption)
-            return
+        try:
+            if self.draws_screen:
+                run.give_way_to_workers()
+                show_dashboard(run, self._flags, self._interruption)
+            else:
+                self._show_progress(run)
+        except Exception as crash:
+            self.crash = crash
+
+    def _show_progress(self, run: "LiveRun") -> None:
         logged_s = time.monotonic()
         while not (run.ended.wait(_PROGRESS_EVERY_S) or self._interruption.signal_number):
             if self._progress.rewrites or time.monotonic() - logged_s >= _LOG_LINE_EVERY_S:

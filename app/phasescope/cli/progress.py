@@ -54,16 +54,22 @@ class Progress:
 
 
 def progress_line(snapshot: "Snapshot", status: "Status") -> str:
-    parts = [clock(snapshot.now_s), *(["SIMULATED"] if snapshot.simulated else [])]
-    if snapshot.setting:
-        parts.append(snapshot.setting.label() + (f" ({status.pilot})" if status.pilot else ""))
-    if snapshot.current:
-        from phasescope.analysis.figures.catalog import AT_LEAST, ITL_P50, THROUGHPUT, TTFT_P50
+    from phasescope.analysis.figures.catalog import AT_LEAST, ITL_P50, THROUGHPUT, TTFT_P50
 
+    parts = [clock(snapshot.now_s)]
+    if snapshot.simulated:
+        parts.append("SIMULATED")
+    if snapshot.setting and status.pilot:
+        parts.append(f"{snapshot.setting.label()} ({status.pilot})")
+    elif snapshot.setting:
+        parts.append(snapshot.setting.label())
+    if snapshot.current:
         figures = snapshot.current.figures
         parts.append(THROUGHPUT.text_of(figures))
         for name, figure in (("TTFT", TTFT_P50), ("ITL", ITL_P50)):
             if figure.read(figures).number is not None:
                 parts.append(f"{name} {figure.text_of(figures)}".replace(AT_LEAST, ">= "))
-    failed = snapshot.requests.failed
-    return "  ".join([*parts, f"{snapshot.requests.ok:,} ok", *([f"{failed:,} failed"] if failed else [])])
+    parts.append(f"{snapshot.requests.ok:,} ok")
+    if snapshot.requests.failed:
+        parts.append(f"{snapshot.requests.failed:,} failed")
+    return "  ".join(parts)

@@ -17,7 +17,7 @@ PUBLIC_PARAMETERS = ("api-version", "api_version", "version", "beta", "alt", "mo
 
 Arrival = Literal["poisson", "constant", "gamma"]
 TimeUnit = Literal["s", "ms", "us"]
-Switches = dict[str, bool | int]
+SwitchValues = dict[str, bool | int]
 
 
 class Uniform(Struct, frozen=True, tag="uniform"):
@@ -92,7 +92,7 @@ class Setting(Struct, frozen=True, omit_defaults=True):
     input_scale: float = 1
     output_scale: float = 1
     mix: dict[str, float] = field(default_factory=dict)  # weights by class name, in place of the classes' own
-    simulator: Switches = field(default_factory=dict)
+    simulator: SwitchValues = field(default_factory=dict)
     slo: Slo | None = None  # in place of the profile's
     paused: bool = False
 

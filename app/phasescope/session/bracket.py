@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.analysis.fold.per_second import Floats
 from phasescope.display import counted, percent
 from phasescope.events import SearchResult
@@ -31,6 +31,8 @@ _HIGHEST_PROVABLE_TARGET = 0.99  # no sample proves 100%
 _OUTAGE_SILENCE_S = 1
 _OUTAGE_TTFTS = 2
 
+_NOTHING_JUDGED = SloResult(None, None, None, target=1, judged=0, limits_ms={}, misses={})
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -43,7 +45,7 @@ class Trial:
 
     @property
     def passed(self) -> bool:
-        return bool(self.answered and self.level.slo and self.level.slo.met and not self.backlog_grew)
+        return bool(self.answered and self._slo.met and not self.backlog_grew)
 
     @property
     def significant(self) -> bool:
@@ -55,15 +57,15 @@ class Trial:
 
     @property
     def target(self) -> float:
-        return self.level.slo.target if self.level.slo else 1
+        return self._slo.target
 
     @property
     def attainment(self) -> float | None:
-        return self.level.slo.attainment if self.level.slo else None
+        return self._slo.attainment
 
     @property
     def judged(self) -> int:
-        return self.level.slo.judged if self.level.slo else 0
+        return self._slo.judged
 
     @property
     def client_limit(self) -> str | None:
@@ -86,9 +88,13 @@ class Trial:
         return self.longest_silence_s > max(_OUTAGE_SILENCE_S, _OUTAGE_TTFTS * ttft_ms.p50 / 1000)
 
     @property
+    def _slo(self) -> SloResult:
+        return self.level.slo or _NOTHING_JUDGED
+
+    @property
     def _missed_only_by_errors(self) -> bool:
         """The requests that did not fail met the SLO."""
-        failed = self.level.slo.misses.get("failed", 0) if self.level.slo else 0
+        failed = self._slo.misses.get("failed", 0)
         good = round((self.attainment or 0) * self.judged)
         return failed > 0 and not self.passed and good >= self.target * (self.judged - failed)
 

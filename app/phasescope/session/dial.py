@@ -25,9 +25,15 @@ def stepped(setting: Setting, direction: int) -> Setting:
     # Just beside the load, so that a step down from 100 has the size of the steps below 100.
     beside = load * (1 + direction * 1e-9)
     decade = 10 ** math.floor(math.log10(beside))
-    notch = decade * (0.1 if beside < 2 * decade else 0.2 if beside < 5 * decade else 0.5)
-    notches = math.floor(beside / notch) + 1 if direction > 0 else math.ceil(beside / notch) - 1
-    return _with_load(setting, notches * notch)
+    if beside < 2 * decade:
+        notch = 0.1 * decade
+    elif beside < 5 * decade:
+        notch = 0.2 * decade
+    else:
+        notch = 0.5 * decade
+    if direction > 0:
+        return _with_load(setting, (math.floor(beside / notch) + 1) * notch)
+    return _with_load(setting, (math.ceil(beside / notch) - 1) * notch)
 
 
 def doubled(setting: Setting) -> Setting:
@@ -56,7 +62,7 @@ def other_loop(setting: Setting, *, requests_s: float | None, in_flight: int) ->
         raise ValueError("A trace sets its own arrivals; the dial changes its speed")
     if setting.rate is not None:
         return replace(setting, rate=None, concurrency=min(max(in_flight, 1), setting.concurrency or MAX_USERS))
-    rate = float(f"{requests_s:.2g}") if requests_s else 1.0
+    rate = float(f"{requests_s or 1:.2g}")
     return replace(setting, concurrency=None, rate=min(max(rate, MIN_PACE), MAX_RATE))
 
 
@@ -78,7 +84,9 @@ def remixed(setting: Setting, weights: dict[str, float], text: str) -> Setting:
         mix[name] = values.weight(weight)
     if not any(mix.values()):
         raise ValueError("every weight is 0, so nothing would be sent; give one class a weight above 0")
-    return setting if mix == weights else replace(setting, mix=mix)
+    if mix == weights:
+        return setting
+    return replace(setting, mix=mix)
 
 
 def mix_text(weights: dict[str, float]) -> str:

@@ -16,7 +16,7 @@ from phasescope.engine.replicas import replicas_of
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.preflight.checks import Findings, name_model, preflight
-from phasescope.profile.model import Profile, Switches, Target
+from phasescope.profile.model import Profile, SwitchValues, Target
 from phasescope.session.servers import Server, find_route, identified
 from phasescope.session.spec import RunSpec
 from phasescope.session.spending import Allowance, allowance_of
@@ -34,7 +34,7 @@ class Plan:
     setup: Setup  # for the workers. It holds the secrets.
     info: RunInfo  # for the recording. It holds none.
     server: Server  # as the preflight identified it
-    switches: Switches  # the server's, as they stand at the start
+    switches: SwitchValues  # the server's, as they stand at the start
     allowance: Allowance | None  # only for a paid API
 
 

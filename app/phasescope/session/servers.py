@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from phasescope.engine.http.route import Route, route_to
 from phasescope.errors import ServerError
-from phasescope.profile.model import Switches, Target
+from phasescope.profile.model import SwitchValues, Target
 from phasescope.simulator.process import running_simulator
 from phasescope.wire.address import Endpoint, resolve
 
@@ -29,7 +29,7 @@ class Server(Protocol):
     def running(self, target: Target) -> AbstractContextManager[Target]:
         """Yields the target with its address, once it takes requests. Whatever was started ends with the block."""
 
-    def set_switches(self, endpoint: Endpoint, switches: Switches) -> Switches:
+    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
         """Changes settings of the running server, and returns all that it has. Most servers have none."""
 
 
@@ -41,7 +41,7 @@ class ExternalServer:
     def running(self, target: Target) -> AbstractContextManager[Target]:
         return nullcontext(target)
 
-    def set_switches(self, endpoint: Endpoint, switches: Switches) -> Switches:
+    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
         return {}
 
 
@@ -55,7 +55,7 @@ class SimulatedServer:
         with running_simulator() as url:
             yield replace(target, url=url)
 
-    def set_switches(self, endpoint: Endpoint, switches: Switches) -> Switches:
+    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
         """It blocks, but the simulator is on loopback."""
         url = urlsplit(endpoint.sibling("/simulator"))
         connection = http.client.HTTPConnection(url.netloc, timeout=_SWITCH_TIMEOUT_S)
