@@ -17,6 +17,7 @@ from phasescope.engine.http.single_request import with_client
 from phasescope.engine.http.timestamps import KernelTimedSocket
 from phasescope.profile.model import Target
 from phasescope.session.servers import find_route
+from phasescope.workload.prompt import Prompt
 from tests.fake_server import DONE, FakeServer, token, until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP packets")
@@ -201,3 +202,44 @@ def test_chunks_may_be_cut_anywhere_and_need_not_be_events(seed):
     with FakeServer(script) as server:
         result = call(server)
     assert (result.fault, len(result.times_us)) == (None, 13)
+
+
+def ending_of(server, prompt, on_client=lambda client: None):
+    async def work(client):
+        on_client(client)
+        exchange = client.http.exchange(0, prompt)
+        await client.http.send(exchange)
+        return exchange.ended
+
+    return call(server, work)
+
+
+def test_a_finish_reason_that_comes_by_itself_is_timed_and_ends_a_reply_that_is_held_open(monkeypatch):
+    monkeypatch.setattr("phasescope.engine.http.exchange._USAGE_WAIT_S", 0.05)
+    clients = []
+
+    async def script(request):
+        request.begin()
+        request.write(token())
+        await asyncio.to_thread(until, lambda: clients[0].events_of(0))
+        await asyncio.sleep(0.1)
+        request.write(token("", finish="stop"))
+        await asyncio.sleep(60)
+
+    with FakeServer(script) as server:
+        ended = ending_of(server, Prompt(0, [], 1, 9), clients.append)
+    assert ended.outcome == "ok"
+    assert ended.untimed.tail_us > 90_000
+
+
+def test_an_error_that_quotes_a_dataset_does_not_keep_its_text():
+    prompt = Prompt(0, [{"role": "user", "content": "my private diagnosis"}], 3, 9, synthetic=False)
+    with FakeServer(lambda request: request.refuse(400, f"cannot take {request.body['messages']}")) as server:
+        assert ending_of(server, prompt).message == "cannot take [{'role': 'user', 'content': '[prompt]'}]"
+
+
+def test_the_clock_is_fine_where_the_monotonic_one_is_coarse(monkeypatch):
+    monkeypatch.setattr(loop.time, "monotonic_ns", lambda: 0)
+    with loop.LoopClock() as clock:
+        time.sleep(0.002)
+        assert clock.now_us() >= 2000

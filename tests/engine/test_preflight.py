@@ -1,8 +1,16 @@
+import asyncio
+
 import pytest
 
+from phasescope.engine.http.single_request import TimedReply, with_client
+from phasescope.engine.replicas import replicas_of
 from phasescope.errors import InputError, ServerError
+from phasescope.events import ServerConfig, Usage
+from phasescope.preflight.checks import preflight
+from phasescope.preflight.idle import calibration_from
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.session.plan import make_plan
+from phasescope.session.servers import find_route
 from phasescope.session.spec import RunSpec
 from tests.fake_server import DONE, FakeServer, event, token
 
@@ -146,3 +154,99 @@ def test_a_model_that_only_reasons_does_not_end_the_run(as_refusal):
         notes = " ".join(plan_for(server).info.notes)
     assert "no output to time" in notes
     assert "estimates" not in notes
+
+
+@pytest.mark.parametrize("message", ["stream_options.continuous_usage_stats is not permitted", "bad request"])
+def test_running_usage_is_asked_for_where_the_server_takes_it(message):
+    with FakeServer(gap_s=0) as server:
+        assert plan_for(server).setup.dialect.running_usage
+
+    def strict(request):
+        return "continuous_usage_stats" in request.body["stream_options"] and request.refuse(400, message)
+
+    with FakeServer(strict, gap_s=0) as server:
+        dialect = plan_for(server).setup.dialect
+    assert (dialect.running_usage, dialect.stream_usage, dialect.ignore_eos) == (False, True, True)
+
+
+def test_its_own_short_answers_do_not_clash_with_the_extra_body():
+    with FakeServer(gap_s=0) as server:
+        plan = plan_for(server, extra_body={"min_tokens": 64, "n": 4})
+    assert {(request.body["min_tokens"], request.body["n"]) for request in server.requests} == {(1, 1)}
+    assert plan.setup.route.extra_body == {"min_tokens": 64, "n": 4}
+
+
+async def endless(request):
+    request.begin()
+    while True:
+        request.write(token() * 20)
+        await asyncio.sleep(0.001)
+
+
+def test_an_endless_answer_is_ended_and_named():
+    with FakeServer(endless) as server:
+        plan = plan_for(server)
+    assert "ignores max_tokens" in plan.info.notes[-1]
+    assert not plan.setup.dialect.ignore_eos
+
+
+def test_a_server_that_obeys_only_the_newer_limit_is_sent_that():
+    with FakeServer(lambda request: "max_tokens" in request.body and endless(request), gap_s=0) as server:
+        assert plan_for(server).setup.dialect.limit_field == "max_completion_tokens"
+
+
+def test_the_settings_of_sglang():
+    info = {
+        "max_running_requests": None,
+        "chunked_prefill_size": 8192,
+        "max_total_num_tokens": 20480,
+        "page_size": 1,
+        "disable_radix_cache": False,
+        "mem_fraction_static": 0.84,
+        "enable_mixed_chunk": False,
+        "speculative_algorithm": "EAGLE",
+        "dp_size": 2,
+        "internal_states": [{"effective_max_running_requests_per_dp": 128}],
+    }
+    pages = {"/v1/models": {"data": [{"id": "m", "owned_by": "sglang"}]}, "/get_server_info": info}
+    with FakeServer(pages=pages, gap_s=0) as server:
+        assert plan_for(server).info.config == ServerConfig(128, 8192, 20480, 1, True, None, 0.84, False, True, 2)
+
+
+def test_the_settings_of_vllm_come_from_the_typed_metrics_page():
+    page = b'vllm:cache_config_info{block_size="16",num_gpu_blocks="10",kv_cache_memory_bytes="999"} 1'
+    with FakeServer(pages={"/v1/models": {"data": [{"id": "m"}]}, "/stats": page}, gap_s=0) as server:
+        route = find_route(Target(server.url), None)
+        replicas = replicas_of(route, ["/stats"], {})
+        found = with_client(route, 30, lambda client: preflight(client, Profile(), [].append, replicas))
+    assert (found.server, found.config.cache_tokens, found.config.cache_bytes) == ("vllm", 160, 999)
+
+
+def test_the_limit_of_tgi_on_the_prompt_alone():
+    pages = {"/v1/models": {"data": [{"id": "m"}]}, "/info": {"max_total_tokens": 4096, "max_input_tokens": 400}}
+    with FakeServer(pages=pages, gap_s=0) as server:
+        assert plan_for(server).setup.calibration.max_input_tokens == 400
+        assert max(len(request.words) for request in server.requests) < 400
+        with pytest.raises(InputError, match="400"):
+            plan_for(server, input_tokens=500)
+
+
+def test_a_model_on_a_later_page_of_the_list_is_found():
+    def models(request):
+        if "after_id=first" in request.path:
+            request.answer(200, {"data": [{"id": "m", "max_input_tokens": 999}], "has_more": False})
+        else:
+            request.answer(200, {"data": [{"id": "first"}], "has_more": True, "last_id": "first"})
+
+    with FakeServer(pages={"/v1/models": models}, gap_s=0) as server:
+        assert plan_for(server, model="m").info.context_tokens == 999
+
+
+def test_the_cached_count_of_ollama_is_not_believed():
+    with FakeServer(pages={"/api/ps": {"models": []}}, gap_s=0) as server:
+        assert not plan_for(server).setup.dialect.counts_cached
+
+
+def test_a_prompt_that_the_server_cut_does_not_bend_the_calibration():
+    replies = [TimedReply(words, None, 0, [1], Usage(tokens)) for words, tokens in ((40, 50), (240, 250), (3000, 1024))]
+    assert calibration_from(replies, None).tokens_per_word == 1

@@ -12,7 +12,7 @@ from pathlib import Path
 import gguf
 import ml_dtypes  # noqa: F401  (importing it gives numpy the bfloat16 type)
 import numpy as np
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -78,7 +78,9 @@ def main(target):
     partial = target.with_name(target.name + ".part")
     out = gguf.GGUFWriter(partial, "llama")
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        folder = Path(snapshot_download(REPO, allow_patterns=FILES, local_dir=scratch))
+        for name in FILES:  # by name, since a mirror may not be able to list a repository
+            hf_hub_download(REPO, name, local_dir=scratch)
+        folder = Path(scratch)
         config, tokenizer, settings = (json.loads((folder / f).read_bytes()) for f in FILES[:3])
         add_shape(out, config)
         add_tokenizer(out, tokenizer, settings)

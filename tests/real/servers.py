@@ -1,13 +1,18 @@
 """Real servers on free loopback ports, and what their logs say of each request. Linux only."""
 
 import contextlib
+import http.client
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.fake_server import until
 from tests.program import clean_environment
@@ -26,6 +31,7 @@ class Server:
     """A subclass gives `command`."""
 
     scheme = "http"
+    start_s = 30
 
     def __init__(self, folder):
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -65,7 +71,7 @@ class Server:
             self._process = None
 
     def wait_for(self, condition):
-        until(lambda: self._process.poll() is not None or condition())
+        until(lambda: self._process.poll() is not None or condition(), self.start_s)
         assert self._process.poll() is None, self.log
 
     def _listens(self):
@@ -175,3 +181,32 @@ def loaded_llama(folder):
     with Llama(folder) as server:
         server.wait_for(lambda: "all slots are idle" in server.log)
         yield server
+
+
+class Vllm(Server):
+    """The project installs none, so the command that starts one comes from the environment."""
+
+    COMMAND_VARIABLE = "PHASESCOPE_VLLM_COMMAND"
+    start_s = 900
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.environment = dict(os.environ)
+
+    def command(self):
+        return [*shlex.split(os.environ[self.COMMAND_VARIABLE]), "--host", "127.0.0.1", "--port", str(self.port)]
+
+    def start(self):
+        super().start()
+        self.wait_for(lambda: "Application startup complete" in self.log)
+
+    def totals(self):
+        """Each series of its metrics page, summed over its labels."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request("GET", "/metrics")
+            page = connection.getresponse().read().decode()
+        totals = Counter()
+        for family in text_string_to_metric_families(page):
+            for sample in family.samples:
+                totals[sample.name.removeprefix("vllm:")] += sample.value
+        return totals

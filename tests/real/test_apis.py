@@ -15,7 +15,7 @@ def test_figures_agree_with_the_log_of_the_server(phasescope, tmp_path, name, ap
         outcome, pairs = run_one_user(
             phasescope, server, 4, f"--api {api} --input-tokens {INPUT_TOKENS} --output-tokens {OUTPUT_TOKENS}"
         )
-    assert f"on {name}, context 1,024" in outcome.err
+    assert f"on {name}, with a context of 1,024" in outcome.err
     assert outcome["tokens.counted_by"] == "usage"
     for count in ("input", "output"):
         theirs = [getattr(served, f"{count}_tokens") for _, served in pairs]

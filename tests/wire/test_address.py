@@ -82,6 +82,11 @@ def test_siblings(typed, models, props):
     assert (found.sibling("/v1/models"), found.sibling("/props")) == (f"http://gpu{models}", f"http://gpu{props}")
 
 
+def test_azure_has_responses_beside_its_deployments():
+    found = endpoint(f"{AZURE}/openai/deployments/big", api="responses")
+    assert (found.url.partition("?")[0], found.model_hint) == (f"{AZURE}/openai/responses", "big")
+
+
 def test_an_azure_deployment():
     found = endpoint(f"{AZURE}/openai/deployments/big", api_key="abc")
     assert found.url.startswith(f"{AZURE}/openai/deployments/big/chat/completions?api-version=")

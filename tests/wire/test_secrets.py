@@ -1,10 +1,12 @@
 import base64
 import html
 import json
+import re
 from urllib.parse import quote, quote_plus
 
 import pytest
 
+from phasescope.wire.quotes import without_quotes
 from phasescope.wire.secrets import MASK, body_secrets, public_body, redact
 
 KEY = 'sk-A1/b+2="é&xyz789'
@@ -62,3 +64,39 @@ def test_credentials_leave_the_body():
     body = kept | hidden | {"fallbacks": [{"model": "m", "API-KEY": "s5"}]}
     assert public_body(body) == kept | {"fallbacks": [{"model": "m"}]}
     assert body_secrets(body) == ["s1", "s2", "s3", "s4", "s5"]
+
+
+@pytest.mark.parametrize("echo", ["sk-proj-Ab3", "sk-proj-Ab3d****9Zq1", "sk-p...9Zq1", "Xy77Kk9Zq1"])
+def test_a_part_of_a_key_is_hidden_anywhere(echo):
+    shown = redact(f"Incorrect key {echo} was given", ["sk-proj-Ab3dE5fGh8Xy77Kk9Zq1"])
+    assert re.sub(r"\[hidden\]|[*.]", "", shown) == "Incorrect key  was given"
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"pwd": 1234},
+        {"apiKeys": ["1234"]},
+        {"db_pass": "1234"},
+        {"ACCESS_TOKENS": ["1234"]},
+        {"api_key_2": "1234"},
+        {"store": "redis://me:1234@cache"},
+        {"upstream": "sk-1234567890abcdefghij"},
+    ],
+)
+def test_credentials_under_other_names(field):
+    assert public_body(field) == {}
+    assert "1234" in body_secrets(field)[0]
+
+
+PROMPT = 'Patient: Zoë O\'Neil\nborn 1961, asks about "warfarin" 患者の血液検査の結果について教えてください'
+
+
+@pytest.mark.parametrize("quoted", [PROMPT, json.dumps(PROMPT), repr(PROMPT), f"{PROMPT[:17]}...{PROMPT[-14:]}"])
+def test_a_quoted_prompt_is_masked_and_the_cause_is_kept(quoted):
+    shown = without_quotes(f"Invalid content {quoted} at index 0", [{"role": "user", "content": PROMPT}])
+    assert re.sub(r"\[prompt\]|['\".]", "", shown) == "Invalid content  at index 0"
+
+
+def test_a_short_prompt_is_masked_when_quoted_whole():
+    assert without_quotes("user said: Hi Bob", [{"role": "user", "content": "Hi Bob"}]) == "user said: [prompt]"

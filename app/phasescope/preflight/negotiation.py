@@ -23,6 +23,7 @@ def fullest_dialect(api: Api, vendor: str | None, server: str | None) -> Dialect
         ignore_eos="ignore_eos" in api.optional_fields and not vendor,
         running_usage=has_options and not vendor and server != "llama.cpp",
         timings_per_token=has_options and server == "llama.cpp",
+        special_tokens=server == "vllm",
     )
 
 
@@ -40,18 +41,19 @@ def next_dialect(api: Api, tried: list[Dialect], fault: Fault) -> Dialect | None
         return None
     last = tried[-1]
     has_options = "stream_options" in api.optional_fields
-    no_running_count = replace(last, running_usage=False, timings_per_token=False)
+    no_token_details = replace(last, running_usage=False, timings_per_token=False, special_tokens=False)
     remedies = [
         ("ignore_eos", replace(last, ignore_eos=False)),
-        ("continuous_usage_stats", no_running_count),
-        ("timings_per_token", no_running_count),
-        ("stream_options", no_running_count),
-        ("stream_options", replace(no_running_count, stream_usage=not has_options)),
+        ("continuous_usage_stats", no_token_details),
+        ("timings_per_token", no_token_details),
+        ("skip_special_tokens", no_token_details),
+        ("stream_options", no_token_details),
+        ("stream_options", replace(no_token_details, stream_usage=not has_options)),
         (last.limit_field or api.limit_fields[0], with_other_limit(api, last)),
     ]
     candidates = [dialect for field, dialect in remedies if field in fault.message]
     # A server that names nothing gets every combination, those that lose the least first.
-    candidates.append(no_running_count)
+    candidates.append(no_token_details)
     bare = [Dialect(), with_other_limit(api, Dialect())]
     candidates += bare
     if has_options:

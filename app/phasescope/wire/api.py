@@ -20,6 +20,7 @@ class Dialect(Struct, frozen=True):
     ignore_eos: bool = False
     running_usage: bool = False  # stream_options.continuous_usage_stats: a token count in every chunk
     timings_per_token: bool = False  # llama.cpp's way to the same
+    special_tokens: bool = False  # vLLM's Responses sends no event for a special token unless it is shown as text
     counts_cached: bool = True  # Ollama reports 0 cached tokens whatever it reused
 
 

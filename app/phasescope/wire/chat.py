@@ -58,7 +58,7 @@ class _ChunkReader(Reader):
         self._counts_as_it_goes = False
         self._running = 0  # the count at the latest output
         self._choice_events: Counter[int] | None = None  # once there are several choices
-        self._finished_choices: set[int] = set()
+        self._finished_choices: frozenset[int] = frozenset()
 
     def _read(self, event: _Chunk) -> Output | None:
         if event.error or (event.message and event.object == "error"):
@@ -70,28 +70,10 @@ class _ChunkReader(Reader):
         for choice in event.choices or ():
             if choice is None:
                 continue
-            delta = choice.delta
-            if delta is None:
-                text: Any = choice.text
-                said = 0
-                thought = 0
-            else:
-                text = delta.content or delta.refusal
-                # Some servers send the same reasoning under two names.
-                thinking = delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.thinking
-                thought = chars(thinking) if thinking else 0
-                if delta.reasoning_details and not thought:
-                    thought = _details_chars(delta.reasoning_details)
-                if type(text) is list:
-                    thought += sum(len(_text_in(dig(part, "thinking"))) for part in text)
-                    text = _text_in(text)
-                said = self._calls_chars(choice, delta) if delta.tool_calls or delta.function_call else 0
-            if text:
-                said += len(text)
-                if self._kept and not choice.index:
-                    self._kept.add_text(text)
-            alone = not choice.index and self._choice_events is None
-            if alone or self._leads(choice, said + thought):
+            said, thought = self._sizes(choice)
+            if choice.index and self._choice_events is None:
+                self._choice_events = Counter({0: self.events + bool(answer or reasoning)})
+            if self._choice_events is None or self._leads(choice, said + thought, self._choice_events):
                 answer += said
                 reasoning += thought
                 timed = choice
@@ -110,6 +92,31 @@ class _ChunkReader(Reader):
             return size, running, 0
         return self._reasoning_output(size, running)
 
+    def _sizes(self, choice: _Choice) -> tuple[int, int]:
+        """The characters of answer and of reasoning that a choice brings."""
+        said = 0
+        thought = 0
+        text: Any = choice.text
+        delta = choice.delta
+        if delta is not None:
+            text = delta.content or delta.refusal
+            # Some servers send the same reasoning under two names.
+            reasoning = delta.reasoning_content or delta.reasoning or delta.reasoning_text or delta.thinking
+            if reasoning:
+                thought = chars(reasoning)
+            elif delta.reasoning_details:
+                thought = _details_chars(delta.reasoning_details)
+            if type(text) is list:
+                thought += sum(len(_text_in(dig(part, "thinking"))) for part in text)
+                text = _text_in(text)
+            if delta.tool_calls or delta.function_call:
+                said = self._calls_chars(choice, delta)
+        if text:
+            said += len(text)
+            if self._kept and not choice.index:
+                self._kept.add_text(text)
+        return said, thought
+
     def _calls_chars(self, choice: _Choice, delta: _Delta) -> int:
         size = 0
         for call in delta.tool_calls or [{"function": delta.function_call}]:
@@ -121,22 +128,20 @@ class _ChunkReader(Reader):
                 size += self._tool_call_chars(dig(call, "index"), dig(call, "id"), name, arguments)
         return size
 
-    def _leads(self, choice: _Choice, size: int) -> bool:
+    def _leads(self, choice: _Choice, size: int, events_of: Counter[int]) -> bool:
         """With `n` above 1, each step of the server gives every choice a token. The first to arrive times the step."""
-        if self._choice_events is None:
-            self._choice_events = Counter({0: self.events} if self.events else {})
         is_token = size > 0 or (_is_blank(choice) and not choice.finish_reason and self.events > 0)
-        furthest = max(self._choice_events.values(), default=0)
+        furthest = max(events_of.values())
         index = _index_of(choice)
-        self._choice_events[index] += is_token
-        if self._choice_events[index] > furthest:
+        events_of[index] += is_token
+        if events_of[index] > furthest:
             return True
         self.other_events += is_token
         return False
 
     def _finish_choice(self, choice: _Choice) -> None:
         self._finish(choice.finish_reason, _OWN_ENDINGS)
-        self._finished_choices.add(_index_of(choice))
+        self._finished_choices |= {_index_of(choice)}
         self.finished = self._finished_choices.issuperset(self._choice_events or ())
 
     def _textless_output(self, choice: _Choice, running: int) -> Output | None:

@@ -107,6 +107,8 @@ def _body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect
     body = {"model": model, "input": items, "stream": True, "max_output_tokens": max_tokens}
     if dialect.ignore_eos:
         body["ignore_eos"] = True
+    if dialect.special_tokens:
+        body["skip_special_tokens"] = False
     return body
 
 
