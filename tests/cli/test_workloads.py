@@ -2,7 +2,7 @@
 
 import json
 
-from tests.fake_server import FakeServer
+from tests.fake_server import DONE, FakeServer, event
 from tests.program import BARE
 
 
@@ -17,3 +17,18 @@ def test_a_traces_later_turn_waits_for_the_answer_and_the_think_time(phasescope,
     sent = {" ".join(request.words): request for request in server.requests}
     assert set(sent) == {"a", "b", "a word word more", "b word word more"}
     assert sent["a word word more"].at - sent["a"].at >= 0.39
+
+
+def test_a_tool_call_goes_back_with_a_result(phasescope):
+    def call_a_tool(request):
+        call = {"index": 0, "id": "c1", "function": {"name": "find", "arguments": '{"a": 1}'}}
+        request.begin()
+        request.write(event(choices=[{"delta": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]) + DONE)
+        request.write(b"")
+        return True
+
+    with FakeServer(call_a_tool) as server:
+        phasescope(f"run {server.url} {BARE} -c 1 -n 2 --turns 2")
+    _, reply, result = server.requests[1].body["messages"]
+    assert reply["tool_calls"][0]["function"] == {"name": "find", "arguments": '{"a": 1}'}
+    assert (result["role"], result["tool_call_id"]) == ("tool", "c1")

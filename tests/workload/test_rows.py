@@ -58,7 +58,7 @@ def test_what_goes_with_a_prompt_is_sent(load, notes, row, messages, extras):
 
 def test_keys_that_are_not_sent_are_named(load, notes):
     load("a.jsonl", lines({"prompt": "a", "Audio": "a.wav", "empty": None}, {"prompt": "b", "max_tokens": -1}))
-    assert notes == ["These keys of a.jsonl are not sent: Audio, max_tokens."]
+    assert notes == ["These keys of a.jsonl are not sent: Audio, max_tokens (where it is no positive number)."]
 
 
 def test_a_key_first_met_deep_in_a_file_is_a_warning(load, warnings, monkeypatch):

@@ -15,6 +15,7 @@ from phasescope.events import IdleTimings, ServerConfig
 from phasescope.hints import hint_for
 from phasescope.preflight.discovery import ServerFacts, list_models, read_settings
 from phasescope.preflight.idle import OnProgress, time_idle
+from phasescope.preflight.images import ImagesRefused, time_images, with_images_timed
 from phasescope.preflight.negotiation import (
     dialect_notes,
     fullest_dialect,
@@ -37,6 +38,7 @@ _BUSY_WAIT_S = 3
 _LONGEST_RETRY_S = 2
 _WORTH_WAITING = ("http_429", "http_502", "http_503", "http_529")
 _LOADING_SIGNS = ("loading", "starting", "not ready", "warming", "initiali")
+_IMAGES_FIX = "Requests without images work. Check that the model takes images, and as many and as large as these."
 _FIRST_ANSWER_TOKENS = 4
 _ROOMIER_ANSWER_TOKENS = 16  # the least that some hosted models take
 _MODELS_SHOWN = 8
@@ -79,6 +81,15 @@ async def preflight(
     calibration = replace(calibration, context_tokens=facts.context_tokens, max_input_tokens=facts.max_input_tokens)
 
     notes = [f"{_identity(facts)} {_idle_speed(facts, idle)}"]
+    try:
+        images = await time_images(client, profile, idle, calibration, progress)
+    except ImagesRefused as refusal:
+        raise _hopeless(client, refusal.fault, _IMAGES_FIX) from None
+    check_fit(profile, facts.context_tokens, facts.max_input_tokens, images.tokens)
+    calibration = replace(calibration, image_tokens=tuple(images.tokens.items()))
+    if idle:
+        idle = with_images_timed(idle, images, profile)
+    notes += images.notes
     if caveats := dialect_notes(http.api, http.dialect, facts.server) + _caveats(facts, first):
         notes.append(" ".join(caveats))
     return Findings(
@@ -87,8 +98,7 @@ async def preflight(
 
 
 def _check_fit(profile: Profile, facts: ServerFacts) -> None:
-    if facts.context_tokens:
-        check_fit(profile, facts.context_tokens, facts.max_input_tokens)
+    check_fit(profile, facts.context_tokens, facts.max_input_tokens)
 
 
 async def _tiny_request(client: SingleRequestClient) -> TimedReply:

@@ -26,8 +26,6 @@ from phasescope.workload.row_values import (
     unpacked_if_json,
 )
 
-__all__ = ["LENGTH_KEYS", "PROMPT_KEYS", "Example", "NoQuestion", "RowParser", "user_message"]
-
 _LIST_KEYS = ("messages", "conversations", "conversation")
 _TEXT_KEYS = ("prompt", "instruction", "question", "query", "text", "input", "text_input", "texts", "turns")
 PROMPT_KEYS = _LIST_KEYS + _TEXT_KEYS  # in order of preference

@@ -122,10 +122,12 @@ class RowSettings:
         try:
             tokens = self._cells.tokens(row.record, name)
         except BadRow:  # such as -1 for no limit
-            return None
+            tokens = 0
+        row.take(name)
         if tokens:
-            row.take(name)
             self.contents.answer_length_key = name
+        else:
+            self.contents.leave_out(f"{name} (where it is no positive number)")
         return tokens
 
     def _body_fields(self, row: Row) -> dict[str, Any]:

@@ -18,8 +18,6 @@ from phasescope.workload.synthetic import SyntheticText
 from phasescope.workload.text import Calibration
 from phasescope.workload.trace_formats import TraceRow
 
-__all__ = ["Prompt", "Workload"]
-
 _LENGTH_STRATA = 8  # few, so that even a short level covers them all
 _MOST_CLASS_STRATA = 100
 _LONG_PROMPT_ANSWER_TOKENS = 8

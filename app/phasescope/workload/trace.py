@@ -208,7 +208,8 @@ class Trace:
 
 
 def _advice(names: Sequence[str]) -> str:
-    if set(map(key, names)).isdisjoint(map(key, PROMPT_KEYS + LENGTH_KEYS)):
+    keys = set(map(key, names))
+    if keys.isdisjoint(map(key, PROMPT_KEYS + LENGTH_KEYS)) or key("arrived_at") in keys:
         return _WANTED
     return f"A trace needs a timestamp. {_GIVE_AS_DATASET}"
 

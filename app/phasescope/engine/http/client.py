@@ -23,6 +23,7 @@ from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import Fault
 from phasescope.wire.headers import merged
+from phasescope.wire.row_fields import in_form_of
 from phasescope.wire.values import count, dig
 from phasescope.workload.prompt import Prompt
 
@@ -149,7 +150,8 @@ class Client:
         body = self.api.body(self.model, prompt.messages, prompt.output_tokens, self.dialect)
         max_tokens = prompt.output_tokens
         if prompt.extras or self.route.extra_body:
-            body = _overlaid(_overlaid(body, prompt.extras), self.route.extra_body)
+            body = _overlaid(body, in_form_of(self.api.name, prompt.extras))
+            body = _overlaid(body, self.route.extra_body)
             max_tokens = self._limit_in(body)
         most_events = _EVENTS_PER_TOKEN * (max_tokens or _UNLIMITED_TOKENS) + self.overrun_events
         exchange.limit_answer(max_tokens, most_events)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from phasescope.engine.http.route import Route
 from phasescope.engine.worker.outbox import COLUMNS, Outbox
 from phasescope.events import OK, Usage
 from phasescope.wire.faults import Fault, refusal
-from phasescope.workload.messages import user_message
+from phasescope.workload.messages import user_message, with_images
 from phasescope.workload.prompt import Prompt
 from phasescope.workload.text import Writer
 
@@ -80,12 +80,15 @@ class SingleRequestClient:
         rows = self._outbox.outputs
         return [at_us for number, at_us in zip(rows[::COLUMNS], rows[1::COLUMNS], strict=True) if number == request]
 
-    async def call(self, text: str, output_tokens: int, request: int | None = None) -> TimedReply:
+    async def call(
+        self, text: str, output_tokens: int, request: int | None = None, image_urls: Sequence[str] = ()
+    ) -> TimedReply:
         """With a `request` from `new_request`, `events_of` can follow it as it streams."""
         if request is None:
             request = self.new_request()
         words = text.count(" ") + 1
-        exchange = self.http.exchange(request, Prompt(0, [user_message(text)], words, output_tokens))
+        messages = with_images([user_message(text)], image_urls)
+        exchange = self.http.exchange(request, Prompt(0, messages, words, output_tokens))
         await self.http.send(exchange)
         ended = exchange.ended
         assert ended

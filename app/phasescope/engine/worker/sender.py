@@ -150,4 +150,4 @@ def answer_of(exchange: Exchange) -> Answered:
     used_tokens = None
     if usage and usage.input_tokens and usage.output_tokens:
         used_tokens = usage.input_tokens + usage.output_tokens - (usage.reasoning_tokens or 0)
-    return Answered(exchange.prompt, exchange.reader.text, (), used_tokens)
+    return Answered(exchange.prompt, exchange.reader.text, tuple(exchange.reader.tool_calls), used_tokens)

@@ -34,6 +34,7 @@ class Cells:
         """`time_unit` is the user's word on what a plain number of time means."""
         self.time_unit = time_unit  # None until a plain number has been read as a time
         self.unit_is_assumed = False  # neither the user nor the size of the number gave it
+        self._has_plain_times = False
         self._decimal_mark = ""
         self._has_bare_integers = False
         self._origins: dict[bool, float] | None = None  # the first time, by whether a date begins with its day
@@ -53,8 +54,10 @@ class Cells:
     def seconds(self, record: Record, name: str, usual_unit: str | None) -> float:
         """Seconds from some fixed moment. `usual_unit` is the format's own, or None if it usually has dates."""
         cell = _filled(record, name)
-        if self._origins is not None or (not self.time_unit and _DATE_SIGNS.search(str(cell))):
+        if self._origins is not None or self._starts_dates(str(cell), usual_unit):
+            self.time_unit = None
             return self._date_seconds(cell, name)
+        self._has_plain_times = True
         value = self.number(record, name)
         if not self.time_unit:
             if usual_unit is None and _SPREADSHEET_DAYS[0] <= value < _SPREADSHEET_DAYS[1]:
@@ -63,6 +66,13 @@ class Cells:
             self.unit_is_assumed = unix_unit is None
             self.time_unit = unix_unit or usual_unit or "s"
         return value / UNITS_PER_SECOND[self.time_unit]
+
+    def _starts_dates(self, text: str, usual_unit: str | None) -> bool:
+        if self._has_plain_times:
+            return False
+        if usual_unit:  # so that a stray word is reported as no number
+            return ":" in text
+        return bool(_DATE_SIGNS.search(text))
 
     def _date_seconds(self, cell: Any, name: str) -> float:
         readings = _readings(str(cell).strip())
