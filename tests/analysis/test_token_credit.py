@@ -111,3 +111,16 @@ def test_an_answer_that_is_only_in_flight_is_good_so_far():
     script = Script(slo=Slo(tpot_ms=50, itl_ms=50)).level(0, 1).request(0, beat(50, 20, 40), outcome=None, asked=200)
     summary = script.summary(845)
     assert (summary.slo.attainment, kinds(summary)) == (1, set())
+
+
+@pytest.mark.parametrize("running", [1, 20])
+def test_a_running_count_that_does_not_rise_is_ignored(running):
+    summary = one_answer(beat(200, 40, 20, running=running), Usage(100, 20))
+    assert summary.tpot_ms.p50 == pytest.approx(40, rel=0.01)
+
+
+def test_a_dataset_prompt_cut_to_half_the_context_is_named():
+    script = Script().level(0, 1).request(0, [100], usage=Usage(2050, 1), length=3900)
+    script.info = replace(script.info, context_tokens=4096)
+    script.events[1] = replace(script.events[1], synthetic=False)
+    assert kinds(script.summary(1000)) == {"prompts_cut"}

@@ -49,7 +49,7 @@ def test_a_blank_ending_is_the_last_token_if_that_one_is_missing():
 
 def test_a_running_count_decides_which_textless_chunks_are_tokens():
     events = [counted(0, role="assistant", content=""), counted(1, content=""), counted(2, content="word")]
-    events += [counted(2, content=""), counted(5), counted(6, "stop", content="")]
+    events += [counted(2, content=""), BLANK, counted(5), counted(6, "stop", content="")]
     reader, outputs = fed("chat", *events)
     assert (outputs, reader.finished_apart) == ([(0, 1, 0), (4, 2, 0), (0, 5, 0), (0, 6, 0)], False)
 

@@ -29,17 +29,34 @@ class _Delta(Struct, gc=False):
     function_call: Any = None
 
 
+class _Counts(Struct, gc=False):
+    """A `usage`. With a running count it comes in every chunk, and a struct decodes faster than a dictionary."""
+
+    prompt_tokens: Any = None
+    completion_tokens: Any = None
+    total_tokens: Any = None
+    prompt_tokens_details: Any = None
+    completion_tokens_details: Any = None
+    reasoning_tokens: Any = None  # SGLang
+    prompt_cache_hit_tokens: Any = None  # DeepSeek
+    cached_tokens: Any = None  # Moonshot
+
+
+_MaybeCounts = _Counts | list[Any] | str | float | bool | None  # nonsense in its place does not fail a stream
+_NO_COUNTS = _Counts()
+
+
 class _Choice(Struct, gc=False):
     index: Any = 0
     delta: _Delta | None = None
     text: str | None = None  # in place of a delta, in the completions API
     finish_reason: Any = None
-    usage: Any = None  # Moonshot
+    usage: _MaybeCounts = None  # Moonshot
 
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice | None] | None = None
-    usage: Any = None
+    usage: _MaybeCounts = None
     timings: Any = None  # llama.cpp
     metrics: Any = None  # vLLM
     error: Any = None
@@ -52,7 +69,7 @@ class _ChunkReader(Reader):
 
     def __init__(self, keep_text: bool = False) -> None:
         super().__init__(keep_text)
-        self._counts: Any = None
+        self._counts = _NO_COUNTS
         self._timings: Any = None
         self._metrics: Any = None
         self._counts_as_it_goes = False
@@ -151,7 +168,7 @@ class _ChunkReader(Reader):
             if running > self._running and not opens:
                 self._running = running
                 output = self._blank_output(running)
-        elif _is_blank(choice) and not choice.finish_reason:
+        elif _is_blank(choice) and not choice.finish_reason and not self._counts_as_it_goes:
             output = self._blank_output()
         elif _is_blank(choice) and choice.finish_reason == "length" and 0 < self.events == self.max_tokens - 1:
             output = self._blank_output()  # the limit was reached, so the one token that is missing is this
@@ -169,13 +186,13 @@ class _ChunkReader(Reader):
             self._timings = chunk.timings
             running = dig(chunk.timings, "predicted_n")
         counts = chunk.usage
-        if type(counts) is dict:
-            running = counts.get("completion_tokens")
-            if running or not self._counts:
+        if type(counts) is _Counts:
+            running = counts.completion_tokens
+            if running or self._counts == _NO_COUNTS:
                 self._counts = counts
         if self._choice_events is not None:
             if chunk.choices and not self.finished:  # vLLM counts each choice by itself until the end
-                self._counts = {"prompt_tokens": dig(counts, "prompt_tokens")}
+                self._counts = _Counts(self._counts.prompt_tokens)
             return 0
         # A total that rides on the last text alone says nothing of how many tokens that text holds.
         if not chunk.choices or (self.finished and not self._counts_as_it_goes):
@@ -194,19 +211,19 @@ class _ChunkReader(Reader):
         if cached is not None and computed is not None:  # without cache_n, prompt_n may be only part of the prompt
             timed_prompt = total(cached + computed)
         usage = Usage(
-            input_tokens=total(dig(counts, "prompt_tokens")) or timed_prompt,
-            output_tokens=total(dig(counts, "completion_tokens")) or total(dig(self._timings, "predicted_n")),
+            input_tokens=total(counts.prompt_tokens) or timed_prompt,
+            output_tokens=total(counts.completion_tokens) or total(dig(self._timings, "predicted_n")),
             cached_tokens=first_count(
-                dig(counts, "prompt_tokens_details", "cached_tokens"),
-                dig(counts, "prompt_cache_hit_tokens"),  # DeepSeek
-                dig(counts, "cached_tokens"),  # Moonshot
+                dig(counts.prompt_tokens_details, "cached_tokens"),
+                counts.prompt_cache_hit_tokens,
+                counts.cached_tokens,
                 cached,
             ),
             reasoning_tokens=first_count(
-                dig(counts, "completion_tokens_details", "reasoning_tokens"), dig(counts, "reasoning_tokens")
+                dig(counts.completion_tokens_details, "reasoning_tokens"), counts.reasoning_tokens
             ),
         )
-        usage = with_reasoning(usage, dig(counts, "total_tokens"))
+        usage = with_reasoning(usage, counts.total_tokens)
         return with_timings(usage, self._timings, self._metrics)
 
 

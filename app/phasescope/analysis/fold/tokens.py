@@ -95,7 +95,7 @@ def credit_for(request: RequestState, ended: Ended | None, ratio: TokenRatio) ->
     events = request.events
     finished = ended is not None and ended.outcome == OK
     choices = 1 + request.untimed.other_events / events
-    running = request.last_running if request.last_running >= events else 0  # else it did not keep up
+    running = _running_count(request)
     reported = request.usage.output_tokens or round(running * choices)
     if reported and _believable(request, reported, choices):
         own = max(1, round(reported / choices))
@@ -108,6 +108,14 @@ def credit_for(request: RequestState, ended: Ended | None, ratio: TokenRatio) ->
         tokens = estimated_tokens(events, request.chars)
     first = tokens if events == 1 else 1
     return Credit(first, tokens - first, beside=round(tokens * (choices - 1)))
+
+
+def _running_count(request: RequestState) -> int:
+    """The stream's latest count. 0 if it has none that rose with the events, as a true one does."""
+    rise = request.last_running - request.first_running
+    if request.last_running < request.events or rise < (request.events - 1) / 2:
+        return 0
+    return request.last_running
 
 
 def _believable(request: RequestState, reported: int, choices: float) -> bool:

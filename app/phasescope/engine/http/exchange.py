@@ -24,7 +24,7 @@ _DOUBT_SELF_TIMED_US = 5000
 _REFUSAL_WAIT_S = 2  # for the body of an error
 _USAGE_WAIT_S = 2  # after the finish reason, for the usage and the end marker
 _BODY_END_WAIT_S = 0.05  # after the end marker, so that the connection can be used again
-_MOST_REASONING_EVENTS = 65_536  # beyond the limit, which some servers do not apply to reasoning
+_REASONING_FACTOR = 8  # reasoning may be this many times as long as an answer, since some servers do not limit it
 _NEVER = 2**29  # output events; Python compares fastest below 2**30
 
 
@@ -166,9 +166,10 @@ class Exchange:
 
     def _end_if_long_enough(self) -> None:
         reader = self.reader
+        answer_events = reader.events - reader.reasoning_events
         if reader.events >= (self.prompt.hang_up_after or _NEVER):
             self.end(HUNG_UP)
-        elif reader.events - min(reader.reasoning_events, _MOST_REASONING_EVENTS) >= self._most_events:
+        elif answer_events >= self._most_events or reader.reasoning_events >= _REASONING_FACTOR * self._most_events:
             limit = f"max_tokens was {reader.max_tokens:,}" if reader.max_tokens else "no max_tokens was sent"
             self.fail(Fault(ENDLESS, f"the answer was still going after {reader.events:,} chunks, where {limit}"))
 
