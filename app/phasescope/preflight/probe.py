@@ -59,15 +59,23 @@ class Experiment:
         self._paid = client.route.endpoint.vendor is not None
         self._context_tokens = found.calibration.max_input_tokens or found.context_tokens or _UNKNOWN_CONTEXT_TOKENS
         # A buffer holds the first token back until it fills, so every answer must be long enough to fill it.
-        self._buffered = bool(found.idle and (found.idle.clumped_share or 0) >= BUFFERED_SHARE)
-        self._few_tokens = self._stream_tokens() if self._buffered else _FEW_TOKENS
+        buffered = bool(found.idle and (found.idle.clumped_share or 0) >= BUFFERED_SHARE)
+        self._few_tokens = _FEW_TOKENS
+        self._tiny_words = MIN_WORDS
+        self._steady_events = _STEADY_EVENTS
+        if buffered:
+            self._few_tokens = self._stream_tokens()
+            self._tiny_words = SHORT_WORDS
+            self._steady_events *= 2
         self._until_s = 0.0
 
     def lengths(self) -> list[int]:
         """The prompt lengths to try, as far as time allows."""
         context = self._context_tokens
         room = min(int(CONTEXT_SHARE * context), context - _MOST_STREAM_TOKENS - 8)
-        longest = max(1, min(room, PAID_TOKENS if self._paid else _LONGEST_TOKENS))
+        longest = max(1, min(room, _LONGEST_TOKENS))
+        if self._paid:
+            longest = min(longest, PAID_TOKENS)
         factor = 2 if context <= _SMALL_CONTEXT_TOKENS else 4
         lengths = []
         tokens = _SHORTEST_TOKENS
@@ -122,12 +130,11 @@ class Experiment:
     async def _overhead(self) -> None:
         self._progress("timing a tiny prompt")
         tiny = self.measured.tiny
-        words = SHORT_WORDS if self._buffered else MIN_WORDS
         while len(tiny) < _TINY_SAMPLES:
             share = _NEEDED_TINY_SHARE if len(tiny) < _SAMPLES else _MORE_TINY_SHARE
             if self._left_s() <= BUDGET_S * (1 - share):
                 return
-            tiny.append(await self._call(self._client.text(words), self._few_tokens))
+            tiny.append(await self._call(self._client.text(self._tiny_words), self._few_tokens))
 
     async def _curve(self) -> None:
         by_length = self.measured.by_length
@@ -197,7 +204,7 @@ class Experiment:
                 stream.result()
 
         try:
-            await streamed(2 * _STEADY_EVENTS if self._buffered else _STEADY_EVENTS)
+            await streamed(self._steady_events)
             if stream.done():
                 raise _StepFailed("the server's answers are too short to watch.")
             long = await self._call(client.text(words), self._few_tokens)

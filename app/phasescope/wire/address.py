@@ -77,13 +77,14 @@ def resolve(
     if vendor == "azure" and path == "/openai":
         path = ""
     base, path_api = _base_and_api(path or BASE_PATHS.get(vendor or "", ""))
-    chosen = APIS[_known(api) if api else path_api or _usual_api(vendor, base)]
+    chosen = APIS[_known(api or path_api or _usual_api(vendor, base))]
     paths = _paths_of(chosen, path, base)
     if paths.deployment and "api-version=" not in query:
         query = f"{query}&{_AZURE_VERSION}".lstrip("&")
 
     own_headers = checked(headers)
-    key, key_source = _key(api_key, vendor if scheme == "https" else None, environ)
+    trusted_vendor = vendor if scheme == "https" else None
+    key, key_source = _key(api_key, trusted_vendor, environ)
     api_headers = chosen.headers(key, "azure" if paths.deployment else vendor)
     login = _login(userinfo, key, api_headers)
     user, _, password = userinfo.partition(":")

@@ -42,7 +42,8 @@ class KeptAnswer:
 
     def add_to_call(self, place: Any, call_id: Any, name: Any, arguments: Any) -> None:
         """A piece of a tool call. Pieces with one `place` belong together, until another id comes."""
-        place = place if isinstance(place, int) else 0
+        if not isinstance(place, int):
+            place = 0
         call_id = _label(call_id)
         call = self._open_calls.get(place)
         if call is None or (call_id and call_id != call.id):

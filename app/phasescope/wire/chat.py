@@ -102,8 +102,10 @@ class _ChunkReader(Reader):
         running = 0
         if event.usage or event.timings or event.metrics:
             running = self._note_figures(event, size > 0)
+        if timed is None:
+            return None
         if not size:
-            return self._textless_output(timed, running) if timed else None
+            return self._textless_output(timed, running)
         self._running = running
         if answer:
             return size, running, 0

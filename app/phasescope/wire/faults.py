@@ -150,7 +150,9 @@ def _message_in(value: object, depth: int = 0) -> str:
     for candidate in candidates:
         if message := _message_in(candidate, depth + 1):
             field = _field_named(value)
-            return message if field in message else f"{message} ({field})"
+            if field not in message:
+                message += f" ({field})"
+            return message
     return ""
 
 

@@ -147,7 +147,9 @@ class Reader(ABC):
 
     def _past_opening(self, opening: bytearray, data: bytes) -> bytes:
         """Holds the first bytes back until they look like a stream, whatever the content type said."""
-        opening += data if opening else data.lstrip()
+        if not opening:
+            data = data.lstrip()
+        opening += data
         if self.framing.opening.match(opening):
             self._opening = None
             return bytes(opening).removeprefix(BOM)

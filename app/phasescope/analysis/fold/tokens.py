@@ -99,7 +99,9 @@ def credit_for(request: RequestState, ended: Ended | None, ratio: TokenRatio) ->
     reported = request.usage.output_tokens or round(running * choices)
     if reported and _believable(request, reported, choices):
         own = max(1, round(reported / choices))
-        credit = _placed(request, own, running if running <= own else 0, ended if finished else None)
+        if running > own:  # it contradicts the usage, which has the last word
+            running = 0
+        credit = _placed(request, own, running, finished)
         credit.beside = reported - own
         return credit
     if not finished and ratio.known and choices == 1:
@@ -133,7 +135,7 @@ def _believable(request: RequestState, reported: int, choices: float) -> bool:
     return unseen <= max(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
 
 
-def _placed(request: RequestState, tokens: int, running: int, success: Ended | None) -> Credit:
+def _placed(request: RequestState, tokens: int, running: int, finished: bool) -> Credit:
     """Places the tokens that the server counted for one answer before, among and after its events."""
     events = request.events
     hidden = _hidden_reasoning(request, tokens)
@@ -145,16 +147,18 @@ def _placed(request: RequestState, tokens: int, running: int, success: Ended | N
         first = max(1, request.first_running - hidden)
     else:
         first = 1 + max(0, min(request.untimed.blanks_before, streamed - events))
-        if success:
+        if finished:
             ending = _tokens_in_tail(request, streamed - first + 1)
-            tail_us = request.untimed.tail_us if ending else 0
-        if success and success.stopped and streamed > events:
+        if ending:
+            tail_us = request.untimed.tail_us
+        stopped = finished and request.ended and request.ended.stopped
+        if stopped and streamed > events:
             ending = max(1, ending)
     streamed -= ending
     if events == 1 or first > streamed:
         first = streamed
     credit = Credit(first, streamed - first, hidden, ending, counted=True, tail_us=tail_us)
-    if success and not (running and request.first_running and events > 1):
+    if finished and not (running and request.first_running and events > 1):
         _set_aside_unplaced(request, credit)
     return credit
 

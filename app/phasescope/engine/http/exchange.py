@@ -140,9 +140,9 @@ class Exchange:
         kernel_timed = arrived_us is not None
         at_us = self._clock.now_us() if arrived_us is None else arrived_us
         doubt_us = at_us - max(self._clock.blind_from_us, self.last_us)
-        if doubt_us <= (_DOUBT_KERNEL_TIMED_US if kernel_timed else _DOUBT_SELF_TIMED_US):
-            doubt_us = 0
-        if kernel_timed and self.read_one_packet():  # the server sent them together
+        tolerated_us = _DOUBT_KERNEL_TIMED_US if kernel_timed else _DOUBT_SELF_TIMED_US
+        sent_together = kernel_timed and self.read_one_packet()
+        if sent_together or doubt_us <= tolerated_us:
             doubt_us = 0
         self.last_us = max(at_us, self.last_us, outbox.earliest_us)
         for chars, running, reasoning in outputs:
