@@ -13,6 +13,10 @@ def _majority(parts):
     return name if largest > sum(parts.values()) / 2 else NONE
 
 
+def _largest(parts):
+    return max(parts, key=parts.get, default=NONE)
+
+
 def _client_was_late(run, from_s):
     return (run.lateness.own_s(run.end_s) - run.lateness.own_s(from_s)) <= 0.75 * (run.end_s - from_s)
 
@@ -26,8 +30,8 @@ def start_parts_s(run, from_s):
             continue
         accounts, left_s = trip.accounts, min([*trip.arrivals_s[:1], run.end_s]) - trip.written_s
         waits = {
-            "slots": accounts.slot_wait_s,
-            "cache": accounts.cache_wait_s,
+            "batch_limit": accounts.slot_wait_s,
+            "kv_cache": accounts.cache_wait_s,
             "prefill": accounts.prefill_wait_s,
             "step": accounts.decode_wait_s,
         }
@@ -76,8 +80,8 @@ def true_causes(run, from_s):
     streaming_s, prefill_s, lost = stream_parts_s(run, from_s)
     if run.setup.buffered_events > 1:
         stream = "buffering"
-    elif prefill_s > streaming_s / 2:
+    elif prefill_s > streaming_s / 4:
         stream = "interference"
     else:
         stream = "decode" if lost.total() < 0.03 * streaming_s else _majority(lost)
-    return _majority(parts), stream, _majority(queue)
+    return _largest(parts), stream, _largest(queue)

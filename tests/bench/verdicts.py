@@ -7,7 +7,7 @@ import argparse
 from collections import Counter
 from dataclasses import dataclass
 
-from phasescope.analysis.figures.summary import Verdict
+from phasescope.analysis.diagnosis.verdicts import Verdict
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from tests.bench.verdict_runs import Run
@@ -15,6 +15,7 @@ from tests.bench.verdict_setups import Setup, setup_for
 from tests.bench.verdict_truth import NONE, true_causes
 
 FIRST_HELD_OUT_SEED = 2001  # the odd seeds below it have been looked at
+WAITS = ("batch_limit", "kv_cache", "prefill", "step", NONE)
 CAUSES = {
     "start": ("overhead", "prefill", "queue", "client"),
     "stream": ("decode", "interference", "cache_pressure", "buffering", "client"),
@@ -77,13 +78,10 @@ def report(cases):
         named = (*causes, "unclear")
         rows = [[truth, *(pairs[truth, cause] for cause in named)] for truth in (*causes, NONE)]
         _print_table([f"{phase}: true ↓ named →", *named], rows)
-    queued = Counter(
-        (case.waited_for, any(remedy.pattern == "more slots" for remedy in case.verdict.remedies))
-        for case in cases
-        if case.truth == case.verdict.cause == "queue"
-    )
-    rows = [[each, queued[each, True], queued[each, False]] for each in ("slots", "prefill", "cache", "step", NONE)]
-    _print_table(["the queue was for", "more slots offered", "not offered"], rows)
+    queues = [case for case in cases if case.truth == case.verdict.cause == "queue"]
+    queued = Counter((case.waited_for, case.verdict.waits_for or NONE) for case in queues)
+    rows = [[truth, *(queued[truth, named] for named in WAITS)] for truth in WAITS]
+    _print_table(["a queue is for: true ↓ named →", *WAITS], rows)
 
 
 def main():
@@ -98,9 +96,11 @@ def main():
     print(f"SIMULATED: {len(seeds)} set-ups of the {options.half} half\n")
     report(cases)
     for case in cases:
-        if options.misses and case.outcome != "right":
+        wrong_queue = case.verdict.cause == "queue" and (case.verdict.waits_for or NONE) != case.waited_for
+        if options.misses and (case.outcome != "right" or wrong_queue):
             setup, verdict = case.setup, case.verdict
-            print(f"{setup.seed} {setup.family}: {case.truth}, named {verdict.cause}. {verdict.evidence}")
+            truth = f"{case.truth} ({case.waited_for})"
+            print(f"{setup.seed} {setup.family}: {truth}, named {verdict.cause}. {verdict.evidence}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.fold.prefill import IdleCurve
-from phasescope.events import Due, Ended, IdleTimings, Pulse, ServerReading, Usage
+from phasescope.events import Due, Ended, IdleTimings, Pulse, ServerConfig, ServerReading, Usage
+from phasescope.model.idle import IdleCurve
 from phasescope.profile.model import Slo
 from tests.analysis.runs import Script, us
 
@@ -32,15 +32,21 @@ def patterns(verdict):
 
 @pytest.mark.parametrize(
     ("ttft", "length", "cause"),
-    [(22, 10, "overhead"), (320, 3000, "prefill"), (900, 3000, "queue"), (60, 200, "unclear"), (430, 2000, "unclear")],
+    [
+        (22, 10, "overhead"),
+        (320, 3000, "prefill"),
+        (60, 150, "overhead"),
+        (430, 2000, "prefill"),
+        (800, 3000, "unclear"),
+    ],
 )
-def test_a_part_is_named_only_when_it_is_clearly_most_of_the_wait(ttft, length, cause):
+def test_one_user_has_no_queue_however_long_the_wait(ttft, length, cause):
     assert diagnosis(steady(ttft, length)).start.cause == cause
 
 
 def test_the_split_adds_up_to_the_wait():
-    split = diagnosis(steady(900, 3000)).ttft_split
-    assert (split.overhead_ms, split.prefill_ms, split.queue_ms) == (20, 300, 580)
+    split = diagnosis(steady(480, 3000)).ttft_split
+    assert (split.overhead_ms, split.prefill_ms, split.queue_ms) == (30, 450, 0)
 
 
 def test_a_normal_floor_gets_no_remedy_and_a_gateways_does():
@@ -58,14 +64,14 @@ def test_a_floor_that_the_server_calls_prefill_is_not_blamed_on_a_gateway():
         for model_ms in (595, 30)
     )
     assert (own.cause, patterns(own)) == ("overhead", [])
-    assert "the model itself" in own.evidence
+    assert "normal floor" in own.evidence
     assert gateway.remedies
 
 
 @pytest.mark.parametrize(("prefill_ms", "queue_ms", "cause"), [(895, 0, "prefill"), (315, 580, "queue")])
 def test_a_lone_request_is_split_by_the_servers_own_timing(prefill_ms, queue_ms, cause):
     script = steady(900, 3000, replace(IDLE, floor_model_ms=15), every=2000)
-    usage = Usage(3000, 10, prefill_ms=prefill_ms)
+    usage = Usage(3000, 10, queue_ms=queue_ms, prefill_ms=prefill_ms)
     script.events = [replace(each, usage=usage) if isinstance(each, Ended) else each for each in script.events]
     found = diagnosis(script)
     assert (found.start.cause, found.ttft_split.queue_ms) == (cause, queue_ms)
@@ -79,10 +85,60 @@ def test_a_prompt_that_was_not_timed_is_unclear_until_the_server_shows_its_queue
     assert diagnosis(script).start.cause == "queue"
 
 
-def test_a_wait_for_a_slot_gets_that_servers_flag():
-    start = diagnosis(steady(2000, 10, every=200), slots=2, server="llama.cpp").start
-    assert "for a slot" in start.evidence
-    assert (start.remedies[0].pattern, start.remedies[0].flag) == ("more slots", "--parallel")
+def crowded(users, limit, **profile):
+    """Requests of one second each, which start when one of `limit` places is free."""
+    script = Script(IDLE, **profile).level(0, users, requests=10 * limit)
+    for number in range(10 * limit):
+        start = 1000 * (number // limit) + 20 * (number % limit)
+        due = max(0, 1000 * ((number - users) // limit + 1) + 20 * (number % limit))
+        script.request(due, answer(start + 20, tokens=50), user=number % users, length=10)
+    return script
+
+
+@pytest.mark.parametrize(
+    ("server", "setting"),
+    [
+        ("vllm", "--max-num-seqs 8"),
+        ("sglang", "--max-running-requests 8"),
+        ("llama.cpp", "--parallel 8"),
+        ("ollama", "OLLAMA_NUM_PARALLEL=8"),
+        (None, "raise the batch limit"),
+    ],
+)
+def test_a_wait_for_the_batch_limit_gets_that_servers_flag(server, setting):
+    found = diagnosis(crowded(6, 2), slots=2, server=server)
+    assert (found.start.waits_for, found.advice[0].setting) == ("batch_limit", setting)
+
+
+def with_metrics(script, **reading):
+    script.events += [ServerReading(us(at), **reading) for at in range(500, 20_000, 1000)]
+    return script
+
+
+@pytest.mark.parametrize(
+    ("config", "setting"),
+    [
+        (ServerConfig(cache_bytes=1000, memory_share=0.9), "--kv-cache-memory-bytes 2000"),
+        (ServerConfig(memory_share=0.8), "--gpu-memory-utilization 0.95"),
+        (ServerConfig(memory_share=0.95), "raise --tensor-parallel-size"),
+    ],
+)
+def test_a_full_cache_gets_the_flag_that_is_in_force(config, setting):
+    script = with_metrics(crowded(6, 2), running=2, waiting=4, kv_usage=0.8)
+    found = diagnosis(script, server="vllm", config=config)
+    assert (found.start.waits_for, found.advice[0].setting) == ("kv_cache", setting)
+
+
+def test_a_queue_that_the_server_does_not_report_is_not_its_batch_limit():
+    found = diagnosis(with_metrics(crowded(6, 2), running=2, waiting=0, kv_usage=0.1), server="vllm")
+    assert (found.start.cause, found.start.waits_for) == ("queue", None)
+    assert "gateway" in found.start.evidence
+    assert "--max-num-seqs" not in [each.flag for each in found.advice]
+
+
+def test_a_level_that_meets_its_slo_gets_no_advice():
+    found = diagnosis(crowded(6, 2, slo=Slo(ttft_ms=5000)), slots=2)
+    assert (found.start.cause, found.limit, found.advice, found.answer) == ("queue", None, [], "The SLO is met.")
 
 
 @pytest.mark.parametrize("slots", [None, 8])
@@ -95,7 +151,7 @@ def test_short_prompts_behind_a_long_one_are_not_blamed_on_slots(slots):
     start = diagnosis(script, slots=slots).start
     assert start.cause == "queue"
     assert "behind other requests' prefill" in start.evidence
-    assert "more slots" not in patterns(start)
+    assert "raise the batch limit" not in patterns(start)
 
 
 @pytest.mark.parametrize(("ttft", "cause"), [(25, "overhead"), (320, "prefill")])
@@ -120,7 +176,7 @@ def test_start_times_show_whether_a_silent_server_cached_the_prefix(ttft, cause)
 def test_an_slo_that_the_idle_server_misses_is_called_unreachable(ttft, slo, unreachable):
     found = diagnosis(steady(ttft, 3000, slo=slo))
     assert found.slo_unreachable == unreachable
-    assert ("no load setting" in found.start.evidence[:80]) == unreachable
+    assert ("no load will meet it" in found.answer) == unreachable
 
 
 def test_one_long_prompt_among_a_few_does_not_make_the_slo_unreachable():
@@ -156,14 +212,24 @@ def test_a_prompt_that_was_timed_on_a_busy_server_is_not_trusted_in_any_later_le
     assert "busy" in found.start.evidence
 
 
-@pytest.mark.parametrize(("cached", "offered"), [(0, True), (1000, False)])
-def test_prefix_caching_is_not_offered_to_a_server_that_does_it(cached, offered):
-    script = steady(320 - cached / 10, 3000)
-    changes = {Due: {"shared_tokens": 1000}, Ended: {"usage": Usage(3000, 10, cached_tokens=cached)}}
+@pytest.mark.parametrize(
+    ("server", "cached", "config", "setting"),
+    [
+        ("vllm", 0, ServerConfig(), "--enable-prefix-caching"),
+        ("sglang", 0, ServerConfig(prefix_cache=False), "remove --disable-radix-cache"),
+        ("vllm", 2000, ServerConfig(), None),
+        ("vllm", 0, ServerConfig(prefix_cache=True), None),
+        ("vllm", 0, ServerConfig(prefix_cache=False, block_tokens=4096), None),
+        ("llama.cpp", 24, ServerConfig(), None),
+    ],
+)
+def test_prefix_caching_is_advised_only_where_it_is_off_and_would_help(server, cached, config, setting):
+    script = steady(320 - cached / 10, 3000, slo=Slo(ttft_ms=100))
+    changes = {Due: {"shared_tokens": 2000}, Ended: {"usage": Usage(3000, 10, cached_tokens=cached)}}
     script.events = [replace(each, **changes.get(type(each), {})) for each in script.events]
-    start = diagnosis(script).start
-    assert (start.cause, "prefix caching" in patterns(start)) == ("prefill", offered)
-    assert start.remedies
+    found = diagnosis(script, server=server, config=config)
+    assert found.start.cause == "prefill"
+    assert [each.setting for each in found.advice if "prefix" in each.action] == [setting] * bool(setting)
 
 
 def test_streams_at_different_steady_paces_do_not_stall():
@@ -178,7 +244,7 @@ def test_tiny_prompts_in_every_step_do_not_pass_for_a_queue_behind_prefill():
     script = Script(IdleTimings(35, 0, ((1000, 135),), 30, 0)).level(0, 100, requests=300)
     for number in range(300):
         script.request(35 * number, answer(35 * number + 3000, gap=35), user=number % 100, length=10)
-    assert "more slots" in patterns(diagnosis(script).start)
+    assert diagnosis(script).start.waits_for == "batch_limit"
 
 
 def test_the_servers_timing_corrects_what_follows_a_cached_prefix():

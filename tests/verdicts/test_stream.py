@@ -3,7 +3,8 @@ from itertools import accumulate
 import pytest
 from msgspec.structs import replace
 
-from phasescope.events import IdleTimings, ServerReading
+from phasescope.events import IdleTimings, ServerConfig, ServerReading
+from phasescope.profile.model import Slo
 from tests.analysis.runs import Script, us
 
 IDLE = IdleTimings(20, 0, ((1000, 120), (4000, 420)), 20, 0)
@@ -11,9 +12,9 @@ CLUMPED = replace(IDLE, clumped_share=0.9)
 STALLING = ([20] * 50 + [420]) * 6 + [20] * 50
 
 
-def streams(gaps, idle=IDLE, first=30):
+def streams(gaps, idle=IDLE, first=30, **profile):
     """Two streams with these gaps, and the moments at which their long ones end."""
-    script, times = Script(idle).level(0, 3, requests=99), list(accumulate(gaps, initial=first))
+    script, times = Script(idle, **profile).level(0, 3, requests=99), list(accumulate(gaps, initial=first))
     for user in (1, 2):
         script.request(0, times, user=user, length=10)
     return script, [at for at, gap in zip(times[1:], gaps, strict=True) if gap > 100]
@@ -52,7 +53,7 @@ def test_stalls_are_interference_only_if_they_end_with_a_prefill_long_enough(len
 def test_a_prompt_sent_after_the_stall_began_did_not_cause_it():
     script, ends = streams(STALLING)
     for at in ends:
-        script.request(at - 250, [at], length=2000)
+        script.request(at - 120, [at], length=2000)
     assert diagnosis(script).stream.cause == "unclear"
 
 
@@ -80,9 +81,11 @@ def test_one_users_own_prefill_is_not_held_against_its_slow_stream():
 
 @pytest.mark.parametrize(
     ("kv_usage", "preemptions_a_second", "cause"),
-    [(0.9, 1, "cache_pressure"), (0.99, None, "cache_pressure"), (0.99, 0, "unclear"), (0.3, None, "unclear")],
+    [(0.9, 1, "cache_pressure"), (0.99, None, "unclear"), (0.99, 0, "unclear"), (0.3, None, "unclear")],
 )
-def test_stalls_are_cache_pressure_only_if_the_server_shows_it(kv_usage, preemptions_a_second, cause):
+def test_stalls_of_all_streams_are_cache_pressure_only_if_the_server_counts_preemptions(
+    kv_usage, preemptions_a_second, cause
+):
     script, _ = streams(STALLING)
     for second in range(1, 9):
         total = None if preemptions_a_second is None else 7000 + second * preemptions_a_second
@@ -104,3 +107,28 @@ def test_an_answer_held_whole_is_buffering_and_its_wait_is_no_queue(gap):
 def test_a_very_fast_server_is_not_buffering():
     found = diagnosis(streams([0.5] * 100, replace(CLUMPED, token_ms=None), first=21)[0])
     assert (found.start.cause, found.stream.cause) == ("overhead", "decode")
+
+
+@pytest.mark.parametrize(
+    ("server", "config", "slo", "settings"),
+    [
+        ("vllm", ServerConfig(), Slo(stall_ms=200), ["--max-num-batched-tokens 1024"]),
+        ("sglang", ServerConfig(), Slo(stall_ms=200), ["--enable-mixed-chunk", "--chunked-prefill-size 1024"]),
+        ("sglang", ServerConfig(mixed_chunks=True), Slo(stall_ms=200), ["--chunked-prefill-size 1024"]),
+        ("vllm", ServerConfig(), Slo(tpot_ms=22), ["--max-num-seqs 1"]),
+    ],
+)
+def test_interference_gets_advice_for_the_limit_that_it_breaks(server, config, slo, settings):
+    script, ends = streams(STALLING, slo=slo)
+    for at in ends:
+        script.request(at - 420, [at], length=4000)
+    script.info = replace(script.info, server=server, config=config)
+    assert [each.setting for each in diagnosis(script).advice][: len(settings)] == settings
+
+
+def test_streams_that_stop_mid_answer_are_not_called_even():
+    script = Script(IDLE).level(0, 2, requests=2)
+    for user in (0, 1):
+        script.request(0, range(20, 620, 20), user=user, outcome=None)
+    stream = script.summary(5000).levels[0].diagnosis.stream
+    assert (stream.cause, "silent for up to 4.40 s" in stream.evidence) == ("unclear", True)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from phasescope.analysis.diagnosis.verdicts import Remedy, Verdict
 from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
-from phasescope.analysis.figures.summary import Figures, Level, Remedy, Summary, Verdict
+from phasescope.analysis.figures.summary import Figures, Level, Summary
 from phasescope.display import clock, counted, number, percent, plain
 from phasescope.events import SearchResult
 

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from phasescope.analysis.compare.differences import difference_in
+from phasescope.analysis.diagnosis.verdicts import TtftSplit, Verdict
 from phasescope.analysis.figures.catalog import Figure, Phase, figures_for
 from phasescope.analysis.figures.slo import attainment_text
-from phasescope.analysis.figures.summary import Figures, SloResult, TtftSplit, Verdict
+from phasescope.analysis.figures.summary import Figures, SloResult
 from phasescope.display import change_text, milliseconds, plain
 from phasescope.tui.draw.table import TextColumn
 from phasescope.tui.draw.text import Line, Text, joined, wrapped

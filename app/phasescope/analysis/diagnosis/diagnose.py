@@ -1,37 +1,177 @@
-"""Names the cause of a slow start and of an uneven stream. A wrong verdict is worse than `unclear`."""
+"""One answer for a level: the SLO limit that it missed, the phase behind that, and what to try."""
 
 import math
 
 from msgspec.structs import replace
 
+from phasescope.analysis.diagnosis.advice import advice_for
 from phasescope.analysis.diagnosis.evidence import Evidence
-from phasescope.analysis.diagnosis.start import start_verdict, ttft_split
-from phasescope.analysis.diagnosis.stream import stream_verdict
-from phasescope.analysis.figures.summary import Diagnosis
-from phasescope.display import percent
+from phasescope.analysis.diagnosis.start import path_is_slow, start_verdict, ttft_split, wait_totals
+from phasescope.analysis.diagnosis.stream import gap_split, gap_totals, stream_verdict
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, Remedy, ServerTime, Stage, StepFigures, Verdict
+from phasescope.analysis.figures.catalog import END_TO_END, ITL, TPOT, TTFT
+from phasescope.analysis.figures.measure import US_PER_MS, tidy
+from phasescope.analysis.fold.slo import FAILED
+from phasescope.display import counted, milliseconds, percent
+from phasescope.model.sample import StepSample
 from phasescope.profile.model import LIMIT_NAMES
 
+# If phasescope was held up for this share of a level, its figures are of the client and not of the server.
 _CLIENT_LATE_SHARE = 0.25
+# With no SLO, a level is healthy while queues, stalls and other avoidable waits take less of its users' time than this.
+_HEALTHY_LOSS_SHARE = 0.2
+
+# The figure that shows by how much each limit is missed.
+_FIGURES = {
+    "ttft": TTFT.figure("p95"),
+    "tpot": TPOT.figure("p95"),
+    "e2e": END_TO_END.figure("p95"),
+    "itl": ITL.figure("p95"),
+    "stall": ITL.figure("max"),
+}
+_LIMIT_TITLES = {"ttft": "TTFT", "tpot": "TPOT", "e2e": "E2E", "itl": "ITL", "stall": "stall"}
+_CAUSES = {
+    "overhead": "the time outside the model and its first step",
+    "prefill": "the prompts' own prefill",
+    "queue": "a queue",
+    "batch_limit": "a queue for the batch limit",
+    "kv_cache": "a queue for the KV cache",
+    "queue for prefill": "a queue behind other requests' prefill",
+    "step": "the wait for the running batch's steps",
+    "cap": "phasescope's own cap on concurrency",
+    "decode": "the pace of decode",
+    "interference": "prefill that interrupts the streams",
+    "cache_pressure": "preemption from a full KV cache",
+    "buffering": "a buffer on the path",
+    "client": "phasescope itself, which fell behind",
+    "unclear": "not clear",
+}
 
 
 def diagnose(evidence: Evidence) -> Diagnosis:
-    late_share = evidence.whole.client.late_share
+    limit = _missed_limit(evidence)
+    if not evidence.aligned:
+        unknown = Verdict("unclear", "The file does not say when each request began, so no cause can be read.")
+        return Diagnosis(unknown, unknown, limit=limit, answer=unknown.evidence)
+    late_share = evidence.totals.client.late_share
     if late_share >= _CLIENT_LATE_SHARE:
-        blame = evidence.verdict("client", f"phasescope itself was late for {percent(late_share)} of the level.")
-        return Diagnosis(blame, blame)
+        blame = Verdict("client", f"phasescope itself was late for {percent(late_share)} of the level.")
+        return _answered(evidence, Diagnosis(blame, blame, limit=limit, slow="start"))
     start = start_verdict(evidence)
-    if limit := _limit_missed_when_idle(evidence):
-        hopeless = f"Even idle, the server misses the {limit} limit: no load setting will meet the SLO."
-        start = replace(start, evidence=f"{hopeless} {start.evidence}")
-    return Diagnosis(start, stream_verdict(evidence), ttft_split(evidence), slo_unreachable=limit is not None)
+    stream = stream_verdict(evidence)
+    diagnosis = Diagnosis(
+        start=start,
+        stream=stream,
+        ttft_split=ttft_split(evidence),
+        slo_unreachable=_missed_even_when_idle(evidence),
+        gap_split=gap_split(evidence),
+        limit=limit,
+        slow=_slow_stage(evidence, start, stream, limit),
+    )
+    return _answered(evidence, diagnosis)
 
 
-def _limit_missed_when_idle(evidence: Evidence) -> str | None:
-    counts, attainment = evidence.requests, evidence.slo.attainment
-    judged, allowed = counts.good + counts.bad, 1 - attainment
-    if not judged or counts.good >= attainment * judged or evidence.idle_was_busy:
+def step_figures(evidence: Evidence, sample: StepSample) -> StepFigures | None:
+    if not evidence.shows_steps:
         return None
-    name = max(LIMIT_NAMES, key=lambda name: counts.waits.idle_misses[name])
+    steps = evidence.steps
+    times_us = steps.server_prefill_us, steps.server_decode_us, steps.server_paused_us, steps.server_idle_us
+    return StepFigures(
+        count=steps.count,
+        batch_max=int(steps.batch_max),
+        batch_mean=tidy(evidence.batch_mean),
+        prefill_share=tidy(steps.with_prompt_us / steps.decoding_us),
+        decode_ms=tidy(steps.decode_us / steps.gaps / US_PER_MS),
+        prompt_tokens_max=int(steps.prompt_tokens_max),
+        server_time=ServerTime(*(tidy(time_us / sum(times_us)) for time_us in times_us)),
+        costs=sample.costs(),
+    )
+
+
+def _missed_limit(evidence: Evidence) -> str | None:
+    slo = evidence.figures.slo
+    if slo is None or slo.met is not False:
+        return None
+    limit = max(LIMIT_NAMES, key=lambda name: slo.misses.get(name, 0))
+    return limit if limit in slo.misses else None
+
+
+def _missed_even_when_idle(evidence: Evidence) -> bool:
+    slo = evidence.figures.slo
+    if slo is None or slo.met is not False or evidence.idle_was_busy:
+        return False
     # One long prompt among a few requests may be the rare one that the SLO allows.
-    by_chance = allowed * judged + 2 * math.sqrt(judged * allowed * attainment)
-    return name if counts.waits.idle_misses[name] > by_chance else None
+    allowed = (1 - slo.target) * slo.judged
+    by_chance = allowed + 2 * math.sqrt(allowed * slo.target)
+    return max(evidence.requests.idle_misses.values(), default=0) > by_chance
+
+
+def _slow_stage(evidence: Evidence, start: Verdict, stream: Verdict, limit: str | None) -> Stage | None:
+    if stream.cause == "client" or limit in ("tpot", "itl", "stall"):
+        return "stream"
+    if limit == "ttft":
+        return "start"
+    slo = evidence.figures.slo
+    if slo and slo.met is not None and limit is None:
+        return None
+    waits = wait_totals(evidence)
+    gaps = gap_totals(evidence)
+    start_loss_us = evidence.waits.missed_us + waits.queue_us + waits.overhead_us * path_is_slow(evidence)
+    stream_loss_us = gaps.whole_us - gaps.decode_us
+    if stream.cause == "buffering":
+        return "stream"
+    if start_loss_us + stream_loss_us > _HEALTHY_LOSS_SHARE * (waits.whole_us + gaps.whole_us):
+        if stream.cause == "decode" or (start_loss_us > stream_loss_us and start.cause != "unclear"):
+            return "start"
+        return "stream"
+    if limit:
+        return "start" if waits.whole_us > gaps.whole_us else "stream"
+    return None
+
+
+def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
+    if diagnosis.slow is None:
+        return replace(diagnosis, answer=_healthy(evidence))
+    verdict: Verdict = getattr(diagnosis, diagnosis.slow)
+    advice = list({each.flag or each.action: each for each in advice_for(evidence, verdict, diagnosis.limit)}.values())
+    remedies = [Remedy(each.action, each.tradeoff, each.flag) for each in advice]
+    cause = _CAUSES["queue for prefill" if verdict.waits_for == "prefill" else verdict.waits_for or verdict.cause]
+    if diagnosis.limit:
+        answer = f"{_miss(evidence, diagnosis.limit)} The cause is {cause}."
+    elif verdict.cause == "unclear":
+        answer = "Users lose time, but the cause is not clear."
+    else:
+        answer = f"Users lose most time to {cause}."
+    if diagnosis.slo_unreachable:
+        answer += " Even the idle server misses the SLO, so no load will meet it."
+    return replace(diagnosis, answer=answer, advice=advice, **{diagnosis.slow: replace(verdict, remedies=remedies)})
+
+
+def _miss(evidence: Evidence, limit: str) -> str:
+    slo = evidence.figures.slo
+    assert slo is not None
+    title = _LIMIT_TITLES[limit]
+    figure = _FIGURES[limit]
+    missed = f"{percent(slo.misses[limit] / slo.judged)} of requests miss"
+    if limit not in slo.limits_ms:
+        return f"{missed} their class's {title} limit."
+    value = figure.read(evidence.figures)
+    sentence = f"{missed} the {title} limit of {milliseconds(slo.limits_ms[limit])}"
+    if (value.number or 0) <= slo.limits_ms[limit]:
+        return f"{sentence}."
+    return f"{sentence}: {figure.heading[1]} is {figure.text(replace(value, thin=False))}."
+
+
+def _healthy(evidence: Evidence) -> str:
+    slo = evidence.figures.slo
+    failed = evidence.requests.failed
+    if slo and slo.met:
+        return "The SLO is met."
+    if failed and (not evidence.requests.ok or (slo and FAILED in slo.misses)):
+        return f"{counted(failed, 'request')} failed, and the errors say why."
+    if (
+        not (evidence.steps.gaps and evidence.waits.count)
+        or wait_totals(evidence).unsplit_us > evidence.waits.wait_us / 2
+    ):
+        return "There is too little to go on yet."
+    return "Users lose little time to queues or stalls."

@@ -3,62 +3,125 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from phasescope.analysis.diagnosis.remedies import remedies_for
-from phasescope.analysis.figures.measure import US_PER_MS
-from phasescope.analysis.figures.summary import ServerFigures, StartCause, StreamCause, Verdict
+from phasescope.analysis.figures.summary import Figures, ServerFigures
 from phasescope.analysis.fold.counters import Counters, TimeSlice
-from phasescope.analysis.fold.prefill import beats_idle
-from phasescope.events import RunInfo
-from phasescope.profile.model import Slo
+from phasescope.events import IdleTimings, ServerConfig
+from phasescope.model.accounts import StepAccounts, WaitAccounts
+from phasescope.model.steps import CLUMP_US
+from phasescope.model.timeline import STEPS_SEEN_SHARE
+from phasescope.profile.model import Setting
 
-_CLUMP_US = 1000  # events closer than this came together
+FEWEST_GAPS = 20  # fewer say nothing about a stream
+
+# A cache turns requests away once it has no room for one more. It is never full on average, since answers end.
+_FULL_CACHE = 0.92
+_FEWEST_ABSENCES = 3
+_FEWEST_READINGS = 3
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One level's tallies. `requests` includes those still in flight, as if they were cancelled now."""
+    """One level's counters, with the requests in flight counted as if the run stopped now."""
 
-    requests: Counters
-    whole: TimeSlice
-    server_figures: ServerFigures | None
+    totals: TimeSlice
+    figures: Figures
+    metrics: ServerFigures | None
     length_us: int
-    info: RunInfo
+    setting: Setting
     server: str | None
-    slo: Slo
+    config: ServerConfig
+    idle: IdleTimings | None
+    aligned: bool  # the requests' times are on one clock; some other tools' files do not say when each began
+
+    @cached_property
+    def requests(self) -> Counters:
+        return self.totals.of_class(None)
+
+    @property
+    def steps(self) -> StepAccounts:
+        return self.totals.steps
+
+    @property
+    def waits(self) -> WaitAccounts:
+        return self.totals.waits
+
+    @property
+    def idle_was_busy(self) -> bool:
+        """The run beat the idle timings, so they were not used."""
+        return self.idle is not None and self.waits.without_idle > 0
+
+    @property
+    def shows_steps(self) -> bool:
+        steps = self.steps
+        if not steps.decode_steps or (self.config.replicas or 1) > 1 or self.buffered or not self.aligned:
+            return False
+        return steps.tokens_in_step > STEPS_SEEN_SHARE * steps.tokens
+
+    @property
+    def batch_mean(self) -> float:
+        return self.steps.gaps / max(1, self.steps.decode_steps)
 
     @cached_property
     def clumped_gaps(self) -> int:
         values_us, how_many = self.requests.itl_us.points()
-        return int(how_many[values_us < _CLUMP_US].sum())
+        return int(how_many[values_us < CLUMP_US].sum())
 
     @cached_property
     def clumped(self) -> bool:
-        """Most events come with the one before, and not just because the server is that fast."""
+        """Most events come with the one before, and neither a fast server nor speculative decoding explains it."""
         gaps = self.requests.itl_us
-        if not len(gaps) or (median_us := gaps.median()) >= _CLUMP_US:
+        if not len(gaps) or gaps.median() >= CLUMP_US or self.config.speculative:
+            return False
+        # A buffer fills at its own time for each stream, but a step gives all streams their clumps at once.
+        if self.batch_mean >= 3 and self.steps.tokens_in_step > 0.9 * self.steps.tokens:
             return False
         # An answer that is held whole has no long gaps: all of its time is before the first event.
-        return gaps.total / len(gaps) > 4 * median_us or self.requests.waits.wait_us > 100 * gaps.total
-
-    @cached_property
-    def buffered(self) -> bool:
-        return self.info.idle is not None and (self.info.idle.clumped_share or 0) > 0.5 and self.clumped
-
-    @cached_property
-    def idle_was_busy(self) -> bool:
-        """Under load, requests started far sooner than the idle timings say that they can."""
-        idle, ttfts = self.info.idle, self.requests.ttft_us
-        if self.requests.waits.waits_after_disproof:
-            return True
-        return bool(idle and len(ttfts) and beats_idle(ttfts.quantiles([0.1])[0], idle.floor_ms * US_PER_MS))
+        return gaps.total / len(gaps) > 4 * gaps.median() or self.waits.wait_us > 100 * gaps.total
 
     @property
-    def told_hit_share(self) -> float | None:
-        """How much of the prompts' shared parts came from the cache, by the replies that say."""
-        counts = self.requests
-        return counts.waits.told_hit / counts.waits.told_shared if counts.waits.told_shared else None
+    def buffered(self) -> bool:
+        return self.idle is not None and (self.idle.clumped_share or 0) > 0.5 and self.clumped
 
-    def verdict(self, cause: StartCause | StreamCause, sentence: str, problem: str | None = None) -> Verdict:
-        """`problem` picks the remedies, where the cause alone does not."""
-        caches_prefixes = (self.told_hit_share or 0) > 0.5
-        return Verdict(cause, sentence, remedies_for(problem or cause, self.server, caches_prefixes))
+    @property
+    def preemptions(self) -> int | None:
+        return self.metrics.preemptions if self.metrics else None
+
+    @property
+    def kv_usage(self) -> float | None:
+        return self.metrics.kv_usage if self.metrics else None
+
+    @property
+    def cache_is_full(self) -> bool | None:
+        """None if the server does not say."""
+        if self.preemptions:
+            return True
+        if self.metrics is None or self.metrics.kv_usage is None:
+            return None
+        running = max(2, self.metrics.running or self.batch_mean)
+        return self.metrics.kv_usage * (running + 1) / running >= _FULL_CACHE
+
+    @property
+    def streams_were_preempted(self) -> bool:
+        """By the server's count, or else because streams left the batch and came back only when others ended."""
+        if self.preemptions is not None:
+            return self.preemptions > 0
+        if self.cache_is_full is not None:
+            return self.cache_is_full
+        steps = self.steps
+        if steps.absences < _FEWEST_ABSENCES or not self.shows_steps:
+            return False
+        chance = steps.steps_after_an_end / steps.decode_steps
+        return steps.absences_after_an_end / steps.absences > (2 + chance) / 3
+
+    @property
+    def server_queue_us(self) -> float | None:
+        """The level's waits in the server's own queue, by what it says. None if it says nothing."""
+        waits = self.waits
+        if waits.told_wait_us:
+            return waits.wait_us * waits.told_queue_us / waits.told_wait_us
+        waiting = self.totals.server.waiting
+        if waiting.readings >= _FEWEST_READINGS:  # by Little's law
+            return self.length_us * waiting.total / waiting.readings
+        if self.totals.server.queue_s.readings:
+            return 1e6 * self.totals.server.queue_s.total
+        return None

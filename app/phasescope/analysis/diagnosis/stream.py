@@ -1,128 +1,154 @@
-"""Why answers flow as they do: the batch's own pace, others' prefill, a full cache, or a buffer on the path."""
+"""Why answers flow as they do: the batch's own pace, other requests' prefill, a full cache, or a buffer on the path."""
 
-import math
+from dataclasses import dataclass
 
-from phasescope.analysis.diagnosis.evidence import Evidence
-from phasescope.analysis.figures.measure import US_PER_MS
-from phasescope.analysis.figures.summary import Verdict
-from phasescope.analysis.fold.stalls import stall_threshold_us
+from phasescope.analysis.diagnosis.evidence import FEWEST_GAPS, Evidence
+from phasescope.analysis.diagnosis.verdicts import GapSplit, Verdict
+from phasescope.analysis.figures.measure import US_PER_MS, tidy
+from phasescope.analysis.fold.slo import HANG_US
 from phasescope.display import counted, milliseconds, percent
 
-_FEWEST_GAPS = 20
-_FEWEST_STALLS = 3
+# Streams are smooth while stalls take less of their time than this: about one stall in a long answer.
 _SMOOTH_STALL_SHARE = 0.03
-_FULL_CACHE = 0.95
-
-# The share of the level that its prompts take at the idle server's speed. Far above one, they run side by side
-# and say nothing of the streams' device.
-_BUSY_PREFILL, _ONE_DEVICE = 0.4, 1.5
+# Prompts in small chunks make no stalls. They count once they take this much of the streams' time.
+_HEAVY_PREFILL_SHARE = 0.25
 
 
-def stream_verdict(evidence: Evidence) -> Verdict:
-    counts, gaps = evidence.requests, evidence.requests.itl_us
-    if counts.blurred_gaps > len(gaps):
-        return evidence.verdict("client", "phasescope itself was too late to time most of the gaps.")
-    if len(gaps) < _FEWEST_GAPS:
-        return evidence.verdict("unclear", f"Only {counted(len(gaps), 'gap')} between tokens, too few to judge.")
-    if evidence.clumped:
-        return _clumps(evidence)
-    median_us = gaps.median()
-    values_us, how_many = gaps.points()
-    long = values_us > stall_threshold_us(median_us)
-    stalled = float((values_us[long] - median_us) @ how_many[long]) / max(1, gaps.total)
-    if stalled < _SMOOTH_STALL_SHARE:
-        return _crowded_out(evidence) or _decode(evidence, _pace(evidence, median_us))
-    cost = f"stalls take {percent(stalled)} of streaming time"
-    return (
-        _ended_by_prefills(evidence, cost)
-        or _cache_pressure(evidence, cost)
-        or _crowded_out(evidence)
-        or _each_at_its_own_pace(evidence, stalled)
-        or evidence.verdict("unclear", f"{cost.capitalize()}, and {_no_cause(evidence)}.")
+@dataclass(frozen=True)
+class GapTotals:
+    """The time that the level's streams spent between tokens, summed by cause."""
+
+    decode_us: float
+    interference_us: float
+    interference_stall_us: float  # the part of that in stalls
+    preempted_us: float
+    unexplained_us: float
+
+    @property
+    def whole_us(self) -> float:
+        return self.decode_us + self.interference_us + self.preempted_us + self.unexplained_us
+
+
+def gap_totals(evidence: Evidence) -> GapTotals:
+    steps = evidence.steps
+    away_us = steps.absent_us + steps.recompute_us + _hanging_us(evidence)
+    paused_us = steps.paused_us
+    if evidence.preemptions:  # with few streams, all of them may be out at once
+        away_us += paused_us
+        paused_us = 0
+    preempted_us = away_us * evidence.streams_were_preempted
+    # Behind a balancer, a prompt holds up only the streams of its own replica, while the others go on.
+    elsewhere_us = 0.0
+    if not (evidence.shows_steps or preempted_us) and steps.absent_by_chance_us < steps.absent_us / 2:
+        beyond_chance_us = max(0, steps.absent_for_prefill_us - steps.absent_by_chance_us)
+        elsewhere_us = steps.absent_us * beyond_chance_us / (steps.absent_us - steps.absent_by_chance_us)
+    return GapTotals(
+        decode_us=steps.decode_us,
+        interference_us=steps.prefill_us + elsewhere_us,
+        interference_stall_us=steps.prefill_stall_us + elsewhere_us,
+        preempted_us=preempted_us,
+        unexplained_us=paused_us + away_us - preempted_us - elsewhere_us,
     )
 
 
-def _decode(evidence: Evidence, sentence: str) -> Verdict:
-    """A smaller batch cannot help a stream that runs alone."""
-    alone = evidence.requests.stream_us < 1.1 * evidence.length_us
-    return Verdict("decode", sentence) if alone else evidence.verdict("decode", sentence)
+def _hanging_us(evidence: Evidence) -> float:
+    """The long silences that no token has ended yet. Those that a waiting prompt may explain are left out."""
+    silences_us, how_many = evidence.requests.silence_us.points()
+    unanswered = evidence.requests.unanswered_us
+    explained_us = HANG_US
+    if len(unanswered) and evidence.steps.prompt_steps:
+        explained_us = max(HANG_US, 2 * evidence.steps.with_prompt_us // evidence.steps.prompt_steps)
+    hanging = silences_us >= explained_us
+    return float(silences_us[hanging] @ how_many[hanging])
+
+
+def gap_split(evidence: Evidence) -> GapSplit | None:
+    totals = gap_totals(evidence)
+    gaps = evidence.steps.gaps
+    if gaps < FEWEST_GAPS or evidence.clumped:
+        return None
+    parts_us = totals.decode_us, totals.interference_us, totals.preempted_us, totals.unexplained_us
+    return GapSplit(*(tidy(part_us / gaps / US_PER_MS) for part_us in parts_us))
+
+
+def stream_verdict(evidence: Evidence) -> Verdict:
+    gaps = evidence.requests.itl_us
+    totals = gap_totals(evidence)
+    if evidence.requests.blurred_gaps > len(gaps):
+        return Verdict("client", "phasescope itself was too late to time most of the gaps.")
+    if not totals.preempted_us and _hanging_us(evidence) > totals.whole_us / 2:
+        longest = milliseconds(evidence.requests.silence_us.quantiles([1])[0] / US_PER_MS)
+        return Verdict("unclear", f"Streams stopped mid-answer, and were silent for up to {longest} when last seen.")
+    if len(gaps) < FEWEST_GAPS:
+        return Verdict("unclear", f"There are only {counted(len(gaps), 'gap')} between tokens, too few to judge.")
+    if evidence.clumped:
+        return _clumps(evidence)
+    if not totals.whole_us:
+        return Verdict("decode", f"Tokens come evenly, every {milliseconds(gaps.median() / US_PER_MS)}.")
+    return _largest_loss(evidence, totals)
+
+
+def _largest_loss(evidence: Evidence, totals: GapTotals) -> Verdict:
+    interference_us = totals.interference_stall_us
+    if totals.interference_us >= _HEAVY_PREFILL_SHARE * totals.whole_us:
+        interference_us = totals.interference_us
+    if interference_us + totals.preempted_us + totals.unexplained_us < _SMOOTH_STALL_SHARE * totals.whole_us:
+        return Verdict("decode", _pace(evidence) + _preemptions_aside(evidence))
+    if totals.preempted_us > max(interference_us / 2, totals.unexplained_us):
+        return Verdict("cache_pressure", _preempted(evidence, percent(totals.preempted_us / totals.whole_us)))
+    if interference_us > totals.unexplained_us:
+        sentence = (
+            f"Other requests' prefill takes {percent(totals.interference_us / totals.whole_us)} of the streams' time"
+        )
+        return Verdict("interference", f"{sentence}{_prompt_steps(evidence)}.{_preemptions_aside(evidence)}")
+    reason = "neither prefill nor the KV cache explains them"
+    if evidence.cache_is_full is None:
+        reason = "prefill does not explain them; the server's metrics would show whether the KV cache does"
+    share = percent(totals.unexplained_us / totals.whole_us)
+    return Verdict("unclear", f"Stalls take {share} of the streams' time, and {reason}.{_preemptions_aside(evidence)}")
 
 
 def _clumps(evidence: Evidence) -> Verdict:
-    gaps = evidence.requests.itl_us
-    sentence = f"{percent(evidence.clumped_gaps / len(gaps))} of events arrive in clumps"
+    sentence = f"{percent(evidence.clumped_gaps / len(evidence.requests.itl_us))} of tokens arrive in clumps"
     if evidence.buffered:
-        return evidence.verdict("buffering", f"{sentence}, as they do on the idle server.")
-    return evidence.verdict("unclear", f"{sentence}, but were not seen to on the idle server.")
+        return Verdict("buffering", f"{sentence}, as they do on the idle server.")
+    return Verdict("unclear", f"{sentence}, but were not seen to on the idle server.")
 
 
-def _idle_gap_us(evidence: Evidence) -> float | None:
-    idle, counts = evidence.info.idle, evidence.requests
-    if not (idle and idle.token_ms):
-        return None
-    per_event = counts.streamed_tokens / counts.streamed_events if counts.streamed_events else idle.tokens_per_event
-    return idle.token_ms * US_PER_MS * per_event
-
-
-def _pace(evidence: Evidence, median_us: float) -> str:
-    sentence = f"Gaps are even, at {milliseconds(median_us / US_PER_MS)}"
-    if idle_us := _idle_gap_us(evidence):
-        return f"{sentence}; one stream on the idle server has {milliseconds(idle_us / US_PER_MS)}."
+def _pace(evidence: Evidence) -> str:
+    steps = evidence.steps
+    pace = milliseconds(steps.decode_us / max(1, steps.gaps) / US_PER_MS)
+    batch = round(evidence.batch_mean)
+    if not evidence.shows_steps:
+        sentence = f"Tokens come evenly, every {pace}"
+    elif batch > 1:
+        sentence = f"A decode step takes {pace} with {batch:,} streams"
+    else:
+        return f"A decode step takes {pace} with one stream."
+    idle = evidence.idle
+    if idle and idle.token_ms and not evidence.idle_was_busy:
+        return f"{sentence}, against {milliseconds(idle.token_ms * idle.tokens_per_event)} for a stream alone."
     return f"{sentence}."
 
 
-def _ended_by_prefills(evidence: Evidence, cost: str) -> Verdict | None:
-    counts = evidence.requests
-    stalls, explained = counts.waits.stalls, counts.waits.stalls_explained
-    chance = (counts.waits.stalls_by_chance + 1) / (stalls + 2)
-    beyond_chance = explained - chance * stalls > max(0.25 * stalls, 2 * math.sqrt(stalls * chance * (1 - chance)))
-    if stalls < _FEWEST_STALLS or not beyond_chance or counts.waits.stall_explained_us <= 0.6 * counts.waits.stall_us:
-        return None
-    return evidence.verdict("interference", f"{explained:,} of {stalls:,} stalls end with another's prefill; {cost}.")
+def _prompt_steps(evidence: Evidence) -> str:
+    steps = evidence.steps
+    if not (evidence.shows_steps and steps.prompt_steps):
+        return ""
+    with_prompt = milliseconds(steps.with_prompt_us / steps.prompt_steps / US_PER_MS)
+    plain = milliseconds(steps.decode_us / steps.gaps / US_PER_MS)
+    return f": a step takes {with_prompt} with a prompt in it, and {plain} without"
 
 
-def _cache_pressure(evidence: Evidence, cost: str) -> Verdict | None:
-    server = evidence.server_figures
-    if server and server.preemptions:
-        full = "" if server.kv_usage is None else f", KV cache {percent(server.kv_usage)} full"
-        return evidence.verdict("cache_pressure", f"{counted(server.preemptions, 'preemption')}{full}; {cost}.")
-    if server and server.preemptions is None and (server.kv_usage or 0) >= _FULL_CACHE:
-        return evidence.verdict("cache_pressure", f"The KV cache is {percent(server.kv_usage)} full; {cost}.")
-    return None
+def _preempted(evidence: Evidence, share: str) -> str:
+    if evidence.preemptions:
+        return f"The KV cache ran out: {counted(evidence.preemptions, 'preemption')} took {share} of the streams' time."
+    if evidence.kv_usage is not None:
+        return f"The KV cache is {percent(evidence.kv_usage)} full, and stalls take {share} of the streams' time."
+    return f"Streams leave the batch for {share} of their time and return when others end, as preempted ones do."
 
 
-def _crowded_out(evidence: Evidence) -> Verdict | None:
-    """Where most steps hold a prompt, the median gap is itself a stall, and none stands out against it."""
-    counts, gaps, idle_us = evidence.requests, evidence.requests.itl_us, _idle_gap_us(evidence)
-    if counts.waits.waits_among_others < counts.waits.waits / 2 or evidence.info.slots == 1:
-        return None  # a request's own prefill does not slow its stream
-    if evidence.idle_was_busy:
-        return None
-    busy, mean_us = counts.waits.prefill_us / max(1, evidence.length_us), gaps.total / len(gaps)
-    if not idle_us or mean_us < 2 * idle_us or not _BUSY_PREFILL < busy < _ONE_DEVICE:
-        return None
-    quick_us = max(idle_us, gaps.quantiles([0.1])[0])
-    if counts.waits.stall_us - counts.waits.stall_explained_us > (gaps.total - len(gaps) * idle_us) / 3:
-        return None  # much of the lost time is in stalls that no prefill explains
-    sentence = f"Prefill takes {percent(min(1, busy))} of the time; gaps average {milliseconds(mean_us / US_PER_MS)}"
-    if mean_us > 2 * quick_us:
-        return evidence.verdict("interference", f"{sentence}, the quick ones {milliseconds(quick_us / US_PER_MS)}.")
-    return evidence.verdict("unclear", f"{sentence}, from that or from the batch.")
-
-
-def _each_at_its_own_pace(evidence: Evidence, stalled: float) -> Verdict | None:
-    """Where a long context decodes several times slower, its gaps are long beside the others' but no stalls."""
-    counts, gaps = evidence.requests, evidence.requests.itl_us
-    if counts.finished < 2 or counts.waits.stall_us > min(_SMOOTH_STALL_SHARE, stalled / 4) * gaps.total:
-        return None
-    quick, slow = (milliseconds(gap_us / US_PER_MS) for gap_us in gaps.quantiles([0.1, 0.95]))
-    return _decode(evidence, f"Each stream is even, at a pace of its own, from {quick} to {slow}.")
-
-
-def _no_cause(evidence: Evidence) -> str:
-    server = evidence.server_figures
-    if evidence.requests.waits.stalls < _FEWEST_STALLS:
-        return "are too few to show a cause"
-    if server and (server.preemptions is not None or server.kv_usage is not None):
-        return "neither prefill nor the cache explains them"
-    return "prefill does not explain them; the KV cache cannot be seen"
+def _preemptions_aside(evidence: Evidence) -> str:
+    if not evidence.preemptions:
+        return ""
+    return f" The server also made {counted(evidence.preemptions, 'preemption')}."

@@ -1,11 +1,11 @@
 """One level of a fold, read as figures, a diagnosis and histograms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec.structs import asdict
 
-from phasescope.analysis.diagnosis.diagnose import diagnose
+from phasescope.analysis.diagnosis.diagnose import diagnose, step_figures
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.labels import level_label
 from phasescope.analysis.figures.marks import too_short_for_rates
@@ -78,12 +78,26 @@ def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, 
     setting = span.stage.setting
     end_us = span.until(fold.now_us)
     from_us, settled = counted_from_us(fold, span)
-    totals = merged_slices([*fold.levels.slices_of(span, from_us), in_flight_slice(fold, from_us, span.end_us)])
+    slices = [*fold.levels.slices_of(span, from_us), in_flight_slice(fold, from_us, span.end_us)]
+    sample = fold.steps.sample(span)
+    if span.end_us is None:
+        latest, sample = fold.steps.read_open(span, fold.in_flight.values(), from_us, fold.now_us)
+        slices.append(latest)
+    totals = merged_slices(slices)
     stretch = stretch_of(fold, totals, [span.stage], from_us, end_us, settling_us=from_us - span.start_us)
     figures = stretch.figures(None)
     server = _server_figures(totals.server)
-    slo = fold.slo_for(setting, None)
-    evidence = Evidence(totals.of_class(None), totals, server, end_us - from_us, fold.info, fold.server, slo)
+    evidence = Evidence(
+        totals=totals,
+        figures=figures,
+        metrics=server,
+        length_us=end_us - from_us,
+        setting=setting,
+        server=fold.server,
+        config=fold.steps.config_at(setting),
+        idle=fold.info.idle,
+        aligned=fold.steps.aligned,
+    )
     level = Level(
         **asdict(figures),
         label=level_label(setting, fold.levels.spans[0].stage.setting),
@@ -97,10 +111,14 @@ def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, 
         classes=stretch.figures_by_class(figures),
         server=server,
         diagnosis=diagnose(evidence),
+        steps=step_figures(evidence, sample),
     )
     if class_index is not None:
         figures = level.classes[fold.info.profile.classes[class_index].name]
-    return level, stretch.view(level.label, figures, class_index)
+    view = stretch.view(level.label, figures, class_index)
+    if level.steps:
+        view = replace(view, steps=sample)
+    return level, view
 
 
 def read_recent(fold: Fold, class_index: int | None) -> LevelView:

@@ -5,16 +5,14 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
-from phasescope.events import SearchResult
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, StepFigures
+from phasescope.events import SearchResult, ServerConfig
 from phasescope.profile.model import Setting
 
 SCHEMA = 1
 
 # Slightly more than one is usual without speculative decoding, since a character can span two tokens.
 _SEVERAL_TOKENS_AN_EVENT = 1.2
-
-StartCause = Literal["overhead", "prefill", "queue", "client", "unclear"]
-StreamCause = Literal["decode", "interference", "cache_pressure", "buffering", "client", "unclear"]
 
 
 class Spread(Struct, frozen=True):
@@ -23,7 +21,7 @@ class Spread(Struct, frozen=True):
     count: int | None = None
     mean: float | None = None
     min: float | None = None
-    p50: float = None  # type: ignore[assignment]
+    p50: float | None = None
     p90: float | None = None
     p95: float | None = None
     p99: float | None = None
@@ -114,40 +112,6 @@ class Figures(Struct, frozen=True, kw_only=True):
     has_reasoning: bool = False  # some answers began with reasoning, so first_answer_ms is more than TTFT
 
 
-class Remedy(Struct, frozen=True):
-    """A serving pattern to try, as an experiment."""
-
-    pattern: str
-    price: str
-    flag: str | None = None  # on the server that was detected
-
-
-class Verdict(Struct, frozen=True):
-    cause: StartCause | StreamCause
-    evidence: str
-    remedies: list[Remedy] = field(default_factory=list)
-
-
-class TtftSplit(Struct, frozen=True):
-    """The mean TTFT's parts."""
-
-    overhead_ms: float
-    queue_ms: float
-    prefill_ms: float
-
-    def parts_ms(self) -> dict[str, float]:
-        """By start cause, in the order in which a request passes through them."""
-        parts_ms = {"overhead": self.overhead_ms, "queue": self.queue_ms, "prefill": self.prefill_ms}
-        return {name: max(part_ms, 0) for name, part_ms in parts_ms.items()}
-
-
-class Diagnosis(Struct, frozen=True):
-    start: Verdict
-    stream: Verdict
-    ttft_split: TtftSplit | None = None
-    slo_unreachable: bool = False  # even the idle server misses it
-
-
 class ServerFigures(Struct, frozen=True):
     running: float | None
     waiting: float | None
@@ -168,6 +132,7 @@ class Level(Figures, frozen=True, kw_only=True):
     classes: dict[str, Figures]
     server: ServerFigures | None
     diagnosis: Diagnosis
+    steps: StepFigures | None = None  # None where the tokens show no steps, as behind a balancer or a buffer
 
     def of_class(self, name: str | None) -> "Level":
         """The same level with the figures of one class alone. None stands for the whole mix."""
@@ -183,6 +148,7 @@ class TargetSummary(Struct, frozen=True):
     simulated: bool
     server: str | None
     context_tokens: int | None
+    config: ServerConfig = field(default_factory=ServerConfig)  # what the server says of its own settings
 
 
 class Second(Struct, frozen=True):

@@ -7,6 +7,7 @@ from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import hangs, tpot_us, tpot_with_silence_us
 from phasescope.analysis.fold.tokens import Credit, finished_us
 from phasescope.events import CANCELLED, HUNG_UP, OK, Ended
+from phasescope.model.idle import IdleCurve
 
 LAST_TURN = 20  # later turns are counted with this one
 
@@ -19,6 +20,7 @@ _HALVED_CONTEXT_SHARES = (0.45, 0.55)
 # An answer is short or long if it misses the asked length by more than this share and by a few tokens.
 _LENGTH_SLACK_SHARE = 0.2
 _LENGTH_SLACK_TOKENS = 2
+_IDLE_NOISE = 1.1  # an idle timing is a single sample
 
 
 def count_first(counters: Counters, request: RequestState, first_us: int) -> None:
@@ -170,3 +172,30 @@ def count_judgement(counters: Counters, broken: list[str], times: int = 1) -> No
         counters.good += times
     for limit in broken:
         counters.misses[limit] += times
+
+
+def count_idle_misses(counters: Counters, request: RequestState, broken: list[str], idle: IdleCurve | None) -> None:
+    """The limits that it would have broken on the idle server too.
+
+    Each time is the better of the idle server's and the request's own, so that the noise of neither condemns it.
+    """
+    if not (broken and idle and request.slo):
+        return
+    cached = request.usage.cached_tokens
+    if cached is None:
+        cached = request.due.shared_tokens
+    start_us = idle.floor_us + idle.cost_us(request.input_tokens, cached)
+    if request.first_us is not None:
+        start_us = min(start_us, request.first_us - request.written_us)
+    gaps = max(0, request.events - 1)
+    gap_us = min(idle.gap_us, request.span_us / max(1, gaps))
+    best_us = {
+        "ttft": start_us,
+        "tpot": gap_us / idle.tokens_per_event,
+        "itl": gap_us,
+        "stall": gap_us,
+        "e2e": start_us + gaps * gap_us,
+    }
+    for name, limit_ms in request.slo.limits().items():
+        if best_us[name] > _IDLE_NOISE * 1000 * limit_ms:
+            counters.idle_misses[name] += 1

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from phasescope.analysis.fold.histogram import Histogram
+from phasescope.model.accounts import Peak, StepAccounts, WaitAccounts
 
 T = TypeVar("T")
 
@@ -40,39 +41,6 @@ class PromptGroup(CacheCounts):
 
     ttft_us: Histogram = field(default_factory=Histogram)
     input_tokens: int = 0
-
-
-@dataclass(slots=True)
-class WaitCounters:
-    """Sums over the waits for a first token, each held against the idle server's timings."""
-
-    waits: int = 0
-    waits_among_others: int = 0
-    waits_after_disproof: int = 0
-    wait_us: int = 0
-    held_us: int = 0
-    wait_alone_us: int = 0
-    timed_wait_us: int = 0
-    timed_prefill_us: int = 0
-    timed_queue_us: int = 0
-    floor_us: int = 0
-    prefill_us: int = 0
-    unreached_us: int = 0
-    maybe_prefill_us: int = 0
-    shared_tokens: int = 0
-    like_a_hit: int = 0
-    like_a_miss: int = 0
-    told_shared: int = 0
-    told_hit: int = 0
-    prompt_tokens: int = 0
-    behind_us: int = 0
-    slotless_us: int = 0
-    idle_misses: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
-    stalls: int = 0
-    stall_us: int = 0
-    stalls_by_chance: int = 0
-    stalls_explained: int = 0
-    stall_explained_us: int = 0
 
 
 @dataclass(slots=True)
@@ -118,7 +86,7 @@ class Counters(CacheCounts):
     bad: int = 0
     ok_good: int = 0  # those of `good` that ran to their end
     misses: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))  # by the limit that was broken
-    waits: WaitCounters = field(default_factory=WaitCounters)
+    idle_misses: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))  # even if it had run alone
 
     # These count in the slice in which the tokens arrived, as do the cache counts.
     input_tokens: int = 0  # at the request's first token
@@ -185,6 +153,8 @@ class TimeSlice:
     classes: defaultdict[int, Counters] = field(default_factory=lambda: defaultdict(Counters))
     server: ServerCounters = field(default_factory=ServerCounters)
     client: ClientCounters = field(default_factory=ClientCounters)
+    steps: StepAccounts = field(default_factory=StepAccounts)
+    waits: WaitAccounts = field(default_factory=WaitAccounts)
 
     def of_class(self, class_index: int | None) -> Counters:
         """None stands for all classes together."""
@@ -207,6 +177,8 @@ def merged(parts: Sequence[T]) -> T:
 
 def _sum(parts: Sequence[Any]) -> Any:
     first = parts[0]
+    if isinstance(first, Peak):
+        return max(parts)
     if isinstance(first, int):
         return sum(parts)
     if isinstance(first, Histogram):

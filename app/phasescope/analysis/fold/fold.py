@@ -20,12 +20,10 @@ from phasescope.analysis.fold.gaps import Arrivals, take_in
 from phasescope.analysis.fold.health import Health, ServerReadings
 from phasescope.analysis.fold.levels import Levels
 from phasescope.analysis.fold.per_second import SECOND_US, PerSecond
-from phasescope.analysis.fold.prefill import IdleCurve, PrefillLog
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import broken_limits
-from phasescope.analysis.fold.stalls import count_stall, find_stalls
+from phasescope.analysis.fold.step_log import StepLog
 from phasescope.analysis.fold.tokens import Credit, TokenRatio, credit_for, pieces_of
-from phasescope.analysis.fold.waits import count_wait
 from phasescope.analysis.live.snapshot import RECENT_S, STREAMS_WINDOW_S
 from phasescope.batch import Batch
 from phasescope.events import (
@@ -79,8 +77,8 @@ class Fold:
         self.readings = ServerReadings()
         self.health = Health()
         self.ratio = TokenRatio(info.idle.tokens_per_event if info.idle else 1)
-        self.curve = IdleCurve(info.idle) if info.idle else None
-        self.prefills = PrefillLog(self.curve)
+        self.steps = StepLog(info)
+        self.curve = self.steps.idle  # as the preflight timed it, even if the run then disproves it
         self.search: SearchResult | None = None
         self.all_waited_for = True  # phasescope has cancelled no request
         self.left_unjudged: list[int] = []  # requests whose judgement the end of the run took back
@@ -94,6 +92,14 @@ class Fold:
     def add(self, batch: Batch, unread_until_us: int = 0) -> None:
         """A promise not to read the fold before `unread_until_us` spares it the last seconds' counters until then."""
         self._recent_from_us = (max(batch.watermark_us, unread_until_us) // SECOND_US - RECENT_S) * SECOND_US
+        for at_us, level_ends in self.steps.closings(batch, self.now_us):
+            early, batch = batch.split(at_us)
+            self._add_in_window(early)
+            if not self.finished and (level_ends or self.steps.full):
+                self.steps.close(self.levels, self.in_flight.values(), at_us, level_ends)
+        self._add_in_window(batch)
+
+    def _add_in_window(self, batch: Batch) -> None:
         happenings: list[tuple[int, int, Event | RequestState]] = []
         for event in batch.events:
             happenings.append((event.at_us, _RANKS.get(type(event), _OTHER_RANK), event))
@@ -102,6 +108,7 @@ class Fold:
         arrivals = None
         if len(batch.outputs):
             arrivals = take_in(batch.outputs, self.in_flight)
+            self.steps.add_tokens(arrivals.later_tokens())
             happenings += [(request.first_us or 0, _RANKS[RequestState], request) for request in arrivals.started]
         happenings.sort(key=itemgetter(0, 1))
         for at_us, _, what in happenings:
@@ -172,12 +179,11 @@ class Fold:
 
     def _sent(self, request: RequestState, sent: Sent) -> None:
         if request.sent_us is None:
-            request.others_in_flight = self._written
+            request.alone = not self._written
             self._written += 1
             self.levels.at(sent.at_us).client.send_late_us.add(sent.late_us)
         request.sent_us = sent.at_us
         request.connect_us = sent.connect_us
-        request.prefill_mark_us = self.prefills.delay_us
 
     def _first_output(self, request: RequestState, at_us: int) -> None:
         due = request.due
@@ -185,7 +191,7 @@ class Fold:
             accounting.count_first(counters, request, at_us)
         self._count_input(request, at_us, due.input_tokens)
         self.per_second.waiting.change(due.class_index, at_us, -1)
-        self.prefills.add(request, at_us)
+        self.steps.saw_first_token(request, at_us)
         self.levels.saw_answer(request, at_us)
 
     def _count_input(self, request: RequestState, first_us: int, tokens: int) -> None:
@@ -204,16 +210,10 @@ class Fold:
         else:
             credit = credit_for(request, ended, self.ratio)
             self._make_credit_final(request, request.first_us, ended, credit)
-            self.prefills.learn(request)
-            if self.curve:
-                self.curve.check_against(request)
-            for stall in find_stalls(request, self.prefills):
-                count_stall(self.levels.at(stall.to_us).classes[due.class_index], stall)
         for counters in self._counters(due.at_us, at_us, due.class_index):
             accounting.count_end(counters, request, ended, credit, self.info.context_tokens)
         broken = self._judge(request, ended, credit)
-        if credit or request.cancelled or ended.outcome == "timeout":
-            count_wait(self.levels.at(due.at_us).classes[due.class_index], request, at_us, self.curve, self.info.slots)
+        self.steps.saw_end(request, at_us, waited=request.cancelled or ended.outcome == "timeout")
         self._count_outcome(request, ended)
         self._written -= request.sent_us is not None
         self.per_second.in_flight.change(due.class_index, at_us, -1)
@@ -234,6 +234,9 @@ class Fold:
         for counters in self._counters(due.at_us, ended.at_us, due.class_index):
             accounting.count_judgement(counters, broken)
             counters.ok_good += ended.outcome == OK and not broken
+        accounting.count_idle_misses(
+            self.levels.at(due.at_us).classes[due.class_index], request, broken, self.steps.idle
+        )
         if slo.e2e_ms is not None:
             self._judged_early.append(_EarlyJudgement(due.at_us + round(slo.e2e_ms * 1000), due, broken))
         return broken
@@ -291,6 +294,7 @@ class Fold:
                 group.count_gaps(self.recent[second].classes[group.class_index])
 
     def _finish(self, at_us: int) -> None:
+        self.steps.close(self.levels, self.in_flight.values(), at_us, level_ends=True)
         for number in list(self.in_flight):  # only a recording that was cut off has any
             self._end(self.in_flight.pop(number), Ended(at_us, number, CANCELLED))
         # Of the requests due just before the end, only the quick ones could finish and be judged.
@@ -309,7 +313,4 @@ class Fold:
             del self.recent[second]
         while self._judged_early and self._judged_early[0].deadline_us < self.now_us:
             self._judged_early.popleft()
-        window_us = STREAMS_WINDOW_S * SECOND_US
-        self.levels.pack_before(self.now_us - window_us)
-        oldest_us = next((request.due.at_us for request in self.in_flight.values()), self.now_us)
-        self.prefills.forget_before(min(oldest_us, self.now_us - window_us) - window_us)
+        self.levels.pack_before(self.now_us - STREAMS_WINDOW_S * SECOND_US)

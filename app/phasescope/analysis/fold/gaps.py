@@ -11,6 +11,7 @@ from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Integers
 from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, NO_GAP, ROW, RequestState
 from phasescope.batch import Outputs
+from phasescope.model.steps import Tokens
 
 _INT32_MAX = 2**31 - 1
 
@@ -44,7 +45,13 @@ class Arrivals:
     first: NDArray[np.bool_]
     since_us: Integers  # since the request's previous event; 0 for its first
     gap_us: Integers  # the same, but NO_GAP where it is no true gap
+    context_tokens: Integers  # its request's prompt, and its events so far
     started: list[RequestState]  # the requests whose first output is among them
+
+    def later_tokens(self) -> Tokens:
+        later = ~self.first
+        blurred = (self.gap_us[later] == NO_GAP).astype(np.int64)
+        return Tokens(self.at_us[later], self.since_us[later], blurred, self.context_tokens[later])
 
     def grouped(self, cell: Integers) -> Iterator[ArrivalGroup]:
         """`cell` gives each event's second or time slice."""
@@ -81,6 +88,9 @@ def take_in(outputs: Outputs, in_flight: Mapping[int, RequestState]) -> Arrivals
     # Doubt about one event spoils the gaps on both its sides.
     since_us, gap_us = gaps_between(before_us, at_us, np.maximum(doubt_us, doubt_before_us))
 
+    context_before = _column(owners, "due.input_tokens") + _column(owners, "events")
+    context_tokens = np.repeat(context_before - starts, ends - starts) + np.arange(len(number))
+
     rows = np.empty(len(number), ROW)
     rows["at_us"] = at_us
     rows["chars"] = chars
@@ -112,7 +122,7 @@ def take_in(outputs: Outputs, in_flight: Mapping[int, RequestState]) -> Arrivals
         _note_reasoning(owners, starts, outputs["reasoning"][order], at_us, chars)
 
     class_index = np.repeat(_column(owners, "due.class_index"), ends - starts)
-    return Arrivals(at_us, class_index, first, since_us, gap_us, started)
+    return Arrivals(at_us, class_index, first, since_us, gap_us, context_tokens, started)
 
 
 def gaps_between(before_us: Integers, at_us: Integers, doubt_us: Integers) -> tuple[Integers, Integers]:

@@ -1,20 +1,14 @@
 """What the requests in flight would add if the run stopped now. Without them, overload would look good."""
 
 from collections import defaultdict
-from dataclasses import fields
 
 from phasescope.analysis.fold import accounting
 from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import HANG_US, broken_limits
-from phasescope.analysis.fold.stalls import count_stall, find_stalls
 from phasescope.analysis.fold.tokens import credit_for
-from phasescope.analysis.fold.waits import count_wait
 from phasescope.events import CANCELLED
-
-_STREAMS_AUDITED = 24  # of those in flight: the verdict needs shares of stalls, not all of them
-_WAITS_AUDITED = 64
 
 
 def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:
@@ -33,12 +27,6 @@ def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:
             if request.first_us is not None and now_us - request.last_us >= HANG_US:
                 accounting.count_hang(counters, request, credit_for(request, None, fold.ratio), now_us)
         _count_judgements(fold, counters, requests)
-        _count_waits(fold, counters, requests)
-    streaming = [request for request in fold.in_flight.values() if request.first_us is not None]
-    for request in streaming[:: 1 + len(streaming) // _STREAMS_AUDITED]:
-        for stall in find_stalls(request, fold.prefills):
-            if from_us <= stall.to_us < to_us:
-                count_stall(result.classes[request.due.class_index], stall)
     return result
 
 
@@ -52,17 +40,6 @@ def _count_judgements(fold: Fold, counters: Counters, requests: list[RequestStat
             broken = broken_limits(request, request.slo, credit, CANCELLED, fold.now_us)
             if broken:
                 accounting.count_judgement(counters, broken)
+                accounting.count_idle_misses(counters, request, broken, fold.steps.idle)
             good += broken == []
     accounting.count_judgement(counters, [], good)
-
-
-def _count_waits(fold: Fold, counters: Counters, requests: list[RequestState]) -> None:
-    """Only the verdict reads these sums, so among many requests an even sample stands for all."""
-    sample, audited = Counters(), requests[:: 1 + len(requests) // _WAITS_AUDITED]
-    for request in audited:
-        count_wait(sample, request, fold.now_us, fold.curve, fold.info.slots)
-    for each in fields(sample.waits):
-        if each.name != "idle_misses":
-            setattr(counters.waits, each.name, getattr(sample.waits, each.name) * len(requests) // len(audited))
-    for name, count in sample.waits.idle_misses.items():
-        counters.waits.idle_misses[name] = count * len(requests) // len(audited)

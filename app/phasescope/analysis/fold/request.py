@@ -29,7 +29,6 @@ class RequestState:
     setting: Setting = field(default_factory=Setting)  # of the level in which it was due
     slo: Slo | None = None
     may_hit: bool = False  # its class shares the start of its prompts
-    prefill_factor: float = 1  # what its class's prefill takes by the server's timings, over the idle estimate
     sent_us: int | None = None
     connect_us: int | None = None
     first_us: int | None = None
@@ -44,9 +43,7 @@ class RequestState:
     reasoning_events: int = 0
     reasoning_chars: int = 0
     rows: bytearray = field(default_factory=bytearray)
-    others_in_flight: int = 0  # when it was sent
-    prefill_mark_us: int = 0  # the prefill log's delay when it was sent
-    behind_us: int = 0  # the prefill that the server did for others while this one waited
+    alone: bool = False  # no other request was in flight when it was sent
     ended: Ended | None = None
 
     @property

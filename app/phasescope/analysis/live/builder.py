@@ -269,6 +269,7 @@ class SnapshotBuilder:
                 fold.server == "simulator",
                 fold.server,
                 info.context_tokens,
+                fold.steps.config,
             ),
             levels=levels,
             classes=stretch.figures_by_class(figures),

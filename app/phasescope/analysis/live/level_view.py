@@ -6,8 +6,8 @@ from phasescope.analysis.figures.measure import US_PER_MS, tidy
 from phasescope.analysis.figures.summary import Figures
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
-from phasescope.analysis.fold.stalls import stall_threshold_us
 from phasescope.analysis.live.snapshot import LengthBand, LevelView, Shape, WorkloadView
+from phasescope.model.steps import stall_threshold_us
 
 _SHAPE_STEP = 1.02  # coarser than a histogram, since every level keeps a shape, but finer than any screen can draw
 
@@ -26,7 +26,7 @@ def shape_of(samples: Histogram, per_unit: float = US_PER_MS) -> Shape:
 def level_view(label: str, counters: Counters, figures: Figures) -> LevelView:
     stall_ms = None
     if len(counters.itl_us):
-        stall_ms = tidy(stall_threshold_us(counters.itl_us.median()) / US_PER_MS)
+        stall_ms = tidy(float(stall_threshold_us(counters.itl_us.median())) / US_PER_MS)
     return LevelView(
         label=label,
         figures=figures,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.events import RunInfo, SearchResult, ServerReading
+from phasescope.model.sample import StepSample
 from phasescope.profile.model import Setting, Slo
 
 RECENT_S = 10
@@ -52,6 +53,7 @@ class LevelView:
     waiting: Shape  # the ages of those that still wait
     itl: Shape
     stall_ms: float | None  # a gap above this is a stall
+    steps: StepSample | None = None  # the latest, if the level shows any
 
 
 @dataclass(frozen=True)

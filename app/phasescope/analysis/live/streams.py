@@ -1,35 +1,62 @@
 """The requests of the last seconds, one row each."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.fold.request import RequestState
-from phasescope.analysis.fold.stalls import find_stalls
 from phasescope.analysis.live.snapshot import STREAMS_WINDOW_S, StreamRow
 from phasescope.events import LONG_PROMPT_USER
+from phasescope.model.steps import stall_threshold_us
 
 _LONG_PROMPTS_KEPT = 3
+# Streams resume with the first token of the prompt that stalled them, or a step later where prompts run alone.
+_RESUME_GAPS = 1.5
+
+Stalls = list[tuple[float, float]]
 
 
 def stream_rows(fold: Fold, wanted: int, class_index: int | None, usual_gap_ms: float | None) -> list[StreamRow]:
     if not wanted:
         return []
     from_us = fold.now_us - STREAMS_WINDOW_S * SECOND_US
-    usual_gap_us = usual_gap_ms and usual_gap_ms * US_PER_MS
     requests = _chosen_requests(fold, wanted, class_index, from_us)
-    stalls_s = []
-    frozen_by: Counter[int | None] = Counter()
-    for request in requests:
-        stalls = [stall for stall in find_stalls(request, fold.prefills, usual_gap_us) if stall.to_us > from_us]
-        stalls_s.append([(stall.from_us / SECOND_US, stall.to_us / SECOND_US) for stall in stalls])
-        frozen_by.update({stall.culprit for stall in stalls})
+    if not usual_gap_ms:
+        return [_row(fold, request, [], 0) for request in requests]
+    usual_gap_us = usual_gap_ms * US_PER_MS
+    threshold_us = float(stall_threshold_us(usual_gap_us))
+    stalls = [_stalls(request, threshold_us, from_us) for request in requests]
     return [
-        _row(fold, request, own_stalls_s, frozen_by[request.due.request])
-        for request, own_stalls_s in zip(requests, stalls_s, strict=True)
+        _row(fold, request, own, _streams_frozen_by(request, stalls, _RESUME_GAPS * usual_gap_us))
+        for request, own in zip(requests, stalls, strict=True)
     ]
+
+
+def _stalls(request: RequestState, threshold_us: float, from_us: int) -> Stalls:
+    """Long gaps in a row are one stall, as when a prompt is computed in chunks."""
+    stalls: Stalls = []
+    if request.longest_gap_us <= threshold_us:
+        return stalls
+    for at_us, gap_us in zip(request.times_us().tolist(), request.gaps_us().tolist(), strict=True):
+        if gap_us > threshold_us and at_us > from_us:
+            began_s = (at_us - gap_us) / SECOND_US
+            if stalls and stalls[-1][1] == began_s:
+                began_s = stalls.pop()[0]
+            stalls.append((began_s, at_us / SECOND_US))
+    return stalls
+
+
+def _streams_frozen_by(request: RequestState, stalls: list[Stalls], reach_us: float) -> int:
+    """How many streams had a stall that began while this request waited, and ended with its first token."""
+    if request.first_us is None:
+        return 0
+    sent_s = request.written_us / SECOND_US
+    first_s = request.first_us / SECOND_US
+    reach_s = reach_us / SECOND_US
+    return sum(
+        any(abs(to_s - first_s) <= reach_s and sent_s <= from_s + reach_s for from_s, to_s in own) for own in stalls
+    )
 
 
 def _chosen_requests(fold: Fold, wanted: int, class_index: int | None, from_us: int) -> list[RequestState]:
@@ -52,14 +79,14 @@ def _seconds(time_us: float | None) -> float | None:
     return None if time_us is None else time_us / SECOND_US
 
 
-def _row(fold: Fold, request: RequestState, stalls: list[tuple[float, float]], froze: int) -> StreamRow:
+def _row(fold: Fold, request: RequestState, stalls: Stalls, froze: int) -> StreamRow:
     due = request.due
     first_us = request.first_us
     ended = request.ended
     curve = fold.curve
     prefill_us = None
     if curve and first_us is not None:
-        prefill_us = min(first_us - due.at_us, curve.cost_us(due.input_tokens, due.shared_tokens) + curve.step_us)
+        prefill_us = min(first_us - due.at_us, curve.cost_us(due.input_tokens, due.shared_tokens) + curve.first_step_us)
     return StreamRow(
         request=due.request,
         user=due.user,

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from phasescope.analysis.diagnosis.verdicts import Verdict
 from phasescope.analysis.figures.catalog import MARK_MEANINGS, THROUGHPUT, UNSETTLED
 from phasescope.analysis.figures.slo import GAP_LIMITS, limit_title, missed_text
-from phasescope.analysis.figures.summary import Level, SloResult, Verdict
+from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.analysis.live.snapshot import LevelView, Snapshot
 from phasescope.analysis.live.story import story
 from phasescope.display import milliseconds, percent, plain

@@ -1,5 +1,6 @@
 """One level in full: its verdicts with their advice, then every figure, by class too."""
 
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.catalog import (
     ATTAINMENT,
     GOODPUT,
@@ -10,7 +11,7 @@ from phasescope.analysis.figures.catalog import (
     USER_SPEED,
 )
 from phasescope.analysis.figures.slo import limit_title
-from phasescope.analysis.figures.summary import Diagnosis, Figures, Level, ServerFigures, Spread, Verdict
+from phasescope.analysis.figures.summary import Figures, Level, ServerFigures, Spread
 from phasescope.display import DASH, clock, number, percent, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import TextColumn, table

@@ -1,7 +1,7 @@
 """What the last move did, and the verdicts where their panels have no room."""
 
+from phasescope.analysis.diagnosis.verdicts import Diagnosis
 from phasescope.analysis.figures.slo import missed_text
-from phasescope.analysis.figures.summary import Diagnosis
 from phasescope.display import percent, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, width_of

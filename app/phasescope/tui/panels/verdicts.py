@@ -1,6 +1,6 @@
 """Why answers start and stream as they do, and what to try."""
 
-from phasescope.analysis.figures.summary import Diagnosis, Verdict
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, width_of, wrapped

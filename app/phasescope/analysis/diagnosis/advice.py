@@ -1,0 +1,236 @@
+"""What to try against each problem. A change that is already made, or that the workload cannot use, gives None."""
+
+import math
+from collections.abc import Callable
+
+from phasescope.analysis.diagnosis.evidence import Evidence
+from phasescope.analysis.diagnosis.flags import flags_of
+from phasescope.analysis.diagnosis.start import batch_limit_is_a_guess, path_is_slow
+from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Verdict
+
+_TTFT = "ttft_ms.p50"
+_TPOT = "tpot_ms.p50"
+_STALLS = "itl_ms.p99"
+
+# A smaller saving is lost in the noise between two runs.
+_WORTH_TRYING = 0.15
+# Above this, the model's activations no longer fit beside the cache.
+_HIGHEST_MEMORY_SHARE = 0.95
+# Smaller chunks cost more in steps than they save.
+_SMALLEST_CHUNK = 64
+# Prompts are chunked if this share of the steps that hold one do not end one.
+_CHUNKED_SHARE = 0.3
+
+
+def advice_for(evidence: Evidence, verdict: Verdict, limit: str | None) -> list[Advice]:
+    """The most promising first. `limit` is the SLO limit that was missed."""
+    advisor = _Advisor(evidence)
+    problem: str = verdict.waits_for or verdict.cause
+    if verdict.waits_for == "prefill":
+        problem = "prefill_queue"
+    makes_stalls = evidence.steps.prefill_stall_us > evidence.steps.prefill_us / 2
+    if problem == "interference" and limit not in ("itl", "stall") and (limit or not makes_stalls):
+        problem = "slow_with_prefill"
+    changes: dict[str, list[Callable[[], Advice | None]]] = {
+        "client": [advisor.more_workers],
+        "cap": [advisor.higher_cap],
+        "overhead": [advisor.shorter_path],
+        "buffering": [advisor.no_buffering],
+        "prefill": [advisor.prefix_cache, advisor.larger_chunks, advisor.more_compute],
+        "prefill_queue": [advisor.prefix_cache, advisor.larger_chunks, advisor.more_replicas],
+        "batch_limit": [advisor.higher_batch_limit, advisor.cache_in_case, advisor.prefix_cache, advisor.more_replicas],
+        "kv_cache": [advisor.larger_cache, advisor.prefix_cache, advisor.more_replicas],
+        "step": [advisor.more_replicas],
+        "queue": [advisor.more_replicas],
+        "decode": [advisor.lower_batch_limit, advisor.more_replicas, advisor.more_compute],
+        "cache_pressure": [advisor.larger_cache, advisor.batch_that_fits, advisor.more_replicas],
+        "interference": [
+            advisor.prefix_cache,
+            advisor.mixed_chunks,
+            advisor.smaller_chunks,
+            advisor.more_replicas,
+            advisor.separate_workers,
+        ],
+        # Smaller chunks spread the same prefill over more gaps, which leaves an answer's mean no better.
+        "slow_with_prefill": [
+            advisor.prefix_cache,
+            advisor.larger_chunks,
+            advisor.lower_batch_limit,
+            advisor.more_replicas,
+            advisor.separate_workers,
+        ],
+    }
+    advisor.aim = _TTFT if verdict.cause in ("overhead", "prefill", "queue") else _TPOT
+    return [advice for change in changes.get(problem, []) if (advice := change())]
+
+
+class _Advisor:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._flags = flags_of(evidence.server)
+        self.aim = _TTFT
+
+    def _advice(
+        self, action: str, flag: str | None, direction: Direction, tradeoff: str, value: float | None = None
+    ) -> Advice:
+        return Advice(action, flag, direction, value if flag else None, tradeoff, self.aim)
+
+    @property
+    def _chunked(self) -> bool:
+        steps = self._evidence.steps
+        return self._evidence.shows_steps and steps.chunk_steps > _CHUNKED_SHARE * steps.prompt_steps
+
+    @property
+    def _chunk_tokens(self) -> float:
+        """The prompt tokens in a step, where it has any."""
+        steps = self._evidence.steps
+        return steps.prompt_tokens / max(1, steps.prompt_steps)
+
+    def more_workers(self) -> Advice:
+        return self._advice("add phasescope workers", "--workers", "raise", "each needs a core")
+
+    def higher_cap(self) -> Advice:
+        return self._advice("raise phasescope's cap", "--concurrency", "raise", "the queue moves into the server")
+
+    def shorter_path(self) -> Advice | None:
+        if self._evidence.buffered:
+            return self.no_buffering()
+        if not path_is_slow(self._evidence):
+            return None
+        tradeoff = "the figures then leave out the path that users take"
+        return self._advice("test beside the server, without the gateway", None, "off", tradeoff)
+
+    def no_buffering(self) -> Advice:
+        action = "turn off the proxy's buffering and compression (nginx: proxy_buffering off; gzip off;)"
+        return Advice(action, None, "off", None, "more and smaller packets", _STALLS)
+
+    def higher_batch_limit(self) -> Advice | None:
+        evidence = self._evidence
+        limit = evidence.waits.largest_batch
+        in_flight = (evidence.waits.wait_us + evidence.requests.stream_us) / max(1, evidence.length_us)
+        value = _power_of_two_from(max(limit + 1, evidence.setting.concurrency or in_flight))
+        value = min(value, 4 * _power_of_two_from(limit))  # an overload's backlog says nothing of the right size
+        if evidence.kv_usage:
+            value = min(value, int(limit / evidence.kv_usage))
+        if value <= limit:
+            return self.larger_cache()
+        tradeoff = "each stream gets slower, and more KV cache is needed"
+        if evidence.server == "llama.cpp":
+            tradeoff = "each stream gets slower; raise --ctx-size by the same factor, since the slots share it"
+        return self._advice("raise the batch limit", self._flags.batch_limit, "raise", tradeoff, value)
+
+    def lower_batch_limit(self) -> Advice | None:
+        evidence = self._evidence
+        slo = evidence.figures.slo
+        batch = evidence.batch_mean
+        if batch < 2 or slo is None or slo.misses.get("ttft") or evidence.requests.idle_misses["tpot"]:
+            return None  # it trades TTFT for TPOT, which only an SLO with room in the one can ask for
+        value = batch / 2
+        idle_ms = evidence.idle and evidence.idle.token_ms
+        tpot = evidence.figures.tpot_ms
+        limit_ms = slo.limits_ms.get("tpot")
+        if idle_ms and limit_ms and tpot and tpot.p95 and tpot.p95 > limit_ms > idle_ms:
+            value = 1 + (batch - 1) * (limit_ms - idle_ms) / (tpot.p95 - idle_ms)  # TPOT is about linear in the batch
+        tradeoff = "the other requests queue, so TTFT rises and throughput falls"
+        return self._advice("lower the batch limit", self._flags.batch_limit, "lower", tradeoff, max(1, int(value)))
+
+    def cache_in_case(self) -> Advice | None:
+        return self.larger_cache() if batch_limit_is_a_guess(self._evidence) else None
+
+    def batch_that_fits(self) -> Advice | None:
+        value = int(0.9 * self._evidence.batch_mean)
+        if value < 1:
+            return None
+        tradeoff = "requests queue before they start, in place of stalling mid-answer"
+        return self._advice("lower the batch limit", self._flags.batch_limit, "lower", tradeoff, value)
+
+    def larger_cache(self) -> Advice | None:
+        config = self._evidence.config
+        flags = self._flags
+        action = "enlarge the KV cache"
+        tradeoff = "less memory to spare"
+        if config.cache_bytes and flags.cache_bytes:
+            return self._advice(action, flags.cache_bytes, "raise", tradeoff, 2 * config.cache_bytes)
+        if flags.cache_tokens:
+            return self._advice(
+                action, flags.cache_tokens, "raise", tradeoff, config.cache_tokens and 2 * config.cache_tokens
+            )
+        if config.memory_share is None:
+            return self._advice(action, flags.memory_share, "raise", tradeoff)
+        if config.memory_share < _HIGHEST_MEMORY_SHARE:
+            return self._advice(action, flags.memory_share, "raise", tradeoff, _HIGHEST_MEMORY_SHARE)
+        return self._advice("spread the model over more GPUs, to make room", flags.compute, "raise", "more hardware")
+
+    def prefix_cache(self) -> Advice | None:
+        evidence = self._evidence
+        waits = evidence.waits
+        if waits.missed_us <= _WORTH_TRYING * (waits.overhead_us + waits.prefill_us):
+            return None
+        if waits.shared_tokens / waits.count < (evidence.config.block_tokens or 0):
+            return None  # only whole blocks are shared
+        if self._caches_prefixes():
+            return self.larger_cache() if evidence.cache_is_full is not None and self._flags.memory_share else None
+        tradeoff = "cached prefixes take room in the KV cache"
+        if self._flags.no_prefix_cache:
+            return self._advice("turn on prefix caching", self._flags.no_prefix_cache, "off", tradeoff)
+        return self._advice("turn on prefix caching", self._flags.prefix_cache, "on", tradeoff)
+
+    def _caches_prefixes(self) -> bool:
+        evidence = self._evidence
+        if evidence.config.prefix_cache is not None:
+            return evidence.config.prefix_cache
+        return bool(evidence.requests.cached_tokens or evidence.totals.server.cache_queries.total)
+
+    def smaller_chunks(self) -> Advice | None:
+        evidence = self._evidence
+        flags = self._flags
+        steps = evidence.steps
+        tradeoff = "stalls get shorter, but long prompts start later and TPOT may rise"
+        if flags.chunking:
+            if self._chunked or evidence.setting.simulator.get("chunked_prefill"):
+                return None
+            return Advice("turn on chunked prefill", flags.chunking, "on", None, tradeoff, _STALLS)
+        # The budget of a step includes one token for each stream.
+        value = _power_of_two_from(max(_SMALLEST_CHUNK, 2 * steps.batch_max, self._chunk_tokens / 4))
+        if value > min(self._chunk_tokens, evidence.config.chunk_tokens or math.inf) / 2:
+            return None
+        flag = flags.chunk_tokens
+        return Advice("compute prompts in smaller chunks", flag, "lower", value if flag else None, tradeoff, _STALLS)
+
+    def mixed_chunks(self) -> Advice | None:
+        flag = self._flags.mixed_chunks
+        if flag is None or self._evidence.config.mixed_chunks:
+            return None
+        return Advice("let streams advance between chunks", flag, "on", None, "prompts start a little later", _STALLS)
+
+    def larger_chunks(self) -> Advice | None:
+        """Each chunk waits for the streams in its step, and reads the weights once more."""
+        steps = self._evidence.steps
+        if not (self._chunked and self._flags.chunk_tokens):
+            return None
+        if steps.with_prompt_us - steps.prompt_us < _WORTH_TRYING * steps.with_prompt_us:
+            return None
+        value = _power_of_two_from(4 * (self._evidence.config.chunk_tokens or self._chunk_tokens))
+        tradeoff = "each prompt stalls the streams for longer"
+        aim = self.aim if self._evidence.figures.slo else _TTFT
+        return Advice("compute prompts in larger chunks", self._flags.chunk_tokens, "raise", value, tradeoff, aim)
+
+    def separate_workers(self) -> Advice | None:
+        if self._evidence.setting.simulator.get("separate_workers") or not self._flags.separate_workers:
+            return None
+        tradeoff = "more hardware, and the KV cache must cross between them"
+        return self._advice("run prefill on separate workers", self._flags.separate_workers, "on", tradeoff)
+
+    def more_replicas(self) -> Advice | None:
+        waits = self._evidence.waits
+        if waits.alone >= waits.count:
+            return None
+        return self._advice("add replicas", self._flags.replicas, "raise", "more hardware")
+
+    def more_compute(self) -> Advice:
+        tradeoff = "more hardware, and each added one gains less"
+        return self._advice("give the model more GPUs or cores", self._flags.compute, "raise", tradeoff)
+
+
+def _power_of_two_from(least: float) -> int:
+    return 1 << max(0, math.ceil(math.log2(max(1, least))))

@@ -1,0 +1,178 @@
+"""Keeps the latest steps and prompts for the model, and books its accounts into the levels' counters.
+
+The model needs hindsight: a step is known to have held a chunk only once that prompt has its first token. So steps and
+prompts are collected in a window. A window is closed at the end of each level, and whenever it is found full at a
+check. Its accounts are then added to the time slices, and it is forgotten. The open window is accounted afresh for each
+reader, as if the run stopped now.
+"""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from phasescope.analysis.fold.counters import TimeSlice, merged
+from phasescope.analysis.fold.levels import Levels, Span
+from phasescope.analysis.fold.request import RequestState
+from phasescope.batch import Batch
+from phasescope.events import LevelBegan, RunInfo, ServerConfig
+from phasescope.model.gaps import StepParts, step_parts
+from phasescope.model.idle import IdleCurve
+from phasescope.model.prefill import idle_was_busy, prefill_of
+from phasescope.model.sample import NO_STEPS, StepSample, sample_of
+from phasescope.model.steps import StepFinder, Steps, Tokens, no_steps
+from phasescope.model.timeline import timeline_of
+from phasescope.model.waits import WaitParts, wait_parts
+from phasescope.model.window import NOT_TOLD, Prompts, Window
+from phasescope.profile.model import Setting
+
+# A full window has enough steps for a fit, and takes a few milliseconds to account.
+_CHECK_EVERY_US = 10_000_000
+_FULL_STEPS = 1000
+_FULL_PROMPTS = 2000
+
+_NOT_BOOKED = -1  # as a due time, it lies in no slice
+_WIDTH = len(Prompts._fields)
+
+
+@dataclass(frozen=True)
+class _Accounted:
+    steps: StepParts
+    waits: WaitParts
+
+    def add_to(self, time_slice: TimeSlice, from_us: float, to_us: float) -> None:
+        time_slice.steps = merged([time_slice.steps, self.steps.between(from_us, to_us)])
+        time_slice.waits = merged([time_slice.waits, self.waits.between(from_us, to_us)])
+
+
+class StepLog:
+    def __init__(self, info: RunInfo) -> None:
+        self.idle = IdleCurve(info.idle) if info.idle else None  # until the run shows that the server was not idle
+        self.config = replace(info.config, batch_limit=info.config.batch_limit or info.slots)
+        self._finder = StepFinder()
+        self._samples: dict[Span, StepSample] = {}
+        self._streaming = 0
+        self.aligned = info.source is None or info.source.aligned  # or the requests' start times are made up
+        self._open_window(0)
+
+    def config_at(self, setting: Setting) -> ServerConfig:
+        """The simulator's limits can be changed during a run."""
+        return replace(
+            self.config,
+            batch_limit=setting.simulator.get("batch_limit", self.config.batch_limit),
+            cache_tokens=setting.simulator.get("cache_tokens", self.config.cache_tokens),
+        )
+
+    def _open_window(self, from_us: int) -> None:
+        self._from_us = from_us
+        self._steps = no_steps()
+        self._prompts = array("d")  # rows of `Prompts`, one after the other
+        self._row_starts: dict[int, int] = {}  # by request, until it ends
+        self._streaming_before = self._streaming
+        self._stream_ends_us = array("d")
+
+    def add_tokens(self, tokens: Tokens) -> None:
+        self._steps = np.concatenate([self._steps, self._finder.add(tokens)], axis=1)
+
+    def saw_first_token(self, request: RequestState, at_us: int) -> None:
+        self._streaming += 1
+        self._row_starts[request.due.request] = len(self._prompts)
+        self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
+
+    def saw_end(self, request: RequestState, at_us: int, waited: bool) -> None:
+        """`waited` is true of a request that was given up, and false of one that the server refused."""
+        if request.first_us is None:
+            if waited:
+                self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
+            return
+        self._streaming -= 1
+        self._stream_ends_us.append(at_us if request.cancelled else request.last_us)
+        start = self._row_starts.pop(request.due.request, None)
+        if start is not None:  # the reply's usage has more to say of it
+            self._prompts[start : start + _WIDTH] = array(
+                "d", _prompt_row(request, request.due.at_us, request.first_us)
+            )
+
+    def closings(self, batch: Batch, after_us: int) -> Iterator[tuple[int, bool]]:
+        """The moments in a batch at which a window may close, and whether each is the last of a level."""
+        first_check_us = (after_us // _CHECK_EVERY_US + 1) * _CHECK_EVERY_US
+        moments = dict.fromkeys(range(first_check_us, batch.watermark_us + 1, _CHECK_EVERY_US), False)
+        moments |= {event.at_us - 1: True for event in batch.events if type(event) is LevelBegan and event.at_us}
+        return iter(sorted(moments.items()))
+
+    @property
+    def full(self) -> bool:
+        return self._steps.shape[1] >= _FULL_STEPS or len(self._prompts) >= _FULL_PROMPTS * _WIDTH
+
+    def close(self, levels: Levels, in_flight: Iterable[RequestState], now_us: int, level_ends: bool) -> None:
+        """Requests that still wait are booked at their age if their level ends, and else in a later window."""
+        if not levels.spans:
+            return
+        span = levels.spans[-1]
+        window = self._window(span, in_flight, now_us, book_waiting=level_ends)
+        self.idle = window.idle
+        accounted = _account(window)
+        starts_us = [span.start_us, *levels.cuts_within(span.start_us, now_us)]
+        for from_us, to_us in zip(starts_us, [*starts_us[1:], np.inf], strict=True):
+            accounted.add_to(levels.at(from_us), from_us, to_us)
+        self._samples[span] = self.sample(span).followed_by(sample_of(accounted.steps))
+        self._open_window(now_us)
+
+    def sample(self, span: Span) -> StepSample:
+        """Of the windows that have been closed."""
+        return self._samples.get(span, NO_STEPS)
+
+    def read_open(
+        self, span: Span, in_flight: Iterable[RequestState], from_us: int, now_us: int
+    ) -> tuple[TimeSlice, StepSample]:
+        """What the open window adds to its level from `from_us` on, and that level's latest steps."""
+        accounted = _account(self._window(span, in_flight, now_us, book_waiting=True))
+        time_slice = TimeSlice()
+        accounted.add_to(time_slice, from_us, np.inf)
+        return time_slice, self.sample(span).followed_by(sample_of(accounted.steps))
+
+    def _window(self, span: Span, in_flight: Iterable[RequestState], now_us: int, book_waiting: bool) -> Window:
+        rows = self._prompts[:]
+        for request in in_flight:
+            if request.first_us is None:
+                rows.extend(_prompt_row(request, request.due.at_us if book_waiting else _NOT_BOOKED, now_us))
+        prompts = Prompts(*np.frombuffer(rows).reshape(-1, _WIDTH).T.copy())
+        idle = self.idle
+        if idle and idle_was_busy(idle, prompts):
+            idle = None
+        ends_us = np.array(self._stream_ends_us)
+        steps = Steps(*self._steps)
+        config = self.config_at(span.stage.setting)
+        return Window(self._from_us, now_us, steps, prompts, self._streaming_before, ends_us, idle, config)
+
+
+def _account(window: Window) -> _Accounted:
+    timeline = timeline_of(window)
+    steps = step_parts(window, timeline, prefill_of(window, timeline))
+    return _Accounted(steps, wait_parts(window, steps))
+
+
+def _prompt_row(request: RequestState, due_us: int, until_us: int) -> tuple[float, ...]:
+    """In the order of the fields of `Prompts`."""
+    usage = request.usage
+    sent_us = until_us if request.sent_us is None else request.sent_us
+    return (
+        due_us,
+        sent_us,
+        (sent_us - request.due.at_us) * request.setting.open_loop,
+        until_us,
+        request.first_us is not None,
+        request.ttft_blurred,
+        request.alone,
+        request.input_tokens,
+        min(request.due.shared_tokens, request.input_tokens),
+        _told(usage.cached_tokens),
+        _told(usage.queue_ms, 1000),
+        _told(usage.prefill_ms, 1000),
+    )
+
+
+def _told(value: float | None, unit: int = 1) -> float:
+    return NOT_TOLD if value is None else value * unit
