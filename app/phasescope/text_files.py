@@ -35,8 +35,11 @@ _OTHER_FORMATS = {
 
 
 def decode_text(raw: bytes, name: str) -> str:
-    """A small file's bytes as text, with no byte-order mark and a newline for every kind of line end."""
-    return io.TextIOWrapper(io.BytesIO(raw), _encoding(raw, name)).read().lstrip("\ufeff")
+    """A small file's bytes as text, with no byte-order mark and a newline for every kind of line end.
+
+    Latin-1 can read any bytes, so a comment in some other code page does not keep a profile from opening.
+    """
+    return io.TextIOWrapper(io.BytesIO(raw), _encoding(raw, name, [*_ENCODINGS, "latin_1"])).read().lstrip("\ufeff")
 
 
 @contextmanager
@@ -58,12 +61,12 @@ def _stream_encoding(path: Path) -> str:
             raise InputError(f"{path} is {kind}.")
     if len(sample) == _SAMPLE_BYTES:
         sample = _whole_characters(sample)
-    return _encoding(sample, str(path))
+    return _encoding(sample, str(path), _ENCODINGS)
 
 
-def _encoding(raw: bytes, name: str) -> str:
+def _encoding(raw: bytes, name: str, encodings: list[str]) -> str:
     # Prompts hold code and symbols, which the default threshold rejects as noise. They may also quote a charset.
-    match = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+    match = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=1, preemptive_behaviour=False).best()
     if match is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     if match.encoding in ("ascii", "utf_8"):

@@ -55,6 +55,13 @@ def test_encoding_and_line_ends_make_no_difference(read, encoding):
         assert read(CLEAN.replace("\n", line_end).encode(encoding)) == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("comment", "encoding"), [("日本語のコメント、表", "shift_jis"), ("ça, très bien", "mac_roman")]
+)
+def test_a_comment_in_another_code_page_does_no_harm(read, comment, encoding):
+    assert read(CLEAN.encode("ascii", "replace") + f"# {comment}\n".encode(encoding)).stages == EXPECTED.stages
+
+
 def test_single_and_double_brackets_are_alike_for_one_table(read):
     assert read(CLEAN.replace("[[class]]", "[class]").replace("[slo]", "[[slo]]")) == EXPECTED
 
