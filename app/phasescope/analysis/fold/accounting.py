@@ -164,6 +164,24 @@ def _count_ttft_by_kind(counters: Counters, request: RequestState) -> None:
         counters.ttft_miss_us.add(ttft_us)
 
 
+def count_reuse(counters: Counters, request: RequestState, curve: IdleCurve | None) -> None:
+    """What a prefix cache could have saved this request, and what it cost where the cache did not."""
+    if request.first_us is None or request.ttft_blurred:
+        return
+    turn = counters.by_turn[min(request.due.turn, LAST_TURN)]
+    length = request.input_tokens
+    reusable = min(request.due.shared_tokens, length)
+    if not request.due.synthetic and request.due.shared_tokens >= request.due.input_tokens:
+        reusable = length  # a repeated row, whose length was only estimated
+    turn.reusable_tokens += reusable
+    if curve is None or length > curve.reach_tokens:
+        return
+    turn.costed_requests += 1
+    cached = request.usage.cached_tokens or 0
+    if cached < reusable:
+        turn.miss_cost_us += max(0, curve.cost_us(length, cached) - curve.cost_us(length, reusable))
+
+
 def count_judgement(counters: Counters, broken: list[str], times: int = 1) -> None:
     """`broken` names the SLO limits that the request broke."""
     if broken:

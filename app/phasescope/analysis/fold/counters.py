@@ -41,6 +41,10 @@ class PromptGroup(CacheCounts):
 
     ttft_us: Histogram = field(default_factory=Histogram)
     input_tokens: int = 0
+    # Only by turn:
+    reusable_tokens: int = 0  # sent before on purpose, so a prefix cache could have had them
+    costed_requests: int = 0  # those for which the idle timings could price a miss
+    miss_cost_us: int = 0  # the idle prefill time of the reusable tokens that were not cached
 
 
 @dataclass(slots=True)

@@ -212,6 +212,7 @@ class Fold:
             self._make_credit_final(request, request.first_us, ended, credit)
         for counters in self._counters(due.at_us, at_us, due.class_index):
             accounting.count_end(counters, request, ended, credit, self.info.context_tokens)
+            accounting.count_reuse(counters, request, self.curve)
         broken = self._judge(request, ended, credit)
         self.steps.saw_end(request, at_us, waited=request.cancelled or ended.outcome == "timeout")
         self._count_outcome(request, ended)

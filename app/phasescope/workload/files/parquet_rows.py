@@ -26,8 +26,8 @@ def is_parquet(path: str) -> bool:
 
 def parquet_records(path: str) -> Iterator[Record]:
     try:
-        import pyarrow  # type: ignore[import-untyped, import-not-found, unused-ignore]
-        import pyarrow.parquet  # type: ignore[import-untyped, import-not-found, unused-ignore]
+        import pyarrow
+        import pyarrow.parquet
     except ImportError:
         raise InputError(
             f"{path} is a Parquet file, which needs pyarrow. In your clone of phasescope, run: pip install '.[parquet]'"
