@@ -20,6 +20,7 @@ from phasescope.model.window import NOT_TOLD, Prompts, Window, count_until, cove
 # A limit that holds requests back keeps the batch at its largest in at least this share of the steps that they watch.
 _PINNED_SHARE = 0.8
 _STEPS_TO_REFILL = 3
+_NEARLY_FULL = 0.95
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ def wait_parts(window: Window, parts: StepParts) -> WaitParts:
 
     largest = window.config.batch_limit or _largest_batch(timeline.streaming)
     full = timeline.streaming + timeline.first_tokens >= largest
+    if not timeline.shows_steps:  # prompts that are being computed take places too, and nothing shows how many
+        full = timeline.streaming + timeline.first_tokens >= _NEARLY_FULL * largest
     holding = _holding_steps(window, parts, ready_us, admitted_us, busy, full)
     below = holding & ~full
     held_until_us = _latest(end_us[holding], admitted_us)

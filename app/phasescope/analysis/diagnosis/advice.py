@@ -106,7 +106,7 @@ class _Advisor:
 
     def higher_batch_limit(self) -> Advice | None:
         evidence = self._evidence
-        limit = evidence.waits.largest_batch
+        limit = evidence.batch_ceiling
         in_flight = (evidence.waits.wait_us + evidence.requests.stream_us) / max(1, evidence.length_us)
         value = _power_of_two_from(max(limit + 1, evidence.setting.concurrency or in_flight))
         value = min(value, 4 * _power_of_two_from(limit))  # an overload's backlog says nothing of the right size

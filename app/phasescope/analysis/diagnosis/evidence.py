@@ -17,6 +17,8 @@ FEWEST_GAPS = 20  # fewer say nothing about a stream
 _FULL_CACHE = 0.92
 _FEWEST_ABSENCES = 3
 _FEWEST_READINGS = 3
+# This share of readings may catch a full batch between one request's end and the next one's start, or still filling.
+_REFILLING_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,20 @@ class Evidence:
             return None
         running = max(2, self.metrics.running or self.batch_mean)
         return self.metrics.kv_usage * (running + 1) / running >= _FULL_CACHE
+
+    @property
+    def reported_ceiling(self) -> int | None:
+        """The most requests that the server reported running, if it ran that many whenever others waited."""
+        running = self.totals.server.running_with_a_queue
+        if len(running) < _FEWEST_READINGS:
+            return None
+        usual, most = running.quantiles([_REFILLING_SHARE, 1])
+        return round(most) if round(usual) >= most else None
+
+    @property
+    def batch_ceiling(self) -> int:
+        """The size at which the batch stops growing."""
+        return self.reported_ceiling or self.waits.largest_batch
 
     @property
     def streams_were_preempted(self) -> bool:

@@ -153,7 +153,7 @@ def _admission_cause(evidence: Evidence) -> WaitsFor | None:
         return "batch_limit"
     if evidence.cache_is_full or evidence.streams_were_preempted:
         return "kv_cache"
-    if at_largest:
+    if at_largest or (evidence.reported_ceiling and not brief):
         return "batch_limit"
     if brief:
         return "step"
@@ -182,7 +182,7 @@ def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
         case "step":
             return "for the running batch to finish its steps"
         case "batch_limit":
-            running = counted(evidence.waits.largest_batch, "request")
+            running = counted(evidence.batch_ceiling, "request")
             queued = evidence.waits.admission_us / max(1, evidence.length_us)
             if metrics and metrics.waiting:
                 queued = metrics.waiting

@@ -126,7 +126,7 @@ class MetricSum:
 
 @dataclass(slots=True)
 class ServerCounters:
-    """Each field sums the field of `ServerReading` that has its name."""
+    """Each sum is of the field of `ServerReading` that has its name."""
 
     running: MetricSum = field(default_factory=MetricSum)
     waiting: MetricSum = field(default_factory=MetricSum)
@@ -136,6 +136,7 @@ class ServerCounters:
     cache_queries: MetricSum = field(default_factory=MetricSum)
     queue_s: MetricSum = field(default_factory=MetricSum)
     prefill_s: MetricSum = field(default_factory=MetricSum)
+    running_with_a_queue: Histogram = field(default_factory=Histogram)  # `running`, in the readings with any waiting
 
 
 @dataclass(slots=True)

@@ -26,6 +26,8 @@ class ServerReadings:
             value = getattr(reading, name)
             if value is not None:
                 getattr(counters, name).add(value)
+        if reading.waiting and reading.running:
+            counters.running_with_a_queue.add(round(reading.running))
         if self.kept:
             _count_rises(self.kept[-1], reading, counters)
             if (self._seen - 1) % self._kept_one_in:
