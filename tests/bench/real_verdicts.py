@@ -54,7 +54,7 @@ _SMALL_CACHE = "--max-model-len 1024 --kv-cache-memory-bytes 70778880"  # 1,536 
 _TWO, _FOUR, _EIGHT = (f"--parallel {slots} --ctx-size 16384" for slots in (2, 4, 8))
 SETUPS = [
     Setup("llama-alone-short", _FOUR, 1, "36..44", "20..40", 12),
-    Setup("llama-alone-long", _FOUR, 1, "400..600", "6..12", 15, path="hides"),
+    Setup("llama-alone-long", _FOUR, 1, "450..650", "14..24", 20, path="hides"),
     Setup("llama-queue", _FOUR, 10, "50..110", "10..24", 30, follow=True),
     Setup("llama-mixed", _FOUR, 3, "100..500", "15..45", 30, "--slo stall=800ms", follow=True),
     Setup("llama-gateway", _FOUR, 2, "50..90", "10..30", 20, path="delays", follow=True),
@@ -70,7 +70,7 @@ SETUPS = [
     ),
     Setup("llama-chunks", _EIGHT + " --batch-size 64", 6, "150..350", "6..16", 30, path="hides"),
     Setup("vllm-alone-short", "", 1, "36..44", "15..25", 12, path="hides"),
-    Setup("vllm-alone-long", "", 1, "400..700", "6..12", 18),
+    Setup("vllm-alone-long", "", 1, "400..700", "12..20", 22),
     Setup("vllm-long-answers", "", 8, "36..40", "200..260", 18, "--ramp 0"),
     Setup("vllm-mixed", "", 6, "100..500", "15..45", 35, "--slo stall=900ms", "hides", follow=True),
     Setup("vllm-prefill-bound", "", 20, "80..160", "6..18", 35, path="hides"),
