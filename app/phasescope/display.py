@@ -69,5 +69,9 @@ def clock(seconds: float) -> str:
     return f"{minute:02}:{second:02}"
 
 
+def whole(count: int | None) -> str:
+    return DASH if count is None else f"{count:,}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

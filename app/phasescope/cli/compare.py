@@ -48,6 +48,8 @@ def compare(
 ) -> None:
     """Set recordings side by side, level by level. The first is the baseline.
 
+    Any of them may be the result of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels.
+
     With --max-regression, the exit status is 1 if output throughput, median or p95 TTFT, or median TPOT is worse
     than the baseline's by more than the limit in a level that both have, and 2 if they have none in common.
 

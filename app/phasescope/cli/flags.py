@@ -151,7 +151,7 @@ _RECORDING = (
 HEADLESS = Flag("--headless", None, "No dashboard: print progress on standard error, then the summary table.")
 ASCII = Flag("--ascii", None, "Draw without Unicode.")
 SCREEN = (
-    Flag("--baseline", "RUN.db", "Show an earlier recording beside this run.", str),
+    Flag("--baseline", "RUN.db", "Show an earlier recording, or another tool's result, beside this run.", str),
     HEADLESS,
     ASCII,
     Flag("--theme", "NAME", "dark or light.", partial(parsers.choice, ("dark", "light"))),

@@ -39,9 +39,10 @@ class Outputs:
     json: str | None = None
     csv: str | None = None
     html: str | None = None
+    vllm_json: str | None = None
 
     def by_flag(self) -> dict[str, str | None]:
-        return {"--json": self.json, "--csv": self.csv, "--html": self.html}
+        return {"--json": self.json, "--csv": self.csv, "--html": self.html, "--vllm-json": self.vllm_json}
 
 
 def output_path(typed: str) -> str:
@@ -62,7 +63,8 @@ def output_option(flag: Flag) -> Decorator:
 JSON = output_flag("json", "the summary as JSON")
 CSV = output_flag("csv", "a row for each request")
 HTML = output_flag("html", "a self-contained page with charts")
-output_options = combined(map(output_option, [JSON, CSV, HTML]))
+VLLM_JSON = output_flag("vllm-json", "each level in the JSON format of `vllm bench serve`")
+output_options = combined(map(output_option, [JSON, CSV, HTML, VLLM_JSON]))
 
 
 def check_paths(paths: Mapping[str, str | Path | None], protected: Iterable[Path]) -> None:
@@ -102,12 +104,14 @@ def deliver(
     from phasescope.report.exports import csv_pieces, json_text
     from phasescope.report.page.run import run_page
     from phasescope.report.table import summary_table
+    from phasescope.report.vllm_json import vllm_json_text
 
     assert rows is not None or outputs.csv is None, "the rows were not collected"
     documents: list[tuple[str | None, Pieces]] = [
         (outputs.json, lambda: [json_text(summary)]),
         (outputs.csv, lambda: csv_pieces(rows or ())),
         (outputs.html, lambda: [run_page(summary, snapshot)]),
+        (outputs.vllm_json, lambda: [vllm_json_text(summary, snapshot.info.profile)]),
     ]
     return publish(partial(summary_table, summary), documents, ascii_only)
 

@@ -9,17 +9,18 @@ from phasescope.cli.outputs import Outputs, check_paths, deliver, output_options
 from phasescope.errors import BAD_INPUT
 
 
-@click.command(short_help="Print a recording's summary, or export it.")
+@click.command(short_help="Print or export a recording, or another tool's result.")
 @click.argument(
-    "recording", metavar="RUN.db", type=click.Path(readable=False), callback=lambda _, __, typed: recording_path(typed)
+    "recording", metavar="FILE", type=click.Path(readable=False), callback=lambda _, __, typed: recording_path(typed)
 )
 @output_options
 @click.option("--ascii", "ascii_only", is_flag=True, help="Keep the table to ASCII.")
 def report(
-    recording: Path, json_path: str | None, csv_path: str | None, html_path: str | None, ascii_only: bool
+    recording: Path, json_path: str | None, csv_path: str | None, html_path: str | None, vllm_json_path: str | None, ascii_only: bool
 ) -> None:
     """Print a recording's summary again, or export it. No server is needed.
 
+    FILE may also be the result of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels.
     The exit status is 0 whatever the run found.
 
     \b
@@ -27,11 +28,12 @@ def report(
       phasescope report run.db
       phasescope report run.db --html run.html
       phasescope report run.db --csv requests.csv
+      phasescope report profile_export.jsonl --html aiperf.html
       phasescope report run.db --json - | jq .ttft_ms.p95
     """
     from phasescope.session.results import read_results
 
-    outputs = Outputs(json_path, csv_path, html_path)
+    outputs = Outputs(json_path, csv_path, html_path, vllm_json_path)
     check_paths(outputs.by_flag(), [recording])
     results = read_results(recording, with_rows=csv_path is not None)
     if not deliver(outputs, results.summary, results.snapshot, results.rows, ascii_only=ascii_only):

@@ -124,7 +124,7 @@ def _statistics(metrics: Any, *names: str) -> Statistics | None:
     metric = first_found(metrics, *names)
     if not isinstance(metric, dict):
         return None
-    statistics = checked(metric | {"mean": metric.get("avg")}, Statistics)
+    statistics = checked(metric | {"mean": metric.get("avg"), "stddev": metric.get("std")}, Statistics)
     return scaled(statistics, MS_PER_UNIT.get(str(metric.get("unit")), 1))
 
 

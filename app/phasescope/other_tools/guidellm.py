@@ -146,5 +146,6 @@ def _statistics(metrics: Any, name: str, factor: float = 1, count: int | None = 
     # Some versions write a negative time for a request with no first token, which spoils the mean too.
     if isinstance(values["min"], int | float) and values["min"] < 0:
         values = {key: value for key, value in values.items() if key != "mean" and not str(value).startswith("-")}
+    values["stddev"] = distribution.get("std_dev") if "mean" in values else None
     values["count"] = count or distribution.get("count")
     return scaled(checked(values, Statistics), factor)

@@ -18,7 +18,7 @@ def statistics_of(values: NDArray[np.int64] | NDArray[np.float64]) -> Statistics
     if not len(values):
         return None
     percentiles = np.percentile(values, [0, 50, 90, 95, 99, 100]).tolist()
-    return Statistics(len(values), float(values.mean()), *percentiles)
+    return Statistics(len(values), float(values.mean()), *percentiles, float(values.std()))
 
 
 def distribution_like(lengths: Statistics | None) -> Length | None:

@@ -29,6 +29,7 @@ class Statistics(Struct, frozen=True):
     p95: Amount | None = None
     p99: Amount | None = None
     max: Amount | None = None
+    stddev: Amount | None = None
 
 
 @dataclass

@@ -48,6 +48,7 @@ _NUMBER_LISTS = ("input_lens", "output_lens", "ttfts", "latencies", "start_times
 LISTS = (*_NUMBER_LISTS, "itls", "errors")
 
 _APIS = {"openai-chat": "chat", "openai": "completions", "vllm": "completions", "openai-responses": "responses"}
+_NOTABLE_DIFFERENCE = 0.01  # between a figure that the file states and the same one from its gaps
 _NOTABLE_QUEUE_US = 10_000  # the client's own wait is under this unless its cap held the request back
 
 
@@ -117,6 +118,9 @@ def read_run(fields: dict[str, Any], lists: RequestLists) -> ToolResult:
     if "total_output_tokens_retokenized" in fields:
         result.tool = "SGLang bench_serving"
         result.more_detail = "Add --output-details to the benchmark to get them."
+    if fields.get("written_by") == "phasescope":
+        result.tool = "phasescope's --vllm-json"
+        result.more_detail = "They are in the recording that it was written from."
     if backend in ("vllm", "sglang"):
         result.server = backend
     result.add(_level(head, fields, lists, result))
@@ -145,6 +149,7 @@ def _level(head: _RunHead, fields: dict[str, Any], lists: RequestLists, result: 
         stated.input_length = statistics_of(requests.input_tokens[requests.succeeded()])
         stated.output_length = statistics_of(requests.output_tokens[requests.succeeded()])
         _warn_of_oddities(result, requests)
+        _warn_if_tpot_differs(result, requests, stated.tpot_ms)
     return level
 
 
@@ -197,7 +202,7 @@ def _latency(fields: dict[str, Any], metric: str, count: int | None = None) -> S
         return None
     values = {name: given.get(f"{name}_{metric}_ms") for name in ("mean", "min", "p50", "p90", "p95", "p99", "max")}
     values["p50"] = given.get(f"median_{metric}_ms", values["p50"])
-    return Statistics(count, **values)
+    return Statistics(count, **values, stddev=given.get(f"std_{metric}_ms"))
 
 
 def _mean_length(tokens: int | None, requests: int) -> Statistics | None:
@@ -272,4 +277,22 @@ def _warn_of_oddities(result: ToolResult, requests: RequestLog) -> None:
         result.warnings["client_queue"] = (
             f"Requests waited in the client before they were sent, and {result.tool} leaves that wait out of its TTFT. "
             "Here TTFT includes it, as a user would feel it. The tool's own figure is ttft_ms in the JSON."
+        )
+
+
+def _warn_if_tpot_differs(result: ToolResult, requests: RequestLog, stated: Statistics | None) -> None:
+    """Older versions timed an answer to the end of the reply, and did not save that time."""
+    several = requests.succeeded() & (requests.output_tokens > 1)
+    spans_ms = np.frombuffer(requests.gaps.spans_us, np.int64)[several] / 1000
+    measured = statistics_of(spans_ms / (requests.output_tokens[several] - 1))
+    differences = []
+    for name in ("mean", "p50", "p99"):
+        theirs = getattr(stated, name, None)
+        ours = getattr(measured, name, None)
+        if theirs and ours and abs(ours / theirs - 1) > _NOTABLE_DIFFERENCE:
+            differences.append(f"{name} {milliseconds(theirs)}, not {milliseconds(ours)}")
+    if differences:
+        result.warnings["tpot_differs"] = (
+            f"The file states another TPOT than its own gaps give ({'; '.join(differences)}). Here an answer is timed "
+            "to its last token. Older versions of the tool timed it to the end of the reply."
         )

@@ -26,6 +26,7 @@ _GAPS: dict[Gap, str] = {
     "missing": "it did not run this level",
     "too_short": "the level was too short to measure",
     "cut_off": "its recording was cut off in this level",
+    "no_shared_figure": "its file has none of the figures that the gate checks",
 }
 _DOUBTS = {"noise": ", within the noise: run longer", "unknown": ", but not certain: run longer"}
 
@@ -58,7 +59,9 @@ def scope_text(comparison: Comparison) -> list[str]:
 
 def run_text(run: NamedRun) -> str:
     simulated = wording.SIMULATED if run.summary.target.simulated else ""
-    return " · ".join(filter(None, [simulated, wording.target_text(run.summary), wording.date_text(run.summary)]))
+    source = f"from {wording.source_name(run.summary.source)}" if run.summary.source else ""
+    parts = [simulated, source, wording.target_text(run.summary), wording.date_text(run.summary)]
+    return " · ".join(filter(None, parts))
 
 
 def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> Table:

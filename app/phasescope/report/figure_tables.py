@@ -14,7 +14,7 @@ from phasescope.analysis.figures.catalog import (
 from phasescope.analysis.figures.slo import attainment_text
 from phasescope.analysis.figures.summary import Figures, Level, Summary, Turn
 from phasescope.analysis.figures.turns import TURN_COLUMNS
-from phasescope.display import percent, plain
+from phasescope.display import percent, plain, whole
 from phasescope.report.columns import Cell, Column, Table, without_empty, words_column
 
 _OPEN_LOOP_NOTE = "In an open loop, TTFT is scheduled TTFT: it counts from when a request was due."
@@ -51,7 +51,7 @@ def figure_cell(figure: Figure, figures: Figures) -> Cell:
 
 
 def failed_cell(figures: Figures) -> Cell:
-    return Cell(f"{figures.requests.failed:,}", tone="bad" if figures.requests.failed else "")
+    return Cell(whole(figures.requests.failed), tone="bad" if figures.requests.failed else "")
 
 
 def slo_column(rows: Sequence[Figures], priority: int = 0) -> list[Column]:
@@ -79,7 +79,7 @@ def _figures_table(labels: Column, rows: Sequence[Figures]) -> Table:
     columns = [labels]
     for figure in figures_for(rows):
         columns.append(Column(*figure.heading, [figure_cell(figure, row) for row in rows], figure.priority))
-    columns.append(Column("requests", "ok", [Cell(f"{row.requests.ok:,}") for row in rows], ESSENTIAL - 1))
+    columns.append(Column("requests", "ok", [Cell(whole(row.requests.ok)) for row in rows], ESSENTIAL - 1))
     any_failed = any(row.requests.failed for row in rows)
     columns.append(Column("requests", "fail", [failed_cell(row) for row in rows], 0 if any_failed else ESSENTIAL + 1))
     if any(row.tokens.cached for row in rows):

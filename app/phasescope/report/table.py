@@ -33,6 +33,7 @@ def _heading(summary: Summary, width: int) -> list[str]:
     lines = phrases(["phasescope", wording.target_text(summary)], width)
     if summary.target.simulated:
         lines += paragraph(f"{wording.SIMULATED}: {wording.SIMULATED_MEANING}", width)
+    lines += paragraph(wording.source_text(summary), width)
     lines += phrases([*wording.setup_phrases(summary), wording.lengths_text(summary)], width)
     lines += paragraph(wording.requests_text(summary), width)
     return lines + paragraph(wording.limits_text(summary), width, "SLO: ")
@@ -48,6 +49,8 @@ def _turns(summary: Summary, width: int) -> list[str]:
 
 
 def _verdicts(summary: Summary, phase: wording.VerdictPhase, width: int) -> list[str]:
+    if summary.source and not summary.source.token_times:
+        return []
     lines: list[str] = []
     for finding in wording.findings(summary.levels, phase):
         label = ("" if lines else phase.capitalize()).ljust(8)

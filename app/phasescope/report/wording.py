@@ -10,7 +10,7 @@ from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, Level, Summary
 from phasescope.display import clock, counted, number, percent, plain
-from phasescope.events import SearchResult
+from phasescope.events import ResultSource, SearchResult
 
 SIMULATED = "SIMULATED"
 SIMULATED_MEANING = "these figures come from a model of a server, not from a real one"
@@ -49,24 +49,50 @@ def setup_phrases(summary: Summary) -> list[str]:
     phrases = []
     if target.server and not target.simulated:
         phrases.append(plain(target.server))
-    phrases.append(f"{plain(target.api)} API")
+    if target.api:
+        phrases.append(f"{plain(target.api)} API")
     if summary.profile:
         phrases.append(f"profile {plain(summary.profile, 60)}")
-    return [*phrases, length_text(summary.duration_s)]
+    if summary.duration_s is not None:
+        phrases.append(length_text(summary.duration_s))
+    return phrases
+
+
+def source_name(source: ResultSource) -> str:
+    return plain(f"{source.tool} {source.version or ''}", 60)
+
+
+def source_text(summary: Summary) -> str:
+    """Empty for a run that phasescope measured."""
+    source = summary.source
+    if source is None:
+        return ""
+    if source.token_times:
+        return f"From {source_name(source)}. The figures are worked out from the token times in its file."
+    return (
+        f"From {source_name(source)}. The figures are as the file states them, and a dash is one that it lacks. "
+        "It has no token times, so there are no verdicts."
+    )
 
 
 def lengths_text(figures: Figures) -> str:
+    spreads = {"prompt": figures.input_length, "answer": figures.output_length}
+    has_medians = all(spread.p50 is not None for spread in spreads.values() if spread)
+    statistic = "median" if has_medians else "mean"
     lengths = []
-    for name, spread in (("prompt", figures.input_length), ("answer", figures.output_length)):
-        if spread and spread.p50 is not None:
-            lengths.append(f"{name} {spread.p50:,.0f} tokens")
+    for name, spread in spreads.items():
+        tokens = getattr(spread, "p50" if has_medians else "mean", None)
+        if tokens is not None:
+            lengths.append(f"{name} {tokens:,.0f} tokens")
     if not lengths:
         return ""
-    return f"median {', '.join(lengths)}"
+    return f"{statistic} {', '.join(lengths)}"
 
 
 def requests_text(figures: Figures) -> str:
     requests = figures.requests
+    if requests.sent is None:
+        return ""
     cancelled = f", {requests.cancelled:,} cancelled" if requests.cancelled else ""
     return f"{counted(requests.sent, 'request')}: {requests.ok:,} ok, {requests.failed:,} failed{cancelled}"
 

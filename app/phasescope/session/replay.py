@@ -27,7 +27,8 @@ class Replay:
     def __init__(self, path: Path, baseline: Baseline | None = None) -> None:
         self._path = path
         self._baseline = baseline
-        self._recording = open_source(path).events("A replay")
+        self._source = open_source(path)
+        self._recording = self._source.events("A replay")
         self._thread = threading.Thread(target=self._run, name="replay", daemon=True)
         self._failure: str | None = None
 
@@ -156,7 +157,7 @@ class Replay:
     def _restore(self, at_us: int) -> None:
         self._fold = self._checkpoints.restore(at_us)
         self._folded_us = self._checkpoints.before(at_us)
-        self._snapshots = SnapshotBuilder(self._fold, self._baseline)
+        self._snapshots = self._source.builder(self._fold, self._baseline)
 
     def _show(self, at_us: int, view_options: ViewOptions) -> None:
         if not self._checkpoints.before(at_us) <= self._folded_us <= at_us:

@@ -14,6 +14,7 @@ import msgspec
 
 from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.other_tools.builder import ToolResultBuilder
 from phasescope.batch import Batch
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
@@ -64,7 +65,8 @@ class Source:
 
     def builder(self, fold: Fold, baseline: Baseline | None = None) -> SnapshotBuilder:
         """For this source's own fold. Its `summary()` has the figures of each level, whatever the source."""
-        self.events("A report")
+        if self.tool_result:
+            return ToolResultBuilder(fold, self.tool_result, baseline)
         return SnapshotBuilder(fold, baseline)
 
 

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from phasescope.analysis.compare.differences import Difference, difference_in
 from phasescope.analysis.compare.gate import Gate, check_gate
 from phasescope.analysis.compare.matching import BASELINE, Match, match_levels
-from phasescope.analysis.compare.workload_diff import workload_differences
-from phasescope.analysis.figures.catalog import Figure, Value, figures_for
+from phasescope.analysis.compare.workload_diff import SharedLevel, workload_differences
+from phasescope.analysis.figures.catalog import FIGURES, Figure, Value, figures_for
 from phasescope.analysis.figures.summary import SCHEMA, Requests, RunWarning, Summary, TargetSummary
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import counted
+from phasescope.events import ResultSource
 from phasescope.profile.model import Profile
 
 
@@ -27,11 +28,6 @@ class NamedRun:
         """With the figures of one class alone in its levels."""
         levels = [level.of_class(class_name) for level in self.summary.levels]
         return NamedRun(self.name, replace(self.summary, levels=levels), self.profile)
-
-
-class Run(NamedRun):
-    def __init__(self, name: str, summary: Summary, snapshot: Snapshot) -> None:
-        super().__init__(name, summary, snapshot.info.profile)
 
 
 class RunAtLevel(Struct, frozen=True):
@@ -55,6 +51,7 @@ class ComparedRun(Struct, frozen=True):
     started_at: str
     profile: str
     target: TargetSummary
+    source: ResultSource | None = None
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -82,12 +79,16 @@ def compare_runs(
     matches = match_levels([summary.levels for summary in summaries])
     figures = compared_figures(runs)
     return Comparison(
-        runs=[ComparedRun(run.name, run.summary.started_at, run.summary.profile, run.summary.target) for run in runs],
+        runs=[_compared_run(run.name, run.summary) for run in runs],
         class_name=class_name,
         levels=[_compared_level(summaries, match, figures) for match in matches],
         warnings=list(_warnings(runs, matches)),
         gate=None if max_regression is None else check_gate(summaries, matches, max_regression),
     )
+
+
+def _compared_run(name: str, summary: Summary) -> ComparedRun:
+    return ComparedRun(name, summary.started_at, summary.profile, summary.target, summary.source)
 
 
 def compared_figures(runs: Sequence[NamedRun]) -> list[Figure]:
@@ -148,8 +149,28 @@ def _ways_unlike(baseline: NamedRun, run: NamedRun, index: int, matches: Sequenc
     if traits:
         message = f"The workloads of {both} differ ({'; '.join(traits)}), so a difference may not be the server's."
         yield RunWarning("workloads_differ", message)
-    if old.target.model != new.target.model:
+    tools = [summary.source.tool if summary.source else "phasescope" for summary in (old, new)]
+    if tools[0] != tools[1]:
+        message = (
+            f"{both} come from different tools ({tools[0]} and {tools[1]}). Their prompts, their own overhead and the "
+            "part of a level that they count differ, so a small difference may not be the server's."
+        )
+        yield RunWarning("tools_differ", message)
+    lacking = _gated_in_one_alone(levels)
+    if lacking and (old.source or new.source):
+        message = f"Only one of {both} has {' and '.join(lacking)}, so that is neither compared nor checked."
+        yield RunWarning("figures_missing", message)
+    if old.target.model and new.target.model and old.target.model != new.target.model:
         yield RunWarning("models_differ", f"{both} ran different models: {old.target.model} and {new.target.model}.")
     if old.tokens.output and new.tokens.output and old.tokens.counted_by != new.tokens.counted_by:
         message = f"Tokens are the server's count in one of {both}, and estimated in the other."
         yield RunWarning("counts_differ", message)
+
+
+def _gated_in_one_alone(levels: Sequence[SharedLevel]) -> list[str]:
+    titles = []
+    for figure in FIGURES:
+        given = ({figure.read(level).number is None for level in pair} for _, *pair in levels)
+        if figure.gated and any(len(each) > 1 for each in given):
+            titles.append(figure.title)
+    return titles

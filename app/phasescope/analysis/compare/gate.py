@@ -10,12 +10,12 @@ from msgspec import Struct, field
 
 from phasescope.analysis.compare.differences import Difference, difference_in
 from phasescope.analysis.compare.matching import BASELINE, Match
-from phasescope.analysis.figures.catalog import FIGURES, THROUGHPUT, Value
+from phasescope.analysis.figures.catalog import FIGURES, THROUGHPUT, Figure, Value
 from phasescope.analysis.figures.summary import Level, Summary
 
 ALL_FAILED = "requests"  # stands for the figure in the regression of a level in which nothing succeeded
 
-Gap = Literal["missing", "too_short", "cut_off"]
+Gap = Literal["missing", "too_short", "cut_off", "no_shared_figure"]
 
 
 class Regression(Struct, frozen=True):
@@ -78,13 +78,19 @@ def _check_run(
         if gap:
             gaps.setdefault(index, UncheckedLevel(run, match.label, gap))
         elif after:
-            checked.add(index)
-            regressions += _regressions(run, match.label, before, after, limit)
+            figures = _checkable(before, after, runs[run])
+            if figures:
+                checked.add(index)
+                regressions += _regressions(run, match.label, before, after, figures, limit)
+            else:
+                gaps.setdefault(index, UncheckedLevel(run, match.label, "no_shared_figure"))
     return regressions, [gap for index, gap in gaps.items() if index not in checked], len(checked)
 
 
 def _is_measured(level: Level) -> bool:
     throughput = THROUGHPUT.read(level)
+    if throughput.number is None and level.tokens.output is None:  # a table of levels may give latencies alone
+        return any(figure.read(level).number for figure in FIGURES if figure.gated)
     return bool(throughput.number) and not throughput.thin
 
 
@@ -100,12 +106,20 @@ def _gap_in(run: Summary, level: Level | None) -> Gap | None:
     return None
 
 
-def _regressions(run: int, label: str, before: Level, after: Level, limit: float) -> list[Regression]:
+def _checkable(before: Level, after: Level, run: Summary) -> list[Figure]:
+    """A figure that another tool's summary does not state has not vanished, and cannot be checked."""
+    figures = [each for each in FIGURES if each.gated and each.applies(before) and each.read(before).number]
+    if run.source and not run.source.token_times:
+        return [each for each in figures if each.read(after).number is not None]
+    return figures
+
+
+def _regressions(
+    run: int, label: str, before: Level, after: Level, figures: Sequence[Figure], limit: float
+) -> list[Regression]:
     found = []
-    for figure in FIGURES:
+    for figure in figures:
         old = figure.read(before)
-        if not (figure.gated and figure.applies(before) and old.number):
-            continue
         new = figure.read(after)
         difference = difference_in(figure, before, after)
         # A figure that has vanished, as TPOT does when no answer ends, is worse than any value.

@@ -60,7 +60,9 @@ def spread(samples: Histogram, per_unit: float = US_PER_MS) -> Spread | None:
     if not len(samples):
         return None
     statistics = {name: tidy(value / per_unit) for name, value in statistics_of(samples).items()}
-    return Spread(count=len(samples), **statistics)
+    values, counts = samples.points()
+    variance = np.average((values - samples.total / len(samples)) ** 2, weights=counts)
+    return Spread(count=len(samples), **statistics, stddev=tidy(variance**0.5 / per_unit))
 
 
 @dataclass(frozen=True)

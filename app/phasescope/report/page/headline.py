@@ -31,9 +31,12 @@ def headline_of(summary: Summary) -> Headline:
     requests = summary.requests
     if requests.all_failed:
         return Headline("No request succeeded", f"{wording.requests_text(summary)}. The errors are below.", None)
-    if not levels or not summary.tokens.output:
+    if not levels or summary.tokens.output == 0:
         return Headline("Nothing was measured", "The run ended before any answer arrived.", None)
     curve = [point for point in curve_of(levels) if point.comparable]
+    if not curve and summary.source:
+        title = f"{counted(len(levels), 'level')} from {wording.source_name(summary.source)}"
+        return Headline(title, "The file gives no output throughput, so there is no trade-off curve.", None)
     if not curve:
         return Headline("The run was too short to measure", "No level lasted long enough to give a throughput.", None)
 
@@ -44,7 +47,7 @@ def headline_of(summary: Summary) -> Headline:
     if missed and len(levels) > 2:
         sentences.append(f"The SLO was missed in {missed} of {counted(len(levels), 'level')}.")
     if requests.failed:
-        sentences.append(f"{percent(requests.failed / max(requests.sent, requests.failed))} of all requests failed.")
+        sentences.append(f"{percent(requests.failed / max(requests.sent or 0, requests.failed))} of all requests failed.")
     if any(warning.kind == "client_lag" for warning in summary.warnings):
         sentences.append("The machine that sent the load could not keep up, so the server may be faster than this.")
     return Headline(claim.title, " ".join(sentences), claim.level)
@@ -89,9 +92,11 @@ def _rate_in_words(rate: Value) -> str:
 
 
 def _experience(level: Level) -> str:
-    if level.ttft_ms is None:
-        return f"At {plain(level.label)}, no answer began."
     wait = TTFT_P50.read(level)
+    if level.ttft_ms is None and not level.tokens.output and level.requests.sent is not None:
+        return f"At {plain(level.label)}, no answer began."
+    if wait.number is None:
+        return ""
     text = f"At {plain(level.label)}, the median answer began after {'at least ' * wait.lower_bound}"
     text += milliseconds(wait.number)
     speed = USER_SPEED.read(level)
@@ -110,7 +115,7 @@ def tiles(level: Level) -> Html:
     elif slo and slo.met is False:
         note = f"{slo.target * 100:g}% needed; missed: {missed_text(slo)}"
         drawn.append(_tile("bad", "SLO attainment", percent(slo.attainment), note))
-    else:
+    elif level.requests.sent is not None:
         failed = level.requests.failed
         drawn.append(_tile("bad" if failed else "good", "Requests ok", f"{level.requests.ok:,}", f"{failed:,} failed"))
     return tag("div", tag("p.overline", f"At {plain(level.label)}"), tag("div.tiles", drawn))

@@ -24,7 +24,11 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
     if summary.search:  # it jumps up and down as it closes in
         order.sort(key=lambda index: summary.levels[index].setting.load)
     levels = [summary.levels[index] for index in order]
-    overview = [speed_figure([Curve("", "whole", snapshot.curve)]), throughput_figure(snapshot)]
+    overview = [speed_figure([Curve("", "whole", snapshot.curve)])]
+    over_time = []
+    if summary.series:  # another tool's file may not say when things happened
+        overview.append(throughput_figure(snapshot))
+        over_time = pressure_figures(snapshot)
     return document(
         f"{f'{wording.SIMULATED} · ' * summary.target.simulated}{plain(summary.target.model)} load test · phasescope",
         tag("header", _header(summary, headline)),
@@ -32,7 +36,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
         section(
             "Throughput against speed",
             "More load usually raises the server's throughput, while each user's stream gets slower.",
-            _cards(overview) if summary.tokens.output else None,
+            _cards(overview) if summary.tokens.output != 0 else None,
         ),
         section("The figures", _figures_gloss(summary), _table(levels_table(levels))),
         section(
@@ -46,7 +50,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             "Treat advice as an experiment: change the server, send this load again and compare.",
             level_cards(snapshot, order, headline.level),
         ),
-        section("Over time", "The load on the server, second by second.", _cards(pressure_figures(snapshot))),
+        section("Over time", "The load on the server, second by second.", _cards(over_time)),
         section(
             "The workload",
             f"What was really sent and received. {wording.cache_text(summary)}",
@@ -60,6 +64,8 @@ def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
     yield masthead("load test", wording.date_text(summary))
     if summary.target.simulated:
         yield notice("caution", wording.SIMULATED, f"{wording.SIMULATED_MEANING.capitalize()}.")
+    if summary.source:
+        yield notice("whole", "Another tool's result", wording.source_text(summary))
     yield tag("h1", headline.title)
     yield tag("p.lede", headline.story)
     yield tag("p.setup", " · ".join(filter(None, [wording.target_text(summary), *wording.setup_phrases(summary)])))
@@ -70,7 +76,13 @@ def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
 
 
 def _figures_gloss(summary: Summary) -> str:
-    sentences = [f"{wording.requests_text(summary)}. Each row is one level of load, without its settling time."]
+    sentences = []
+    if summary.requests.sent is not None:
+        sentences.append(f"{wording.requests_text(summary)}.")
+    if summary.source:
+        sentences.append("Each row is one level of load.")
+    else:
+        sentences.append("Each row is one level of load, without its settling time.")
     if summary.slo:
         sentences.append(f"The SLO is {wording.limits_text(summary)}.")
     return " ".join([*sentences, wording.bundling_text(summary)])
@@ -106,6 +118,8 @@ def _workload(summary: Summary, snapshot: Snapshot, levels: Sequence[Level]) -> 
 
 
 def _method(summary: Summary, snapshot: Snapshot) -> str:
+    if summary.source:
+        return f"From {wording.source_name(summary.source)}, read by phasescope {plain(summary.version)}."
     client = summary.client
     facts = [
         f"Measured by phasescope {plain(summary.version)}".strip(),

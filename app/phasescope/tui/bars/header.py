@@ -7,6 +7,7 @@ from phasescope.tui.scene import Scene
 from phasescope.tui.views import VIEWS
 
 FRESH_S = 15  # how long an error stays in sight
+_MISLEADING_WITHOUT = ("client_lag", "no_start_times")  # warnings that what is on screen is not the server's doing
 _ERRORS_KEY = str([view.name for view in VIEWS].index("errors") + 1)
 
 
@@ -24,6 +25,8 @@ def title(scene: Scene, width: int) -> list[Line]:
     elif info.server:
         server = [Text(plain(info.server), "muted")]
     profile = [Text(plain(info.profile.name))] if info.profile.name else []
+    if info.source:
+        badge = joined([badge, [Text(f" from {plain(info.source.tool, 30)} ", "badge")]], " ")
     status = _counts(scene, wordy=width >= 70)
     if width >= 60:
         status = joined([status, _state(scene)])
@@ -105,7 +108,7 @@ def _trouble(scene: Scene, width: int) -> list[Line]:
     if error and (snapshot.now_s - error.last_s < FRESH_S or not snapshot.requests.ok):
         return [[Text(f"✗ {plain(error.kind)}: ", "bad", _ERRORS_KEY), Text(plain(error.message), "text", _ERRORS_KEY)]]
     for warning in snapshot.warnings:
-        if warning.kind == "client_lag":  # of all warnings, this one says that the figures are not the server's
+        if warning.kind in _MISLEADING_WITHOUT:
             return wrapped([Text(f"! {plain(warning.message)}", "warning", _ERRORS_KEY)], width, most=1)
     return []
 
