@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from phasescope.other_tools.json_stream import BadJson, JsonStream
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=90)
-VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=5), inner), max_leaves=12)
+VALUES = st.recursive(
+    SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=5), inner), max_leaves=12
+)
 
 
 class Trickle(io.StringIO):

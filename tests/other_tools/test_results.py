@@ -73,7 +73,10 @@ def test_token_times_give_the_tools_own_figures(path):
 
 def test_every_chunk_keeps_its_time():
     run = vllm_run()
-    expected = [start + ttft + np.cumsum([0, *gaps]) for start, ttft, gaps in zip(run["start_times"], run["ttfts"], run["itls"], strict=True)]
+    expected = [
+        start + ttft + np.cumsum([0, *gaps])
+        for start, ttft, gaps in zip(run["start_times"], run["ttfts"], run["itls"], strict=True)
+    ]
     found = phasescope.load(DETAILED).outputs()["at_s"]
     assert found == pytest.approx(np.concatenate(expected) - min(run["start_times"]), abs=2e-6)
 
@@ -140,7 +143,9 @@ def test_appended_runs_are_levels():
     assert "client_queue" in warnings_of(detailed)
 
 
-@pytest.mark.parametrize(("name", "within"), [("profile_export_aiperf.json", 1e-5), ("profile_export_aiperf.csv", 0.002)])
+@pytest.mark.parametrize(
+    ("name", "within"), [("profile_export_aiperf.json", 1e-5), ("profile_export_aiperf.csv", 0.002)]
+)
 def test_aiperfs_summary(name, within):
     stated = stated_by_aiperf(json.loads((SAMPLES / "aiperf-users/profile_export_aiperf.json").read_text()))
     (level,) = summary_of(SAMPLES / "aiperf-users" / name).levels
@@ -237,7 +242,10 @@ def test_vllms_format_is_read_back_as_it_was_written():
     runs = [json.loads(line) for line in Path("out.json").read_text().splitlines()]
     assert [(run["max_concurrency"], run["request_rate"]) for run in runs] == [(2, "inf"), (4, "inf")]
     assert set(runs[0]) >= set(vllm_run(without=(*LISTS, "latencies", "queue_times"))) - {
-        "max_output_tokens_per_s", "max_concurrent_requests", "rtfx"}
+        "max_output_tokens_per_s",
+        "max_concurrent_requests",
+        "rtfx",
+    }
     for source in ("run.db", "out.json"):
         for level, run in zip(summary_of(Path(source)).levels, runs, strict=True):
             assert_states(level, stated_by_vllm(run))

@@ -16,7 +16,12 @@ from phasescope.errors import BAD_INPUT
 @output_options
 @click.option("--ascii", "ascii_only", is_flag=True, help="Keep the table to ASCII.")
 def report(
-    recording: Path, json_path: str | None, csv_path: str | None, html_path: str | None, vllm_json_path: str | None, ascii_only: bool
+    recording: Path,
+    json_path: str | None,
+    csv_path: str | None,
+    html_path: str | None,
+    vllm_json_path: str | None,
+    ascii_only: bool,
 ) -> None:
     """Print a recording's summary again, or export it. No server is needed.
 

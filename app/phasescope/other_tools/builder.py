@@ -6,7 +6,17 @@ from msgspec.structs import asdict, replace
 
 from phasescope.analysis.figures.marks import thin_percentiles
 from phasescope.analysis.figures.measure import tidy
-from phasescope.analysis.figures.summary import Diagnosis, Figures, Level, Requests, Spread, Summary, Throughput, Tokens, Verdict
+from phasescope.analysis.figures.summary import (
+    Diagnosis,
+    Figures,
+    Level,
+    Requests,
+    Spread,
+    Summary,
+    Throughput,
+    Tokens,
+    Verdict,
+)
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.analysis.live.snapshot import LevelView

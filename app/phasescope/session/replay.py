@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from phasescope.analysis.fold.per_second import SECOND_US
-from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.analysis.live.builder import Baseline
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.errors import InputError
 from phasescope.session.checkpoints import Checkpoints

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from phasescope.analysis.compare.comparison import NamedRun
 from phasescope.analysis.figures.rows import RequestRow, RowCollector
@@ -13,7 +13,7 @@ from phasescope.analysis.figures.summary import Summary
 from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
-from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import LongPrompt, Profile, Stage, Target

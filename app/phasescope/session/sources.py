@@ -14,11 +14,11 @@ import msgspec
 
 from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
-from phasescope.other_tools.builder import ToolResultBuilder
 from phasescope.batch import Batch
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.other_tools.as_events import batches_of, info_of
+from phasescope.other_tools.builder import ToolResultBuilder
 from phasescope.other_tools.lengths import shapes_of
 from phasescope.other_tools.reader import read_tool_result, result_file_in
 from phasescope.other_tools.requests import BadResult

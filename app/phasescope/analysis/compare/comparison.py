@@ -12,7 +12,6 @@ from phasescope.analysis.compare.matching import BASELINE, Match, match_levels
 from phasescope.analysis.compare.workload_diff import SharedLevel, workload_differences
 from phasescope.analysis.figures.catalog import FIGURES, Figure, Value, figures_for
 from phasescope.analysis.figures.summary import SCHEMA, Requests, RunWarning, Summary, TargetSummary
-from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import counted
 from phasescope.events import ResultSource
 from phasescope.profile.model import Profile

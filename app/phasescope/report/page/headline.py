@@ -47,7 +47,9 @@ def headline_of(summary: Summary) -> Headline:
     if missed and len(levels) > 2:
         sentences.append(f"The SLO was missed in {missed} of {counted(len(levels), 'level')}.")
     if requests.failed:
-        sentences.append(f"{percent(requests.failed / max(requests.sent or 0, requests.failed))} of all requests failed.")
+        sentences.append(
+            f"{percent(requests.failed / max(requests.sent or 0, requests.failed))} of all requests failed."
+        )
     if any(warning.kind == "client_lag" for warning in summary.warnings):
         sentences.append("The machine that sent the load could not keep up, so the server may be faster than this.")
     return Headline(claim.title, " ".join(sentences), claim.level)
