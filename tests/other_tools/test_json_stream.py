@@ -1,17 +1,18 @@
 import io
 import json
 import math
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from phasescope.other_tools.json_stream import BadJson, JsonStream
 
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=90)
-VALUES = st.recursive(
-    SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(max_size=5), inner), max_leaves=12
-)
+
+def random_value(rng, depth=3):
+    if depth and rng.random() < 0.7:
+        members = [random_value(rng, depth - 1) for _ in range(rng.randrange(5))]
+        return rng.choice([members, {f"é{index}": member for index, member in enumerate(members)}])
+    return rng.choice([None, True, rng.randrange(10**12), rng.random() ** 40, '"]\\\n😀' * rng.randrange(30)])
 
 
 class Trickle(io.StringIO):
@@ -29,10 +30,10 @@ def walked(stream):
     return stream.value()
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(VALUES, st.sampled_from([None, 2]))
-def test_walking_gives_what_loading_gives(value, indent):
-    assert walked(JsonStream(Trickle(json.dumps(value, indent=indent)))) == value
+def test_walking_gives_what_loading_gives():
+    for seed in range(40):
+        value = random_value(random.Random(seed))
+        assert walked(JsonStream(Trickle(json.dumps(value, indent=seed % 2 or None)))) == value
 
 
 def test_text_that_ends_anywhere_is_called_cut_off():

@@ -17,6 +17,7 @@ _NUMBER_CHARS = 64  # a value this near the end of the buffer may be a number th
 _MAX_KEYS = 10_000  # of one object; results have under 200
 
 _NOT_BLANK = re.compile(r"[^ \t\r\n\ufeff\x1a]")  # joined files keep their byte-order marks
+_LAST_WORD = re.compile(r"[\w.+\\-]{0,10}\s*")  # what is left of a number or of `true` where a file was cut
 _DECODER = json.JSONDecoder(parse_constant={"NaN": None, "Infinity": float("inf"), "-Infinity": None}.get)
 
 
@@ -51,11 +52,9 @@ class JsonStream:
             try:
                 value, end = _DECODER.raw_decode(self._buffer, self._at)
             except json.JSONDecodeError as error:
-                ran_out = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - _NUMBER_CHARS
-                if not ran_out:
-                    raise self._invalid(error.pos) from None
-                if not self._read_more():
-                    raise self._fault_at_the_end(error) from None
+                at = len(self._buffer) if error.msg.startswith("Unterminated") else error.pos
+                if at <= len(self._buffer) - _NUMBER_CHARS or not self._read_more():
+                    raise self._invalid(at) from None
             except (ValueError, RecursionError):  # an integer of thousands of digits, or endless nesting
                 raise self._invalid(self._at) from None
             else:
@@ -136,14 +135,8 @@ class JsonStream:
         self._at = 0
         return True
 
-    def _fault_at_the_end(self, error: json.JSONDecodeError) -> BadJson:
-        """A file that ends inside a word, such as `tru`, fails a few characters before its end."""
-        if re.search(r"[,\]}\n]", self._buffer[error.pos :].rstrip()) and not error.msg.startswith("Unterminated"):
-            return self._invalid(error.pos)
-        return self._invalid(len(self._buffer))
-
     def _invalid(self, at: int) -> BadJson:
-        if at >= len(self._buffer):
+        if _LAST_WORD.fullmatch(self._buffer, at) and not self._file.read(1):
             return BadJson("is cut off before the end of its JSON. Copy it again, or wait for its run to end")
         near = self._buffer[at : at + 20]
         line = 1 + self._lines_dropped + self._buffer.count("\n", 0, at)

@@ -17,8 +17,8 @@ _SAME_SHAPE = 1.25  # two samples of one dataset differ in mean length by less t
 def statistics_of(values: NDArray[np.int64] | NDArray[np.float64]) -> Statistics | None:
     if not len(values):
         return None
-    percentiles = np.percentile(values, [0, 50, 90, 95, 99, 100]).tolist()
-    return Statistics(len(values), float(values.mean()), *percentiles, float(values.std()))
+    least, p50, p90, p95, p99, most = np.percentile(values, [0, 50, 90, 95, 99, 100]).tolist()
+    return Statistics(len(values), float(values.mean()), least, p50, p90, p95, p99, most, float(values.std()))
 
 
 def distribution_like(lengths: Statistics | None) -> Length | None:

@@ -108,7 +108,7 @@ def _already_lost(controller: LoadController, stage: Stage) -> bool:
     if _out_of_patience(controller):
         return True
     level = controller.latest_level()
-    return level.duration_s >= _EARLIEST_CUT_SHARE * (stage.duration_s or 0) and hopeless(level)
+    return (level.duration_s or 0) >= _EARLIEST_CUT_SHARE * (stage.duration_s or 0) and hopeless(level)
 
 
 async def _drain(controller: LoadController) -> None:
@@ -136,7 +136,7 @@ def _backlog_grew(controller: LoadController, level: Level, stage: Stage) -> boo
     rate = stage.setting.rate
     if not rate:
         return False
-    sending_s = min(level.duration_s, (stage.requests or math.inf) / rate)
+    sending_s = min(level.duration_s or 0, (stage.requests or math.inf) / rate)
     first = math.ceil(level.start_s)
     end = int(level.start_s + sending_s)
     # A queue shows soonest among those that wait, and a batch with no limit only among all in flight.

@@ -140,8 +140,8 @@ def _throughput(counters: Counters, window: Window, tokens: Tokens) -> Throughpu
     pending_gaps = counters.pending_events - counters.pending_first_events
     timed_tokens = counters.timed_tokens + pending_gaps * window.tokens_per_event
     return Throughput(
-        output_tok_s=ratio(tokens.output, window.length_s),
-        input_tok_s=ratio(tokens.input, window.length_s),
+        output_tok_s=ratio(tokens.output or 0, window.length_s),
+        input_tok_s=ratio(tokens.input or 0, window.length_s),
         requests_s=ratio(counters.finished, window.length_s),
         per_user_tok_s=ratio(timed_tokens, counters.stream_us / SECOND_US) if timed_tokens > 0 else None,
     )

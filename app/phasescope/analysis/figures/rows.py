@@ -28,7 +28,7 @@ class RequestRow(Struct, frozen=True, gc=False):
     class_name: str = field(name="class")
     turn: int
     user: int
-    due_s: float
+    due_s: float | None
     outcome: str
     error: str
     input_tokens: int
@@ -126,6 +126,8 @@ class RowCollector:
         found["class"] = class_names[found["class"].astype(np.intp)]
         found["good"][np.isin(found["request"], fold.left_unjudged)] = math.nan
         found["level"], found["settling"] = _levels_of(fold, found["due_s"])
+        if fold.info.source and not fold.info.source.aligned:  # the file has no start times
+            found["due_s"][:] = math.nan
         return {name: found[name] for name in _NAMES}
 
     def rows(self, fold: Fold) -> Iterator[RequestRow]:

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, StepFigures
-from phasescope.events import SearchResult, ServerConfig
+from phasescope.events import ResultSource, SearchResult, ServerConfig
 from phasescope.profile.model import Setting
 
 SCHEMA = 1
@@ -26,6 +26,7 @@ class Spread(Struct, frozen=True):
     p95: float | None = None
     p99: float | None = None
     max: float | None = None
+    stddev: float | None = None
 
 
 class LowerBound(Struct, frozen=True):
@@ -36,20 +37,22 @@ class LowerBound(Struct, frozen=True):
 
 
 class Requests(Struct, frozen=True):
-    sent: int
-    ok: int
-    failed: int
-    cancelled: int
+    """Only another tool's result may lack a count."""
+
+    sent: int | None
+    ok: int | None
+    failed: int | None
+    cancelled: int | None
 
     @property
     def all_failed(self) -> bool:
         """Cancelled requests count for neither side."""
-        return self.failed > 0 and not self.ok
+        return bool(self.failed) and not self.ok
 
 
 class Tokens(Struct, frozen=True):
-    input: int  # cached ones included
-    output: int
+    input: int | None  # cached ones included
+    output: int | None
     cached: int | None
     counted_by: Literal["usage", "estimate"]
     estimated: int  # output tokens that the server did not count, as in cancelled requests
@@ -126,7 +129,7 @@ class Level(Figures, frozen=True, kw_only=True):
     rate: float | None
     setting: Setting
     start_s: float
-    duration_s: float  # settling included
+    duration_s: float | None  # settling included
     settle_s: float  # left out of the figures
     settled: bool
     classes: dict[str, Figures]
@@ -189,7 +192,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     started_at: str
     profile: str
     seed: int | None
-    duration_s: float
+    duration_s: float | None
     target: TargetSummary
     levels: list[Level]
     classes: dict[str, Figures]
@@ -198,3 +201,4 @@ class Summary(Figures, frozen=True, kw_only=True):
     warnings: list[RunWarning]
     client: ClientFigures
     search: SearchResult | None
+    source: ResultSource | None = None  # None if phasescope measured the run

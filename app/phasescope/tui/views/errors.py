@@ -27,7 +27,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         for note in snapshot.info.notes:
             found += wrapped([Text(plain(note), "muted")], width, label=INDENT)
         sections.append(found)
-    gloss = f"{snapshot.requests.failed:,} of {counted(snapshot.requests.sent, 'request')} failed"
+    gloss = f"{snapshot.requests.failed:,} of {counted(snapshot.requests.sent or 0, 'request')} failed"
     canvas.document([line for lines in sections for line in (*lines, [])][:-1], *heading("Errors", "strong", gloss))
 
 

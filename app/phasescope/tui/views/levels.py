@@ -63,7 +63,7 @@ def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> lis
     failed = [[Text(f"{row.requests.failed:,}", "bad")] if row.requests.failed else [] for row in rows]
     return [
         TextColumn("  #  load", [_name(scene, index, name_width) for index in shown], left=True),
-        TextColumn("time", [[Text(clock(level.duration_s), "muted")] for level in levels], ESSENTIAL + 2),
+        TextColumn("time", [[Text(clock(level.duration_s or 0), "muted")] for level in levels], ESSENTIAL + 2),
         *figure_columns(rows),
         TextColumn("wait", waits, ESSENTIAL - 1, "prefill", left=True),
         TextColumn("start", starts, ESSENTIAL + 1, "prefill", left=True),
