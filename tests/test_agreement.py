@@ -185,7 +185,7 @@ def test_compare_and_the_gate_read_what_the_screen_shows(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_run_against_itself_shows_no_change(seed):
     fold = folded(seed)
-    baseline = Baseline.of_fold("itself", fold)
+    baseline = Baseline.of("itself", SnapshotBuilder(fold))
     for class_name in [None, *(each.name for each in fold.info.profile.classes)]:
         snapshot = SnapshotBuilder(fold, baseline).snapshot(ViewOptions(class_name))
         assert snapshot.reference.figures == snapshot.current.figures

@@ -20,7 +20,7 @@ from phasescope.errors import InputError
 from phasescope.events import Due, Ended, Notice, Sent
 from phasescope.profile.model import RequestClass, Target
 from phasescope.recording.codec import checksum, decode_batch, encode_batch
-from phasescope.recording.reader import is_recording, open_recording
+from phasescope.recording.reader import open_recording
 from phasescope.recording.writer import Recorder
 from phasescope.session.results import read_results, results_of
 from tests.analysis.runs import Script, folded, record, seeded_run, ticks
@@ -66,7 +66,6 @@ def test_the_codec_keeps_any_numbers_in_each_requests_order(rows):
 
 
 def test_a_recording_is_one_file_that_reading_leaves_alone(path, whole):
-    assert is_recording(path)
     assert assert_is_a_true_beginning(path) == RUN.watermark_us
     assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], whole)
 
@@ -164,7 +163,6 @@ def test_too_little_of_a_file(path, whole, size, words):
 def test_missing_foreign_and_newer_files(tmp_path, path):
     execute(tmp_path / "other.db", "CREATE TABLE run (info)")
     for name, words in (("absent.db", "No such file"), ("other.db", "another program's"), ("", "a folder")):
-        assert not is_recording(tmp_path / name)
         with pytest.raises(InputError, match=words):
             open_recording(tmp_path / name)
     assert not (tmp_path / "absent.db").exists()

@@ -4,10 +4,10 @@ import dataclasses
 
 from msgspec.structs import asdict, replace
 
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.marks import thin_percentiles
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import (
-    Diagnosis,
     Figures,
     Level,
     Requests,
@@ -15,7 +15,6 @@ from phasescope.analysis.figures.summary import (
     Summary,
     Throughput,
     Tokens,
-    Verdict,
 )
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder

@@ -18,14 +18,6 @@ _JOURNAL_MAGIC = bytes.fromhex("d9d505f920a163d7")
 _MAX_SQL_BYTES = 200  # our own statements are shorter, and SQLite parses those of a file as it opens it
 
 
-def is_recording(path: Path) -> bool:
-    """By content, whatever its name, its version or its state."""
-    try:
-        return _is_ours(_header(path))
-    except (OSError, ValueError):
-        return False
-
-
 def is_sqlite(path: Path) -> bool:
     return _header(path).startswith(_SQLITE_MAGIC)
 

@@ -20,7 +20,6 @@ from phasescope.errors import InputError
 from phasescope.events import Due, Event, Finished, Notice, RunInfo
 from phasescope.recording.codec import PAGE_BYTES, checksum, decode_batch, decode_info
 from phasescope.recording.database import check_header, connect, damaged, rolled_back_copy
-from phasescope.recording.database import is_recording as is_recording
 from phasescope.recording.vetting import MAX_INFO_BYTES, plain_fields, vet, vet_info
 
 BATCH_ROWS = 100_000  # large enough that the fold's fixed costs vanish, and only 5 MB

@@ -13,7 +13,7 @@ from phasescope.analysis.figures.summary import Summary
 from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
-from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import LongPrompt, Profile, Stage, Target
@@ -79,9 +79,7 @@ def read_for_comparison(path: Path, class_name: str | None) -> NamedRun:
 
 def read_baseline(path: Path) -> Baseline:
     with closing(open_source(path)) as source, blaming(path):
-        builder = source.builder(source.fold())
-        by_class = {each.name: builder.snapshot(ViewOptions(each.name)) for each in source.info.profile.classes}
-        return Baseline(path.stem, builder.snapshot(), by_class)
+        return Baseline.of(path.stem, source.builder(source.fold()))
 
 
 def read_fold(path: Path, on_request: RequestSink | None = None) -> Fold:

@@ -43,10 +43,10 @@ class Baseline:
     by_class: dict[str, Snapshot] = field(default_factory=dict)
 
     @staticmethod
-    def of_fold(name: str, fold: Fold) -> "Baseline":
-        builder = SnapshotBuilder(fold)
-        by_class = {each.name: builder.snapshot(ViewOptions(each.name)) for each in fold.info.profile.classes}
-        return Baseline(name, builder.snapshot(), by_class)
+    def of(name: str, builder: "SnapshotBuilder") -> "Baseline":
+        whole = builder.snapshot()
+        by_class = {each.name: builder.snapshot(ViewOptions(each.name)) for each in whole.info.profile.classes}
+        return Baseline(name, whole, by_class)
 
     def of_class(self, class_name: str | None) -> Snapshot | None:
         """None if it had no such class, since one class is never held against a whole mix."""

@@ -32,13 +32,17 @@ class PipedChild:
 
     def __init__(self, module: str, *arguments: str, **popen_options: Any) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - a file, since the dashboard owns the terminal
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *arguments],  # -P: import nothing from the current folder
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            **popen_options,
-        )
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *arguments],  # -P: import nothing from the current folder
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                **popen_options,
+            )
+        except OSError:
+            self._log.close()
+            raise
         assert self._process.stdout
         self.frames = messages.read_frames(self._process.stdout)
         self._reader: threading.Thread | None = None
