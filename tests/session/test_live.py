@@ -47,12 +47,12 @@ def test_a_key_takes_the_dial_from_the_stages_and_quick_moves_make_one_level(tmp
     stages = Stage(Setting(1), 600), Stage(Setting(50), 600)
     with FakeServer() as server, live(server.url, *stages, recording=tmp_path / "a.db") as run:
         until(lambda: level_age_s(run) > 1)
-        assert run.status().pilot == "stage 1 of 2"
+        assert run.status().schedule_step == "stage 1 of 2"
         run.turn(Setting(2))
         run.turn(Setting(4))
         assert run.setting() == Setting(4)
         until(lambda: level_age_s(run) > 1 and server.peak == 4)
-        assert run.status().pilot is None
+        assert run.status().schedule_step is None
         run.turn(Setting(4, paused=True))
         until(lambda: run.snapshot().setting.paused and not run.snapshot().waiting + run.snapshot().streaming)
         assert run.drop_long_prompt() == 8192
@@ -69,8 +69,8 @@ def test_a_sweep_doubles_the_load_until_throughput_stops_rising_and_stays_there(
     monkeypatch.setattr(schedules, "level_length_s", lambda _: 1)
     with FakeServer(slots=2, gap_s=0.01) as server, live(server.url, Stage(Setting(1))) as run:
         run.sweep()
-        until(lambda: run.status().pilot == "sweep")
-        until(lambda: run.status().pilot is None)
+        until(lambda: run.status().schedule_step == "sweep")
+        until(lambda: run.status().schedule_step is None)
         last = run.setting()
     swept = [level for level in results_of(run.fold).summary.levels if level.duration_s > 0.9]
     *rising, flat = [level.throughput.output_tok_s for level in swept]

@@ -5,7 +5,7 @@ field of its name in `Flags`.
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -93,14 +93,7 @@ def _was_given(value: object) -> bool:
 def _slo(typed: str) -> Slo:
     if typed.strip().lower() in ("off", "none"):
         return Slo()
-    return _with_limits(values.slo_limits, typed)
-
-
-def _with_limits(parse: Callable[[str], Slo], typed: str) -> Slo:
-    slo = parse(typed)
-    if not slo.limits():
-        raise ValueError("it names no limit; write limits such as ttft=500ms,tpot=50ms, or `--slo off` for none")
-    return slo
+    return values.slo_limits(typed)
 
 
 def _workers(typed: str) -> int:
@@ -128,7 +121,7 @@ SEARCH = (
 )
 _SLO = (
     Flag("--slo", "LIMITS", "Such as ttft=500ms,tpot=50ms; also e2e, itl and stall. `off` drops a profile's.", _slo),
-    Flag("--goodput", "LIMITS", "", partial(_with_limits, values.goodput_limits), repeats=True),
+    Flag("--goodput", "LIMITS", "", values.goodput_limits, repeats=True),
 )
 SERVER = (
     *_flags_of(BY_HELP_HEADING["Server"]),

@@ -59,8 +59,8 @@ def progress_line(snapshot: "Snapshot", status: "Status") -> str:
     parts = [clock(snapshot.now_s)]
     if snapshot.simulated:
         parts.append("SIMULATED")
-    if snapshot.setting and status.pilot:
-        parts.append(f"{snapshot.setting.label()} ({status.pilot})")
+    if snapshot.setting and status.schedule_step:
+        parts.append(f"{snapshot.setting.label()} ({status.schedule_step})")
     elif snapshot.setting:
         parts.append(snapshot.setting.label())
     if snapshot.current:

@@ -11,7 +11,7 @@ from phasescope.profile.model import Setting
 @dataclass(frozen=True)
 class Status:
     recording: Path | None = None  # the file being written, or played
-    pilot: str | None = None  # what turns the dial, such as "stage 2 of 5"; None when the operator does
+    schedule_step: str | None = None  # what sets the load, such as "stage 2 of 5"; None when the user does
     remaining_s: float | None = None  # of the current stage
     over: bool = False  # no more load will be sent
     failure: str | None = None  # why, if it was not meant to end

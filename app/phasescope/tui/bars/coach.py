@@ -17,7 +17,7 @@ class Step(NamedTuple):
 
 def lines(scene: Scene, width: int) -> list[Line]:
     setting = scene.setting
-    if not (scene.live and setting and setting.simulator) or setting.open_loop or scene.status.pilot:
+    if not (scene.live and setting and setting.simulator) or setting.open_loop or scene.status.schedule_step:
         return []
     if any(row.user == LONG_PROMPT_USER and row.last_s is None and not row.outcome for row in scene.snapshot.streams):
         watch = Text("Watch the other rows when the server gets to the long prompt on top.", "strong")

@@ -116,7 +116,7 @@ def _trouble(scene: Scene, width: int) -> list[Line]:
 def _schedule(scene: Scene, width: int) -> list[Line]:
     status = scene.status
     search = scene.snapshot.search
-    name = status.pilot
+    name = status.schedule_step
     if search and search.message and (search.done or name or not scene.live):
         text = [Text(plain(name or "search"), "accent-strong"), Text(" · ", "faint"), Text(plain(search.message))]
         return wrapped(text, width, label=[Text("▸ ", "accent")], most=2)
