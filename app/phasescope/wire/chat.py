@@ -78,6 +78,27 @@ class _ChunkReader(Reader):
         self._finished_choices: frozenset[int] = frozenset()
 
     def _read(self, event: _Chunk) -> Output | None:
+        """Nearly every chunk is one piece of text and nothing else, which takes this short way."""
+        choices = event.choices
+        if not choices or len(choices) > 1 or event.error or event.message or self._choice_events is not None:
+            return self._read_any(event)
+        choice = choices[0]
+        if choice is None or choice.index or choice.finish_reason or choice.usage:
+            return self._read_any(event)
+        delta = choice.delta
+        if delta is None or delta.tool_calls or delta.function_call or delta.reasoning_details:
+            return self._read_any(event)
+        if delta.reasoning or delta.reasoning_content or delta.reasoning_text or delta.thinking:
+            return self._read_any(event)
+        text = delta.content
+        if type(text) is not str or not text or self._kept:
+            return self._read_any(event)
+        if event.usage or event.timings or event.metrics:
+            self._running = self._note_figures(event, True)
+            return len(text), self._running, 0
+        return len(text), 0, 0
+
+    def _read_any(self, event: _Chunk) -> Output | None:
         if event.error or (event.message and event.object == "error"):
             self._report(event.error or event.message)
             return None
@@ -106,7 +127,7 @@ class _ChunkReader(Reader):
             return None
         if not size:
             return self._textless_output(timed, running)
-        self._running = running
+        self._running = running or self._running
         if answer:
             return size, running, 0
         return self._reasoning_output(size, running)
