@@ -92,6 +92,13 @@ def test_a_server_that_never_answers_fails_the_run(warmup_s):
     assert "sent no token" in results.failure
 
 
+def test_an_answer_that_is_folded_only_as_the_run_stops_still_counts():
+    """The idle second worker reports seldom, which holds the first one's last events back."""
+    with FakeServer(ttft_s=0.25, gap_s=0) as server:
+        results = execute(spec_for(server.url, Stage(Setting(1), requests=1), workers=2))
+    assert (results.summary.requests.ok, results.failure) == (1, None)
+
+
 @pytest.fixture
 def quick_search(monkeypatch):
     monkeypatch.setattr(search, "_PATIENCE_S", 0.3)

@@ -72,6 +72,7 @@ class LoadController:
         self._folded = asyncio.Event()
         self._due_before_level = 0
         self._recorder_failed = False
+        self._cancelled_at_stop = False
 
     async def set_up(self, recording: Path | None, baseline: Baseline | None, rows: RequestSink | None) -> None:
         """Waits for the workers. No load is sent before the first `hold`."""
@@ -85,6 +86,7 @@ class LoadController:
     async def stop(self) -> None:
         self._end_overdue_level()
         self.until_us = None
+        self._cancelled_at_stop = bool(self.fold.in_flight)
         await self.pool.stop()
         if self.recorder:
             self.recorder.close()
@@ -148,9 +150,9 @@ class LoadController:
         return self.snapshots.levels()[-1][0]
 
     def unanswered_s(self) -> float | None:
-        """If requests are in flight and no token has come since the warm-up, for how long that has been."""
+        """After `stop`: if it cancelled requests and no token had come since the warm-up, for how long that was."""
         began_us = next((span.start_us for span in self.fold.levels.spans if span.is_level), None)
-        if began_us is None or not self.fold.in_flight or self.silence.last_output_us >= began_us:
+        if began_us is None or not self._cancelled_at_stop or self.silence.last_output_us >= began_us:
             return None
         return (self.fold.now_us - began_us) / 1e6
 

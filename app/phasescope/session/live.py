@@ -199,12 +199,13 @@ class LiveRun:
         try:
             await self._over.wait()
         finally:
-            self._fail_if_never_answered()
+            stopped_by_user = self._schedule is not None and not self._schedule.done()
             if self._schedule:
                 self._schedule.cancel()
             reading.cancel()
             await asyncio.wait([reading], timeout=0.05)  # its last warning would be lost once the run has finished
             await self._controller.stop()
+            self._fail_if_never_answered(stopped_by_user)
             self._publish()
 
     def _follow(self, schedule: Schedule) -> None:
@@ -225,9 +226,8 @@ class LiveRun:
         if not self._over.is_set():
             self._schedule = asyncio.create_task(follow())
 
-    def _fail_if_never_answered(self) -> None:
+    def _fail_if_never_answered(self, stopped_by_user: bool) -> None:
         waited_s = self._controller.unanswered_s()
-        stopped_by_user = self._schedule is not None and not self._schedule.done()
         if waited_s is None or (stopped_by_user and waited_s < _TOO_SOON_TO_TELL_S):
             return
         fix = "Check that it works, or give the run a longer --duration."
