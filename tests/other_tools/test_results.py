@@ -134,6 +134,7 @@ def test_appended_runs_are_levels():
     for level, run in zip(summary.levels, runs, strict=True):
         assert_states(level, stated_by_vllm(run))
     assert (summary.requests.ok, summary.ttft_ms) == (32, None)
+    assert summary.warnings == []
 
     longer = runs[1] | {"input_lens": [4 * tokens for tokens in runs[1]["input_lens"]]}
     detailed = summary_of(saved(f"{json.dumps(vllm_run())}\n{json.dumps(longer)}"))

@@ -208,8 +208,10 @@ def test_a_files_own_sql_is_never_run(path, script):
         ([[[10, 0]] * 300_001, 0, [b""] * 6], "length <= 300000"),
         ([[], 0, [bytes(2**25)] + [b""] * 5], "unpacks to over 32 MiB"),
         ([[[4, 5, {"setting": {"concurrency": 10**12}}]], 0, [b""] * 6], "100,000 users"),
+        ([[[10, 10**12]], 0, [b""] * 6], "the limit for a file of this size"),
+        ([[[4, 5, {"setting": {}}]] * 20_001, 0, [b""] * 6], "20,000 changes of load"),
     ],
-    ids=["rows", "rows from nothing", "events", "bomb", "users"],
+    ids=["rows", "rows from nothing", "events", "bomb", "users", "weeks", "levels"],
 )
 def test_absurd_sizes_are_refused(tmp_path, stored, words):
     script = Script().level(0, 1)

@@ -28,7 +28,7 @@ from phasescope.other_tools.lengths import Shapes
 from phasescope.other_tools.requests import BadResult, Integers, RequestLog
 from phasescope.other_tools.result import ToolLevel, ToolResult
 from phasescope.profile.model import Profile, Setting, Stage, Target
-from phasescope.recording.vetting import MAX_LENGTH_DAYS, MAX_LENGTH_US
+from phasescope.recording.vetting import DAY_US, MAX_LENGTH_DAYS, MAX_LENGTH_US
 from phasescope.simulator.chat import MODEL as SIMULATED_MODEL
 from phasescope.version import __version__
 
@@ -52,15 +52,16 @@ def info_of(result: ToolResult, shapes: Shapes) -> RunInfo:
         burstiness=first.burstiness,
     )
     server = "simulator" if result.model == SIMULATED_MODEL else result.server
-    aligned = all(level.requests and level.requests.aligned for level in result.levels)
-    source = ResultSource(result.tool, result.version, result.has_token_times, aligned)
+    source = ResultSource(result.tool, result.version, result.has_token_times, result.aligned)
     return RunInfo(profile, result.started_at, __version__, server, workers=0, source=source)
 
 
 def batches_of(result: ToolResult, shapes: Shapes) -> Iterator[Batch]:
     """Without every token's time, only the levels' beginnings and the warnings."""
     warnings = dict(result.warnings)
-    if result.has_token_times and not all(level.requests and level.requests.aligned for level in result.levels):
+    if result.has_token_times:
+        warnings |= result.token_time_warnings
+    if result.has_token_times and not result.aligned:
         warnings["no_start_times"] = _NO_START_TIMES
     opening: list[Event] = [Notice(0, kind, message) for kind, message in warnings.items()]
     start_us = 0
@@ -76,7 +77,7 @@ def batches_of(result: ToolResult, shapes: Shapes) -> Iterator[Batch]:
             yield from player.batches(opening, start_us + length_us - 1)
             first_request += len(level.requests)
         else:
-            length_us = min(length_us, MAX_LENGTH_US // len(result.levels))
+            length_us = min(length_us, DAY_US // len(result.levels))  # the fold has a cost for each second
             yield Batch(start_us, opening, no_outputs())
         opening = []
         start_us += length_us

@@ -77,6 +77,7 @@ class ToolResult:
     started_at: str = ""
     more_detail: str = ""  # how to get every token's time from this tool, as a sentence
     warnings: dict[str, str] = field(default_factory=dict)  # by kind
+    token_time_warnings: dict[str, str] = field(default_factory=dict)  # true only of figures made from token times
 
     def add(self, level: ToolLevel) -> None:
         if len(self.levels) == MAX_LEVELS:
@@ -90,6 +91,7 @@ class ToolResult:
         for level in later.levels:
             self.add(level)
         self.warnings |= later.warnings
+        self.token_time_warnings |= later.token_time_warnings
         if later.model != self.model:
             self.warnings["several_models"] = (
                 f"The runs in this file are of different models, among them {self.model} and {later.model}. "
@@ -99,6 +101,10 @@ class ToolResult:
     @property
     def has_token_times(self) -> bool:
         return all(level.requests for level in self.levels)
+
+    @property
+    def aligned(self) -> bool:
+        return all(level.requests and level.requests.aligned for level in self.levels)
 
 
 @overload

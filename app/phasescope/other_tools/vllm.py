@@ -274,7 +274,7 @@ def _warn_of_oddities(result: ToolResult, requests: RequestLog) -> None:
             f"a TTFT of 0, and so do these figures. The median TTFT of the others is {milliseconds(median_ms)}."
         )
     if (requests.sent_us - requests.due_us).max() > _NOTABLE_QUEUE_US:
-        result.warnings["client_queue"] = (
+        result.token_time_warnings["client_queue"] = (
             f"Requests waited in the client before they were sent, and {result.tool} leaves that wait out of its TTFT. "
             "Here TTFT includes it, as a user would feel it. The tool's own figure is ttft_ms in the JSON."
         )
@@ -292,7 +292,7 @@ def _warn_if_tpot_differs(result: ToolResult, requests: RequestLog, stated: Stat
         if theirs and ours and abs(ours / theirs - 1) > _NOTABLE_DIFFERENCE:
             differences.append(f"{name} {milliseconds(theirs)}, not {milliseconds(ours)}")
     if differences:
-        result.warnings["tpot_differs"] = (
+        result.token_time_warnings["tpot_differs"] = (
             f"The file states another TPOT than its own gaps give ({'; '.join(differences)}). Here an answer is timed "
             "to its last token. Older versions of the tool timed it to the end of the reply."
         )

@@ -20,7 +20,7 @@ from phasescope.errors import InputError
 from phasescope.events import Due, Event, Finished, Notice, RunInfo
 from phasescope.recording.codec import PAGE_BYTES, checksum, decode_batch, decode_info
 from phasescope.recording.database import check_header, connect, damaged, rolled_back_copy
-from phasescope.recording.vetting import MAX_INFO_BYTES, plain_fields, vet, vet_info
+from phasescope.recording.vetting import MAX_CHANGES_OF_LOAD, MAX_INFO_BYTES, count_levels, longest_run_us, plain_fields, vet, vet_info
 
 BATCH_ROWS = 100_000  # large enough that the fold's fixed costs vanish, and only 5 MB
 _ROWS_AN_EVENT = 8  # an event takes about the memory of this many output rows
@@ -38,6 +38,8 @@ class Recording:
         self._file = Path(copy.name, path.name) if copy else path
         self._content_bytes = 0  # of all that passed its checksum
         self._hit_damage = False
+        self._counted: set[int] = set()  # the chunks whose changes of load have been counted
+        self._changes_of_load = 0
         try:
             self._database = connect(self._file)
         except (sqlite3.Error, UnicodeError) as error:
@@ -172,7 +174,12 @@ class Recording:
             if row is None:
                 raise ValueError("it changed while it was being read")
             batch = decode_batch(row[2], self._untils_us[index])
-            vet(batch)
+            if index not in self._counted:
+                self._counted.add(index)
+                self._changes_of_load += count_levels(batch)
+            if self._changes_of_load > MAX_CHANGES_OF_LOAD:
+                raise ValueError(f"over {MAX_CHANGES_OF_LOAD:,} changes of load")
+            vet(batch, longest_run_us(len(self._untils_us)))
         except (sqlite3.Error, ValueError, TypeError) as error:
             raise damaged(self.path, error) from None
         return batch

@@ -11,7 +11,11 @@ from phasescope.events import Ended, Identified, LevelBegan, Notice, Pulse, RunI
 from phasescope.profile.model import MAX_PROFILE_BYTES, MAX_RATE, MAX_USERS, Stage
 
 MAX_LENGTH_DAYS = 31  # the analysis keeps a few numbers for every second up to the latest time that it sees
-MAX_LENGTH_US = MAX_LENGTH_DAYS * 86_400_000_000
+DAY_US = 86_400_000_000
+MAX_LENGTH_US = MAX_LENGTH_DAYS * DAY_US
+MAX_CHANGES_OF_LOAD = 20_000  # each is worked out and shown on its own
+_MAX_MEAN_COMMIT_US = 60_000_000
+_MAX_HEARTBEATS = 100_000  # in one pulse; a worker has a hundred a second
 MAX_INFO_BYTES = 8 * MAX_PROFILE_BYTES  # a profile's JSON spells out every default
 _MAX_CLASSES = 1000  # each has its own figures in every level
 _MAX_WORKERS = 10_000  # ten times as many as one main process could serve
@@ -49,19 +53,30 @@ def vet_info(info: RunInfo) -> None:
         _vet_stage(stage)
 
 
-def vet(batch: Batch) -> None:
+def longest_run_us(commits: int) -> int:
+    """A run commits twice a second, so a small file that claims weeks is not one."""
+    return min(DAY_US + commits * _MAX_MEAN_COMMIT_US, MAX_LENGTH_US)
+
+
+def count_levels(batch: Batch) -> int:
+    return sum(type(event) is LevelBegan for event in batch.events)
+
+
+def vet(batch: Batch, longest_us: int = MAX_LENGTH_US) -> None:
     """Makes the text plain in place. Raises ValueError for a time or a size that no run has."""
     times_us = [batch.watermark_us, *(event.at_us for event in batch.events)]
     if len(batch.outputs):
         times_us += [np.min(batch.outputs["at_us"]), np.max(batch.outputs["at_us"])]
-    if min(times_us) < -MAX_LENGTH_US or max(times_us) > MAX_LENGTH_US:
-        raise ValueError(f"a time beyond the limit of {MAX_LENGTH_DAYS} days")
+    if min(times_us) < -longest_us or max(times_us) > longest_us:
+        raise ValueError(f"a time beyond {longest_us / DAY_US:.0f} × 24 hours, the limit for a file of this size")
     for index, event in enumerate(batch.events):
         if type(event) is Ended:
             event.outcome = _plain(event.outcome)
             event.message = _plain(event.message)
         elif type(event) is Pulse and not 0 <= event.worker < _MAX_WORKERS:
             raise ValueError(f"over {_MAX_WORKERS:,} workers")
+        elif type(event) is Pulse and len(event.lags_us) > _MAX_HEARTBEATS:
+            raise ValueError(f"a worker's report with over {_MAX_HEARTBEATS:,} timings")
         elif isinstance(event, LevelBegan | Notice | Identified | Searched):
             batch.events[index] = msgspec.convert(plain_fields(msgspec.to_builtins(event)), type(event))
         if type(event) is LevelBegan:
