@@ -20,7 +20,15 @@ from phasescope.errors import InputError
 from phasescope.events import Due, Event, Finished, Notice, RunInfo
 from phasescope.recording.codec import PAGE_BYTES, checksum, decode_batch, decode_info
 from phasescope.recording.database import check_header, connect, damaged, rolled_back_copy
-from phasescope.recording.vetting import MAX_CHANGES_OF_LOAD, MAX_INFO_BYTES, count_levels, longest_run_us, plain_fields, vet, vet_info
+from phasescope.recording.vetting import (
+    MAX_CHANGES_OF_LOAD,
+    MAX_INFO_BYTES,
+    count_levels,
+    longest_run_us,
+    plain_fields,
+    vet,
+    vet_info,
+)
 
 BATCH_ROWS = 100_000  # large enough that the fold's fixed costs vanish, and only 5 MB
 _ROWS_AN_EVENT = 8  # an event takes about the memory of this many output rows
