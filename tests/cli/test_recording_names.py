@@ -21,7 +21,14 @@ def test_last_is_the_newest_run_unless_a_file_has_that_name(tmp_path, monkeypatc
     assert recording_path("last") == Path("last")
 
 
-def test_the_bundled_recording_is_of_a_real_server_with_its_metrics():
+def test_the_bundled_recording_of_vllm_shows_steps_and_a_missed_limit():
+    summary = read_results(recording_path("vllm")).summary
+    assert (summary.target.server, summary.target.simulated) == ("vllm", False)
+    assert [level.diagnosis.limit for level in summary.levels] == [None, "tpot"]
+    assert all(level.steps for level in summary.levels)
+
+
+def test_the_bundled_recording_of_llama_cpp_is_of_a_real_server_with_its_metrics():
     summary = read_results(recording_path("llama-cpp")).summary
     assert (summary.target.server, summary.target.simulated) == ("llama.cpp", False)
     assert summary.levels[-1].server.waiting > 1

@@ -72,7 +72,7 @@ Examples:
   phasescope demo                    try it on a simulated server
   phasescope 127.0.0.1:8000          load your own server, and change the load by hand
   phasescope run chat gpu1:8000      send a bundled profile
-  phasescope replay llama-cpp        watch a recording of a real server
+  phasescope replay vllm             watch a recording of a real server (or llama-cpp)
 """,
 )
 @click.version_option(__version__, prog_name="phasescope")

@@ -20,7 +20,8 @@ _FOR_A_RECORDING = ("--speed", "--json", "--csv", "--html", *(flag.name for flag
     cls=CommandWithHeadings,
     epilog="""\b
 Examples:
-  phasescope replay llama-cpp        a bundled recording of a real server
+  phasescope replay vllm             a bundled recording of real vLLM
+  phasescope replay llama-cpp        and one of llama.cpp
   phasescope replay runs/tuning.db --speed 4
   phasescope replay tuning.toml gpu1:8000
 """,
@@ -34,7 +35,7 @@ def replay(context: click.Context, /, words: tuple[str, ...], **parsed: Any) -> 
     Only --speed and the flags for output and screen apply to a recording. Given a profile, it does what `run` does.
     """
     if not words:
-        raise InputError("Give a recording, such as one in runs/. `phasescope replay llama-cpp` plays a bundled one.")
+        raise InputError("Give a recording, such as one in runs/. The bundled ones are `vllm` and `llama-cpp`.")
     if words[0].lower().endswith(".toml") or bundled_path(words[0]):
         context.invoke(run, words=words, **parsed)
     flags = flags_from(parsed)
