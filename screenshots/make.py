@@ -98,7 +98,7 @@ def views() -> None:
         terminal.press("T")
         terminal.shoot("live-light-{size}", SIZES[:1])
         terminal.press("T")
-        for key, name in (("3", "levels"), ("4", "server"), ("?", "help")):
+        for key, name in (("3", "levels"), ("4", "server"), ("7", "steps"), ("?", "help")):
             terminal.press(key)
             terminal.shoot(name + "-{size}")
         terminal.press("2[", 12)

@@ -47,12 +47,17 @@ def test_the_page_has_every_chart_and_verdict():
         "knee",
         "KV cache in use",
         "Where the wait goes",
+        "Where the server's time goes",
+        "A step takes",
         "By class",
         "--batch-limit",
     ):
         assert text in page
     for level in mixed().summary.levels:
         assert level.diagnosis.stream.evidence in page
+        assert level.diagnosis.answer in page
+        assert f"decode {level.steps.server_time.decode:.0%}" in page
+    assert page.count("<ol>") == sum(bool(level.diagnosis.advice) for level in mixed().summary.levels)
     assert not re.search(r"\b(nan|inf|None)\b|<script|(src|href)=\"(?!data:)|url\(", page)
 
 
@@ -100,7 +105,7 @@ def test_a_level_too_short_for_the_curve_is_not_the_headline():
 
 
 def test_wait_bars_share_one_scale():
-    bars = re.findall('<div class="stack">(.*?)</div>', body_of(mixed()))
+    bars = re.findall('<div class="stack">(.*?)</div>', body_of(mixed()).partition("Where the wait goes")[2])
     widths = [sum(map(float, re.findall(r"width:([\d.]+)%", bar))) for bar in bars]
     waits_ms = [sum(level.diagnosis.ttft_split.parts_ms().values()) for level in mixed().summary.levels]
     assert widths == pytest.approx([100 * wait_ms / max(waits_ms) for wait_ms in waits_ms], abs=0.05)
@@ -128,7 +133,7 @@ def test_axes_hold_their_values(value):
 
 @pytest.mark.skipif(BROWSER is None, reason="no Chromium on PATH")
 def test_a_browser_with_no_network_draws_it_at_a_phone_s_width(tmp_path):
-    (tmp_path / "page.html").write_text(page_of(mixed()), encoding="utf-8")
+    (tmp_path / "page.html").write_text(page_of(mixed()).partition("Where the wait goes")[2], encoding="utf-8")
     (tmp_path / "frame.html").write_text(FRAME)
     command = [
         BROWSER,

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import ErrorGroup, LowerBound, RunWarning, Turn
 from phasescope.display import number
-from phasescope.events import SearchResult
+from phasescope.events import SearchResult, ServerConfig
 from phasescope.profile.model import Slo
 from phasescope.report.table import summary_table
 from tests.report.runs import CHAT, RAG, mixed, refusing, results, sweep
@@ -26,10 +26,29 @@ def test_a_level_has_a_row_of_its_figures():
     assert row(summary_table(summary, 80), "32 users")[:8] == [*map(number, rates + times), str(level.requests.ok)]
 
 
-def test_it_names_the_target_classes_verdicts_and_remedies():
+def test_it_names_the_target_classes_and_verdicts():
     table = summary_table(mixed().summary, 100)
-    for text in ("sim-70b", "SIMULATED", "TTFT ≤ 1.00 s", "\nrag ", "QUEUE at 64 users", "Try: more slots", "✗"):
+    for text in ("sim-70b", "SIMULATED", "TTFT ≤ 1.00 s", "\nrag ", "64 users\n", "Queue for the batch limit", "✗"):
         assert text in table
+
+
+def test_a_slow_level_has_one_answer_and_one_ranked_list():
+    level = mixed().summary.levels[-1]
+    summary = replace(mixed().summary, levels=[replace(level, server=replace(level.server, preemptions=7))])
+    text = " ".join(summary_table(summary, 80).split())
+    assert f"Verdict at 64 users · 7 preemptions {level.diagnosis.answer}" in text
+    assert text.count("Try ") == 1
+    assert "1. Raise the batch limit: --batch-limit" in text
+    assert all(advice.tradeoff in text for advice in level.diagnosis.advice)
+
+
+def test_a_healthy_level_has_no_advice_and_the_servers_settings_are_given():
+    summary = results(sweep(2, slo=Slo(ttft_ms=5000))).summary
+    summary = replace(summary, target=replace(summary.target, config=ServerConfig(batch_limit=4)))
+    table = summary_table(summary, 80)
+    assert "The SLO is met." in table
+    assert "Try" not in table
+    assert "Server settings: batch limit 4" in table
 
 
 @pytest.mark.parametrize("width", [80, 100, 200])

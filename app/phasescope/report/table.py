@@ -1,10 +1,12 @@
 """The summary as plain text."""
 
 from phasescope.analysis.figures.summary import ErrorGroup, Summary
+from phasescope.analysis.live.sentences import config_text
 from phasescope.display import plain
 from phasescope.report import wording
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
+from phasescope.report.verdicts import verdict_blocks
 
 _MAX_TURNS = 6
 _INDENT = "  "
@@ -21,7 +23,7 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
         grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
         _turns(summary, width),
         paragraph(f"{wording.cache_text(summary)} {wording.bundling_text(summary)}".strip(), width),
-        *(_verdicts(summary, phase, width) for phase in wording.PHASES),
+        *verdict_blocks(summary, width),
         paragraph(wording.search_text(summary.search), width, "Search  ") if summary.search else [],
         _section("Errors", [line for error in summary.errors for line in _error(error, width)]),
         _section("Warnings", _warnings(summary, width)),
@@ -35,6 +37,7 @@ def _heading(summary: Summary, width: int) -> list[str]:
         lines += paragraph(f"{wording.SIMULATED}: {wording.SIMULATED_MEANING}", width)
     lines += paragraph(wording.source_text(summary), width)
     lines += phrases([*wording.setup_phrases(summary), wording.lengths_text(summary)], width)
+    lines += paragraph(config_text(summary.target.config), width, "Server settings: ")
     lines += paragraph(wording.requests_text(summary), width)
     return lines + paragraph(wording.limits_text(summary), width, "SLO: ")
 
@@ -46,19 +49,6 @@ def _turns(summary: Summary, width: int) -> list[str]:
     if len(turns) > _MAX_TURNS:
         turns = [*turns[: _MAX_TURNS - 1], turns[-1]]
     return grid(turns_table(turns), width)
-
-
-def _verdicts(summary: Summary, phase: wording.VerdictPhase, width: int) -> list[str]:
-    if summary.source and not summary.source.token_times:
-        return []
-    lines: list[str] = []
-    for finding in wording.findings(summary.levels, phase):
-        label = ("" if lines else phase.capitalize()).ljust(8)
-        lines += paragraph(f"{wording.cause_text(finding.verdict).upper()} at {finding.levels}", width, label)
-        lines += paragraph(finding.evidence, width, " " * 10)
-        for remedy in finding.verdict.remedies[:1]:
-            lines += paragraph(wording.remedy_text(remedy), width, " " * 10 + "Try: ")
-    return lines
 
 
 def _error(error: ErrorGroup, width: int) -> list[str]:

@@ -5,6 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from msgspec import structs
+
+from phasescope.analysis.live.snapshot import Snapshot
+from phasescope.analysis.live.steady import SteadyVerdict
 from phasescope.display import plain
 from phasescope.session.control import Dial, Player, Viewer
 from phasescope.tui.draw.text import Text
@@ -22,6 +26,13 @@ class Question:
     numeric: bool = False  # no answer starts with q, so q still quits
 
 
+@dataclass(frozen=True)
+class _Steadied:
+    true: Snapshot
+    final: bool
+    shown: Snapshot
+
+
 class ScreenState:
     def __init__(self, viewer: Viewer, *, ascii_only: bool) -> None:
         self.viewer = viewer
@@ -32,6 +43,8 @@ class ScreenState:
         self._reply: Text | None = None
         self._reply_until = 0.0
         self._scene: Scene | None = None
+        self._verdict = SteadyVerdict()
+        self._steadied: _Steadied | None = None
 
     @property
     def has_reply(self) -> bool:
@@ -39,12 +52,15 @@ class ScreenState:
 
     def scene(self) -> Scene:
         """The same object for as long as nothing has changed, so that nothing is drawn again."""
-        snapshot = self.viewer.snapshot()
+        status = self.viewer.status()
+        position = self.player.position() if self.player else None
+        stands_still = status.over or (position is not None and position.paused)
+        snapshot = self._steady(self.viewer.snapshot(), final=stands_still)
         scene = Scene(
             snapshot,
-            self.viewer.status(),
+            status,
             self.dial.setting() if self.dial else snapshot.setting,
-            self.player.position() if self.player else None,
+            position,
             self.choices,
             self._reply if self.has_reply else None,
             self._ascii_only,
@@ -52,6 +68,18 @@ class ScreenState:
         if self._scene is None or self._scene.snapshot is not snapshot or self._scene != scene:
             self._scene = scene
         return self._scene
+
+    def _steady(self, true: Snapshot, *, final: bool) -> Snapshot:
+        """The snapshot with a verdict for its last level that does not flicker, so that all views show the same one."""
+        if not true.levels:
+            return true
+        if self._steadied and self._steadied.true is true and self._steadied.final == final:
+            return self._steadied.shown
+        *earlier, level = true.levels
+        diagnosis = self._verdict.shown(level.diagnosis, len(earlier), true.now_s, final=final or true.finished)
+        shown = replace(true, levels=[*earlier, structs.replace(level, diagnosis=diagnosis)])
+        self._steadied = _Steadied(true, final, shown)
+        return shown
 
     def choose(self, **choices: Any) -> None:
         self.choices = replace(self.choices, **choices)

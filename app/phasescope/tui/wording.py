@@ -7,9 +7,10 @@ from phasescope.analysis.diagnosis.verdicts import TtftSplit, Verdict
 from phasescope.analysis.figures.catalog import Figure, Phase, figures_for
 from phasescope.analysis.figures.slo import attainment_text
 from phasescope.analysis.figures.summary import Figures, SloResult
-from phasescope.display import change_text, milliseconds, plain
+from phasescope.analysis.live.sentences import cause_text, sum_text
+from phasescope.display import change_text
 from phasescope.tui.draw.table import TextColumn
-from phasescope.tui.draw.text import Line, Text, joined, wrapped
+from phasescope.tui.draw.text import Line, Text, joined, stacked
 from phasescope.tui.scene import Scene
 
 PHASE_INKS: dict[Phase, str] = {"whole": "accent", "prefill": "prefill", "decode": "decode"}
@@ -81,40 +82,21 @@ def attainment(slo: SloResult | None) -> Line:
 
 
 def cause(verdict: Verdict, ink: str) -> Text:
-    return Text(verdict.cause.replace("_", " "), _CAUSE_INKS.get(verdict.cause, ink))
-
-
-def remedies(verdict: Verdict, width: int) -> list[list[Line]]:
-    """A paragraph for each."""
-    paragraphs = []
-    for remedy in verdict.remedies:
-        flag = [Text(plain(remedy.flag), "accent")] if remedy.flag else []
-        text = joined(
-            [[Text(plain(remedy.pattern))], flag, [Text(f"Trade-off: {plain(remedy.price)}", "muted")]], " · "
-        )
-        paragraphs.append(wrapped(text, width, label=[Text("Try ", "key")]))
-    return paragraphs
+    return Text(cause_text(verdict), _CAUSE_INKS.get(verdict.cause, ink))
 
 
 def split_bar(split: TtftSplit | None, width: int) -> Line:
     if split is None:
         return []
     parts_ms = split.parts_ms()
-    total_ms = sum(parts_ms.values()) or 1
-    bar = []
-    passed_ms = 0.0
-    drawn = 0
-    for name, glyph, ink in SPLIT_PARTS:
-        passed_ms += parts_ms[name]
-        cells = round(width * passed_ms / total_ms) - drawn
-        bar.append(Text(glyph * cells, ink))
-        drawn += cells
-    return bar
+    return stacked([(Text(glyph, ink), parts_ms[name]) for name, glyph, ink in SPLIT_PARTS], width)
 
 
-def split_legend(split: TtftSplit | None = None) -> Line:
-    swatches = []
-    for name, glyph, ink in SPLIT_PARTS:
-        amount = f" {milliseconds(split.parts_ms()[name])}" if split else ""
-        swatches.append(swatch(glyph, ink, name + amount))
-    return joined(swatches)
+def split_text(split: TtftSplit | None) -> Line:
+    if split is None:
+        return []
+    return [Text(f"mean TTFT: {sum_text(split.parts_ms())}", "muted")]
+
+
+def split_legend() -> Line:
+    return joined(swatch(glyph, ink, name) for name, glyph, ink in SPLIT_PARTS)

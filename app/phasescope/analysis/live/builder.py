@@ -161,6 +161,7 @@ class SnapshotBuilder:
             search=fold.search,
             baseline_name=self._baseline.name if self._baseline else None,
             baseline_curve=baseline.curve if baseline else [],
+            config=fold.steps.config_at(self._setting()),
         )
 
     def _reference(

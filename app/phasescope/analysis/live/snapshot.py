@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning
 from phasescope.analysis.live.curve import CurvePoint
-from phasescope.events import RunInfo, SearchResult, ServerReading
+from phasescope.events import RunInfo, SearchResult, ServerConfig, ServerReading
 from phasescope.model.sample import StepSample
 from phasescope.profile.model import Setting, Slo
 
@@ -142,6 +142,7 @@ class Snapshot:
     search: SearchResult | None
     baseline_name: str | None = None  # an earlier run, to draw under this one
     baseline_curve: list[CurvePoint] = field(default_factory=list)
+    config: ServerConfig = field(default_factory=ServerConfig)  # what the server says of its settings, as they are now
 
     def server_series(self, *names: str) -> NDArray[np.float64]:
         """A row of times in seconds, then one for each field of ServerReading, from the readings that have them all."""

@@ -17,6 +17,7 @@ class Headline:
     title: str
     story: str
     level: int | None  # the one that the title is about
+    explained: int | None = None  # the slow level whose verdict opens the page
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ def headline_of(summary: Summary) -> Headline:
         )
     if any(warning.kind == "client_lag" for warning in summary.warnings):
         sentences.append("The machine that sent the load could not keep up, so the server may be faster than this.")
-    return Headline(claim.title, " ".join(sentences), claim.level)
+    named = [index for index in (claim.beyond, claim.level) if index is not None]
+    explained = next((index for index in named if levels[index].diagnosis.slow), None)
+    return Headline(claim.title, " ".join(sentences), claim.level, explained)
 
 
 def _against_slo(summary: Summary, curve: Sequence[CurvePoint], server: str) -> _Claim | None:

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 
-from phasescope.analysis.diagnosis.verdicts import Verdict
+from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis
 from phasescope.analysis.figures.catalog import MARK_MEANINGS, THROUGHPUT, UNSETTLED
 from phasescope.analysis.figures.slo import GAP_LIMITS, limit_title, missed_text
 from phasescope.analysis.figures.summary import Level, SloResult
+from phasescope.analysis.live import sentences
 from phasescope.analysis.live.snapshot import LevelView, Snapshot
 from phasescope.analysis.live.story import story
 from phasescope.display import milliseconds, percent, plain
-from phasescope.report import wording
 from phasescope.report.page.distributions import itl_figure, shared_axis, ttft_figure
+from phasescope.report.page.headline import Headline
 from phasescope.report.page.markup import Html, tag
 from phasescope.report.page.plot import Axis, legend
+from phasescope.report.page.steps import steps_figures
 
 _MAX_OPEN = 4  # with more levels, only the telling ones start unfolded
+_STAGE_INKS = {"start": "prefill", "stream": "decode"}
 _PART_MEANINGS = {
     "overhead": "what any request pays, such as the network",
     "queue": "waiting for the server to start on it",
@@ -22,7 +25,7 @@ _PART_MEANINGS = {
 }
 
 
-def level_cards(snapshot: Snapshot, order: Sequence[int], featured: int | None) -> list[Html]:
+def level_cards(snapshot: Snapshot, order: Sequence[int], headline: Headline) -> list[Html]:
     """`order` has the levels' indexes as they are to be shown."""
     views = snapshot.level_views
     ttft_axis = shared_axis(
@@ -38,7 +41,7 @@ def level_cards(snapshot: Snapshot, order: Sequence[int], featured: int | None) 
         view = views[index]
         if not (view.ttft.count or view.waiting.count or view.itl.count):
             continue
-        unfolded = len(order) <= _MAX_OPEN or index in (featured, order[-1])
+        unfolded = len(order) <= _MAX_OPEN or index in (headline.level, headline.explained, order[-1])
         body = _card_body(snapshot.levels[index], view, before, ttft_axis, itl_axis)
         cards.append(tag("details.card", _title(snapshot.levels[index]), body, open="" if unfolded else None))
         before = view
@@ -48,14 +51,10 @@ def level_cards(snapshot: Snapshot, order: Sequence[int], featured: int | None) 
 def _card_body(level: Level, view: LevelView, before: LevelView | None, ttft_axis: Axis, itl_axis: Axis) -> list[Html]:
     start = ttft_figure(view, before, ttft_axis, _limits(view, ["ttft"]))
     stream = itl_figure(view, before, itl_axis, _limits(view, GAP_LIMITS))
-    phases = tag(
-        "div.pair",
-        tag("div", start, _verdict("Start", level.diagnosis.start, "prefill")),
-        tag("div", stream, _verdict("Stream", level.diagnosis.stream, "decode")),
-    )
-    if before is None or not level.tokens.output:
-        return [phases]
-    return [tag("p.story", plain(story(before, view, finished=True))), phases]
+    body = [_answer(level.diagnosis)]
+    if before and level.tokens.output:
+        body.append(tag("p.story", plain(story(before, view, finished=True))))
+    return [*body, tag("div.pair", start, stream), steps_figures(level, view)]
 
 
 def wait_split(levels: Sequence[Level]) -> Html | None:
@@ -87,12 +86,13 @@ def _limits(view: LevelView, names: Sequence[str]) -> dict[str, float]:
 def _title(level: Level) -> Html:
     facts = [
         THROUGHPUT.text_of(level),
-        f"start: {wording.cause_text(level.diagnosis.start)}",
-        f"stream: {wording.cause_text(level.diagnosis.stream)}",
+        sentences.slow_cause_text(level.diagnosis),
+        sentences.preemptions_text(sentences.preemptions_of(level)),
     ]
     if not level.settled:
         facts.append(MARK_MEANINGS[UNSETTLED])
-    return tag("summary", tag("h3", plain(level.label)), tag("span.facts", " · ".join(facts)), _slo_badge(level.slo))
+    text = " · ".join(filter(None, facts))
+    return tag("summary", tag("h3", plain(level.label)), tag("span.facts", text), _slo_badge(level.slo))
 
 
 def _slo_badge(slo: SloResult | None) -> Html | None:
@@ -103,12 +103,18 @@ def _slo_badge(slo: SloResult | None) -> Html | None:
     return tag("span.badge.bad", f"SLO missed ({missed_text(slo)}) · {percent(slo.attainment)}")
 
 
-def _verdict(phase: str, verdict: Verdict, ink: str) -> Html:
-    remedies = []
-    for remedy in verdict.remedies:
-        flag = tag("code", remedy.flag) if remedy.flag else None
-        remedies.append(tag("li", f"Try: {remedy.pattern} ", flag, tag("small", f"Trade-off: {remedy.price}.")))
-    if verdict.cause == "unclear":
-        ink = "dim"
-    cause = tag(f"b.{ink}", f"{phase}: {wording.cause_text(verdict)}.")
-    return tag("div.verdict", tag("p", cause, f" {plain(verdict.evidence)}"), tag("ul", remedies) if remedies else None)
+def _answer(diagnosis: Diagnosis) -> Html:
+    why = [tag("p.answer", tag("b.bad" if diagnosis.limit else "b", plain(diagnosis.answer)))]
+    for stage, verdict in sentences.verdicts_in_order(diagnosis):
+        if verdict.evidence != diagnosis.answer:
+            cause = tag(f"b.{_STAGE_INKS[stage]}", f"{stage.capitalize()}: {sentences.cause_text(verdict)}.")
+            why.append(tag("p" if stage == diagnosis.slow else "p.aside", cause, f" {plain(verdict.evidence)}"))
+    if not diagnosis.advice:
+        return tag("div.verdict", tag("div", why))
+    advice = tag("div", tag("b.whole", "What to try"), tag("ol", map(_advice, diagnosis.advice)))
+    return tag("div.verdict.pair", tag("div", why), advice)
+
+
+def _advice(advice: Advice) -> Html:
+    setting = tag("code", plain(advice.setting)) if advice.flag else None
+    return tag("li", f"{sentences.action_text(advice)} ", setting, tag("small", f"Trade-off: {advice.tradeoff}."))

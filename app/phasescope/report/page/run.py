@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from phasescope.analysis.figures.summary import Level, Summary
+from phasescope.analysis.live.sentences import config_text, preemptions_of, preemptions_text
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import clock, counted, percent, plain
 from phasescope.report import wording
@@ -12,6 +13,7 @@ from phasescope.report.page.distributions import workload_figures
 from phasescope.report.page.headline import Headline, headline_of, tiles
 from phasescope.report.page.levels import level_cards, wait_split
 from phasescope.report.page.markup import Content, Html, document, glossary, html_table, masthead, notice, section, tag
+from phasescope.report.page.steps import server_time
 from phasescope.report.page.timelines import pressure_figures, throughput_figure
 from phasescope.report.page.tradeoff import Curve, speed_figure
 
@@ -40,6 +42,11 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
         ),
         section("The figures", _figures_gloss(summary), _table(levels_table(levels))),
         section(
+            "Where the server's time goes",
+            "Each bar is the whole of one level's time. While the server processes a prompt, its streams wait.",
+            server_time(levels),
+        ),
+        section(
             "Where the wait goes",
             "Each bar is one level's mean wait for a first token, split into its parts. All share one scale.",
             wait_split(levels),
@@ -48,7 +55,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             "Level by level",
             "Each histogram is drawn over that of the level above it. A rare value is drawn tall enough to see. "
             "Treat advice as an experiment: change the server, send this load again and compare.",
-            level_cards(snapshot, order, headline.level),
+            level_cards(snapshot, order, headline),
         ),
         section("Over time", "The load on the server, second by second.", _cards(over_time)),
         section(
@@ -69,10 +76,24 @@ def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
     yield tag("h1", headline.title)
     yield tag("p.lede", headline.story)
     yield tag("p.setup", " · ".join(filter(None, [wording.target_text(summary), *wording.setup_phrases(summary)])))
+    settings = config_text(summary.target.config)
+    if settings:
+        yield tag("p.setup", f"Server settings: {settings}")
     if headline.level is not None:
         yield tiles(summary.levels[headline.level])
     if summary.search:
         yield notice("whole", "Search", wording.search_text(summary.search))
+    if headline.explained is not None:
+        yield _verdict_notice(summary.levels[headline.explained])
+
+
+def _verdict_notice(level: Level) -> Html:
+    diagnosis = level.diagnosis
+    text = plain(diagnosis.answer)
+    if preemptions_of(level):
+        text += f" The server made {preemptions_text(preemptions_of(level))}."
+    more = tag("small", "The evidence and what to try are below, under Level by level.")
+    return notice("bad" if diagnosis.limit else "whole", f"At {plain(level.label)}", text, more)
 
 
 def _figures_gloss(summary: Summary) -> str:

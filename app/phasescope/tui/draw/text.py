@@ -1,7 +1,7 @@
 """Lines of inked text. Nothing here is markup, so foreign text cannot become any."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells, set_cell_size
@@ -100,3 +100,17 @@ def side_by_side(left: list[Line], right: list[Line], left_width: int) -> list[L
     rows = max(len(left), len(right))
     left, right = (lines + [[]] * (rows - len(lines)) for lines in (left, right))
     return [padded(one, left_width) + other for one, other in zip(left, right, strict=True)]
+
+
+def stacked(parts: Sequence[tuple[Text, float]], width: int) -> Line:
+    """A bar of that width, in which each glyph runs for its share of the amounts."""
+    total = sum(amount for _, amount in parts) or 1
+    bar = []
+    passed = 0.0
+    drawn = 0
+    for glyph, amount in parts:
+        passed += amount
+        cells = round(width * passed / total) - drawn
+        bar.append(Text(glyph.text * cells, glyph.ink))
+        drawn += cells
+    return bar

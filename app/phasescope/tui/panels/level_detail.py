@@ -1,6 +1,5 @@
-"""One level in full: its verdicts with their advice, then every figure, by class too."""
+"""One level in full: its answer and advice, then every figure, by class too."""
 
-from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.catalog import (
     ATTAINMENT,
     GOODPUT,
@@ -12,13 +11,14 @@ from phasescope.analysis.figures.catalog import (
 )
 from phasescope.analysis.figures.slo import limit_title
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures, Spread
+from phasescope.analysis.live.sentences import gap_parts_ms, share_text, sum_text, time_shares, verdicts_in_order
 from phasescope.display import DASH, clock, number, percent, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import TextColumn, table
-from phasescope.tui.draw.text import Line, Text, side_by_side, wrapped
-from phasescope.tui.panels.verdicts import split_lines, start_title, stream_title
+from phasescope.tui.draw.text import Line, Text, joined, side_by_side, wrapped
+from phasescope.tui.panels import verdicts
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import PHASE_INKS, attainment, figure_columns, figure_text, heading, remedies
+from phasescope.tui.wording import PHASE_INKS, attainment, figure_columns, figure_text, heading
 
 TWO_COLUMNS_FROM = 140
 _STATISTIC_PRIORITIES = {"mean": 3, "min": 5, "p50": 0, "p90": 4, "p95": 1, "p99": 1, "max": 2}
@@ -29,7 +29,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     figures = scene.snapshot.level_views[scene.selected].figures
     two_columns = canvas.width >= TWO_COLUMNS_FROM
     width = (canvas.width - 8) // 2 if two_columns else canvas.width - 4
-    why = _why(level.diagnosis, width)
+    why = _why(level, width)
     facts = [*_latencies(figures, width), [], *_totals(level, figures, width)]
     if len(level.classes) > 1:
         facts += [[], *_classes(level.classes, width)]
@@ -51,15 +51,33 @@ def _classes(classes: dict[str, Figures], width: int) -> list[Line]:
     return table(columns, width)
 
 
-def _why(diagnosis: Diagnosis, width: int) -> list[Line]:
-    def explained(verdict: Verdict) -> list[Line]:
-        lines = wrapped([Text(plain(verdict.evidence, 800))], width)
-        for paragraph in remedies(verdict, width):
-            lines += paragraph
-        return lines
+def _why(level: Level, width: int) -> list[Line]:
+    diagnosis = level.diagnosis
+    lines = wrapped(joined([verdicts.preemptions(level), verdicts.answer(diagnosis)], " · "), width)
+    for stage, verdict in verdicts_in_order(diagnosis):
+        if verdict.evidence != diagnosis.answer:
+            lines += wrapped(verdicts.evidence(diagnosis, stage, verdict), width)
+    if diagnosis.advice:
+        lines += [[], [Text("What to try", "accent-strong")]]
+    for paragraph in verdicts.advice_paragraphs(diagnosis, width):
+        lines += paragraph
+    return lines
 
-    start = [start_title(diagnosis), *split_lines(diagnosis, width), *explained(diagnosis.start)]
-    return [*start, [], stream_title(diagnosis), *explained(diagnosis.stream)]
+
+def _splits(level: Level) -> dict[str, str]:
+    """The parts of the mean wait, of the mean gap and of the server's time."""
+    facts = {}
+    wait = level.diagnosis.ttft_split
+    if wait:
+        facts["Mean TTFT"] = sum_text(wait.parts_ms())
+    gap = level.diagnosis.gap_split
+    if gap:
+        facts["Mean gap"] = sum_text(gap_parts_ms(gap))
+    if level.steps:
+        shares = time_shares(level.steps.server_time)
+        facts["Steps"] = ", ".join(f"{name} {share_text(share)}" for name, share in shares.items())
+        facts["Steps"] += " of the server's time"
+    return facts
 
 
 def _latencies(figures: Figures, width: int) -> list[Line]:
@@ -95,6 +113,7 @@ def _totals(level: Level, figures: Figures, width: int) -> list[Line]:
         )
     if slo and slo.misses:
         facts["Misses"] = ", ".join(f"{limit_title(name)} {count:,}" for name, count in slo.misses.items())
+    facts |= _splits(level)
     if level.server:
         facts["Server"] = _server_text(level.server)
     lines = []

@@ -1,52 +1,119 @@
-"""Why answers start and stream as they do, and what to try."""
+"""A level's one answer: the limit that it misses, the phase behind that, and what to try."""
 
-from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
+from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, Stage, Verdict
+from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.live import sentences
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Text, width_of, wrapped
+from phasescope.tui.draw.text import Line, Text, first_fit, joined, wrapped
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import cause, hint, remedies, split_bar, split_legend
+from phasescope.tui.wording import cause, heading, hint, split_text
+
+FRAMED_FROM_HEIGHT = 6
+ADVICE_BESIDE_FROM_WIDTH = 130
+_STAGE_INKS: dict[Stage, str] = {"start": "prefill", "stream": "decode"}
+_MORE = hint("3", "says more")
 
 
-def draw_start(canvas: Canvas, scene: Scene) -> None:
-    if scene.level is None:
-        canvas.framed([Text("Start", "prefill-strong")]).say("No verdict yet", "It will name what the wait is made of.")
+def draw(canvas: Canvas, scene: Scene) -> None:
+    level = scene.level
+    if canvas.height < FRAMED_FROM_HEIGHT:
+        if level:
+            canvas.part(1).write_lines(_in_brief(level, canvas.width - 2, canvas.height))
         return
-    diagnosis = scene.level.diagnosis
-    _draw(canvas, start_title(diagnosis), diagnosis.start, split_lines(diagnosis, canvas.width - 4))
-
-
-def draw_stream(canvas: Canvas, scene: Scene) -> None:
-    if scene.level is None:
-        canvas.framed([Text("Stream", "decode-strong")]).say(
-            "No verdict yet", "It will name what sets the speed of decode."
-        )
+    if level is None:
+        canvas.framed(*heading("Verdict")).say("No verdict yet", "It will name the slow phase, and what to try.")
         return
-    _draw(canvas, stream_title(scene.level.diagnosis), scene.level.diagnosis.stream, [])
+    diagnosis = level.diagnosis
+    titles = heading("Verdict", "strong", plain(level.label))
+    if canvas.width < ADVICE_BESIDE_FROM_WIDTH:
+        inside = canvas.framed(*titles)
+        inside.write_lines(_in_brief(level, inside.width, inside.height))
+        return
+    frame = canvas
+    if diagnosis.advice:
+        frame = canvas.part(width=canvas.width // 2)
+        _draw_advice(canvas.part(frame.width), diagnosis)
+    inside = frame.framed(*titles, corner=preemptions(level))
+    lines = wrapped(answer(diagnosis), inside.width)
+    for stage, verdict in sentences.verdicts_in_order(diagnosis):
+        if len(lines) < inside.height:
+            lines += wrapped(evidence(diagnosis, stage, verdict), inside.width, most=inside.height - len(lines))
+    inside.write_lines(lines)
+    frame.footnote(split_text(diagnosis.ttft_split))
 
 
-def start_title(diagnosis: Diagnosis) -> Line:
-    return [Text("Start: ", "prefill-strong"), cause(diagnosis.start, "strong")]
+def answer(diagnosis: Diagnosis) -> Line:
+    return [Text(plain(diagnosis.answer, 800), "bad" if diagnosis.limit else "strong")]
 
 
-def stream_title(diagnosis: Diagnosis) -> Line:
-    return [Text("Stream: ", "decode-strong"), cause(diagnosis.stream, "strong")]
+def preemptions(level: Level) -> Line:
+    text = sentences.preemptions_text(sentences.preemptions_of(level))
+    return [Text(text, "bad")] if text else []
 
 
-def split_lines(diagnosis: Diagnosis, width: int) -> list[Line]:
-    if diagnosis.ttft_split is None:
-        return []
-    legend = split_legend(diagnosis.ttft_split)
-    return [split_bar(diagnosis.ttft_split, width), *([legend] if width_of(legend) <= width else [])]
+def evidence(diagnosis: Diagnosis, stage: Stage, verdict: Verdict) -> Line:
+    """The phase that is not behind the answer is drawn quietly."""
+    is_slow = stage == diagnosis.slow
+    return [
+        Text(f"{stage.capitalize()}: ", _STAGE_INKS[stage] + "-strong" * is_slow),
+        cause(verdict, "strong" if is_slow else "text"),
+        Text(f". {plain(verdict.evidence, 800)}", "text" if is_slow else "muted"),
+    ]
 
 
-def _draw(canvas: Canvas, title: Line, verdict: Verdict, above: list[Line]) -> None:
-    inside = canvas.framed(title)
-    room = max(inside.height - len(above), 1)
-    lines = [*above, *wrapped([Text(plain(verdict.evidence, 800))], inside.width, most=room)]
-    for paragraph in remedies(verdict, inside.width):
+def advice_paragraphs(diagnosis: Diagnosis, width: int) -> list[list[Line]]:
+    paragraphs = []
+    for rank, advice in enumerate(diagnosis.advice, 1):
+        paragraphs.append(wrapped(_advice_in_full(advice), width, label=[Text(f"{rank}. ", "key")]))
+    return paragraphs
+
+
+def _advice_in_full(advice: Advice) -> Line:
+    line = [Text(sentences.action_text(advice))]
+    if advice.flag:
+        line += [Text(": "), Text(plain(advice.setting), "accent")]
+    return [*line, Text(". "), Text(f"Trade-off: {plain(advice.tradeoff)}.", "muted")]
+
+
+def _draw_advice(canvas: Canvas, diagnosis: Diagnosis) -> None:
+    inside = canvas.framed(*heading("What to try", "accent-strong", "the most promising first"))
+    lines: list[Line] = []
+    for paragraph in advice_paragraphs(diagnosis, inside.width):
         if len(lines) + len(paragraph) > inside.height:
-            canvas.footnote(hint("3", "more to try"))
+            canvas.footnote(_MORE)
             break
         lines += paragraph
     inside.write_lines(lines)
+
+
+def _in_brief(level: Level, width: int, height: int) -> list[Line]:
+    """The answer with any preemptions, then the first advice, and as much evidence between them as fits."""
+    diagnosis = level.diagnosis
+    advice = []
+    if diagnosis.advice:
+        advice = [_first_advice(diagnosis.advice[0], width)]
+    opening = joined([preemptions(level), answer(diagnosis)], " · ")  # first, so that they are never cut off
+    lines = wrapped(opening, width, most=max(height - len(advice), 1))
+    for stage, verdict in sentences.verdicts_in_order(diagnosis):
+        room = height - len(lines) - len(advice)
+        if room > 0:
+            lines += wrapped(evidence(diagnosis, stage, verdict), width, most=room)
+    return lines + advice
+
+
+def _first_advice(advice: Advice, width: int) -> Line:
+    label = Text("Try ", "key")
+    in_full = [Text("Try: ", "key"), *_advice_in_full(advice)]
+    terse = [label, Text(plain(advice.setting), "accent")]
+    if advice.value is None:  # a flag alone does not say what to do
+        terse = [label, Text(f"to {plain(advice.action)}", "accent")]
+    with_tradeoff = [*terse, Text(f". Trade-off: {plain(advice.tradeoff)}.", "muted")]
+    return first_fit(
+        width,
+        joined([in_full, _MORE]),
+        joined([with_tradeoff, _MORE]),
+        with_tradeoff,
+        joined([terse, hint("3", "has its trade-off, and more to try")]),
+        terse,
+    )

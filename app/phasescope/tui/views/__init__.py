@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from textual.app import ComposeResult
 
-from phasescope.tui.views import errors, help, levels, live, server, streams, workload
+from phasescope.tui.views import errors, help, levels, live, server, steps, streams, workload
 
 
 @dataclass(frozen=True)
@@ -23,5 +23,6 @@ VIEWS = (
     View("server", server.compose),
     View("errors", errors.compose, is_list=True),
     View("workload", workload.compose),
+    View("steps", steps.compose),
 )
 HELP = View("help", help.compose, is_list=True)

@@ -33,6 +33,7 @@ LIFE = (
 TERMS = (
     ("prefill", "prefill", "The server processes the whole prompt before the first token. Longer prompts take longer."),
     ("decode", "decode", "It then generates one token a step for all running requests together (the batch)."),
+    ("step", "decode", "One pass of the model. A step that also holds prompt tokens keeps the whole batch waiting."),
     ("TTFT", "prefill", "Time to first token: overhead, queue and prefill. At a rate, from when a request was due."),
     ("ITL", "decode", "Inter-token latency: each gap within an answer. A stall is a gap far above the usual one."),
     ("TPOT", "decode", "Time per output token: the mean gap of one answer, which hides its stalls."),

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from textual.app import ComposeResult
 
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.catalog import ESSENTIAL, MARK_MEANINGS, UNSETTLED
 from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.live.sentences import preemptions_of
 from phasescope.display import clock, milliseconds, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import TextColumn, table
@@ -58,19 +61,29 @@ def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> lis
     rows = [scene.snapshot.level_views[index].figures for index in shown]
     name_width, bar_width = (34, 16) if width >= WIDE_FROM else (17, 7)
     waits = [split_bar(level.diagnosis.ttft_split, bar_width) for level in levels if with_waits]
-    starts = [[cause(level.diagnosis.start, "text")] for level in levels]
-    streams = [[cause(level.diagnosis.stream, "text")] for level in levels]
+    causes = [_slow_cause(level.diagnosis, with_queue=width >= WIDE_FROM) for level in levels]
+    preempted = [[Text(f"{count:,}", "bad")] if count else [] for count in map(preemptions_of, levels)]
     failed = [[Text(f"{row.requests.failed:,}", "bad")] if row.requests.failed else [] for row in rows]
     return [
         TextColumn("  #  load", [_name(scene, index, name_width) for index in shown], left=True),
         TextColumn("time", [[Text(clock(level.duration_s or 0), "muted")] for level in levels], ESSENTIAL + 2),
         *figure_columns(rows),
         TextColumn("wait", waits, ESSENTIAL - 1, "prefill", left=True),
-        TextColumn("start", starts, ESSENTIAL + 1, "prefill", left=True),
-        TextColumn("stream", streams, ESSENTIAL + 1, "decode", left=True),
+        TextColumn("slowed by", causes, ESSENTIAL + 1, left=True),
+        TextColumn("preempted", preempted, ESSENTIAL),
         TextColumn("SLO", [attainment(row.slo) for row in rows]),
         TextColumn("failed", failed),
     ]
+
+
+def _slow_cause(diagnosis: Diagnosis, *, with_queue: bool) -> Line:
+    """`with_queue` also says what a queue is for."""
+    if diagnosis.slow is None:
+        return []
+    verdict: Verdict = getattr(diagnosis, diagnosis.slow)
+    if not with_queue:
+        verdict = replace(verdict, waits_for=None)
+    return [cause(verdict, "text")]
 
 
 def _name(scene: Scene, index: int, limit: int) -> Line:

@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from phasescope.tui.pane import CHART_PERIOD_S, Pane
-from phasescope.tui.panels import headline, latency, story, throughput, tradeoff, verdicts
+from phasescope.tui.panels import headline, latency, server_time, story, throughput, tradeoff, verdicts
 
 
 def compose() -> ComposeResult:
@@ -15,5 +15,6 @@ def compose() -> ComposeResult:
         Pane(tradeoff.draw, period_s=CHART_PERIOD_S, classes="aside"),
         classes="second",
     )
-    yield Horizontal(Pane(verdicts.draw_start), Pane(verdicts.draw_stream), id="verdicts")
+    yield Pane(server_time.draw, classes="server-time")
     yield Pane(story.draw, id="story")
+    yield Pane(verdicts.draw, id="verdict")

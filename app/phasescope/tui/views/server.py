@@ -1,4 +1,4 @@
-"""The server's own metrics, on the time axis of the client's."""
+"""The server's own settings and metrics, the latter on the time axis of the client's."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,10 @@ from functools import partial
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
+from phasescope.analysis.live.sentences import config_text
 from phasescope.display import percent, plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined
+from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, wrapped
 from phasescope.tui.pane import CHART_PERIOD_S, Pane
 from phasescope.tui.panels import throughput, timechart
 from phasescope.tui.panels.timechart import TimeSeries, by_second
@@ -29,6 +30,10 @@ def compose() -> ComposeResult:
 
 def _draw_reading(canvas: Canvas, scene: Scene) -> None:
     snapshot = scene.snapshot
+    settings = Text(config_text(snapshot.config))
+    if not settings.text:
+        settings = Text("not reported", "muted")
+    canvas.part(0, 1).write_lines(wrapped([settings], canvas.width, label=[Text("Settings ", "muted")], most=2))
     if not snapshot.server:
         lack = "No metrics from the server."
         advice = f"{lack} Name its Prometheus page with --metrics URL."
