@@ -129,7 +129,7 @@ def images():
     with FakeServer(answer_at_once) as server:
         for flags in ("", "--images 1 --image-size 1024x1024", "--images 4 --image-size 1024x1024"):
             command = (
-                f"run {server.url} --no-preflight --model m --rate 50 --arrival constant -d 8s --workers 1 {flags}"
+                f"run {server.url} --no-preflight --model m --rate 50 --arrival constant -d 6s --workers 1 {flags}"
             )
             options = ["--no-record", "--json", "-"]
             run = subprocess.run([sys.executable, "-m", "phasescope", *command.split(), *options], capture_output=True)

@@ -9,6 +9,7 @@ from phasescope.analysis.diagnosis.verdicts import Remedy, Verdict
 from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, Level, Summary
+from phasescope.analysis.figures.turns import reuse_text
 from phasescope.display import clock, counted, number, percent, plain
 from phasescope.events import ResultSource, SearchResult
 
@@ -111,7 +112,11 @@ def limits_text(summary: Summary) -> str:
     return text
 
 
-def cache_text(figures: Figures) -> str:
+def cache_text(summary: Summary) -> str:
+    return f"{_hits_text(summary)} {reuse_text(summary.turns, summary.target.server)}".strip()
+
+
+def _hits_text(figures: Figures) -> str:
     if not figures.tokens.cached:
         return ""
     text = f"{percent(figures.tokens.cached_share)} of prompt tokens came from the server's prefix cache."

@@ -189,17 +189,32 @@ def _slo_result(counters: Counters, slo: Slo, length_s: float) -> SloResult | No
 
 
 def _turns(counters: Counters) -> list[Turn]:
-    if list(counters.by_turn) == [1]:
+    if list(counters.by_turn) == [1] and not counters.by_turn[1].reusable_tokens:
         return []
-    return [
-        Turn(
-            turn,
-            ratio(group.input_tokens, len(group.ttft_us)),
-            ratio(group.cached_tokens, group.cacheable_tokens),
-            spread(group.ttft_us),
+    # Some servers leave out a count of zero, so a turn with no count beside one that has it was all misses.
+    reports_hits = any(group.reported_prompt_tokens for group in counters.by_turn.values())
+    # Other tools' results do not say what was shared.
+    knows_reuse = any(group.reusable_tokens for group in counters.by_turn.values())
+    turns = []
+    for number, group in sorted(counters.by_turn.items()):
+        requests = len(group.ttft_us)
+        cached_share = None
+        miss_cost_ms = None
+        if reports_hits:
+            cached_share = ratio(group.cached_tokens, group.reported_prompt_tokens + group.unreported_prompt_tokens)
+        if cached_share is not None and knows_reuse and group.costed_requests == requests:
+            miss_cost_ms = ratio(group.miss_cost_us / 1000, requests)
+        turns.append(
+            Turn(
+                number,
+                ratio(group.input_tokens, requests),
+                cached_share,
+                spread(group.ttft_us),
+                ratio(group.reusable_tokens, group.input_tokens) if knows_reuse else None,
+                miss_cost_ms,
+            )
         )
-        for turn, group in sorted(counters.by_turn.items())
-    ]
+    return turns
 
 
 def _rate_intervals(

@@ -87,6 +87,8 @@ class Turn(Struct, frozen=True):
     input_tokens: float | None  # the mean
     cached_share: float | None
     ttft_ms: Spread | None
+    reusable_share: float | None = None  # of the prompt tokens, those that had been sent before on purpose
+    miss_cost_ms: float | None = None  # the mean idle prefill time of the reusable tokens that were not cached
 
 
 class Figures(Struct, frozen=True, kw_only=True):

@@ -1,12 +1,14 @@
 """The columns of the table by turn of a conversation, which the screen, the table and the HTML page all loop over."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from phasescope.analysis.figures.catalog import THIN, Phase
 from phasescope.analysis.figures.marks import thin_percentiles
 from phasescope.analysis.figures.summary import Spread, Turn
 from phasescope.display import milliseconds, number, percent
+
+_FLAGS_TO_REPORT_HITS = {"vllm": "--enable-prompt-tokens-details", "sglang": "--enable-cache-report"}
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,29 @@ def _ttft(turn: Turn, statistic: str) -> str:
 TURN_COLUMNS = (
     TurnColumn("turn", lambda turn: str(turn.turn)),
     TurnColumn("requests", lambda turn: f"{(turn.ttft_ms or Spread()).count or 0:,}", 3),
-    TurnColumn("prompt tokens", lambda turn: number(turn.input_tokens), 1),
-    TurnColumn("cached", lambda turn: percent(turn.cached_share), 1),
+    TurnColumn("prompt tokens", lambda turn: number(turn.input_tokens), 2),
+    TurnColumn("reusable", lambda turn: percent(turn.reusable_share), 0),
+    TurnColumn("cached", lambda turn: percent(turn.cached_share), 0),
+    TurnColumn("est. miss cost", lambda turn: milliseconds(turn.miss_cost_ms), 1, "prefill"),
     TurnColumn("TTFT p50", lambda turn: _ttft(turn, "p50"), 0, "prefill"),
-    TurnColumn("TTFT p95", lambda turn: _ttft(turn, "p95"), 2, "prefill"),
+    TurnColumn("TTFT p95", lambda turn: _ttft(turn, "p95"), 3, "prefill"),
 )
+
+
+def reuse_text(turns: Sequence[Turn], server: str | None) -> str:
+    """The reuse that the workload made possible, and what missing it cost or how to find out."""
+    requests = [(turn.ttft_ms or Spread()).count or 0 for turn in turns]
+    tokens = [count * (turn.input_tokens or 0) for count, turn in zip(requests, turns, strict=True)]
+    reusable = sum(count * (turn.reusable_share or 0) for count, turn in zip(tokens, turns, strict=True))
+    if not reusable:
+        return ""
+    text = f"{percent(reusable / sum(tokens))} of prompt tokens had been sent before, so they were reusable."
+    if all(turn.cached_share is None for turn in turns):
+        text += " The server's replies give no count of cached tokens."
+        if server in _FLAGS_TO_REPORT_HITS:
+            text += f" It gives one if started with {_FLAGS_TO_REPORT_HITS[server]}."
+        return text
+    if all(turn.miss_cost_ms is not None for turn in turns):
+        total_ms = sum(count * (turn.miss_cost_ms or 0) for count, turn in zip(requests, turns, strict=True))
+        text += f" Cache misses on them added an estimated {milliseconds(total_ms / sum(requests))} to the mean TTFT."
+    return text

@@ -174,11 +174,11 @@ def count_reuse(counters: Counters, request: RequestState, curve: IdleCurve | No
     if not request.due.synthetic and request.due.shared_tokens >= request.due.input_tokens:
         reusable = length  # a repeated row, whose length was only estimated
     turn.reusable_tokens += reusable
-    if curve is None or length > curve.reach_tokens:
-        return
-    turn.costed_requests += 1
     cached = request.usage.cached_tokens or 0
-    if cached < reusable:
+    if cached >= reusable or not request.usage.input_tokens:  # no miss, or one that was cut off before its usage
+        turn.costed_requests += 1
+    elif curve and length <= curve.reach_tokens:
+        turn.costed_requests += 1
         turn.miss_cost_us += max(0, curve.cost_us(length, cached) - curve.cost_us(length, reusable))
 
 
