@@ -1,0 +1,66 @@
+"""The share of a core that folding and reading a live run takes, at 1,000 streams of 50 tokens a second.
+
+python -m tests.bench.live_analysis
+"""
+
+import random
+import time
+
+import numpy as np
+
+from phasescope.analysis.fold.fold import Fold
+from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.batch import OUTPUT, Batch
+from phasescope.events import OK, Due, Ended, Sent, Usage
+from phasescope.profile.model import Slo
+from tests.analysis.runs import IDLE, Script, cut
+
+STREAMS = 1000
+SECONDS = 45
+GAP_US = 20_000
+BATCH_EVERY_US = 125_000  # workers hand their events over five to ten times a second
+SNAPSHOT_EVERY_US = 250_000  # as for the dashboard
+
+
+def whole_run(in_step):
+    rng = random.Random(0)
+    script = Script(IDLE, slo=Slo(ttft_ms=500, tpot_ms=50)).level(0, STREAMS)
+    outputs, number = [], 0
+    for user in range(STREAMS):
+        due_us = rng.randrange(10**6)
+        while due_us < SECONDS * 10**6:
+            number += 1
+            first_us = due_us + 100_000
+            if in_step:
+                first_us += -first_us % GAP_US + 5 * user
+            rows = np.zeros(rng.randint(100, 300), OUTPUT)
+            rows["request"], rows["chars"], rows["at_us"] = number, 4, first_us + GAP_US * np.arange(len(rows))
+            outputs.append(rows)
+            script.events += [Due(due_us, number, user, 0, 128, len(rows)), Sent(due_us, number)]
+            due_us = int(rows["at_us"][-1]) + 100
+            script.events.append(Ended(due_us, number, OK, usage=Usage(128, len(rows))))
+    return script.info, Batch(SECONDS * 10**6, script.events, np.concatenate(outputs)).split(SECONDS * 10**6)[0]
+
+
+def main():
+    for in_step in (True, False):
+        info, whole = whole_run(in_step)
+        seconds = cut(whole, range(0, whole.watermark_us, 10**6))
+        batches = [each for second in seconds for each in cut(second, _ticks(second.watermark_us))]
+        fold = Fold(info)
+        builder = SnapshotBuilder(fold)
+        began_s = time.process_time()
+        for batch in batches:
+            fold.add(batch)
+            if batch.watermark_us % SNAPSHOT_EVERY_US == 0:
+                builder.snapshot()
+        share = (time.process_time() - began_s) / SECONDS
+        print(f"streams {'in step' if in_step else 'out of step'}: {share:.1%} of a core")
+
+
+def _ticks(until_us):
+    return range(max(0, until_us - 10**6) + BATCH_EVERY_US, until_us, BATCH_EVERY_US)
+
+
+if __name__ == "__main__":
+    main()
