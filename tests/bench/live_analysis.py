@@ -13,13 +13,13 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import OUTPUT, Batch
 from phasescope.events import OK, Due, Ended, Sent, Usage
 from phasescope.profile.model import Slo
+from phasescope.session.live import snapshot_interval_s
 from tests.analysis.runs import IDLE, Script, cut
 
 STREAMS = 1000
 SECONDS = 45
 GAP_US = 20_000
 BATCH_EVERY_US = 125_000  # workers hand their events over five to ten times a second
-SNAPSHOT_EVERY_US = 250_000  # as for the dashboard
 
 
 def whole_run(in_step):
@@ -49,13 +49,20 @@ def main():
         batches = [each for second in seconds for each in cut(second, _ticks(second.watermark_us))]
         fold = Fold(info)
         builder = SnapshotBuilder(fold)
-        began_s = time.process_time()
+        fold_s = snapshot_s = next_snapshot_us = snapshots = 0
         for batch in batches:
+            began_s = time.process_time()
             fold.add(batch)
-            if batch.watermark_us % SNAPSHOT_EVERY_US == 0:
+            folded_s = time.process_time()
+            fold_s += folded_s - began_s
+            if batch.watermark_us >= next_snapshot_us:
                 builder.snapshot()
-        share = (time.process_time() - began_s) / SECONDS
-        print(f"streams {'in step' if in_step else 'out of step'}: {share:.1%} of a core")
+                took_s = time.process_time() - folded_s
+                snapshot_s += took_s
+                snapshots += 1
+                next_snapshot_us = batch.watermark_us + 1e6 * snapshot_interval_s(took_s, for_screen=True)
+        print(f"streams {'in step' if in_step else 'out of step'}: the fold takes {fold_s / SECONDS:.1%} of a core,")
+        print(f"  and {snapshots / SECONDS:.1f} snapshots a second take {snapshot_s / SECONDS:.1%}")
 
 
 def _ticks(until_us):

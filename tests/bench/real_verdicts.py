@@ -72,7 +72,7 @@ SETUPS = [
     Setup("vllm-alone-short", "", 1, "36..44", "15..25", 12, path="hides"),
     Setup("vllm-alone-long", "", 1, "400..700", "12..20", 22),
     Setup("vllm-long-answers", "", 8, "36..40", "200..260", 18, "--ramp 0"),
-    Setup("vllm-mixed", "", 6, "100..500", "15..45", 35, "--slo stall=900ms", "hides", follow=True),
+    Setup("vllm-mixed", "", 6, "100..500", "15..45", 35, "--slo stall=900ms", "hides"),
     Setup("vllm-prefill-bound", "", 20, "80..160", "6..18", 35, path="hides"),
     Setup("vllm-prefix", "", 3, "480..560", "10..30", 25, "--prefix-tokens 384", "hides"),
     Setup("vllm-gateway", "", 2, "40..70", "10..30", 20, path="delays"),

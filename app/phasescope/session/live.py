@@ -10,6 +10,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -40,12 +41,21 @@ T = TypeVar("T")
 
 _SCREEN_SNAPSHOT_S = 0.25
 _HEADLESS_SNAPSHOT_S = 1
+# A snapshot judges every request in flight. With thousands, fewer snapshots leave the core to the workers.
+_SNAPSHOT_CPU_SHARE = 0.03
+_SLOWEST_SNAPSHOT_S = 1.5
 _SCREEN_NICENESS = 8  # a screen must still answer keys
 _HEADLESS_NICENESS = 19
 _TOO_SOON_TO_TELL_S = 10  # a user who quits before this has not shown that the server never answers
 _LONG_PROMPT_TOKENS = 16384  # half of it where the context length is not known
 _LONG_PROMPT_CONTEXT_SHARE = 0.9  # leaves room for the chat template and the answer
 _LONG_PROMPT_MOST_S = 8  # of prefill on the idle server
+
+
+def snapshot_interval_s(took_s: float, for_screen: bool) -> float:
+    """How long to wait after a snapshot that took that much CPU time."""
+    usual_s = _SCREEN_SNAPSHOT_S if for_screen else _HEADLESS_SNAPSHOT_S
+    return min(max(usual_s, took_s / _SNAPSHOT_CPU_SHARE), _SLOWEST_SNAPSHOT_S)
 
 
 class LiveRun:
@@ -246,9 +256,10 @@ class LiveRun:
             self._publish()
 
     def _publish(self) -> None:
+        began_s = time.thread_time()
         self._snapshot = self._controller.snapshots.snapshot(self._view_options)
-        every_s = _SCREEN_SNAPSHOT_S if self._for_screen else _HEADLESS_SNAPSHOT_S
-        self._next_snapshot_s = self._loop.time() + every_s
+        took_s = time.thread_time() - began_s
+        self._next_snapshot_s = self._loop.time() + snapshot_interval_s(took_s, self._for_screen)
 
     def _soon(self, action: Callable[[], object]) -> None:
         with contextlib.suppress(RuntimeError):  # the run is over and its loop closed

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from msgspec.structs import asdict
 
@@ -11,7 +12,7 @@ from phasescope.analysis.figures.labels import level_label
 from phasescope.analysis.figures.marks import too_short_for_rates
 from phasescope.analysis.figures.measure import Window, figures_of, ratio
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
-from phasescope.analysis.fold.counters import MetricSum, ServerCounters, TimeSlice, merged_slices
+from phasescope.analysis.fold.counters import Counters, MetricSum, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.in_flight import in_flight_slice
 from phasescope.analysis.fold.levels import Span
@@ -30,9 +31,16 @@ class Stretch:
     window: Window
     setting: Setting
 
+    @cached_property
+    def _whole_mix(self) -> Counters:
+        return self.totals.of_class(None)
+
+    def counters(self, class_index: int | None) -> Counters:
+        return self._whole_mix if class_index is None else self.totals.classes[class_index]
+
     def figures(self, class_index: int | None) -> Figures:
         slo = self.fold.slo_for(self.setting, class_index)
-        return figures_of(self.totals.of_class(class_index), self.window, slo, class_index)
+        return figures_of(self.counters(class_index), self.window, slo, class_index)
 
     def figures_by_class(self, whole: Figures) -> dict[str, Figures]:
         classes = self.fold.info.profile.classes
@@ -41,7 +49,7 @@ class Stretch:
         return {each.name: self.figures(index) for index, each in enumerate(classes)}
 
     def view(self, label: str, figures: Figures, class_index: int | None) -> LevelView:
-        return level_view(label, self.totals.of_class(class_index), figures)
+        return level_view(label, self.counters(class_index), figures)
 
 
 def stretch_of(

@@ -88,7 +88,8 @@ def take_in(outputs: Outputs, in_flight: Mapping[int, RequestState]) -> Arrivals
     # Doubt about one event spoils the gaps on both its sides.
     since_us, gap_us = gaps_between(before_us, at_us, np.maximum(doubt_us, doubt_before_us))
 
-    context_before = _column(owners, "due.input_tokens") + _column(owners, "events")
+    bytes_before = np.fromiter(map(len, map(attrgetter("rows"), owners)), np.int64, len(owners))
+    context_before = _column(owners, "due.input_tokens") + bytes_before // ROW.itemsize
     context_tokens = np.repeat(context_before - starts, ends - starts) + np.arange(len(number))
 
     rows = np.empty(len(number), ROW)
