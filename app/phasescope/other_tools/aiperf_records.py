@@ -40,8 +40,8 @@ def is_record(fields: dict[str, Any]) -> bool:
 
 
 class _RecordHead(Struct):
-    request_start_ns: int
-    request_end_ns: int | None = None
+    request_start_ns: int | float  # a program that has only floats may have saved the file again
+    request_end_ns: int | float | None = None
     turn_index: Count | None = None
     benchmark_phase: str = "profiling"
 
@@ -79,7 +79,7 @@ class RecordCollector:
     """Gathers the records of one file. Those of the warm-up are left out, as aiperf leaves them out."""
 
     def __init__(self) -> None:
-        self._origin_ns: int | None = None  # any one start, since floats cannot hold Unix times in nanoseconds
+        self._origin_ns: float | None = None  # any one start, since floats cannot hold Unix times in nanoseconds
         self._start_ms = array("d")
         self._ttft_ms = array("d")
         self._latency_ms = array("d")
