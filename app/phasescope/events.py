@@ -4,9 +4,9 @@ Times are integer microseconds from the start of the run. Recordings store these
 position: a field may be added at the end, with a default, but never moved or removed.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from phasescope.profile.model import Profile, Stage
 
@@ -86,7 +86,8 @@ class Pulse(_Event, tag=5):
     worker: int
     span_us: int
     cpu_us: int
-    lags_us: tuple[int, ...]  # how late each heartbeat ran
+    # How late each heartbeat ran. There are a hundred a second, and the bound is for recordings from elsewhere.
+    lags_us: Annotated[tuple[int, ...], Meta(max_length=100_000)]
 
 
 class ServerReading(_Event, tag=6):

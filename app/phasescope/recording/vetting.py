@@ -15,7 +15,6 @@ DAY_US = 86_400_000_000
 MAX_LENGTH_US = MAX_LENGTH_DAYS * DAY_US
 MAX_CHANGES_OF_LOAD = 20_000  # each is worked out and shown on its own
 _MAX_MEAN_COMMIT_US = 60_000_000
-_MAX_HEARTBEATS = 100_000  # in one pulse; a worker has a hundred a second
 MAX_INFO_BYTES = 8 * MAX_PROFILE_BYTES  # a profile's JSON spells out every default
 _MAX_CLASSES = 1000  # each has its own figures in every level
 _MAX_WORKERS = 10_000  # ten times as many as one main process could serve
@@ -75,8 +74,6 @@ def vet(batch: Batch, longest_us: int = MAX_LENGTH_US) -> None:
             event.message = _plain(event.message)
         elif type(event) is Pulse and not 0 <= event.worker < _MAX_WORKERS:
             raise ValueError(f"over {_MAX_WORKERS:,} workers")
-        elif type(event) is Pulse and len(event.lags_us) > _MAX_HEARTBEATS:
-            raise ValueError(f"a worker's report with over {_MAX_HEARTBEATS:,} timings")
         elif isinstance(event, LevelBegan | Notice | Identified | Searched):
             batch.events[index] = msgspec.convert(plain_fields(msgspec.to_builtins(event)), type(event))
         if type(event) is LevelBegan:
