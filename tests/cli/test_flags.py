@@ -103,11 +103,17 @@ def test_a_wrong_flag_names_the_cause(line, named):
     assert named in (caught.value.format_message() if isinstance(caught.value, click.UsageError) else str(caught.value))
 
 
-def test_no_flag_of_any_command_takes_an_unset_variable(capsys):
+def test_an_empty_model_or_output_counts_as_not_given():
+    assert profile_of("h:1 --model '' --url '' --json '' --record '' --baseline ''") == profile_of("h:1")
+
+
+def test_no_flag_that_sets_the_load_or_a_gate_takes_an_unset_variable(capsys):
+    optional = ["--api-key", "--url", "--model", "--ca-cert", "--ray", "--baseline"]
+    optional += ["--record", "--save-profile", "--json", "--csv", "--html"]
     arguments = {"report": ["llama-cpp"], "compare": ["llama-cpp", "llama-cpp"]}
     for name, command in commands.commands.items():
         for option in command.params:
-            if isinstance(option, click.Option) and not option.is_flag and option.name != "api_key":
+            if isinstance(option, click.Option) and not option.is_flag and option.opts[0] not in optional:
                 assert run_command_line([name, *arguments.get(name, []), option.opts[0], ""]) == 2
                 assert option.opts[0] in capsys.readouterr().err
 

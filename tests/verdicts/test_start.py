@@ -184,11 +184,13 @@ def test_one_long_prompt_among_a_few_does_not_make_the_slo_unreachable():
     assert not diagnosis(script).slo_unreachable
 
 
-def test_a_late_client_blames_itself_for_both():
+@pytest.mark.parametrize(("cpu_ms", "flag"), [(500, None), (4800, "--workers")])
+def test_a_late_client_blames_itself_and_asks_for_workers_only_if_it_is_busy(cpu_ms, flag):
     script = steady(900, 3000)
-    script.events.append(Pulse(us(5000), 0, us(5000), 0, (us(2000),)))
+    script.events.append(Pulse(us(5000), 0, us(5000), us(cpu_ms), (us(2000),)))
     found = diagnosis(script)
     assert found.start.cause == found.stream.cause == "client"
+    assert [each.flag for each in found.advice] == [flag]
 
 
 def test_a_hiccup_in_one_idle_timing_does_not_spread_to_longer_prompts():

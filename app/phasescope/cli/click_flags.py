@@ -19,6 +19,19 @@ UNSET_VARIABLE = "If it comes from a variable, check that the variable is set."
 
 # An empty key says "send none", even where the environment holds one. A server that needs one then refuses.
 _MAY_BE_EMPTY = ("--api-key",)
+# Scripts pass these from variables that may be unset. Leaving one out changes neither the load nor a gate.
+_EMPTY_IS_ABSENT = (
+    "--url",
+    "--model",
+    "--ca-cert",
+    "--ray",
+    "--baseline",
+    "--record",
+    "--save-profile",
+    "--json",
+    "--csv",
+    "--html",
+)
 
 
 class CommandWithHeadings(click.Command):
@@ -57,6 +70,8 @@ class _ParsedValue(click.ParamType[Any]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         # An unset variable leaves an empty value if it was quoted, and no value at all if it was not.
+        if not value and self._flag.name in _EMPTY_IS_ABSENT:
+            return None
         if not value.strip() and self._flag.name not in _MAY_BE_EMPTY:
             self.fail(f"it is empty. {UNSET_VARIABLE}", param, ctx)
         if ctx and _is_flag(value, ctx.command):

@@ -15,7 +15,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.fold.fold import NEVER_READ_US, Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.batch import Batch
 from phasescope.display import counted
@@ -54,7 +54,9 @@ class LoadController:
         workers: Sequence[WorkerHandle],
         on_change: Callable[[bool], None],
         on_failure: Callable[[Exception], None],
+        for_screen: bool,
     ) -> None:
+        self._unread_until_us = 0 if for_screen else NEVER_READ_US
         self.plan = plan
         self.pool = WorkerPool(workers, self._fold_in, self._carry_on_without)
         self.recorder: Recorder | None = None
@@ -250,7 +252,7 @@ class LoadController:
         if self.recorder:
             self.recorder.add(batch)
         spans_before = len(self.fold.levels.spans)
-        self.fold.add(batch)
+        self.fold.add(batch, self._unread_until_us)
         self.silence.add(batch, len(self.fold.in_flight))
         if self.recorder and self.recorder.failure and not self._recorder_failed:
             self._recorder_failed = True

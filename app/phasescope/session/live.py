@@ -199,7 +199,7 @@ class LiveRun:
         self._loop = asyncio.get_running_loop()
         self._over = asyncio.Event()
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
-        self._controller = LoadController(self._plan, self._workers, self._folded, self._fail)
+        self._controller = LoadController(self._plan, self._workers, self._folded, self._fail, self._for_screen)
         await self._controller.set_up(self._recording, self._baseline, self._rows)
         self._publish()
         self._follow(_planned_schedule)

@@ -7,6 +7,7 @@ from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.diagnosis.flags import flags_of
 from phasescope.analysis.diagnosis.start import batch_limit_is_a_guess, path_is_slow
 from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Verdict
+from phasescope.analysis.fold.counters import COMFORTABLE_CPU
 
 _TTFT = "ttft_ms.p50"
 _TPOT = "tpot_ms.p50"
@@ -87,6 +88,9 @@ class _Advisor:
         return steps.prompt_tokens / max(1, steps.prompt_steps)
 
     def more_workers(self) -> Advice:
+        client = self._evidence.totals.client
+        if client.cpu_us <= COMFORTABLE_CPU * client.worker_us:
+            return self._advice("run phasescope on a quieter machine", None, "on", "none for the server")
         return self._advice("add phasescope workers", "--workers", "raise", "each needs a core")
 
     def higher_cap(self) -> Advice:

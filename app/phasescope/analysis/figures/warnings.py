@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from phasescope.analysis.figures.answer_warnings import answer_warnings
 from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.figures.summary import ClientFigures, RunWarning
-from phasescope.analysis.fold.counters import ClientCounters, Counters
+from phasescope.analysis.fold.counters import COMFORTABLE_CPU, ClientCounters, Counters
 from phasescope.analysis.fold.levels import Span
 from phasescope.display import counted, milliseconds, percent
 from phasescope.events import RunInfo
 from phasescope.profile.model import Profile
 
-_COMFORTABLE_CPU = 0.6  # of a core; above it, a burst of tokens can make a worker late
 _SATURATED_CPU = 0.9
 _TOLERABLE_BLURRED_SHARE = 0.01  # leaving out more of the gaps could move their p99
 _TOLERABLE_LATE_SHARE = 0.05  # of the run; a busy machine costs a little even when all is well
@@ -97,8 +96,8 @@ def _client_lag(requests: Counters, health: ClientCounters, client: ClientFigure
     cpu = client.cpu or 0
     if blurred_share < _TOLERABLE_BLURRED_SHARE and late_share < _TOLERABLE_LATE_SHARE and cpu < _SATURATED_CPU:
         return None
-    if cpu > _COMFORTABLE_CPU:
-        workers = max(client.workers + 1, math.ceil(client.workers * cpu / _COMFORTABLE_CPU))
+    if cpu > COMFORTABLE_CPU:
+        workers = max(client.workers + 1, math.ceil(client.workers * cpu / COMFORTABLE_CPU))
         cause = "phasescope itself was the limit"
         fix = f"A worker used {percent(cpu)} of a core: use --workers {workers}, with a core for each."
     else:

@@ -192,12 +192,12 @@ def count_judgement(counters: Counters, broken: list[str], times: int = 1) -> No
         counters.misses[limit] += times
 
 
-def count_idle_misses(counters: Counters, request: RequestState, broken: list[str], idle: IdleCurve | None) -> None:
-    """The limits that it would have broken on the idle server too.
+def count_idle_misses(counters: Counters, request: RequestState, idle: IdleCurve | None) -> None:
+    """For a request that missed its SLO, the limits that it would have broken on the idle server too.
 
     Each time is the better of the idle server's and the request's own, so that the noise of neither condemns it.
     """
-    if not (broken and idle and request.slo):
+    if not (idle and request.slo):
         return
     cached = request.usage.cached_tokens
     if cached is None:

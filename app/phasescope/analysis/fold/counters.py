@@ -17,6 +17,8 @@ from phasescope.model.accounts import Peak, StepAccounts, WaitAccounts
 T = TypeVar("T")
 
 MILLIONTHS = 1_000_000  # the unit in which fractions are kept as whole numbers
+# A worker that uses less of a core than this and is still late was held up by its machine, and not by its load.
+COMFORTABLE_CPU = 0.6
 
 
 @dataclass(slots=True)
@@ -144,6 +146,7 @@ class ClientCounters:
     """The health of phasescope's own workers."""
 
     worker_us: int = 0  # the time that their heartbeats cover
+    cpu_us: int = 0
     late_us: int = 0  # how much of it they were held up
     lag_us: Histogram = field(default_factory=Histogram)  # how late each heartbeat ran
     send_late_us: Histogram = field(default_factory=Histogram)  # how late each request left

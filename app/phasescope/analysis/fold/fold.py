@@ -51,6 +51,8 @@ _RANKS: dict[type, int] = {LevelBegan: 0, Due: 1, Sent: 2, RequestState: 3, Ende
 _OTHER_RANK = 5
 _ENDED_KEPT = 256  # for the streams view
 
+NEVER_READ_US = 2**62  # for `unread_until_us`, where nobody looks at the last seconds
+
 RequestSink = Callable[[RequestState, Ended, Credit | None, list[str] | None], None]
 
 
@@ -86,7 +88,7 @@ class Fold:
         self._recent_from_us = 0
         self._written = 0
         self._sharing = [kind.prefix_tokens > 0 or bool(info.profile.trace) for kind in info.profile.classes]
-        self._slos: list[Slo] = []  # of the current level, by class
+        self._slos: list[Slo | None] = []  # of the current level, by class
         self._judged_early: deque[_EarlyJudgement] = deque()
 
     def add(self, batch: Batch, unread_until_us: int = 0) -> None:
@@ -146,7 +148,8 @@ class Fold:
                 self.readings.add(event, self.levels.at(at_us).server)
             case LevelBegan():
                 self.levels.begin(event, [each for each in self.in_flight.values() if each.due.at_us < at_us])
-                self._slos = [self.slo_for(event.stage.setting, index) for index in range(len(self._sharing))]
+                slos = [self.slo_for(event.stage.setting, index) for index in range(len(self._sharing))]
+                self._slos = [slo if slo.limits() else None for slo in slos]
             case Notice():
                 self.health.notices[event.kind] = event.message
             case Identified():
@@ -167,8 +170,7 @@ class Fold:
         at_us = request.due.at_us
         class_index = request.due.class_index
         request.setting = self.levels.spans[-1].stage.setting
-        if self._slos[class_index].limits():
-            request.slo = self._slos[class_index]
+        request.slo = self._slos[class_index]
         request.may_hit = self._sharing[class_index] or request.due.shared_tokens > 0
         totals = self.totals
         for counters in (totals, *self._counters(at_us, at_us, class_index)):
@@ -199,7 +201,7 @@ class Fold:
         self.per_second.input_tokens.add(request.due.class_index, first_us // SECOND_US, tokens)
 
     def _end(self, request: RequestState, ended: Ended) -> None:
-        request.ended = ended
+        request.end(ended)
         due = request.due
         at_us = ended.at_us
         credit = None
@@ -235,9 +237,9 @@ class Fold:
         for counters in self._counters(due.at_us, ended.at_us, due.class_index):
             accounting.count_judgement(counters, broken)
             counters.ok_good += ended.outcome == OK and not broken
-        accounting.count_idle_misses(
-            self.levels.at(due.at_us).classes[due.class_index], request, broken, self.steps.idle
-        )
+        if broken:
+            home = self.levels.at(due.at_us).classes[due.class_index]
+            accounting.count_idle_misses(home, request, self.steps.idle)
         if slo.e2e_ms is not None:
             self._judged_early.append(_EarlyJudgement(due.at_us + round(slo.e2e_ms * 1000), due, broken))
         return broken

@@ -88,8 +88,7 @@ def take_in(outputs: Outputs, in_flight: Mapping[int, RequestState]) -> Arrivals
     # Doubt about one event spoils the gaps on both its sides.
     since_us, gap_us = gaps_between(before_us, at_us, np.maximum(doubt_us, doubt_before_us))
 
-    bytes_before = np.fromiter(map(len, map(attrgetter("rows"), owners)), np.int64, len(owners))
-    context_before = _column(owners, "due.input_tokens") + bytes_before // ROW.itemsize
+    context_before = _column(owners, "input_tokens") + _column(owners, "events")
     context_tokens = np.repeat(context_before - starts, ends - starts) + np.arange(len(number))
 
     rows = np.empty(len(number), ROW)
@@ -97,10 +96,11 @@ def take_in(outputs: Outputs, in_flight: Mapping[int, RequestState]) -> Arrivals
     rows["chars"] = chars
     rows["gap_us"] = np.minimum(gap_us, _INT32_MAX)
     packed = rows.tobytes()
-    for request, start, end, last_us, last_doubt_us, longest_us, size in zip(
+    for request, start, end, events, last_us, last_doubt_us, longest_us, size in zip(
         owners,
         (starts * ROW.itemsize).tolist(),
         (ends * ROW.itemsize).tolist(),
+        (ends - starts).tolist(),
         at_us[ends - 1].tolist(),
         doubt_us[ends - 1].tolist(),
         np.maximum.reduceat(gap_us, starts).tolist(),
@@ -108,6 +108,7 @@ def take_in(outputs: Outputs, in_flight: Mapping[int, RequestState]) -> Arrivals
         strict=True,
     ):
         request.rows += packed[start:end]
+        request.events += events
         request.last_us = last_us
         request.last_doubt_us = last_doubt_us
         request.chars += size

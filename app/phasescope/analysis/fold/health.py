@@ -68,6 +68,7 @@ class Health:
         self._cpu_us[pulse.worker] += pulse.cpu_us
         self._lived_us[pulse.worker] += pulse.span_us
         counters.worker_us += pulse.span_us
+        counters.cpu_us += pulse.cpu_us
         counters.late_us += sum(lag_us for lag_us in pulse.lags_us if lag_us > _LATE_US)
         counters.lag_us.extend(pulse.lags_us)
 

@@ -40,6 +40,6 @@ def _count_judgements(fold: Fold, counters: Counters, requests: list[RequestStat
             broken = broken_limits(request, request.slo, credit, CANCELLED, fold.now_us)
             if broken:
                 accounting.count_judgement(counters, broken)
-                accounting.count_idle_misses(counters, request, broken, fold.steps.idle)
+                accounting.count_idle_misses(counters, request, fold.steps.idle)
             good += broken == []
     accounting.count_judgement(counters, [], good)

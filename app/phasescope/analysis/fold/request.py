@@ -26,7 +26,7 @@ _NOTHING_UNTIMED = Untimed()
 @dataclass(slots=True, eq=False)
 class RequestState:
     due: Due
-    setting: Setting = field(default_factory=Setting)  # of the level in which it was due
+    setting: Setting = field(init=False)  # of the level in which it was due
     slo: Slo | None = None
     may_hit: bool = False  # its class shares the start of its prompts
     sent_us: int | None = None
@@ -44,33 +44,27 @@ class RequestState:
     reasoning_chars: int = 0
     rows: bytearray = field(default_factory=bytearray)
     alone: bool = False  # no other request was in flight when it was sent
+    events: int = 0
+    input_tokens: int = field(init=False)  # the server's count, or else what was expected
+    # These are empty until it ends, and stay so if the server did not say.
     ended: Ended | None = None
+    usage: Usage = field(init=False)
+    untimed: Untimed = field(init=False)
+    counted_input_tokens: int | None = None  # the server's count, if it is believable
 
-    @property
-    def events(self) -> int:
-        return len(self.rows) // ROW.itemsize
+    def __post_init__(self) -> None:
+        self.input_tokens = self.due.input_tokens
+        self.usage = _NO_USAGE
+        self.untimed = _NOTHING_UNTIMED
 
-    @property
-    def usage(self) -> Usage:
-        """Empty until it ends, and if the server sent none."""
-        return (self.ended and self.ended.usage) or _NO_USAGE
-
-    @property
-    def untimed(self) -> Untimed:
-        return (self.ended and self.ended.untimed) or _NOTHING_UNTIMED
-
-    @property
-    def counted_input_tokens(self) -> int | None:
-        """The server's count, if it has given a believable one."""
+    def end(self, ended: Ended) -> None:
+        self.ended = ended
+        self.usage = ended.usage or _NO_USAGE
+        self.untimed = ended.untimed or _NOTHING_UNTIMED
         counted = self.usage.input_tokens
         if counted and counted <= _BOGUS_PROMPT_FACTOR * self.due.input_tokens + _BOGUS_PROMPT_SLACK_TOKENS:
-            return counted
-        return None
-
-    @property
-    def input_tokens(self) -> int:
-        """The server's count, or else what was expected."""
-        return self.counted_input_tokens or self.due.input_tokens
+            self.counted_input_tokens = counted
+            self.input_tokens = counted
 
     @property
     def span_us(self) -> int:
