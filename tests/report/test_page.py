@@ -133,7 +133,7 @@ def test_axes_hold_their_values(value):
 
 @pytest.mark.skipif(BROWSER is None, reason="no Chromium on PATH")
 def test_a_browser_with_no_network_draws_it_at_a_phone_s_width(tmp_path):
-    (tmp_path / "page.html").write_text(page_of(mixed()).partition("Where the wait goes")[2], encoding="utf-8")
+    (tmp_path / "page.html").write_text(page_of(mixed()), encoding="utf-8")
     (tmp_path / "frame.html").write_text(FRAME)
     command = [
         BROWSER,

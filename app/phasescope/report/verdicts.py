@@ -37,9 +37,8 @@ def _verdict(finding: _Finding, width: int) -> list[str]:
     lines = phrases([f"Verdict at {finding.levels}", sentences.preemptions_text(finding.preemptions)], width)
     lines += paragraph(answer, width, _INDENT)
     for stage, verdict in sentences.verdicts_in_order(diagnosis):
-        if verdict.evidence != diagnosis.answer:
-            text = f"{sentences.cause_text(verdict).capitalize()}. {plain(verdict.evidence)}"
-            lines += paragraph(text, width, _INDENT + stage.capitalize().ljust(_LABEL_WIDTH))
+        text = f"{sentences.cause_text(verdict).capitalize()}. {plain(verdict.evidence)}"
+        lines += paragraph(text, width, _INDENT + stage.capitalize().ljust(_LABEL_WIDTH))
     for rank, advice in enumerate(diagnosis.advice, 1):
         heading = "Try" if rank == 1 else ""
         lines += paragraph(_advice_text(advice), width, f"{_INDENT}{heading:{_LABEL_WIDTH}}{rank}. ")

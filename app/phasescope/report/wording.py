@@ -1,14 +1,10 @@
 """Sentences that the terminal and the page share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
-from phasescope.analysis.diagnosis.verdicts import Remedy, Verdict
 from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
-from phasescope.analysis.figures.summary import Figures, Level, Summary
+from phasescope.analysis.figures.summary import Figures, Summary
 from phasescope.analysis.figures.turns import reuse_text
 from phasescope.display import clock, counted, number, percent, plain
 from phasescope.events import ResultSource, SearchResult
@@ -16,18 +12,6 @@ from phasescope.events import ResultSource, SearchResult
 SIMULATED = "SIMULATED"
 SIMULATED_MEANING = "these figures come from a model of a server, not from a real one"
 MESSAGE_LIMIT = 1000  # characters of an error or a warning
-
-VerdictPhase = Literal["start", "stream"]
-PHASES: tuple[VerdictPhase, ...] = ("start", "stream")
-
-
-@dataclass(frozen=True)
-class Finding:
-    """The levels that share a verdict, with the evidence of the last of them."""
-
-    levels: str
-    verdict: Verdict
-    evidence: str
 
 
 def target_text(summary: Summary) -> str:
@@ -146,44 +130,3 @@ def search_text(search: SearchResult) -> str:
         if search.first_failing is not None:
             found += f" and failed at {search_load(search, search.first_failing)}"
     return f"{found}." if search.done else f"{found}, but the search did not finish."
-
-
-def cause_text(verdict: Verdict) -> str:
-    return verdict.cause.replace("_", " ")
-
-
-def remedy_text(remedy: Remedy) -> str:
-    flag = f" ({remedy.flag})" if remedy.flag else ""
-    return f"{remedy.pattern}{flag}. Trade-off: {remedy.price}."
-
-
-def findings(levels: Sequence[Level], phase: VerdictPhase) -> list[Finding]:
-    alike: dict[object, list[int]] = {}
-    for index, level in enumerate(levels):
-        verdict: Verdict = getattr(level.diagnosis, phase)
-        if level.ttft_ms or level.itl_ms:
-            alike.setdefault((verdict.cause, *verdict.remedies), []).append(index)
-    found = []
-    for indexes in alike.values():
-        last = levels[indexes[-1]]
-        verdict = getattr(last.diagnosis, phase)
-        where = f"At {plain(last.label)}: " if len(indexes) > 1 else ""
-        found.append(Finding(_levels_text(levels, indexes), verdict, where + plain(verdict.evidence)))
-    return found
-
-
-def _levels_text(levels: Sequence[Level], indexes: Sequence[int]) -> str:
-    by_load = sorted((levels[index] for index in indexes), key=lambda level: level.setting.load)
-    labels = list(dict.fromkeys(plain(level.label) for level in by_load))
-    if len(labels) == 1:
-        return labels[0]
-    if len(indexes) == len(levels):
-        return "every level"
-    if len(indexes) > 2 and indexes[-1] - indexes[0] >= len(indexes):
-        return f"{len(indexes)} levels"
-    first = labels[0]
-    last = labels[-1]
-    amount, _, unit = first.partition(" ")
-    if last.partition(" ")[2] in (unit, f"{unit}s"):
-        first = amount
-    return f"{first} {'and' if len(labels) == 2 else 'to'} {last}"

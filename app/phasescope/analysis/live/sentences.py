@@ -31,11 +31,11 @@ def cause_text(verdict: Verdict) -> str:
 
 
 def verdicts_in_order(diagnosis: Diagnosis) -> list[tuple[Stage, Verdict]]:
-    """The one behind the answer comes first."""
+    """The one behind the answer comes first. One that only repeats the answer is left out."""
     verdicts: list[tuple[Stage, Verdict]] = [("start", diagnosis.start), ("stream", diagnosis.stream)]
     if diagnosis.slow == "stream":
         verdicts.reverse()
-    return verdicts
+    return [(stage, verdict) for stage, verdict in verdicts if verdict.evidence != diagnosis.answer]
 
 
 def slow_cause_text(diagnosis: Diagnosis) -> str:

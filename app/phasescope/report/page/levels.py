@@ -106,9 +106,8 @@ def _slo_badge(slo: SloResult | None) -> Html | None:
 def _answer(diagnosis: Diagnosis) -> Html:
     why = [tag("p.answer", tag("b.bad" if diagnosis.limit else "b", plain(diagnosis.answer)))]
     for stage, verdict in sentences.verdicts_in_order(diagnosis):
-        if verdict.evidence != diagnosis.answer:
-            cause = tag(f"b.{_STAGE_INKS[stage]}", f"{stage.capitalize()}: {sentences.cause_text(verdict)}.")
-            why.append(tag("p" if stage == diagnosis.slow else "p.aside", cause, f" {plain(verdict.evidence)}"))
+        cause = tag(f"b.{_STAGE_INKS[stage]}", f"{stage.capitalize()}: {sentences.cause_text(verdict)}.")
+        why.append(tag("p" if stage == diagnosis.slow else "p.aside", cause, f" {plain(verdict.evidence)}"))
     if not diagnosis.advice:
         return tag("div.verdict", tag("div", why))
     advice = tag("div", tag("b.whole", "What to try"), tag("ol", map(_advice, diagnosis.advice)))

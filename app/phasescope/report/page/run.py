@@ -31,6 +31,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
     if summary.series:  # another tool's file may not say when things happened
         overview.append(throughput_figure(snapshot))
         over_time = pressure_figures(snapshot)
+    has_token_times = bool(summary.series and summary.tokens.output)
     return document(
         f"{f'{wording.SIMULATED} · ' * summary.target.simulated}{plain(summary.target.model)} load test · phasescope",
         tag("header", _header(summary, headline)),
@@ -44,7 +45,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
         section(
             "Where the server's time goes",
             "Each bar is the whole of one level's time. While the server processes a prompt, its streams wait.",
-            server_time(levels),
+            server_time(levels) if has_token_times else None,
         ),
         section(
             "Where the wait goes",

@@ -20,10 +20,8 @@ _MEANINGS = {
 }
 
 
-def server_time(levels: Sequence[Level]) -> Html | None:
+def server_time(levels: Sequence[Level]) -> Html:
     """A bar for each level, each as wide as the whole of its time."""
-    if not any(level.itl_ms for level in levels):
-        return None
     rows = []
     named: set[str] = set()
     for level in levels:

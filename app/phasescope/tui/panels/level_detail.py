@@ -55,8 +55,7 @@ def _why(level: Level, width: int) -> list[Line]:
     diagnosis = level.diagnosis
     lines = wrapped(joined([verdicts.preemptions(level), verdicts.answer(diagnosis)], " · "), width)
     for stage, verdict in verdicts_in_order(diagnosis):
-        if verdict.evidence != diagnosis.answer:
-            lines += wrapped(verdicts.evidence(diagnosis, stage, verdict), width)
+        lines += wrapped(verdicts.evidence(diagnosis, stage, verdict), width)
     if diagnosis.advice:
         lines += [[], [Text("What to try", "accent-strong")]]
     for paragraph in verdicts.advice_paragraphs(diagnosis, width):

@@ -12,7 +12,7 @@ from phasescope.tui.wording import cause, heading, hint, split_text
 FRAMED_FROM_HEIGHT = 6
 ADVICE_BESIDE_FROM_WIDTH = 130
 _STAGE_INKS: dict[Stage, str] = {"start": "prefill", "stream": "decode"}
-_MORE = hint("3", "says more")
+_MORE = hint("3", "more advice")
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
@@ -97,23 +97,21 @@ def _in_brief(level: Level, width: int, height: int) -> list[Line]:
     lines = wrapped(opening, width, most=max(height - len(advice), 1))
     for stage, verdict in sentences.verdicts_in_order(diagnosis):
         room = height - len(lines) - len(advice)
+        if diagnosis.slow is None and stage == "start":  # neither phase matters more, so the stream keeps a line
+            room -= 1
         if room > 0:
             lines += wrapped(evidence(diagnosis, stage, verdict), width, most=room)
     return lines + advice
 
 
 def _first_advice(advice: Advice, width: int) -> Line:
-    label = Text("Try ", "key")
-    in_full = [Text("Try: ", "key"), *_advice_in_full(advice)]
-    terse = [label, Text(plain(advice.setting), "accent")]
-    if advice.value is None:  # a flag alone does not say what to do
-        terse = [label, Text(f"to {plain(advice.action)}", "accent")]
-    with_tradeoff = [*terse, Text(f". Trade-off: {plain(advice.tradeoff)}.", "muted")]
-    return first_fit(
-        width,
-        joined([in_full, _MORE]),
-        joined([with_tradeoff, _MORE]),
-        with_tradeoff,
-        joined([terse, hint("3", "has its trade-off, and more to try")]),
-        terse,
-    )
+    action = [Text("Try ", "key"), Text(f"to {plain(advice.action)}")]
+    change = action
+    terse = action
+    if advice.flag:
+        setting = Text(plain(advice.setting), "accent")
+        change = [*action, Text(": "), setting]
+        terse = [action[0], setting]
+    in_full = [*change, Text(f". Trade-off: {plain(advice.tradeoff)}.", "muted")]
+    rest = hint("3", "trade-off")
+    return first_fit(width, joined([in_full, _MORE]), in_full, joined([change, rest]), joined([terse, rest]), terse)

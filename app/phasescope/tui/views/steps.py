@@ -11,11 +11,11 @@ from phasescope.model.sample import Singles, StepSample
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import GUTTER, brief, brief_ms, round_up
 from phasescope.tui.draw.histogram import draw_bars
-from phasescope.tui.draw.text import Line, Text, joined, wrapped
+from phasescope.tui.draw.text import Line, Text, wrapped
 from phasescope.tui.pane import Pane
 from phasescope.tui.panels import server_time
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import heading, swatch
+from phasescope.tui.wording import heading
 
 _AXIS_WIDTH = GUTTER + 1
 _WORDS_FROM_HEIGHT = 14
@@ -46,9 +46,9 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     canvas.part(1, frame.height).write_lines(words)
     columns = max(canvas.width - 4 - _AXIS_WIDTH, 1)
     shown = StepSample._make(column[-columns:] for column in sample)
-    span = f"the last {counted(len(shown.end_s), 'step')}, {milliseconds(float(shown.duration_ms.sum()))}"
-    _draw_charts(frame.framed(*titles, corner=[Text(span, "muted")]), shown)
-    frame.footnote(joined([swatch("█", "decode", "decode only"), swatch("█", "prefill", "with prompt tokens")]))
+    span = f"the last {counted(len(shown.end_s), 'step')} took {milliseconds(float(shown.duration_ms.sum()))}"
+    _draw_charts(frame.framed(*titles), shown)
+    frame.footnote([Text(span, "muted")])
 
 
 def _draw_charts(canvas: Canvas, steps: StepSample) -> None:
