@@ -64,7 +64,7 @@ SETUPS = [
     Setup("llama-two-slots", _TWO, 6, "60..200", "10..30", 30, path="hides", follow=True),
     Setup("llama-one-slot", "--parallel 1 --ctx-size 16384", 3, "60..120", "10..30", 20, follow=True),
     Setup("llama-prefill-bound", _EIGHT, 8, "150..300", "3..9", 30),
-    Setup("llama-long-answers", _EIGHT, 6, "36..40", "150..200", 15, "--ramp 0 --slo tpot=100ms", "hides"),
+    Setup("llama-long-answers", _EIGHT, 6, "36..40", "60..110", 28, "--ramp 0 --slo tpot=100ms", "hides"),
     Setup(
         "llama-no-cache", _FOUR + " --no-cache-prompt", 2, "360..420", "8..20", 25, "--prefix-tokens 320", follow=True
     ),

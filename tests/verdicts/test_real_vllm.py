@@ -86,7 +86,7 @@ def test_the_batch_limit_is_raised_only_where_requests_wait_for_it():
 def test_the_answer_opens_with_the_missed_limit_and_small_chunks_are_not_made_smaller():
     level = last_level("support-chunk-64")
     assert level.diagnosis.limit == "tpot"
-    assert level.diagnosis.answer.startswith("94% of requests miss the TPOT limit of 200 ms: p95 is ")
+    assert level.diagnosis.answer.startswith("94% of requests miss the TPOT limit of 200 ms: p90 is ")
     assert advised(level)[0] == ("--max-num-batched-tokens", "raise")
 
 

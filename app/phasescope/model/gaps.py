@@ -9,7 +9,7 @@ from phasescope.model.accounts import Peak, StepAccounts, total
 from phasescope.model.costs import DRIFT, LONG_STEP
 from phasescope.model.prefill import Prefill
 from phasescope.model.steps import Flags, Floats, stall_threshold_us
-from phasescope.model.timeline import Timeline
+from phasescope.model.timeline import StepTimeline
 from phasescope.model.window import Window, count_until, covered_us
 
 _NEIGHBOURS = 4  # on each side of a plain step, which give the pace of the moment
@@ -23,7 +23,7 @@ _TOGETHER_SHARE = 0.15
 class StepParts:
     """Each step's time in parts that add up to it, and what is known of the streams that missed steps."""
 
-    timeline: Timeline
+    timeline: StepTimeline
     prefill: Prefill
     decode_us: Floats
     prefill_us: Floats
@@ -77,7 +77,7 @@ class StepParts:
         )
 
 
-def step_parts(window: Window, timeline: Timeline, prefill: Prefill) -> StepParts:
+def step_parts(window: Window, timeline: StepTimeline, prefill: Prefill) -> StepParts:
     steps = timeline.steps
     episodes = prefill.episodes
     duration_us = timeline.duration_us
@@ -112,7 +112,7 @@ def step_parts(window: Window, timeline: Timeline, prefill: Prefill) -> StepPart
     )
 
 
-def _pace_us(timeline: Timeline, prefill: Prefill) -> Floats:
+def _pace_us(timeline: StepTimeline, prefill: Prefill) -> Floats:
     """Each step's plain time at the speed of the plain steps around it, since that speed drifts."""
     plain = np.flatnonzero(timeline.timed & ~prefill.episodes.holds_prompt)
     if len(plain) <= 2 * _NEIGHBOURS:
@@ -123,7 +123,7 @@ def _pace_us(timeline: Timeline, prefill: Prefill) -> Floats:
     return pace_us
 
 
-def _explained_share(timeline: Timeline, prefill: Prefill) -> Floats:
+def _explained_share(timeline: StepTimeline, prefill: Prefill) -> Floats:
     """How much of each step's extra time its prompts can account for. A pause, too, ends with first tokens."""
     episodes = prefill.episodes
     if prefill.curve is None:
@@ -135,7 +135,7 @@ def _explained_share(timeline: Timeline, prefill: Prefill) -> Floats:
     return np.where(episodes.unfinished, 1.0, share[episodes.number])
 
 
-def _prompt_time_us(window: Window, timeline: Timeline, path_us: float) -> Floats:
+def _prompt_time_us(window: Window, timeline: StepTimeline, path_us: float) -> Floats:
     """For how much of each step the server had a prompt without a first token."""
     prompts = window.prompts
     reached_us = np.minimum(prompts.sent_us + path_us, prompts.until_us)
@@ -143,7 +143,7 @@ def _prompt_time_us(window: Window, timeline: Timeline, path_us: float) -> Float
     return covered_us(reached_us, prompts.until_us, end_us - timeline.duration_us, end_us)
 
 
-def _prompt_tokens(timeline: Timeline, prefill: Prefill) -> Floats:
+def _prompt_tokens(timeline: StepTimeline, prefill: Prefill) -> Floats:
     """An episode's tokens are shared out over its steps by the time that each took."""
     episodes = prefill.episodes
     weights = (episodes.extra_us + 1 + timeline.duration_us * ~timeline.timed) * episodes.holds_prompt

@@ -13,7 +13,7 @@ from phasescope.events import IdleTimings
 from phasescope.model.costs import DRIFT, robust_line
 from phasescope.model.idle import IdleCurve
 from phasescope.model.steps import Floats
-from phasescope.model.timeline import Episodes, Timeline, episodes_of, less_hidden_prefill_us
+from phasescope.model.timeline import Episodes, StepTimeline, episodes_of, less_hidden_prefill_us
 from phasescope.model.window import NOT_TOLD, Prompts, Window
 
 _FEWEST_PROMPTS = 3  # fewer prove nothing about the server
@@ -30,7 +30,7 @@ _CLEAR_CHANGE = 1.3
 class Prefill:
     curve: IdleCurve | None  # None if nothing shows what a prompt costs
     episodes: Episodes
-    plain_us: Floats  # by step, as in `Timeline`, but less any prefill that is hidden in every step
+    plain_us: Floats  # by step, as in `StepTimeline`, but less any prefill that is hidden in every step
     # By prompt.
     computed_tokens: Floats  # those that did not come from the cache
     cost_us: Floats  # beyond the floor
@@ -45,7 +45,7 @@ def idle_was_busy(idle: IdleCurve, prompts: Prompts) -> bool:
     return bool(beaten.sum() >= max(_FEWEST_PROMPTS, 0.1 * prompts.timed.sum()))
 
 
-def prefill_of(window: Window, timeline: Timeline) -> Prefill:
+def prefill_of(window: Window, timeline: StepTimeline) -> Prefill:
     prompts = window.prompts
     plain_us = timeline.plain_us
     episodes = episodes_of(timeline, plain_us)
@@ -86,7 +86,7 @@ def _told_hit_share(window: Window) -> float | None:
     return None
 
 
-def _timed_hit_share(curve: IdleCurve, prompts: Prompts, timeline: Timeline, episodes: Episodes) -> float | None:
+def _timed_hit_share(curve: IdleCurve, prompts: Prompts, timeline: StepTimeline, episodes: Episodes) -> float | None:
     """Whether shared prompts took nearer to their cost with the prefix cached, or without."""
     sharing = prompts.timed & (prompts.shared_tokens > 0)
     hit_us = curve.costs_us(prompts.tokens, prompts.shared_tokens)
@@ -105,7 +105,7 @@ def _timed_hit_share(curve: IdleCurve, prompts: Prompts, timeline: Timeline, epi
     return None
 
 
-def _slowdown(curve: IdleCurve, cost_us: Floats, timeline: Timeline, episodes: Episodes) -> float:
+def _slowdown(curve: IdleCurve, cost_us: Floats, timeline: StepTimeline, episodes: Episodes) -> float:
     """What prompts took in the steps, over what they took on the idle server."""
     expected_us = episodes.total(timeline.by_step(cost_us))
     telling = (expected_us > curve.first_step_us) & (episodes.total(~timeline.timed) == 0)
@@ -120,7 +120,9 @@ def _slowdown(curve: IdleCurve, cost_us: Floats, timeline: Timeline, episodes: E
     return float(np.clip(ratio, 1 / DRIFT, DRIFT))
 
 
-def _curve_from_the_run(prompts: Prompts, computed: Floats, timeline: Timeline, episodes: Episodes) -> IdleCurve | None:
+def _curve_from_the_run(
+    prompts: Prompts, computed: Floats, timeline: StepTimeline, episodes: Episodes
+) -> IdleCurve | None:
     """From requests that had the server to themselves, or else from what prompts added to the steps."""
     gap_us = 0.0
     if timeline.timed.any():

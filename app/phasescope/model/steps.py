@@ -36,7 +36,7 @@ def stall_threshold_us(usual_gap_us: Floats | float) -> Floats:
     return threshold_us
 
 
-class Tokens(NamedTuple):
+class LaterTokens(NamedTuple):
     """Columns with a row for each output event that is not its request's first."""
 
     at_us: Integers
@@ -63,28 +63,28 @@ class StepFinder:
     """Takes tokens as they come. How they are divided between calls changes nothing."""
 
     def __init__(self) -> None:
-        self._open = np.empty((len(Tokens._fields), 0), np.int64)  # the latest step, which may yet grow
+        self._open = np.empty((len(LaterTokens._fields), 0), np.int64)  # the latest step, which may yet grow
         self._ends_us = np.zeros(2, np.int64)  # of the two steps before that one
         self._last_us = 0  # the latest token of those steps
 
-    def add(self, tokens: Tokens) -> Integers:
+    def add(self, tokens: LaterTokens) -> Integers:
         """Returns the steps that are now known to be over, with a row for each field of `Steps`."""
         fresh = np.flatnonzero(tokens.gap_us >= CLUMP_US)
         fresh = fresh[np.argsort(tokens.at_us[fresh], kind="stable")]
         table = np.concatenate([self._open, [column[fresh] for column in tokens]], axis=1)
-        pending = Tokens(*table)
+        pending = LaterTokens(*table)
         silence_us = np.diff(pending.at_us, prepend=self._last_us)
         *starts, latest = _step_starts(pending, silence_us)
         self._open = table[:, latest:].copy()
         if not starts:
             return no_steps()
-        over = Tokens(*table[:, :latest])
+        over = LaterTokens(*table[:, :latest])
         steps = self._measure(over, silence_us[:latest], np.array(starts))
         self._ends_us = np.append(self._ends_us, steps.end_us)[-2:]
         self._last_us = int(steps.last_us[-1])
         return np.array(steps)
 
-    def _measure(self, tokens: Tokens, silence_us: Integers, starts: Integers) -> Steps:
+    def _measure(self, tokens: LaterTokens, silence_us: Integers, starts: Integers) -> Steps:
         batch = np.diff(starts, append=len(tokens.at_us))
         end_us = tokens.at_us[starts]
         earlier_ends_us = np.append(self._ends_us, end_us)
@@ -116,7 +116,7 @@ def no_steps() -> Integers:
     return np.empty((len(Steps._fields), 0), np.int64)
 
 
-def _step_starts(tokens: Tokens, silence_us: Integers) -> list[int]:
+def _step_starts(tokens: LaterTokens, silence_us: Integers) -> list[int]:
     """The index of each step's earliest token."""
     count = len(tokens.at_us)
     after_silence = [*np.flatnonzero(2 * silence_us > tokens.gap_us).tolist(), count]

@@ -23,7 +23,7 @@ _NEARLY_ALWAYS = 0.9
 
 
 @dataclass(frozen=True)
-class Timeline:
+class StepTimeline:
     """A window's steps, with a row of batch 0 for each stretch between them in which no stream was running."""
 
     steps: Steps
@@ -64,7 +64,7 @@ class Episodes:
         return np.bincount(self.number, values).astype(float)
 
 
-def timeline_of(window: Window) -> Timeline:
+def timeline_of(window: Window) -> StepTimeline:
     prompts = window.prompts
     quick_us = 0.0
     if len(window.steps.end_us):
@@ -86,7 +86,7 @@ def timeline_of(window: Window) -> Timeline:
     maybe_plain = (steps.batch > 0) & (first_tokens == 0) & (steps.absent_us == 0) & (steps.blurred == 0)
     columns = [np.maximum(steps.batch, streaming * ~in_step), steps.context_tokens.astype(float)]
     plain_us = decode_times_us(duration_us, columns, maybe_plain, maybe_plain & ~prompt_waiting) * (steps.batch > 0)
-    return Timeline(steps, duration_us, streaming, prompt_waiting, first_tokens, step_of_prompt, in_step, plain_us)
+    return StepTimeline(steps, duration_us, streaming, prompt_waiting, first_tokens, step_of_prompt, in_step, plain_us)
 
 
 def _with_streamless_rows(window: Window, shortest_us: float) -> Steps:
@@ -105,7 +105,7 @@ def _with_streamless_rows(window: Window, shortest_us: float) -> Steps:
     return Steps(*np.insert(np.array(joined), places, np.array(between)[:, places], axis=1))
 
 
-def episodes_of(timeline: Timeline, plain_us: Floats) -> Episodes:
+def episodes_of(timeline: StepTimeline, plain_us: Floats) -> Episodes:
     rows = len(plain_us)
     ends_prompt = timeline.first_tokens > 0
     too_long = timeline.timed & (timeline.duration_us > LONG_STEP * plain_us)
@@ -121,7 +121,9 @@ def episodes_of(timeline: Timeline, plain_us: Floats) -> Episodes:
     return Episodes(chunk, holds_prompt, chunk & (next_other == rows), np.cumsum(~continues) - 1, extra_us)
 
 
-def less_hidden_prefill_us(timeline: Timeline, episodes: Episodes, prefill_us: Floats, idle_gap_us: float) -> Floats:
+def less_hidden_prefill_us(
+    timeline: StepTimeline, episodes: Episodes, prefill_us: Floats, idle_gap_us: float
+) -> Floats:
     """The plain times, corrected for a server that puts a chunk into every step, so that none stands out.
 
     `prefill_us` is what each step's prompts cost on the idle server. That work was done somewhere. If the steps do not

@@ -12,7 +12,7 @@ from phasescope.analysis.figures.catalog import (
     figures_for,
 )
 from phasescope.analysis.figures.slo import attainment_text
-from phasescope.analysis.figures.summary import Figures, Level, Summary, Turn
+from phasescope.analysis.figures.summary import Figures, Level, Summary, TurnFigures
 from phasescope.analysis.figures.turns import TURN_COLUMNS
 from phasescope.display import percent, plain, whole
 from phasescope.report.columns import Cell, Column, Table, without_empty, words_column
@@ -32,7 +32,7 @@ def classes_table(summary: Summary) -> Table:
     return _figures_table(names, list(summary.classes.values()))
 
 
-def turns_table(turns: Sequence[Turn]) -> Table:
+def turns_table(turns: Sequence[TurnFigures]) -> Table:
     columns: list[Column] = []
     for column in TURN_COLUMNS:
         texts = [column.text(turn) for turn in turns]

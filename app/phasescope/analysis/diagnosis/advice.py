@@ -220,10 +220,14 @@ class _Advisor:
         return Advice("compute prompts in larger chunks", self._flags.chunk_tokens, "raise", value, tradeoff, aim)
 
     def separate_workers(self) -> Advice | None:
-        if self._evidence.setting.simulator.get("separate_workers") or not self._flags.separate_workers:
+        flag = self._flags.separate_workers
+        if flag is None or self._evidence.setting.simulator.get("separate_workers"):
             return None
+        action = "run prefill on separate workers"
         tradeoff = "more hardware, and the KV cache must cross between them"
-        return self._advice("run prefill on separate workers", self._flags.separate_workers, "on", tradeoff)
+        if self._evidence.server == "simulator":
+            return self._advice(action, flag, "on", tradeoff)
+        return self._advice(f"{action} (see {flag})", None, "on", tradeoff)  # it takes a deployment, not one flag
 
     def more_replicas(self) -> Advice | None:
         waits = self._evidence.waits

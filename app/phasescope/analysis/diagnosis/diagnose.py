@@ -9,8 +9,8 @@ from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.diagnosis.start import path_is_slow, start_verdict, ttft_split, wait_totals
 from phasescope.analysis.diagnosis.stream import gap_split, gap_totals, stream_verdict
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, Remedy, ServerTime, Stage, StepFigures, Verdict
-from phasescope.analysis.figures.catalog import END_TO_END, ITL, TPOT, TTFT
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
+from phasescope.analysis.figures.slo import limit_figure, limit_title
 from phasescope.analysis.fold.slo import FAILED
 from phasescope.display import counted, milliseconds, percent
 from phasescope.model.sample import StepSample
@@ -21,15 +21,6 @@ _CLIENT_LATE_SHARE = 0.25
 # With no SLO, a level is healthy while queues, stalls and other avoidable waits take less of its users' time than this.
 _HEALTHY_LOSS_SHARE = 0.2
 
-# The figure that shows by how much each limit is missed.
-_FIGURES = {
-    "ttft": TTFT.figure("p95"),
-    "tpot": TPOT.figure("p95"),
-    "e2e": END_TO_END.figure("p95"),
-    "itl": ITL.figure("p95"),
-    "stall": ITL.figure("max"),
-}
-_LIMIT_TITLES = {"ttft": "TTFT", "tpot": "TPOT", "e2e": "E2E", "itl": "ITL", "stall": "stall"}
 _CAUSES = {
     "overhead": "the time outside the model and its first step",
     "prefill": "the prompts' own prefill",
@@ -150,8 +141,8 @@ def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
 def _miss(evidence: Evidence, limit: str) -> str:
     slo = evidence.figures.slo
     assert slo is not None
-    title = _LIMIT_TITLES[limit]
-    figure = _FIGURES[limit]
+    title = limit_title(limit)
+    figure = limit_figure(limit, slo.target)
     missed = f"{percent(slo.misses[limit] / slo.judged)} of requests miss"
     if limit not in slo.limits_ms:
         return f"{missed} their class's {title} limit."

@@ -90,10 +90,15 @@ def start_verdict(evidence: Evidence) -> Verdict:
     if cause == "queue":
         waits_for = queue_cause(evidence)
         return Verdict(cause, f"{share} is {_queue_reason(evidence, waits_for)}.", waits_for=waits_for)
+    if evidence.waits.unanswered == evidence.waits.count:
+        return Verdict("unclear", "No request has had its first token yet.")
     if cause == "prefill":
         tokens = evidence.waits.prompt_tokens / evidence.waits.count
         return Verdict(cause, f"{share} is the request's own prefill, of {tokens:,.0f} prompt tokens on average.")
-    floor = milliseconds(totals.overhead_us / evidence.waits.count / US_PER_MS)
+    floor_ms = totals.overhead_us / evidence.waits.count / US_PER_MS
+    if evidence.idle and not evidence.idle_was_busy:  # requests that have only just been sent would lower the mean
+        floor_ms = evidence.idle.floor_ms
+    floor = milliseconds(floor_ms)
     if path_is_slow(evidence):
         return Verdict(cause, f"{share} is outside the model: even a tiny prompt takes {floor}.")
     return Verdict(cause, f"{share} is the normal floor of {floor}, for the network and the model's first step.")

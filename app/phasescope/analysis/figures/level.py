@@ -10,7 +10,7 @@ from phasescope.analysis.diagnosis.diagnose import diagnose, step_figures
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.labels import level_label
 from phasescope.analysis.figures.marks import too_short_for_rates
-from phasescope.analysis.figures.measure import Window, figures_of, ratio
+from phasescope.analysis.figures.measure import Period, figures_of, ratio
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.fold.counters import Counters, MetricSum, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
@@ -24,11 +24,11 @@ from phasescope.profile.model import Setting, Stage
 
 @dataclass(frozen=True)
 class Stretch:
-    """Counters, with the window and the setting that they cover."""
+    """Counters, with the period and the setting that they cover."""
 
     fold: Fold
     totals: TimeSlice
-    window: Window
+    period: Period
     setting: Setting
 
     @cached_property
@@ -40,7 +40,7 @@ class Stretch:
 
     def figures(self, class_index: int | None) -> Figures:
         slo = self.fold.slo_for(self.setting, class_index)
-        return figures_of(self.counters(class_index), self.window, slo, class_index)
+        return figures_of(self.counters(class_index), self.period, slo, class_index)
 
     def figures_by_class(self, whole: Figures) -> dict[str, Figures]:
         classes = self.fold.info.profile.classes
@@ -62,7 +62,7 @@ def stretch_of(
         users = min(users, last.requests)
     finished = sum(counters.ok for counters in totals.classes.values())
     open_loops = [stage.setting for stage in stages if stage.setting.open_loop]
-    window = Window(
+    period = Period(
         from_us,
         to_us,
         fold.per_second,
@@ -71,7 +71,7 @@ def stretch_of(
         capped=any(setting.concurrency for setting in open_loops),
         too_short=too_short_for_rates((to_us - from_us + settling_us) / SECOND_US, finished, users),
     )
-    return Stretch(fold, totals, window, last.setting)
+    return Stretch(fold, totals, period, last.setting)
 
 
 def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:

@@ -16,7 +16,7 @@ from phasescope.analysis.figures.summary import (
     Spread,
     Throughput,
     Tokens,
-    Turn,
+    TurnFigures,
 )
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
@@ -31,7 +31,7 @@ _ROUNDING = 1e-9  # so that 19 good requests of 20 reach 95%
 
 
 @dataclass(frozen=True)
-class Window:
+class Period:
     """The stretch of the run that some counters cover."""
 
     from_us: int
@@ -76,12 +76,12 @@ class _Samples:
     has_interval: bool = True
 
 
-def _latency_samples(counters: Counters, window: Window) -> dict[str, _Samples]:
+def _latency_samples(counters: Counters, period: Period) -> dict[str, _Samples]:
     """By the field of `Figures` that each becomes."""
     # A wait in an open loop runs from when the request was due, so under a cap it bounds no time since sending.
-    unanswered_since_sent = Histogram() if window.capped else counters.unanswered_us
+    unanswered_since_sent = Histogram() if period.capped else counters.unanswered_us
     # Streams in one batch share each step, so their gaps are one sample between them.
-    streams = counters.stream_us / max(1, window.to_us - window.from_us)
+    streams = counters.stream_us / max(1, period.to_us - period.from_us)
     return {
         "ttft_ms": _Samples(counters.ttft_us, unanswered_since_sent),
         "scheduled_ttft_ms": _Samples(counters.scheduled_ttft_us, counters.unanswered_us),
@@ -96,22 +96,22 @@ def _latency_samples(counters: Counters, window: Window) -> dict[str, _Samples]:
     }
 
 
-def figures_of(counters: Counters, window: Window, slo: Slo, class_index: int | None) -> Figures:
-    tokens = _tokens(counters, window)
-    throughput = _throughput(counters, window, tokens)
-    latencies = _latency_samples(counters, window)
+def figures_of(counters: Counters, period: Period, slo: Slo, class_index: int | None) -> Figures:
+    tokens = _tokens(counters, period)
+    throughput = _throughput(counters, period, tokens)
+    latencies = _latency_samples(counters, period)
     spreads: dict[str, Any] = {name: spread(each.measured, each.per_ms) for name, each in latencies.items()}
     figures = Figures(
         requests=Requests(counters.sent, counters.ok, counters.failed, counters.cancelled),
         tokens=tokens,
         throughput=throughput,
-        slo=_slo_result(counters, slo, window.length_s),
+        slo=_slo_result(counters, slo, period.length_s),
         input_length=spread(counters.input_length, 1),
         output_length=spread(counters.output_length, 1),
         turns=_turns(counters),
-        noise=_rate_intervals(counters, window, throughput, class_index),
-        thin=list(_RATES) if window.too_short else [],
-        open_loop=window.open_loop,
+        noise=_rate_intervals(counters, period, throughput, class_index),
+        thin=list(_RATES) if period.too_short else [],
+        open_loop=period.open_loop,
         has_reasoning=_has_reasoning(counters),
         **spreads,
     )
@@ -120,8 +120,8 @@ def figures_of(counters: Counters, window: Window, slo: Slo, class_index: int | 
     return figures
 
 
-def _tokens(counters: Counters, window: Window) -> Tokens:
-    pending = round(counters.pending_events * window.tokens_per_event)
+def _tokens(counters: Counters, period: Period) -> Tokens:
+    pending = round(counters.pending_events * period.tokens_per_event)
     output = counters.output_tokens + pending
     estimated = counters.estimated_tokens + pending
     by_usage = not counters.ok_estimated and (counters.ok_counted or estimated < output)
@@ -136,13 +136,13 @@ def _tokens(counters: Counters, window: Window) -> Tokens:
     )
 
 
-def _throughput(counters: Counters, window: Window, tokens: Tokens) -> Throughput:
+def _throughput(counters: Counters, period: Period, tokens: Tokens) -> Throughput:
     pending_gaps = counters.pending_events - counters.pending_first_events
-    timed_tokens = counters.timed_tokens + pending_gaps * window.tokens_per_event
+    timed_tokens = counters.timed_tokens + pending_gaps * period.tokens_per_event
     return Throughput(
-        output_tok_s=ratio(tokens.output or 0, window.length_s),
-        input_tok_s=ratio(tokens.input or 0, window.length_s),
-        requests_s=ratio(counters.finished, window.length_s),
+        output_tok_s=ratio(tokens.output or 0, period.length_s),
+        input_tok_s=ratio(tokens.input or 0, period.length_s),
+        requests_s=ratio(counters.finished, period.length_s),
         per_user_tok_s=ratio(timed_tokens, counters.stream_us / SECOND_US) if timed_tokens > 0 else None,
     )
 
@@ -188,7 +188,7 @@ def _slo_result(counters: Counters, slo: Slo, length_s: float) -> SloResult | No
     )
 
 
-def _turns(counters: Counters) -> list[Turn]:
+def _turns(counters: Counters) -> list[TurnFigures]:
     if list(counters.by_turn) == [1] and not counters.by_turn[1].reusable_tokens:
         return []
     # Some servers leave out a count of zero, so a turn with no count beside one that has it was all misses.
@@ -205,7 +205,7 @@ def _turns(counters: Counters) -> list[Turn]:
         if cached_share is not None and knows_reuse and group.costed_requests == requests:
             miss_cost_ms = ratio(group.miss_cost_us / 1000, requests)
         turns.append(
-            Turn(
+            TurnFigures(
                 number,
                 ratio(group.input_tokens, requests),
                 cached_share,
@@ -218,16 +218,16 @@ def _turns(counters: Counters) -> list[Turn]:
 
 
 def _rate_intervals(
-    counters: Counters, window: Window, throughput: Throughput, class_index: int | None
+    counters: Counters, period: Period, throughput: Throughput, class_index: int | None
 ) -> dict[str, Interval]:
-    first_second = math.ceil(window.from_us / SECOND_US)
-    end_second = window.to_us // SECOND_US
-    output, timed = window.per_second.tokens(class_index, first_second, end_second, window.tokens_per_event)
+    first_second = math.ceil(period.from_us / SECOND_US)
+    end_second = period.to_us // SECOND_US
+    output, timed = period.per_second.tokens(class_index, first_second, end_second, period.tokens_per_event)
     intervals: dict[str, Interval | None] = {}
     if throughput.output_tok_s is not None:
         intervals["output_tok_s"] = rate_interval(throughput.output_tok_s, output, np.ones(len(output)))
     if throughput.per_user_tok_s is not None:
-        streaming_s = window.per_second.stream_us.read(class_index, first_second, end_second) / SECOND_US
+        streaming_s = period.per_second.stream_us.read(class_index, first_second, end_second) / SECOND_US
         intervals["per_user_tok_s"] = rate_interval(throughput.per_user_tok_s, timed, streaming_s)
     judged = counters.good + counters.bad
     if judged:

@@ -82,7 +82,7 @@ class SloResult(Struct, frozen=True):
     misses: dict[str, int]  # bad requests by the limit that they broke, or "failed"
 
 
-class Turn(Struct, frozen=True):
+class TurnFigures(Struct, frozen=True):
     turn: int
     input_tokens: float | None  # the mean
     cached_share: float | None
@@ -108,7 +108,7 @@ class Figures(Struct, frozen=True, kw_only=True):
     ttft_hit_ms: Spread | None  # by whether the server's cache held at least half of the prompt's shared part
     ttft_miss_ms: Spread | None
     unanswered_ms: Spread | None  # how long the requests that never got a first token had waited
-    turns: list[Turn]  # empty without conversations
+    turns: list[TurnFigures]  # empty without conversations
     # The next three are by keys such as "ttft_ms.p95" and "output_tok_s".
     noise: dict[str, tuple[float, float]]  # 95% confidence intervals, where there are enough samples for one
     lower_bounds: dict[str, LowerBound] = field(default_factory=dict)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from phasescope.analysis.figures.catalog import THIN, Phase
 from phasescope.analysis.figures.marks import thin_percentiles
-from phasescope.analysis.figures.summary import Spread, Turn
+from phasescope.analysis.figures.summary import Spread, TurnFigures
 from phasescope.display import milliseconds, number, percent
 
 _FLAGS_TO_REPORT_HITS = {"vllm": "--enable-prompt-tokens-details", "sglang": "--enable-cache-report"}
@@ -14,12 +14,12 @@ _FLAGS_TO_REPORT_HITS = {"vllm": "--enable-prompt-tokens-details", "sglang": "--
 @dataclass(frozen=True)
 class TurnColumn:
     title: str
-    text: Callable[[Turn], str]  # with its unit and marks
+    text: Callable[[TurnFigures], str]  # with its unit and marks
     priority: int = 0  # a table that is short of room drops the highest first
     phase: Phase = "whole"
 
 
-def _ttft(turn: Turn, statistic: str) -> str:
+def _ttft(turn: TurnFigures, statistic: str) -> str:
     spread = turn.ttft_ms or Spread()
     thin = spread.count is not None and statistic in thin_percentiles(spread.count)
     return milliseconds(getattr(spread, statistic)) + THIN * thin
@@ -37,7 +37,7 @@ TURN_COLUMNS = (
 )
 
 
-def reuse_text(turns: Sequence[Turn], server: str | None) -> str:
+def reuse_text(turns: Sequence[TurnFigures], server: str | None) -> str:
     """The reuse that the workload made possible, and what missing it cost or how to find out."""
     requests = [(turn.ttft_ms or Spread()).count or 0 for turn in turns]
     tokens = [count * (turn.input_tokens or 0) for count, turn in zip(requests, turns, strict=True)]

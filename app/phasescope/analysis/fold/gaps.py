@@ -11,7 +11,7 @@ from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Integers
 from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, NO_GAP, ROW, RequestState
 from phasescope.batch import Outputs
-from phasescope.model.steps import Tokens
+from phasescope.model.steps import LaterTokens
 
 _INT32_MAX = 2**31 - 1
 
@@ -48,10 +48,10 @@ class Arrivals:
     context_tokens: Integers  # its request's prompt, and its events so far
     started: list[RequestState]  # the requests whose first output is among them
 
-    def later_tokens(self) -> Tokens:
+    def later_tokens(self) -> LaterTokens:
         later = ~self.first
         blurred = (self.gap_us[later] == NO_GAP).astype(np.int64)
-        return Tokens(self.at_us[later], self.since_us[later], blurred, self.context_tokens[later])
+        return LaterTokens(self.at_us[later], self.since_us[later], blurred, self.context_tokens[later])
 
     def grouped(self, cell: Integers) -> Iterator[ArrivalGroup]:
         """`cell` gives each event's second or time slice."""

@@ -22,7 +22,7 @@ from phasescope.model.gaps import StepParts, step_parts
 from phasescope.model.idle import IdleCurve
 from phasescope.model.prefill import idle_was_busy, prefill_of
 from phasescope.model.sample import NO_STEPS, StepSample, sample_of
-from phasescope.model.steps import StepFinder, Steps, Tokens, no_steps
+from phasescope.model.steps import LaterTokens, StepFinder, Steps, no_steps
 from phasescope.model.timeline import timeline_of
 from phasescope.model.waits import WaitParts, wait_parts
 from phasescope.model.window import NOT_TOLD, Prompts, Window
@@ -73,7 +73,7 @@ class StepLog:
         self._streaming_before = self._streaming
         self._stream_ends_us = array("d")
 
-    def add_tokens(self, tokens: Tokens) -> None:
+    def add_tokens(self, tokens: LaterTokens) -> None:
         self._steps = np.concatenate([self._steps, self._finder.add(tokens)], axis=1)
 
     def saw_first_token(self, request: RequestState, at_us: int) -> None:

@@ -262,7 +262,7 @@ class SnapshotBuilder:
             started_at=info.started_at,
             profile=info.profile.name,
             seed=info.profile.seed,
-            duration_s=tidy(stretch.window.length_s),
+            duration_s=tidy(stretch.period.length_s),
             target=TargetSummary(
                 target.url or "",
                 target.model or "",
