@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.summary import ErrorGroup, LowerBound, RunWarning, Turn
+from phasescope.analysis.figures.summary import ErrorGroup, LowerBound, RunWarning, TurnFigures
 from phasescope.display import number
 from phasescope.events import SearchResult, ServerConfig
 from phasescope.profile.model import Slo
@@ -111,7 +111,7 @@ def test_turns_cache_hits_and_the_search():
     summary = replace(
         summary,
         tokens=replace(summary.tokens, cached=10, cached_share=0.42),
-        turns=[Turn(turn, 100 * turn, 0.5, summary.ttft_ms) for turn in range(1, 31)],
+        turns=[TurnFigures(turn, 100 * turn, 0.5, summary.ttft_ms) for turn in range(1, 31)],
         search=SearchResult("concurrency", 12, 13),
     )
     table = summary_table(summary, 120)
