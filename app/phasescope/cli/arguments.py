@@ -1,7 +1,8 @@
 """The words of a command line that are not flags: profiles, recordings and addresses."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,6 +52,29 @@ def sort_arguments(words: Sequence[str], flags: Flags) -> Arguments:
             refuse_misspelt_profile(word)
         raise InputError("Give one server address. For several replicas, give their load balancer's.")
     return Arguments(next(iter(files), None), next(iter(urls), None), tuple(goodput))
+
+
+def sort_sources(words: Sequence[str], flags: Flags, is_model: Callable[[Path], bool]) -> tuple[list[Path], Arguments]:
+    """For `predict`: a .toml file that is no saved model is the profile, as is a bundled profile's name."""
+    sources = []
+    others = []
+    for word in words:
+        path = recording_path(word)
+        is_profile = path.suffix.lower() == ".toml" and not is_model(path)
+        if is_profile or (not os.path.lexists(path) and (bundled_path(word) or (flags.goodput and _is_goodput(word)))):
+            others.append(word)
+        elif "://" in word or (not os.path.lexists(path) and re.search(r":\d+(/|$)", word)):
+            raise InputError(
+                "`predict` reads measurements, not a server. Run `phasescope probe URL`, then give `last`."
+            )
+        elif path not in sources:
+            sources.append(path)
+    if not sources:
+        raise InputError(
+            "Give something that was measured: a recording, another tool's result, a table of levels or a saved "
+            "model. After `phasescope probe URL`, that is `last`."
+        )
+    return sources, sort_arguments(others, flags)
 
 
 def refuse_misspelt_profile(word: str) -> None:

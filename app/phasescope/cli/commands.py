@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from phasescope.cli.compare import compare
+from phasescope.cli.predict import predict
 from phasescope.cli.probe import probe
 from phasescope.cli.profiles import profiles
 from phasescope.cli.replay import replay
@@ -21,7 +22,7 @@ from phasescope.display import plain
 from phasescope.errors import BAD_INPUT, RUN_FAILED, PhasescopeError
 from phasescope.version import __version__
 
-COMMANDS = (demo, run, search, probe, replay, report, compare, profiles, simulate)
+COMMANDS = (demo, run, search, probe, predict, replay, report, compare, profiles, simulate)
 
 
 class _Commands(click.Group):

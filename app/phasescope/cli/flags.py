@@ -5,6 +5,7 @@ field of its name in `Flags`.
 """
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,10 +14,19 @@ from typing import Any
 from phasescope.cli.click_flags import OUTPUT_HEADING, Decorator, click_option, combined, parameter_name
 from phasescope.cli.outputs import CSV, HTML, JSON, Outputs, output_path
 from phasescope.profile import parsers, values
-from phasescope.profile.model import Slo
+from phasescope.profile.model import MAX_TOKENS, Setting, Slo
 from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, Section
+from phasescope.simulator.switches import ENDLESS_CACHE_TOKENS, MAX_BATCH_LIMIT, MAX_REPLICAS, MIN_CACHE_TOKENS
 
 MAX_WORKERS = 1024
+
+_MOST_WANTED_USERS = 10**9
+_SETTING_BOUNDS = {
+    "batch_limit": (1, MAX_BATCH_LIMIT),
+    "chunk_tokens": (1, MAX_TOKENS),
+    "cache_tokens": (MIN_CACHE_TOKENS, ENDLESS_CACHE_TOKENS),
+    "replicas": (1, MAX_REPLICAS),
+}
 
 ModelFields = Mapping[str, Any]  # parsed values by the name of their field in a struct of profile/model.py
 
@@ -44,6 +54,11 @@ class Flags:
 
     by: str | None = None
     max: float | None = None
+    wanted: Setting | None = None  # --for
+    price: float | None = None
+    set: tuple[tuple[str, int | bool], ...] = ()
+    save_model: str | None = None
+    like: tuple[str, ...] = ()
     slo: Slo | None = None
     goodput: tuple[Slo, ...] = ()
     api_key: str | None = field(default=None, repr=False)
@@ -71,6 +86,8 @@ def flags_from(parsed: Mapping[str, Any]) -> Flags:
     """From click's parameters, which go no further than this."""
     given = {name: value for name, value in parsed.items() if _was_given(value)}
     names = tuple(f"--{name.replace('_', '-')}" for name in given)
+    if "for" in given:  # a keyword
+        given["wanted"] = given.pop("for")
     by_section: dict[Section, dict[str, Any]] = {section: {} for section in Section}
     for option in OPTIONS:
         if option.flag and parameter_name(option.flag) in given:
@@ -100,6 +117,29 @@ def _workers(typed: str) -> int:
     return values.whole(typed, 1, MAX_WORKERS, " workers", "write a number such as 4")
 
 
+def _wanted_load(typed: str) -> Setting:
+    found = re.fullmatch(r"(.+?) *(users?|(?:req|requests?)? */ *s|rps)", typed.strip().lower())
+    if not found:
+        raise ValueError("write the load with its unit, such as 200users or 50/s")
+    if found[2].startswith("user"):
+        return Setting(values.whole(found[1], 1, _MOST_WANTED_USERS, " users", "write a load such as 200users"))
+    return Setting(rate=values.rate(found[1]))
+
+
+def _price(typed: str) -> float:
+    return values.positive_number(typed.strip().lstrip("$€£").removesuffix("/h"))
+
+
+def _server_setting(typed: str) -> tuple[str, int | bool]:
+    key, equals, value = (part.strip() for part in typed.partition("="))
+    key = parsers.choice((*_SETTING_BOUNDS, "prefix_cache"), key.replace("-", "_"))
+    if not equals:
+        raise ValueError(f"write {key}=VALUE")
+    if key == "prefix_cache":
+        return key, parsers.choice(("on", "off", "true", "false"), value.lower()) in ("on", "true")
+    return key, values.whole(value, *_SETTING_BOUNDS[key], "", f"write a number, as in {key}=256")
+
+
 def _absolute_path(typed: str) -> str:
     return parsers.storable_path(os.path.realpath(parsers.typed_path(typed)))
 
@@ -114,11 +154,20 @@ def _flags_of(options: Iterable[Option]) -> list[Flag]:
 
 
 # fmt: off
-SEARCH = (
-    Flag("--by", "WHAT", "What to vary: concurrency (default) or rate.",
-         partial(parsers.choice, ("concurrency", "rate"))),
-    Flag("--max", "N", "The highest load to try.", values.rate),
+_BY = Flag("--by", "WHAT", "What to vary: concurrency (default) or rate.",
+           partial(parsers.choice, ("concurrency", "rate")))
+_SIZING = (
+    Flag("--for", "LOAD", "Give the replicas that this load needs, such as 200users or 50/s.", _wanted_load),
+    Flag("--price", "P", "What one replica costs for an hour. Gives the cost of a million tokens.", _price),
 )
+SEARCH = (_BY, Flag("--max", "N", "The highest load to try.", values.rate), *_SIZING)
+_MODEL = (
+    Flag("--set", "KEY=VALUE", "Change batch_limit, chunk_tokens, cache_tokens, prefix_cache or replicas. Repeat it.",
+         _server_setting, repeats=True),
+    Flag("--save-model", "FILE", "Write the fitted model as TOML, to use as a SOURCE later.", output_path),
+)
+LIKE = Flag("--like", "SOURCE", "Take the costs and limits from measurements or a saved model of your server.", str,
+            repeats=True)
 _SLO = (
     Flag("--slo", "LIMITS", "Such as ttft=500ms,tpot=50ms; also e2e, itl and stall. `off` drops a profile's.", _slo),
     Flag("--goodput", "LIMITS", "", values.goodput_limits, repeats=True),
@@ -165,5 +214,16 @@ run_flags = combined(
         under("Server", *SERVER, *_PREFLIGHT_AND_METRICS),
         under("Scale", *_SCALE),
         under(OUTPUT_HEADING, JSON, CSV, HTML, *_RECORDING, *SCREEN),
+    ]
+)
+
+predict_flags = combined(
+    [
+        under("Model", *_MODEL),
+        under("Capacity", _BY, *_SIZING),
+        under("Load", *_flags_of(BY_HELP_HEADING["Load"])),
+        under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
+        under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
+        under(OUTPUT_HEADING, JSON, CSV, HTML, replace(HEADLESS, help=""), ASCII),
     ]
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from phasescope.analysis.figures.capacity import By
 from phasescope.cli.arguments import RUNS, Arguments, load_profile, recording_path, refuse_misspelt_profile
 from phasescope.cli.flags import Flags
 from phasescope.cli.overrides import with_flags
@@ -74,15 +75,25 @@ def _recording(flags: Flags) -> Path | NewRecording | None:
     return path_of(flags.record)
 
 
+def search_by(flags: Flags) -> By:
+    """What a search varies. The load of --for is in the same unit."""
+    implied: By | None = None
+    if flags.wanted:
+        implied = "rate" if flags.wanted.rate else "concurrency"
+    if implied and flags.by and flags.by != implied:
+        raise InputError(f"--for {flags.wanted and flags.wanted.label()} needs the limit by {implied}. Drop --by.")
+    if (implied or flags.by) == "concurrency" and flags.load.rate:
+        raise InputError("--rate cannot start a search by concurrency. Use --by rate, and a rate for --for.")
+    return "rate" if flags.load.rate or "rate" in (flags.by, implied) else "concurrency"
+
+
 def _first_search_level(flags: Flags) -> Stage:
     load = flags.load
     if len(load.concurrency) > 1 or len(load.rate) > 1:
         raise InputError("A search picks its own levels. Give --concurrency or --rate one number to start from.")
     users = next(iter(load.concurrency), None)
     rate = next(iter(load.rate), None)
-    if flags.by == "concurrency" and rate:
-        raise InputError("--rate cannot start a search by concurrency. Use --by rate.")
-    if flags.by == "rate" or rate:
+    if search_by(flags) == "rate":
         return Stage(Setting(users, rate or 1.0), load.duration_s, load.requests)
     if flags.max and flags.max != int(flags.max):
         raise InputError("--max is a number of users here. Give a whole number, or use --by rate.")

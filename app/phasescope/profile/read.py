@@ -49,11 +49,23 @@ class _KeyFault(ValueError):
 def read_profile(path: Path) -> Profile:
     text = read_text(path)
     try:
-        profile = _Tables(path.parent.resolve()).profile(plain(path.stem), parse_toml(path, text))
-        for conflict in conflicts(profile):
-            raise _KeyFault(*conflict)
+        return _checked(path, parse_toml(path, text))
     except _KeyFault as fault:
         raise fault_in(path, line_of(text, fault.path), f"{_key_text(fault.path)}: {fault}") from None
+
+
+def embedded_profile(path: Path, key: str, table: dict[str, Any]) -> Profile:
+    """One that is a table of another file."""
+    try:
+        return _checked(path, table)
+    except _KeyFault as fault:
+        raise fault_in(path, None, f"{key}.{_key_text(fault.path)}: {fault}") from None
+
+
+def _checked(path: Path, document: dict[str, Any]) -> Profile:
+    profile = _Tables(path.parent.resolve()).profile(plain(path.stem), document)
+    for conflict in conflicts(profile):
+        raise _KeyFault(*conflict)
     return profile
 
 

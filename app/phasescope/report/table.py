@@ -5,6 +5,7 @@ from phasescope.analysis.live.sentences import config_text
 from phasescope.display import plain
 from phasescope.report import wording
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table
+from phasescope.report.prediction import ranges_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 from phasescope.report.verdicts import verdict_blocks
 
@@ -20,11 +21,12 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
     blocks = [
         _heading(summary, width),
         levels,
+        grid(ranges_table(summary.levels), width) if summary.prediction else [],
         grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
         _turns(summary, width),
         paragraph(f"{wording.cache_text(summary)} {wording.bundling_text(summary)}".strip(), width),
         *verdict_blocks(summary, width),
-        paragraph(wording.search_text(summary.search), width, "Search  ") if summary.search else [],
+        _limit(summary, width),
         _section("Errors", [line for error in summary.errors for line in _error(error, width)]),
         _section("Warnings", _warnings(summary, width)),
     ]
@@ -33,13 +35,28 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
 
 def _heading(summary: Summary, width: int) -> list[str]:
     lines = phrases(["phasescope", wording.target_text(summary)], width)
+    if summary.prediction:
+        lines += paragraph(f"{wording.PREDICTED}: {wording.PREDICTED_MEANING}.", width)
+        for doubt in summary.prediction.doubts:
+            lines += paragraph(doubt, width, "! ")
+        lines += paragraph(summary.prediction.basis, width)
     if summary.target.simulated:
         lines += paragraph(f"{wording.SIMULATED}: {wording.SIMULATED_MEANING}", width)
     lines += paragraph(wording.source_text(summary), width)
     lines += phrases([*wording.setup_phrases(summary), wording.lengths_text(summary)], width)
     lines += paragraph(config_text(summary.target.config), width, "Server settings: ")
-    lines += paragraph(wording.requests_text(summary), width)
+    if not summary.prediction:
+        lines += paragraph(wording.requests_text(summary), width)
     return lines + paragraph(wording.limits_text(summary), width, "SLO: ")
+
+
+def _limit(summary: Summary, width: int) -> list[str]:
+    lines = []
+    if summary.search and not summary.prediction:
+        lines += paragraph(wording.search_text(summary.search), width, "Search  ")
+    if summary.capacity:
+        lines += paragraph(summary.capacity.message, width, "Capacity  ")
+    return lines
 
 
 def _turns(summary: Summary, width: int) -> list[str]:
@@ -67,7 +84,7 @@ def _error(error: ErrorGroup, width: int) -> list[str]:
 
 def _warnings(summary: Summary, width: int) -> list[str]:
     lines = []
-    for warning in summary.warnings:
+    for warning in wording.later_warnings(summary):
         text = f"{plain(warning.kind)}: {plain(warning.message, wording.MESSAGE_LIMIT)}"
         lines += paragraph(text, width, _INDENT + "! ")
     return lines

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
-from phasescope.analysis.figures.summary import Figures, Summary
+from phasescope.analysis.figures.summary import Figures, RunWarning, Summary
 from phasescope.analysis.figures.turns import reuse_text
 from phasescope.display import clock, counted, number, percent, plain
 from phasescope.events import ResultSource, SearchResult
@@ -12,10 +12,18 @@ from phasescope.events import ResultSource, SearchResult
 SIMULATED = "SIMULATED"
 SIMULATED_MEANING = "these figures come from a model of a server, not from a real one"
 MESSAGE_LIMIT = 1000  # characters of an error or a warning
+PREDICTED = "PREDICTED"
+PREDICTED_MEANING = "nothing here was measured; these figures come from a model fitted to other measurements"
 
 
 def target_text(summary: Summary) -> str:
     return " @ ".join(plain(part, 200) for part in (summary.target.model, summary.target.url) if part)
+
+
+def later_warnings(summary: Summary) -> list[RunWarning]:
+    """Without the doubts that a prediction opens with."""
+    doubts = summary.prediction.doubts if summary.prediction else []
+    return [warning for warning in summary.warnings if warning.message not in doubts]
 
 
 def date_text(summary: Summary) -> str:
@@ -38,7 +46,7 @@ def setup_phrases(summary: Summary) -> list[str]:
         phrases.append(f"{plain(target.api)} API")
     if summary.profile:
         phrases.append(f"profile {plain(summary.profile, 60)}")
-    if summary.duration_s is not None:
+    if summary.duration_s is not None and not target.predicted:
         phrases.append(length_text(summary.duration_s))
     return phrases
 

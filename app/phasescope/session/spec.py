@@ -37,9 +37,13 @@ class RunSpec:
     with_rows: bool = False  # whether the results keep a row for each request
 
 
-def check_searchable(profile: Profile, setting: Setting, fix: str) -> None:
+def has_slo(profile: Profile, setting: Setting) -> bool:
     slo = setting.slo or profile.slo
-    if not slo.limits() and not any(kind.slo.limits() for kind in profile.classes):
+    return bool(slo.limits()) or any(kind.slo.limits() for kind in profile.classes)
+
+
+def check_searchable(profile: Profile, setting: Setting, fix: str) -> None:
+    if not has_slo(profile, setting):
         raise InputError(f"A search needs an SLO. {fix}")
     if profile.trace:
         raise InputError("A search sets the load itself, so it cannot play a trace. Use lengths like the trace's.")

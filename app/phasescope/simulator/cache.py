@@ -47,6 +47,10 @@ class BlockCache:
         return len(self._holders) + self._private
 
     @property
+    def free(self) -> int:
+        return self.capacity - len(self._holders) - self._private
+
+    @property
     def usage(self) -> float:
         return self.used / self.capacity
 
@@ -78,7 +82,7 @@ class BlockCache:
 
     def grow(self, lease: Lease) -> bool:
         """Adds a block, if one is free."""
-        if self.used >= self.capacity:
+        if self.free <= 0:
             return False
         lease.blocks += 1
         self._private += 1
@@ -105,5 +109,5 @@ class BlockCache:
         self._evict()
 
     def _evict(self) -> None:
-        for _ in range(min(len(self._idle), self.used + len(self._idle) - self.capacity)):
+        while self._idle and len(self._idle) > self.free:
             self._idle.popitem(last=False)

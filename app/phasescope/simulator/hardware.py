@@ -1,8 +1,14 @@
-"""How long one step of the model takes."""
+"""How long one step of the model takes. The formulas take numbers, or arrays of them."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct
+
+if TYPE_CHECKING:
+    from phasescope.model.steps import Floats
+
+Amount = TypeVar("Amount", float, "Floats")
 
 LIVE_NOISE = 0.02  # for the served simulator, since no real server keeps perfect time
 
@@ -20,24 +26,37 @@ class Hardware(Struct, frozen=True):
     # published prompt only the bend that does follow from the arithmetic goes on.
     fitted_tokens: int = 8192
     far_attention_s: float = 0.37e-9
+    overlap: float = 4  # how well a prompt hides behind the reading of the weights: at 1, their times add up
 
     chunk_tokens: int = 512  # prompt tokens in a step with chunked prefill
-    prefill_batch_tokens: int = 8192  # and without it, though one prompt is never split
-    overhead_s: float = 0  # the network and the front end, paid once before the queue
+    streams_share_chunk: bool = False  # each stream takes one token of that budget, as in vLLM
+    prefill_batch_tokens: int = 8192  # the budget without chunked prefill, though one prompt is never split
     noise: float = 0  # the standard deviation of the logarithm of a step's time
 
-    def decode_s(self, streams: int, context_tokens: int) -> float:
+    # Before the scheduler sees a request.
+    overhead_s: float = 0  # the network and the front end
+    tokenize_s: float = 0  # for each prompt token
+    admission_steps: float = 0  # decode steps of a busy server, which plans ahead or collects prompts
+
+    def decode_s(self, streams: Amount, context_tokens: Amount) -> Amount:
         """A step that gives each stream one token."""
         return self.weights_s + streams * self.sequence_s + context_tokens * self.context_token_s
 
     def prefill_s(self, spans: Iterable[tuple[int, int]]) -> float:
         """A step that computes these (start, end) spans of prompts and nothing else."""
-        compute_s = sum(self._compute_s(end) - self._compute_s(start) for start, end in spans)
-        # A roofline with a rounded corner: short prompts hide behind the reading of the weights.
-        return self.prefill_launch_s + float((self.weights_s**4 + compute_s**4) ** 0.25)
+        return self.prompt_step_s(sum(self.compute_s(end) - self.compute_s(start) for start, end in spans))
 
-    def _compute_s(self, tokens: int) -> float:
-        near = min(tokens, self.fitted_tokens)
-        far = tokens - near
-        attention_s = near * (near + 2 * far) * self.attention_s + far**2 * self.far_attention_s
+    def prompt_step_s(self, compute_s: Amount) -> Amount:
+        """A roofline with a rounded corner: short prompts hide behind the reading of the weights."""
+        corner: Amount = (self.weights_s**self.overlap + compute_s**self.overlap) ** (1 / self.overlap)
+        return self.prefill_launch_s + corner
+
+    def compute_s(self, tokens: Amount) -> Amount:
+        """The arithmetic for the first `tokens` of a prompt."""
+        far = (tokens - self.fitted_tokens) * (tokens > self.fitted_tokens)
+        near = tokens - far
+        attention_s = near * (near + 2 * far) * self.attention_s + far * far * self.far_attention_s
         return tokens * self.prompt_token_s + attention_s
+
+    def front_end_s(self, prompt_tokens: Amount) -> Amount:
+        return self.overhead_s + prompt_tokens * self.tokenize_s

@@ -8,43 +8,39 @@ request is preempted and goes back to the head of the queue. With separate worke
 `advance` moves time; `submit`, `cancel` and `configure` act at the time last reached.
 """
 
+import bisect
 import math
 import random
-from collections import OrderedDict
 from dataclasses import dataclass
+from operator import itemgetter
 
-from phasescope.simulator.cache import BLOCK_TOKENS, BlockCache, Lease, blocks_for
+from phasescope.simulator.cache import BLOCK_TOKENS, BlockCache, blocks_for
 from phasescope.simulator.hardware import Hardware
 from phasescope.simulator.request import Request
+from phasescope.simulator.streams import Slot, Streams
 from phasescope.simulator.switches import Switches
 from phasescope.simulator.waiting import Queue, WaitCause
 
 
-@dataclass(slots=True, eq=False)
-class _Slot:
-    """A request's place in the batch, from its admission to its end or preemption."""
-
-    request: Request
-    lease: Lease
-    computed: int  # tokens whose keys and values are in the cache
-    accounted_s: float  # its accounts are complete up to this time
-    streaming: bool = False
-    left: bool = False  # a step under way may still list it
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _PlannedStep:
     start_s: float
     end_s: float
-    streams: list[_Slot]
-    chunks: dict[_Slot, int]  # how far each prompt gets
+    chunks: dict[Slot, int]  # how far each prompt gets
     decode_s: float  # how long it would take without the prompts
     prefill_s: float  # and without the streams
     noise_factor: float
 
 
 class Scheduler:
-    def __init__(self, switches: Switches | None = None, hardware: Hardware | None = None, seed: int = 0) -> None:
+    def __init__(
+        self,
+        switches: Switches | None = None,
+        hardware: Hardware | None = None,
+        seed: int = 0,
+        every_token: bool = True,
+    ) -> None:
+        """Without `every_token` it is far quicker, but a stream is up to date only once it ends or after `settle`."""
         self.switches = switches or Switches()
         self.hardware = hardware or Hardware()
         self.now_s = 0.0
@@ -53,10 +49,13 @@ class Scheduler:
         self.prefix_queries = 0  # in tokens, as are the hits
         self.prefix_hits = 0
         self._random = random.Random(seed)
-        self._arriving: OrderedDict[Request, float] = OrderedDict()
+        self._every_token = every_token
+        self._arriving: list[tuple[float, Request]] = []  # by when each reaches the queue
         self._queue = Queue()
-        self._slots: dict[Request, _Slot] = {}  # oldest first
-        self._part_done: _Slot | None = None  # the prompt that the last chunk left unfinished
+        self._slots: dict[Request, Slot] = {}  # oldest first
+        self._streams = Streams()
+        self._joining: list[Slot] = []  # they have their first token, and stream from the next step on
+        self._part_done: Slot | None = None  # the prompt that the last chunk left unfinished
         self._short_of_room: Request | None = None
         self._main_step: _PlannedStep | None = None
         self._prefill_step: _PlannedStep | None = None  # on the separate prefill worker
@@ -79,9 +78,15 @@ class Scheduler:
 
     def submit(self, request: Request) -> None:
         """Takes a request of at least one token each way, or sets its `error` if it could never fit."""
-        if not self._fail_if_too_large(request):
-            request.accounts.overhead_s = self.hardware.overhead_s
-            self._arriving[request] = self.now_s + self.hardware.overhead_s
+        if self._fail_if_too_large(request):
+            return
+        accounts = request.accounts
+        accounts.overhead_s = self.hardware.front_end_s(request.prompt_tokens)
+        held_s = 0.0
+        if self._streams.slots:
+            held_s = self.hardware.admission_steps * self._decode_s()
+        accounts.decode_wait_s += held_s
+        bisect.insort(self._arriving, (self.now_s + accounts.overhead_s + held_s, request), key=itemgetter(0))
 
     def cancel(self, request: Request) -> None:
         """Frees its slot and its cache at once. A step under way still takes its time."""
@@ -92,7 +97,8 @@ class Scheduler:
         """A lower batch limit lets running requests end. A smaller cache preempts them at once."""
         self.switches = switches
         self.cache.resize(switches.cache_tokens)
-        for request in [*self._arriving, *self._queue.requests, *self._slots]:
+        arriving = [request for _, request in self._arriving]
+        for request in [*arriving, *self._queue.requests, *self._slots]:
             if self._fail_if_too_large(request):
                 self._drop(request)
         while self.cache.used > self.cache.capacity:
@@ -100,16 +106,20 @@ class Scheduler:
         self._start_steps()
 
     def advance(self, to_s: float) -> list[Request]:
-        """Runs up to a finite time. Lists a request once for each token that it got, and once if it failed."""
+        """Runs up to a finite time. Lists a request once for each token that it got, and once if it failed.
+
+        Without `every_token`, only the last token counts.
+        """
         while (due_s := self._next_due_s()) <= to_s:
             self._pass_time(due_s)
-            while self._arriving and next(iter(self._arriving.values())) <= due_s:
-                self._queue.join(self._arriving.popitem(last=False)[0])
+            while self._arriving and self._arriving[0][0] <= due_s:
+                self._queue.join(self._arriving.pop(0)[1])
             if self._main_step and self._main_step.end_s <= due_s:
-                self._end_step(self._main_step)
+                self._end_decoding(self._main_step)
+                self._end_chunks(self._main_step)
                 self._main_step = None
             if self._prefill_step and self._prefill_step.end_s <= due_s:
-                self._end_step(self._prefill_step)
+                self._end_chunks(self._prefill_step)
                 self._prefill_step = None
             self._start_steps()
         self._pass_time(max(to_s, self.now_s))
@@ -117,8 +127,32 @@ class Scheduler:
         self._changed = []
         return changed
 
+    def coast(self, until_s: float) -> None:
+        """A short cut through the steps before `until_s` in which nothing happens but decoding."""
+        step = self._main_step
+        if self._every_token or step is None or self._prefill_under_way() or self._joining or self._changed:
+            return
+        streams = self._streams
+        until_s = min(until_s, self._next_arrival_s())
+        if self.waiting and self._queue.cause is WaitCause.DECODE:
+            return
+        while step.end_s < until_s and not streams.ending() and self.cache.free >= len(streams.slots):
+            streams.log_step(step.end_s, step.decode_s, 0)
+            for slot in streams.needing_a_block():
+                self.cache.grow(slot.lease)
+            step.decode_s = self._decode_s() * self._noise_factor()
+            step.start_s = step.end_s
+            step.end_s += step.decode_s
+        self._pass_time(max(step.start_s, self.now_s))
+
+    def settle(self) -> None:
+        self._streams.settle_all()
+
+    def _next_arrival_s(self) -> float:
+        return self._arriving[0][0] if self._arriving else math.inf
+
     def _next_due_s(self) -> float:
-        due_s = next(iter(self._arriving.values()), math.inf)
+        due_s = self._next_arrival_s()
         for step in (self._main_step, self._prefill_step):
             if step and step.end_s < due_s:
                 due_s = step.end_s
@@ -131,11 +165,14 @@ class Scheduler:
     def _start_steps(self) -> None:
         separate = self.switches.separate_workers
         if self._main_step is None:
-            streams = self._streams_with_room()
+            self._gather_streams()
             chunks = {} if separate else self._next_chunks()
-            self._main_step = self._plan(streams, chunks)
+            if chunks or self._streams.slots:
+                self._main_step = self._plan(self._decode_s(), chunks)
         if separate and self._prefill_step is None:
-            self._prefill_step = self._plan([], self._next_chunks())
+            chunks = self._next_chunks()
+            if chunks:
+                self._prefill_step = self._plan(self.hardware.weights_s, chunks)
         self._queue.cause = self._cause_of_waiting()
 
     def _prefill_under_way(self) -> bool:
@@ -150,16 +187,17 @@ class Scheduler:
             return WaitCause.PREFILL
         return WaitCause.DECODE
 
-    def _streams_with_room(self) -> list[_Slot]:
-        """The streams of the next step. Where the cache cannot hold their next token, the newest give way."""
-        streams = [slot for slot in self._slots.values() if slot.streaming]
-        for slot in streams:
-            if slot.computed == slot.lease.blocks * BLOCK_TOKENS:
-                while not slot.left and not self.cache.grow(slot.lease):
-                    self._preempt_newest()
-        return [slot for slot in streams if not slot.left]
+    def _gather_streams(self) -> None:
+        """For the next step. Where the cache cannot hold their next token, the newest give way."""
+        for slot in self._joining:
+            if not slot.left:
+                self._streams.join(slot, self.now_s)
+        self._joining.clear()
+        for slot in self._streams.needing_a_block():
+            while not slot.left and not self.cache.grow(slot.lease):
+                self._preempt_newest()
 
-    def _next_chunks(self) -> dict[_Slot, int]:
+    def _next_chunks(self) -> dict[Slot, int]:
         """The prompts of the next step, admitted from the queue as far as its token budget goes."""
         if self._prefill_under_way():  # on the other worker, just after a switch
             return {}
@@ -167,9 +205,11 @@ class Scheduler:
             return self._chunked_prompts()
         return self._whole_prompts()
 
-    def _chunked_prompts(self) -> dict[_Slot, int]:
-        chunks: dict[_Slot, int] = {}
+    def _chunked_prompts(self) -> dict[Slot, int]:
+        chunks: dict[Slot, int] = {}
         budget = self.hardware.chunk_tokens
+        if self.hardware.streams_share_chunk:
+            budget -= len(self._streams.slots)
         while budget > 0:
             slot = self._part_done or self._admit(math.inf)
             if slot is None:
@@ -181,9 +221,9 @@ class Scheduler:
                 self._part_done = slot
         return chunks
 
-    def _whole_prompts(self) -> dict[_Slot, int]:
+    def _whole_prompts(self) -> dict[Slot, int]:
         """The first prompt may be of any length, and the others must fit in what it leaves of the budget."""
-        chunks: dict[_Slot, int] = {}
+        chunks: dict[Slot, int] = {}
         budget = self.hardware.prefill_batch_tokens
         slot = self._part_done or self._admit(math.inf)
         self._part_done = None
@@ -193,7 +233,7 @@ class Scheduler:
             slot = self._admit(budget)
         return chunks
 
-    def _admit(self, most_tokens: float) -> _Slot | None:
+    def _admit(self, most_tokens: float) -> Slot | None:
         request = self._queue.head()
         if request is None or self.running >= self.switches.batch_limit:
             return None
@@ -206,7 +246,7 @@ class Scheduler:
             return None
         self._short_of_room = None
         self._queue.leave(request)
-        slot = _Slot(request, lease, hit_tokens, self.now_s)
+        slot = Slot(request, lease, hit_tokens, self.now_s)
         self._slots[request] = slot
         if request.admitted_s is None:
             request.admitted_s = self.now_s
@@ -215,14 +255,17 @@ class Scheduler:
             self.prefix_hits += hit_tokens
         return slot
 
-    def _plan(self, streams: list[_Slot], chunks: dict[_Slot, int]) -> _PlannedStep | None:
-        if not streams and not chunks:
-            return None
+    def _decode_s(self) -> float:
+        return self.hardware.decode_s(len(self._streams.slots), self._streams.context_tokens)
+
+    def _noise_factor(self) -> float:
+        if not self.hardware.noise:
+            return 1
+        return self._random.lognormvariate(0, self.hardware.noise)
+
+    def _plan(self, decode_s: float, chunks: dict[Slot, int]) -> _PlannedStep:
         hardware = self.hardware
-        noise_factor = 1.0
-        if hardware.noise:
-            noise_factor = self._random.lognormvariate(0, hardware.noise)
-        decode_s = hardware.decode_s(len(streams), sum([slot.computed for slot in streams]))
+        noise_factor = self._noise_factor()
         prefill_s = 0.0
         step_s = decode_s
         if chunks:
@@ -231,36 +274,35 @@ class Scheduler:
         return _PlannedStep(
             start_s=self.now_s,
             end_s=self.now_s + step_s * noise_factor,
-            streams=streams,
             chunks=chunks,
             decode_s=decode_s * noise_factor,
             prefill_s=prefill_s * noise_factor,
             noise_factor=noise_factor,
         )
 
-    def _end_step(self, step: _PlannedStep) -> None:
+    def _end_decoding(self, step: _PlannedStep) -> None:
+        streams = self._streams
         stalled_s = 0.0
         if step.chunks:
             stalled_s = step.end_s - step.start_s - step.decode_s
-        for slot in step.streams:
-            if not slot.left:
-                accounts = slot.request.accounts
-                accounts.handover_s += step.start_s - slot.accounted_s
-                accounts.decode_s += step.decode_s
-                accounts.stalled_s += stalled_s
-                slot.accounted_s = step.end_s
-                slot.computed += 1
-                self._give_token(slot)
+        ending = streams.ending()
+        streams.log_step(step.end_s, step.decode_s, stalled_s)
+        if self._every_token:
+            streams.settle_all()
+        self._changed += [slot.request for slot in (streams.slots if self._every_token else ending)]
+        for slot in ending:
+            self._vacate(slot)
+
+    def _end_chunks(self, step: _PlannedStep) -> None:
         for slot, end in step.chunks.items():
             if not slot.left:
                 self._account_for_chunk(slot, step)
                 slot.computed = end
                 self.cache.share(slot.lease, end)
                 if end == slot.request.tokens:
-                    slot.streaming = True
-                    self._give_token(slot)
+                    self._give_first_token(slot)
 
-    def _account_for_chunk(self, slot: _Slot, step: _PlannedStep) -> None:
+    def _account_for_chunk(self, slot: Slot, step: _PlannedStep) -> None:
         accounts = slot.request.accounts
         span_s = step.end_s - slot.accounted_s
         slot.accounted_s = step.end_s
@@ -272,12 +314,16 @@ class Scheduler:
         accounts.prefill_wait_s += step.prefill_s - own_s
         accounts.decode_wait_s += span_s - step.prefill_s
 
-    def _give_token(self, slot: _Slot) -> None:
+    def _give_first_token(self, slot: Slot) -> None:
+        """Or the first after a preemption."""
         request = slot.request
         request.token_times_s.append(self.now_s)
-        self._changed.append(request)
+        if self._every_token or request.finished:
+            self._changed.append(request)
         if request.finished:
             self._vacate(slot)
+        else:
+            self._joining.append(slot)
 
     def _preempt_newest(self) -> None:
         """It goes back to the head of the queue, and whatever the cache loses of it is computed again."""
@@ -292,8 +338,9 @@ class Scheduler:
         self._queue.join(request, first=True)
         self._short_of_room = request
 
-    def _vacate(self, slot: _Slot) -> None:
+    def _vacate(self, slot: Slot) -> None:
         del self._slots[slot.request]
+        self._streams.leave(slot)
         slot.left = True
         self.cache.share(slot.lease, slot.computed)
         self.cache.release(slot.lease)
@@ -307,7 +354,9 @@ class Scheduler:
         elif request in self._queue.requests:
             self._queue.leave(request)
         else:
-            return self._arriving.pop(request, None) is not None
+            before = len(self._arriving)
+            self._arriving = [entry for entry in self._arriving if entry[1] is not request]
+            return len(self._arriving) < before
         return True
 
     def _fail_if_too_large(self, request: Request) -> bool:

@@ -10,6 +10,9 @@ MAX_BATCH_LIMIT = 100_000
 DEFAULT_CACHE_TOKENS = 262_144
 MIN_CACHE_TOKENS = 256
 MAX_CACHE_TOKENS = 2**24
+ENDLESS_CACHE_TOKENS = 2**40  # for a prediction, where the size is unknown
+
+MAX_REPLICAS = 1000  # of a prediction
 
 
 class Switches(Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from phasescope.events import ServerReading
 from phasescope.simulator.request import Request
@@ -23,17 +24,24 @@ def drive(
     until_s: float,
     follow_up: Callable[[Request], Request | None] = lambda _: None,
 ) -> VirtualRun:
-    """Sends each request at its `sent_s`. For a closed loop, `follow_up` makes the next request from a finished one."""
+    """Sends each request at its `sent_s`. For a closed loop, `follow_up` makes the next request from a finished one.
+
+    `arrivals` are in order of time, and each is taken when the one before it is sent.
+    """
     run = VirtualRun()
     order = itertools.count()
-    due = sorted((request.sent_s, next(order), request) for request in arrivals)
+    arrivals = iter(arrivals)
+    arrival = next(arrivals, None)
+    follow_ups: list[tuple[float, int, Request]] = []  # a heap
     reading_due_s = math.floor(scheduler.now_s) + 1
     queue_s = 0.0
     prefill_s = 0.0
     while True:
-        now_s = min(scheduler.next_event_s, reading_due_s)
-        if due:
-            now_s = min(now_s, due[0][0])
+        outside_s = min(reading_due_s, arrival.sent_s if arrival else math.inf)
+        if follow_ups:
+            outside_s = min(outside_s, follow_ups[0][0])
+        scheduler.coast(min(outside_s, until_s))
+        now_s = min(scheduler.next_event_s, outside_s)
         if now_s > until_s:
             break
         for request in scheduler.advance(now_s):
@@ -43,14 +51,19 @@ def drive(
                 prefill_s += computed_s
                 following = follow_up(request)
                 if following:
-                    heapq.heappush(due, (following.sent_s, next(order), following))
-        while due and due[0][0] <= now_s:
-            run.requests.append(heapq.heappop(due)[2])
+                    heapq.heappush(follow_ups, (following.sent_s, next(order), following))
+        while arrival and arrival.sent_s <= now_s:
+            run.requests.append(arrival)
+            scheduler.submit(arrival)
+            arrival = next(arrivals, None)
+        while follow_ups and follow_ups[0][0] <= now_s:
+            run.requests.append(heapq.heappop(follow_ups)[2])
             scheduler.submit(run.requests[-1])
         if now_s == reading_due_s:
             run.readings.append(_reading(scheduler, queue_s, prefill_s))
             reading_due_s += 1
     scheduler.advance(until_s)
+    scheduler.settle()
     return run
 
 
@@ -70,7 +83,7 @@ def closed_loop(
             return None
         return new_request(scheduler.now_s)
 
-    return drive(scheduler, [*firsts, *once], until_s, follow_up)
+    return drive(scheduler, sorted([*firsts, *once], key=attrgetter("sent_s")), until_s, follow_up)
 
 
 def _reading(scheduler: Scheduler, queue_s: float, prefill_s: float) -> ServerReading:

@@ -6,6 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, StepFigures
+from phasescope.analysis.figures.capacity import Capacity
 from phasescope.events import ResultSource, SearchResult, ServerConfig
 from phasescope.profile.model import Setting
 
@@ -138,6 +139,10 @@ class Level(Figures, frozen=True, kw_only=True):
     server: ServerFigures | None
     diagnosis: Diagnosis
     steps: StepFigures | None = None  # None where the tokens show no steps, as behind a balancer or a buffer
+    # Only a predicted level has these.
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # by keys as in `noise`; nine in ten hold
+    extrapolation: str | None = None  # how far it is from what was measured, if it is far
+    cost_per_million_output_tokens: float | None = None
 
     def of_class(self, name: str | None) -> "Level":
         """The same level with the figures of one class alone. None stands for the whole mix."""
@@ -154,6 +159,7 @@ class TargetSummary(Struct, frozen=True):
     server: str | None
     context_tokens: int | None
     config: ServerConfig = field(default_factory=ServerConfig)  # what the server says of its own settings
+    predicted: bool = False  # the figures come from a fitted model, and none was measured
 
 
 class Second(Struct, frozen=True):
@@ -188,6 +194,17 @@ class ClientFigures(Struct, frozen=True):
     workers: int
 
 
+class Prediction(Struct, frozen=True):
+    """What a prediction rests on."""
+
+    sources: list[str]
+    ttft_error: float  # of the model at its own sources, as a share, at the median
+    tpot_error: float
+    changes: dict[str, int | bool]  # from --set
+    basis: str  # the same in sentences
+    doubts: list[str]  # reasons to distrust the model as a whole; they also lead the warnings
+
+
 class Summary(Figures, frozen=True, kw_only=True):
     schema: int = SCHEMA
     version: str
@@ -204,3 +221,5 @@ class Summary(Figures, frozen=True, kw_only=True):
     client: ClientFigures
     search: SearchResult | None
     source: ResultSource | None = None  # None if phasescope measured the run
+    capacity: Capacity | None = None
+    prediction: Prediction | None = None

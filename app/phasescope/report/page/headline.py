@@ -42,6 +42,8 @@ def headline_of(summary: Summary) -> Headline:
         return Headline("The run was too short to measure", "No level lasted long enough to give a throughput.", None)
 
     server = "The simulated server" if summary.target.simulated else "The server"
+    if summary.target.predicted:
+        server = "Predicted: the model of the server"
     claim = _against_slo(summary, curve, server) or _by_throughput(levels, curve, server)
     sentences = [_experience(levels[index]) for index in (claim.level, claim.beyond) if index is not None]
     missed = sum(1 for level in levels if level.slo and level.slo.met is False)

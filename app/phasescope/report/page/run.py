@@ -16,6 +16,7 @@ from phasescope.report.page.markup import Content, Html, document, glossary, htm
 from phasescope.report.page.steps import server_time
 from phasescope.report.page.timelines import pressure_figures, throughput_figure
 from phasescope.report.page.tradeoff import Curve, speed_figure
+from phasescope.report.prediction import ranges_table
 
 _LOWEST_PRIORITY = 7  # with more columns, a table would be wider than the page
 
@@ -28,12 +29,13 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
     levels = [summary.levels[index] for index in order]
     overview = [speed_figure([Curve("", "whole", snapshot.curve)])]
     over_time = []
-    if summary.series:  # another tool's file may not say when things happened
+    if summary.series and not summary.prediction:  # another tool's file may not say when things happened
         overview.append(throughput_figure(snapshot))
         over_time = pressure_figures(snapshot)
     has_token_times = bool(summary.series and summary.tokens.output)
+    workload = "What the model was given" if summary.prediction else "What was really sent and received"
     return document(
-        f"{f'{wording.SIMULATED} · ' * summary.target.simulated}{plain(summary.target.model)} load test · phasescope",
+        _title(summary),
         tag("header", _header(summary, headline)),
         section("Errors and warnings", "", _faults(summary)),
         section(
@@ -42,6 +44,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             _cards(overview) if summary.tokens.output != 0 else None,
         ),
         section("The figures", _figures_gloss(summary), _table(levels_table(levels))),
+        section("How far they may be off", "", _table(ranges_table(levels)) if summary.prediction else None),
         section(
             "Where the server's time goes",
             "Each bar is the whole of one level's time. While the server processes a prompt, its streams wait.",
@@ -61,15 +64,28 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
         section("Over time", "The load on the server, second by second.", _cards(over_time)),
         section(
             "The workload",
-            f"What was really sent and received. {wording.cache_text(summary)}",
+            f"{workload}. {wording.cache_text(summary)}",
             _workload(summary, snapshot, levels),
         ),
         tag("footer", glossary(), tag("p", _method(summary, snapshot))),
     )
 
 
+def _kind(summary: Summary) -> str:
+    return "prediction" if summary.prediction else "load test"
+
+
+def _title(summary: Summary) -> str:
+    marks = [wording.PREDICTED] * summary.target.predicted + [wording.SIMULATED] * summary.target.simulated
+    return " · ".join([*marks, f"{plain(summary.target.model)} {_kind(summary)}", "phasescope"])
+
+
 def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
-    yield masthead("load test", wording.date_text(summary))
+    yield masthead(_kind(summary), wording.date_text(summary))
+    if summary.prediction:
+        meaning = f"{wording.PREDICTED_MEANING.capitalize()}. {summary.prediction.basis}"
+        yield notice("caution", wording.PREDICTED, meaning)
+        yield from (notice("bad", "In doubt", doubt) for doubt in summary.prediction.doubts)
     if summary.target.simulated:
         yield notice("caution", wording.SIMULATED, f"{wording.SIMULATED_MEANING.capitalize()}.")
     if summary.source:
@@ -82,8 +98,10 @@ def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
         yield tag("p.setup", f"Server settings: {settings}")
     if headline.level is not None:
         yield tiles(summary.levels[headline.level])
-    if summary.search:
+    if summary.search and not summary.prediction:
         yield notice("whole", "Search", wording.search_text(summary.search))
+    if summary.capacity and summary.capacity.message:
+        yield notice("whole", "Capacity", summary.capacity.message)
     if headline.explained is not None:
         yield _verdict_notice(summary.levels[headline.explained])
 
@@ -99,7 +117,7 @@ def _verdict_notice(level: Level) -> Html:
 
 def _figures_gloss(summary: Summary) -> str:
     sentences = []
-    if summary.requests.sent is not None:
+    if summary.requests.sent is not None and not summary.prediction:
         sentences.append(f"{wording.requests_text(summary)}.")
     if summary.source:
         sentences.append("Each row is one level of load.")
@@ -124,7 +142,7 @@ def _faults(summary: Summary) -> Iterator[Content]:
         when = " to ".join(dict.fromkeys((clock(error.first_s), clock(error.last_s))))
         message = tag("samp", plain(error.message, wording.MESSAGE_LIMIT))
         yield notice("bad", f"{error.count:,} × {plain(error.kind)}", message, tag("small", f"At {when}. {error.hint}"))
-    for warning in summary.warnings:
+    for warning in wording.later_warnings(summary):
         yield notice("caution", plain(warning.kind), plain(warning.message, wording.MESSAGE_LIMIT))
 
 
@@ -140,6 +158,8 @@ def _workload(summary: Summary, snapshot: Snapshot, levels: Sequence[Level]) -> 
 
 
 def _method(summary: Summary, snapshot: Snapshot) -> str:
+    if summary.prediction:
+        return f"{wording.PREDICTED} by phasescope {plain(summary.version)}. {summary.prediction.basis}"
     if summary.source:
         return f"From {wording.source_name(summary.source)}, read by phasescope {plain(summary.version)}."
     client = summary.client

@@ -1,0 +1,124 @@
+"""What a server's limit under an SLO means in replicas and money, for a search and a prediction alike."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from phasescope.display import counted, number
+from phasescope.profile.model import Profile, Setting
+
+By = Literal["concurrency", "rate"]
+
+_SECONDS_AN_HOUR = 3600
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """What the user asks of a capacity."""
+
+    wanted: Setting | None = None  # the load to serve
+    price: float | None = None  # of one replica for an hour
+
+
+class Capacity(Struct, frozen=True, kw_only=True):
+    by: By
+    best: float | None  # the highest load that meets the SLO; None if none does
+    range: tuple[float, float | None] | None = None  # its top is None if no limit was found
+    predicted: bool = False
+    replicas_tested: int = 1  # how many share that load
+    think_time_s: float = 0  # the mean pause of a user between two requests
+    output_tok_s: float | None = None  # at that load
+    input_tok_s: float | None = None
+    wanted: float | None = None
+    replicas: int | None = None  # for the wanted load
+    replicas_range: tuple[int | None, int | None] | None = None
+    price: float | None = None
+    cost_per_million_output_tokens: float | None = None  # with the replicas at that load all the time
+    cost_per_million_tokens: float | None = None  # input and output together
+    message: str = ""
+
+
+def load_text(by: By, load: float) -> str:
+    if by == "rate":
+        return f"{load:g} req/s"
+    return counted(int(load), "user")
+
+
+def think_time_of(profile: Profile) -> float:
+    total = sum(kind.weight for kind in profile.classes)
+    if not total:
+        return sum(kind.think_time_s for kind in profile.classes) / len(profile.classes)
+    return sum(kind.weight * kind.think_time_s for kind in profile.classes) / total
+
+
+def cost_per_million(price: float, tok_s: float | None) -> float | None:
+    if not tok_s:
+        return None
+    return float(f"{1e6 * price / (tok_s * _SECONDS_AN_HOUR):.4g}")
+
+
+def sized(capacity: Capacity, sizing: Sizing) -> Capacity:
+    """Adds the replicas and the costs, and sentences that say them."""
+    if capacity.best is None:
+        return capacity
+    sentences = [capacity.message, _pauses_text(capacity)]
+    if sizing.wanted:
+        capacity = _with_replicas(capacity, sizing.wanted.load)
+        sentences.append(_replicas_text(capacity, sizing.price))
+    if sizing.price:
+        price = sizing.price * capacity.replicas_tested
+        all_tok_s = (capacity.output_tok_s or 0) + (capacity.input_tok_s or 0)
+        capacity = replace(
+            capacity,
+            price=sizing.price,
+            cost_per_million_output_tokens=cost_per_million(price, capacity.output_tok_s),
+            cost_per_million_tokens=cost_per_million(price, all_tok_s),
+        )
+        sentences.append(
+            f"At {sizing.price:g} for a replica-hour and always at that limit, a million output tokens cost "
+            f"{number(capacity.cost_per_million_output_tokens)}, or {number(capacity.cost_per_million_tokens)} "
+            "for a million of input and output together."
+        )
+    return replace(capacity, message=" ".join(filter(None, sentences)))
+
+
+def _with_replicas(capacity: Capacity, wanted: float) -> Capacity:
+    def needed(limit: float | None) -> int | None:
+        if not limit:
+            return None
+        return max(1, math.ceil(wanted * capacity.replicas_tested / limit - _ROUNDING))
+
+    low, high = capacity.range or (None, None)
+    return replace(capacity, wanted=wanted, replicas=needed(capacity.best), replicas_range=(needed(high), needed(low)))
+
+
+def _pauses_text(capacity: Capacity) -> str:
+    if capacity.by == "rate":
+        return "Requests arrive at this rate however slow the answers are, so pauses of users play no part."
+    if capacity.think_time_s:
+        return f"Each user pauses {number(capacity.think_time_s)} s between requests."
+    return (
+        "These users never pause between requests. People do, and then several times as many fit: "
+        "give --think-time to count them."
+    )
+
+
+def _replicas_text(capacity: Capacity, price: float | None) -> str:
+    assert capacity.wanted and capacity.replicas and capacity.replicas_range
+    fewest, most = capacity.replicas_range
+    spread = ""
+    if most is None:
+        spread = " (or far more, since the range reaches down to no load at all)"
+    elif fewest is None:
+        spread = " at most" if most == capacity.replicas else f" (up to {most:,})"
+    elif fewest != most:
+        spread = f" ({fewest:,} to {most:,})"
+    hourly = f", for {number(price * capacity.replicas)} an hour" if price else ""
+    return (
+        f"Serving {load_text(capacity.by, capacity.wanted)} takes {counted(capacity.replicas, 'replica')}{spread}"
+        f"{hourly}, if the load is spread evenly and with none to spare."
+    )

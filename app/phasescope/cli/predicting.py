@@ -1,0 +1,148 @@
+"""From `predict`'s command line to a model, the levels to predict, and their results."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.capacity import By, Capacity, Sizing, cost_per_million, sized
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.figures.summary import Summary
+from phasescope.cli.arguments import Arguments, load_profile, sort_sources
+from phasescope.cli.flags import Flags
+from phasescope.cli.outputs import check_paths, deliver, write_text
+from phasescope.cli.overrides import with_flags
+from phasescope.cli.progress import Progress
+from phasescope.cli.specs import search_by
+from phasescope.cli.writing import path_of
+from phasescope.errors import BAD_INPUT, InputError
+from phasescope.events import SearchResult
+from phasescope.prediction.capacity import Limit, find_capacity, setting_at
+from phasescope.prediction.predict import own_demand, predict
+from phasescope.prediction.server_model import Limits, ServerModel
+from phasescope.prediction.traffic import Demand
+from phasescope.profile.model import Profile, Setting, Stage
+from phasescope.profile.options import files_named
+from phasescope.session.model_file import is_model_file, model_toml
+from phasescope.session.models import model_from
+from phasescope.session.spec import check_searchable, has_slo
+from phasescope.workload.validate import check_files
+
+_MOST_OWN_LEVELS = 12  # of the sources' own loads, when none is asked for
+_MOST_LEVELS = 100
+_SHARES_OF_THE_LIMIT = (0.25, 0.5, 1)
+
+
+def run_prediction(words: Sequence[str], flags: Flags) -> int:
+    """Returns the exit status."""
+    sources, arguments = sort_sources(words, flags, is_model_file)
+    profile = load_profile(arguments.source) if arguments.source else None
+    read = [*sources, *filter(None, [arguments.source])]
+    read += [Path(path) for _, path in files_named(with_flags(profile or Profile(), arguments, _files_of(flags)))]
+    check_paths(flags.outputs.by_flag() | {"--save-model": flags.save_model}, read)
+    with Progress() as progress:
+        if progress.rewrites:
+            progress.show("Fitting the model")
+        model = model_from(sources)
+        if flags.save_model:
+            path = path_of(flags.save_model)
+            write_text(path, model_toml(model, path.parent.resolve()))
+        model = model.changed(msgspec.convert(dict(flags.set), Limits))
+        demand = _demand(model, profile, arguments, flags)
+        check_files(demand.profile)
+        if progress.rewrites:
+            progress.show("Predicting")
+        capacity = None
+        stages = _stages(demand.profile, flags, own=profile is None)
+        if _asks_for_capacity(demand.profile, profile, flags):
+            base = stages[0].setting if len(demand.profile.classes) > 1 and profile else Setting()
+            capacity, limit = find_capacity(model, demand, search_by(flags), base)
+            stages = _stages_around(limit, base, capacity)
+        collector = RowCollector() if flags.csv else None
+        predicted = predict(model, demand, stages, collector)
+    summary = _with_sizing(predicted.summary, capacity, Sizing(flags.wanted, flags.price))
+    rows = collector.rows(predicted.fold) if collector else None
+    delivered = deliver(flags.outputs, summary, predicted.snapshot, rows, ascii_only=flags.ascii)
+    return 0 if delivered else BAD_INPUT
+
+
+def _files_of(flags: Flags) -> Flags:
+    named = {"dataset": flags.every_class.get("dataset")}
+    return Flags(top={"trace": flags.top.get("trace")}, every_class=named)
+
+
+def _demand(model: ServerModel, profile: Profile | None, arguments: Arguments, flags: Flags) -> Demand:
+    demand = own_demand(model)
+    if profile:
+        demand = Demand(profile, demand.context_tokens)
+    fields = flags.every_class
+    if "trace" in flags.top or fields.keys() & {"input_tokens", "dataset", "prefix_tokens", "turns", "images"}:
+        demand = dataclasses.replace(demand, prompts=None)
+    if "trace" in flags.top or fields.keys() & {"output_tokens", "dataset"}:
+        demand = dataclasses.replace(demand, answers=None)
+    chosen = with_flags(demand.profile, arguments, flags)
+    shapes = {replace(kind, name="") for kind in chosen.classes}
+    if len(shapes) == 1 and len(chosen.classes) > 1:  # the flags have made a table's shapes all alike
+        stages = tuple(replace(stage, setting=replace(stage.setting, mix={})) for stage in chosen.stages)
+        chosen = replace(chosen, classes=(replace(chosen.classes[0], name="default", weight=1),), stages=stages)
+    return dataclasses.replace(demand, profile=replace(chosen, seed=chosen.seed or 0))
+
+
+def _stages(profile: Profile, flags: Flags, own: bool) -> list[Stage]:
+    """A level is predicted in its steady state, unless the command line gives it a length."""
+    load = flags.load
+    stages = []
+    for stage in profile.stages:
+        plain = Stage(replace(stage.setting, simulator={}), load.duration_s, load.requests)
+        if plain not in stages and not stage.setting.paused:
+            stages.append(plain)
+    if not stages:
+        raise InputError("The profile has only pauses. Give a load with --concurrency or --rate.")
+    if own and not (load.concurrency or load.rate):
+        return stages[:: -(-len(stages) // _MOST_OWN_LEVELS)]
+    if len(stages) > _MOST_LEVELS:
+        raise InputError(f"{len(stages):,} levels are over the limit of {_MOST_LEVELS} for one prediction.")
+    return stages
+
+
+def _asks_for_capacity(chosen: Profile, given: Profile | None, flags: Flags) -> bool:
+    has_load = bool(flags.load.concurrency or flags.load.rate or chosen.trace)
+    if flags.wanted or flags.by:
+        flag = "--for" if flags.wanted else "--by"
+        if has_load:
+            raise InputError(
+                f"{flag} makes `predict` look for the limit itself. Drop --concurrency, --rate or --trace."
+            )
+        check_searchable(chosen, Setting(), f"{flag} starts one. Give an SLO, such as --slo ttft=500ms,tpot=50ms.")
+        return True
+    if given and given.stages and not (flags.slo or flags.goodput):
+        return False
+    return not has_load and has_slo(chosen, Setting())
+
+
+def _stages_around(limit: Limit, base: Setting, capacity: Capacity) -> list[Stage]:
+    by: By = capacity.by
+    loads = [share * limit.passing for share in _SHARES_OF_THE_LIMIT if limit.passing]
+    loads += filter(None, [limit.failing])
+    loads = [float(f"{load * capacity.replicas_tested:.6g}") for load in loads]
+    if by == "concurrency":
+        loads = [max(1, round(load)) for load in loads]
+    return [Stage(setting_at(base, by, load)) for load in sorted(set(loads))]
+
+
+def _with_sizing(summary: Summary, capacity: Capacity | None, sizing: Sizing) -> Summary:
+    if sizing.price:
+        price = sizing.price * (summary.target.config.replicas or 1)
+        levels = [
+            replace(level, cost_per_million_output_tokens=cost_per_million(price, level.throughput.output_tok_s))
+            for level in summary.levels
+        ]
+        summary = replace(summary, levels=levels)
+    if capacity is None:
+        return summary
+    heaviest = summary.levels[-1].setting.load
+    failing = heaviest if heaviest != capacity.best else None
+    search = SearchResult(capacity.by, capacity.best, failing, done=True, message=capacity.message)
+    return replace(summary, capacity=sized(capacity, sizing), search=search)

@@ -1,0 +1,181 @@
+"""The highest load at which the model meets the SLO, with a range.
+
+The load is multiplied until a level misses, and then bisected. The ends of the range are found in the same way, on a
+slower server with a tighter limit on TTFT and on a faster one with a looser limit.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.capacity import By, Capacity, load_text, think_time_of
+from phasescope.analysis.figures.slo import missed_text
+from phasescope.prediction.caveats import distance_text, doubts_about
+from phasescope.prediction.level_run import LevelRun
+from phasescope.prediction.predict import QUICK_EFFORT, QuickLevel, quick_level
+from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, slowed
+from phasescope.prediction.server_model import Limits, ServerModel
+from phasescope.prediction.traffic import Demand
+from phasescope.prediction.trial import Pace, TooLarge
+from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Slo, Stage
+
+_PRECISION = 1.04
+_FIRST_STRIDE = 2
+_RANGE_STRIDE = 1.25
+_LIGHTEST_SHARE = 1 / 64  # of the rate at which the server saturates
+# Doubt about TTFT and doubt about the steps are independent, so both are rarely at their worst together.
+_TTFT_SIGMAS = 1
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Of one replica."""
+
+    passing: float | None  # None if even the lightest load misses
+    failing: float | None  # None if no load that could be run misses
+
+
+def find_limit(model: ServerModel, demand: Demand, by: By, base: Setting | None = None) -> Limit:
+    """With no range, which takes a third of the time. `base` gives the mix, the scales and any SLO of its own."""
+    return _Search(model, demand, by, base or Setting()).middle()
+
+
+def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | None = None) -> tuple[Capacity, Limit]:
+    """The workload must have an SLO. The capacity is that of all the model's replicas."""
+    search = _Search(model, demand, by, base or Setting())
+    limit = search.middle()
+    replicas = model.engine.limits.replicas or 1
+    capacity = Capacity(
+        by=by, best=None, predicted=True, replicas_tested=replicas, think_time_s=think_time_of(demand.profile)
+    )
+    if limit.passing is None:
+        assert limit.failing
+        missed = _cause(search.level(limit.failing))
+        message = f"No load is predicted to meet the SLO: even {load_text(by, limit.failing)} misses it on {missed}."
+        return replace(capacity, message=message), limit
+    best = search.level(limit.passing)
+    low, high = search.range_around(limit.passing)
+    throughput = best.level.throughput
+    capacity = replace(
+        capacity,
+        best=_rounded(by, replicas * limit.passing, digits=6),
+        range=(_rounded(by, replicas * low, digits=6), high and _rounded(by, replicas * high, digits=6)),
+        output_tok_s=replicas * (throughput.output_tok_s or 0),
+        input_tok_s=replicas * (throughput.input_tok_s or 0),
+    )
+    sentences = [_limit_text(capacity)]
+    if limit.failing:
+        sentences.append(f"Past that, it misses on {_cause(search.level(limit.failing))}.")
+    else:
+        sentences.append("No limit was found up to there, and a higher load is too large to run.")
+    distance = distance_text(model, best.state)
+    if distance:
+        sentences.append(f"That load is {distance}.")
+    if doubts_about(model):
+        sentences.append("The model is in doubt, so size nothing by this.")
+    return replace(capacity, message=" ".join(sentences)), limit
+
+
+def _limit_text(capacity: Capacity) -> str:
+    assert capacity.best and capacity.range
+    low, high = capacity.range
+    spread = f"{low:g} or more" if high is None else f"{low:g} to {high:g}"
+    return f"The SLO is predicted to hold up to {load_text(capacity.by, capacity.best)} (range {spread})."
+
+
+def _cause(failing: QuickLevel) -> str:
+    slo = failing.level.slo
+    return (slo and missed_text(slo)) or "throughput, and the queue grows without end"
+
+
+def _rounded(by: By, load: float, digits: int = 3) -> float:
+    if by == "rate":
+        return float(f"{load:.{digits}g}")
+    return round(load)
+
+
+def setting_at(base: Setting, by: By, load: float) -> Setting:
+    if by == "rate":
+        return replace(base, concurrency=None, rate=load, speed=None, paused=False)
+    return replace(base, concurrency=int(load), rate=None, speed=None, paused=False)
+
+
+class _Search:
+    def __init__(self, model: ServerModel, demand: Demand, by: By, base: Setting) -> None:
+        self._model = model.changed(Limits(replicas=1)) if model.engine.limits.replicas else model
+        self._demand = demand
+        self._by: By = by
+        self._base = base
+        lengths = LevelRun(self._model.engine, demand, Stage(setting_at(base, "concurrency", 1)), QUICK_EFFORT).lengths
+        pace = Pace.of(self._model.engine, lengths)
+        # Where requests take about twice as long as on the idle server.
+        batch = max(1, min(pace.largest_batch, pace.alone_s / pace.work_s))
+        rate = batch / pace.request_s(batch)
+        self._start = rate if by == "rate" else batch + rate * lengths.think_time_s
+        self._least = _rounded(by, rate * _LIGHTEST_SHARE) if by == "rate" else 1
+        self._most: float = MAX_RATE if by == "rate" else MAX_USERS
+        self.level = cache(self._level)
+
+    def _level(self, load: float) -> QuickLevel:
+        return quick_level(self._model, self._demand, setting_at(self._base, self._by, load))
+
+    def middle(self) -> Limit:
+        return self._bisect(lambda load: self.level(load).passes, self._start, _FIRST_STRIDE)
+
+    def range_around(self, best: float) -> tuple[float, float | None]:
+        doubt = Uncertainty(self._model).at(self.level(best).state)
+
+        def limit_when(sign: int) -> Limit:
+            engine = slowed(self._model.engine, sign * NINE_IN_TEN * doubt.step)
+            factor = math.exp(-sign * _TTFT_SIGMAS * doubt.ttft)
+            demand = _with_ttft_limits(self._demand, factor)
+            base = replace(self._base, slo=self._base.slo and _scaled(self._base.slo, factor))
+            return self._bisect(
+                lambda load: quick_level(self._model, demand, setting_at(base, self._by, load), engine).passes,
+                best * _RANGE_STRIDE**-sign,
+                _RANGE_STRIDE,
+            )
+
+        slower = limit_when(1)
+        faster = limit_when(-1)
+        return min(best, slower.passing or 0), faster.failing and max(best, faster.passing or 0)
+
+    def _bisect(self, passes: Callable[[float], bool], start: float, stride: float) -> Limit:
+        limit = Limit(None, None)
+        load = start
+        while True:
+            load = min(max(_rounded(self._by, load), self._least), self._most)
+            if load in (limit.passing, limit.failing):
+                return limit
+            try:
+                limit = Limit(load, limit.failing) if passes(load) else Limit(limit.passing, load)
+            except TooLarge:
+                if limit.passing:
+                    return limit
+                if load == self._least:
+                    raise
+                self._most = load = max(self._least, _rounded(self._by, load / _FIRST_STRIDE))
+                continue
+            step = self._by == "concurrency"  # the least that a load can change by
+            if limit.passing is None:
+                load = min(load / stride, load - step)
+            elif limit.failing is None:
+                load = max(load * stride, load + step)
+            elif limit.failing / limit.passing <= _PRECISION:
+                return limit
+            else:
+                load = math.sqrt(limit.passing * limit.failing)
+
+
+def _scaled(slo: Slo, factor: float) -> Slo:
+    return replace(slo, ttft_ms=slo.ttft_ms and slo.ttft_ms * factor)
+
+
+def _with_ttft_limits(demand: Demand, factor: float) -> Demand:
+    profile = demand.profile
+    classes = tuple(replace(kind, slo=_scaled(kind.slo, factor)) for kind in profile.classes)
+    return dataclasses.replace(demand, profile=replace(profile, slo=_scaled(profile.slo, factor), classes=classes))

@@ -1,0 +1,116 @@
+"""The scheduler's limits, as far as the server states them or the measurements reached them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from phasescope.prediction.observed import MeasuredLevel, Observations
+from phasescope.prediction.server_model import Limits
+from phasescope.simulator.switches import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS
+
+# A limit was reached only by a level that came this near to the most that any level used.
+_NEAR_THE_MOST = 0.85
+_NEAR_A_POWER = 0.15  # in doublings. People set limits to powers of two.
+_SMALLEST_CHUNK = 64
+_OWN_CAUSE = 1.5  # an excess that follows from another one is named only if it is this much larger
+
+
+@dataclass(frozen=True)
+class Reach:
+    """The most that the measurements asked of the server."""
+
+    streams: float
+    cache_tokens: float
+    context_tokens: float  # of one request
+    prompt_tokens: float
+
+    @staticmethod
+    def of(observations: Observations) -> "Reach":
+        levels = observations.levels
+        prompts = [level.lengths.prompts[-1] for level in levels]
+        return Reach(
+            streams=max(max(1, batch_of(level)) for level in levels),
+            cache_tokens=max(max(1, batch_of(level)) * level.lengths.context for level in levels),
+            context_tokens=max(level.lengths.prompts[-1] + level.lengths.answers[-1] for level in levels),
+            prompt_tokens=max(prompts + [lone.prompt_tokens for lone in observations.lone_requests]),
+        )
+
+    def times_beyond(self, level: MeasuredLevel) -> dict[str, float]:
+        """At least 1, by what was exceeded."""
+        lengths = level.lengths
+        times = {
+            "largest batch": level.streams / self.streams,
+            "longest prompt": lengths.prompt / self.prompt_tokens,
+            "longest context": lengths.context / self.context_tokens,
+            "tokens in the KV cache": level.streams * lengths.context / self.cache_tokens,
+        }
+        if times["tokens in the KV cache"] < _OWN_CAUSE * max(times["largest batch"], times["longest context"]):
+            del times["tokens in the KV cache"]
+        if times["longest context"] < _OWN_CAUSE * times["longest prompt"]:
+            del times["longest context"]
+        return {what: max(1, factor) for what, factor in times.items()}
+
+
+def batch_of(level: MeasuredLevel) -> float:
+    return level.largest_batch or level.streams
+
+
+def stated_limits(observations: Observations) -> tuple[Limits, list[str]]:
+    """By the server's configuration, or else by its steps. The names are of those that come from the steps."""
+    config = observations.config
+    levels = observations.levels
+    stated = Limits(
+        batch_limit=config.batch_limit and min(config.batch_limit, MAX_BATCH_LIMIT),
+        # Streams stand still between the chunks unless they are mixed in, just as for a whole prompt.
+        chunk_tokens=None if config.mixed_chunks is False else config.chunk_tokens,
+        cache_tokens=config.cache_tokens and max(config.cache_tokens, MIN_CACHE_TOKENS),
+        prefix_cache=config.prefix_cache,
+    )
+    largest = max(batch_of(level) for level in levels)
+    held = [level.largest_batch or 0 for level in levels if level.waits_for == "batch_limit"]
+    chunks = [level.chunk_tokens for level in levels if level.chunk_tokens]
+    seen = Limits(
+        batch_limit=max(held) if held and max(held) >= largest else None,
+        chunk_tokens=max(_SMALLEST_CHUNK, *chunks) if chunks else None,
+    )
+    return seen.overlaid(stated), [name for name in seen.known() if name not in stated.known()]
+
+
+def candidate_limits(
+    known: Limits, queued: Sequence[MeasuredLevel], levels: Sequence[MeasuredLevel]
+) -> Iterator[Limits]:
+    """For each limit that is unknown, the value at which it would explain the levels that had a queue."""
+    if not queued:
+        return
+    streams = max(map(batch_of, queued))
+    cache_bound = any(level.waits_for == "kv_cache" for level in queued)
+    if not (known.batch_limit or cache_bound) and streams >= _NEAR_THE_MOST * max(map(batch_of, levels)):
+        yield Limits(batch_limit=_rounded(max(map(_slots, queued))))
+    cache_tokens = max(map(_cache_tokens, queued))
+    if not known.cache_tokens and cache_tokens >= _NEAR_THE_MOST * max(map(_cache_tokens, levels)):
+        yield Limits(cache_tokens=max(MIN_CACHE_TOKENS, round(cache_tokens)))
+    step_tokens = max(map(_prompt_tokens_a_step, queued))
+    if not known.chunk_tokens and step_tokens >= _SMALLEST_CHUNK:
+        yield Limits(chunk_tokens=1 << math.ceil(math.log2(step_tokens) - _NEAR_A_POWER))
+
+
+def _slots(level: MeasuredLevel) -> float:
+    """A request also holds its slot for the step that computes its prompt."""
+    return level.largest_batch or level.streams * (1 + 1 / level.lengths.answer)
+
+
+def _cache_tokens(level: MeasuredLevel) -> float:
+    """With room for half a request, which is what a full cache leaves unused."""
+    return (level.streams + 0.5) * level.lengths.context
+
+
+def _prompt_tokens_a_step(level: MeasuredLevel) -> float:
+    computed = level.lengths.prompt - level.lengths.cached_tokens
+    return level.timings.requests_s * level.timings.gap_ms / 1000 * computed + level.streams
+
+
+def _rounded(limit: float) -> int:
+    doublings = math.log2(max(1, limit))
+    if abs(doublings - round(doublings)) < _NEAR_A_POWER:
+        return 1 << round(doublings)
+    return min(round(limit), MAX_BATCH_LIMIT)

@@ -1,0 +1,139 @@
+"""What a fit needs of the measurements. It is small, and a saved model keeps it so that it can be pooled later."""
+
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from msgspec import Meta, Struct
+
+from phasescope.events import ServerConfig
+from phasescope.profile.model import MAX_RATE, MAX_TOKENS, MAX_USERS, Arrival, Profile, Setting
+
+# Bounded, since a saved model may have been edited.
+Positive = Annotated[float, Meta(ge=1e-9, le=1e12)]
+NotNegative = Annotated[float, Meta(ge=0, le=1e12)]
+TokenCount = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
+
+_SEVERAL_STREAMS = 2
+STRATA = 32  # enough for a long tail to keep its weight
+Strata = Annotated[tuple[TokenCount, ...], Meta(min_length=STRATA, max_length=STRATA)]
+
+
+class Lengths(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The lengths of some requests: the mean of each equally likely stratum, shortest first."""
+
+    prompts: Strata
+    answers: Strata
+    cached_tokens: NotNegative = 0  # of the mean prompt
+    think_time_s: NotNegative = 0
+
+    @property
+    def prompt(self) -> float:
+        return sum(self.prompts) / STRATA
+
+    @property
+    def answer(self) -> float:
+        return sum(self.answers) / STRATA
+
+    @property
+    def context(self) -> float:
+        """Of the mean stream in a batch, where long answers stay longer."""
+        return self.prompt + sum(tokens**2 for tokens in self.answers) / sum(self.answers) / 2
+
+
+class Load(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    users: Annotated[int, Meta(ge=1, le=MAX_USERS)] | None = None  # beside a rate, a cap
+    rate: Annotated[float, Meta(gt=0, le=MAX_RATE)] | None = None
+    arrival: Arrival = "poisson"
+    burstiness: Positive = 1
+
+    def __post_init__(self) -> None:
+        if not (self.users or self.rate):
+            raise ValueError("a load needs users or a rate")
+
+    @property
+    def label(self) -> str:
+        return Setting(self.users, self.rate).label()
+
+
+class Timings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The figures of a level that a fit compares. None is what the source does not say."""
+
+    requests_s: Positive
+    gap_ms: Positive  # the mean over all tokens, so long answers count for more than in TPOT
+    tpot_p50_ms: Positive | None = None
+    ttft_mean_ms: Positive | None = None
+    ttft_p50_ms: Positive | None = None
+    ttft_p95_ms: Positive | None = None
+
+    @property
+    def ttft_ms(self) -> float | None:
+        return self.ttft_p50_ms or self.ttft_mean_ms or self.ttft_p95_ms
+
+
+class StepGroup(Struct, frozen=True, array_like=True):
+    """The means of steps that were alike."""
+
+    count: Annotated[int, Meta(ge=1)]
+    streams: NotNegative
+    context_tokens: NotNegative
+    prompt_tokens: NotNegative
+    duration_ms: Positive
+
+
+class MeasuredLevel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    load: Load
+    lengths: Lengths
+    timings: Timings
+    requests: Annotated[int, Meta(ge=1)] | None = None
+    # The rest needs token times.
+    steps: tuple[StepGroup, ...] = ()
+    shows_steps: bool | None = None
+    largest_batch: Annotated[int, Meta(ge=0)] | None = None
+    waits_for: str | None = None  # as in the verdict
+    chunk_tokens: TokenCount | None = None  # where prompts were seen to be computed in chunks
+    step_noise: Annotated[float, Meta(ge=0, le=1)] | None = None
+
+    @property
+    def streams(self) -> float:
+        """The mean batch, by Little's law."""
+        return self.timings.requests_s * (self.lengths.answer - 1) * self.timings.gap_ms / 1000
+
+
+class LoneRequest(Struct, frozen=True, array_like=True):
+    """The typical TTFT of prompts of one length on the idle server."""
+
+    prompt_tokens: TokenCount
+    ttft_ms: Positive
+
+
+class Identity(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    model: str | None = None
+    url: str | None = None
+    server: str | None = None
+    api: str | None = None
+    context_tokens: TokenCount | None = None
+
+    @property
+    def host(self) -> str | None:
+        """Without the port, since a server that is started again often gets another."""
+        try:
+            host = urlsplit(self.url or "").hostname
+        except ValueError:
+            return None
+        return "127.0.0.1" if host in ("localhost", "::1", "0.0.0.0") else host
+
+
+class Observations(Struct, frozen=True):
+    sources: tuple[str, ...]  # their names
+    identity: Identity
+    config: ServerConfig  # what the server said of itself, or showed
+    levels: tuple[MeasuredLevel, ...]
+    lone_requests: tuple[LoneRequest, ...]
+    workload: Profile  # the default for a prediction
+    lengths: Lengths | None  # what was really sent, where that profile cannot send it again
+
+    @property
+    def hides_steps(self) -> bool:
+        """There are token times of several streams at once, and they never move together."""
+        seen = [level.shows_steps for level in self.levels if level.streams >= _SEVERAL_STREAMS]
+        return False in seen and True not in seen

@@ -1,0 +1,141 @@
+"""Predicts levels: the scheduler runs them in virtual time, and the fold reads them as it reads a real run."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.summary import Level, Prediction, RunWarning, Summary
+from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.analysis.live.snapshot import Snapshot
+from phasescope.prediction.as_events import VirtualFold
+from phasescope.prediction.caveats import assumptions, basis_text, distance_text, doubts_about
+from phasescope.prediction.level_run import LevelRun
+from phasescope.prediction.observed import Load, MeasuredLevel
+from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, ranges_of, slowed
+from phasescope.prediction.readout import Readout, readout_of
+from phasescope.prediction.server_model import Engine, ServerModel
+from phasescope.prediction.traffic import Demand
+from phasescope.prediction.trial import Effort
+from phasescope.profile.model import Setting, Stage
+
+FULL_EFFORT = Effort(requests=600, tokens=300_000, steps=30_000)
+QUICK_EFFORT = Effort(requests=300, tokens=100_000, steps=10_000)  # where many levels are tried
+
+_ABOUT_THE_RUN_ITSELF = ("unanswered",)  # warnings that a virtual level earns only by being cut off
+
+
+@dataclass(frozen=True)
+class Predicted:
+    summary: Summary
+    snapshot: Snapshot
+    fold: Fold
+
+
+@dataclass(frozen=True)
+class QuickLevel:
+    """With no ranges."""
+
+    level: Level
+    state: MeasuredLevel  # as one replica has it
+    overloaded: bool
+
+    @property
+    def passes(self) -> bool:
+        return bool(self.level.slo and self.level.slo.met and not self.overloaded)
+
+
+def own_demand(model: ServerModel) -> Demand:
+    """The workload of the model's sources."""
+    observations = model.observations
+    lengths = observations.lengths
+    demand = Demand(observations.workload, observations.identity.context_tokens)
+    if lengths is None:
+        return demand
+    return dataclasses.replace(demand, prompts=lengths.prompts, answers=lengths.answers)
+
+
+def predict_level(model: ServerModel, demand: Demand, setting: Setting) -> Level:
+    """In its steady state, with its ranges."""
+    return predict(model, demand, [Stage(setting)]).summary.levels[0]
+
+
+def quick_level(model: ServerModel, demand: Demand, setting: Setting, engine: Engine | None = None) -> QuickLevel:
+    """`engine` takes the place of the model's own."""
+    engine = engine or model.engine
+    run = LevelRun(engine, demand, Stage(setting), QUICK_EFFORT)
+    virtual = run.on(engine)
+    folding = VirtualFold(model, demand.profile)
+    folding.add(setting, virtual)
+    level, _ = SnapshotBuilder(folding.finish()).levels()[0]
+    readout = readout_of(virtual)
+    return QuickLevel(level, _on_one_replica(engine, run.load, readout), bool(setting.rate) and readout.backlog_grows)
+
+
+def predict(
+    model: ServerModel, demand: Demand, stages: Sequence[Stage], on_request: RequestSink | None = None
+) -> Predicted:
+    """Raises InputError for a load that is too large, or a request that the KV cache could never hold."""
+    engine = model.engine
+    uncertainty = Uncertainty(model)
+    folding = VirtualFold(model, replace(demand.profile, stages=tuple(stages)), on_request)
+    states = []
+    readouts = []
+    for stage in stages:
+        run = LevelRun(engine, demand, stage, FULL_EFFORT)
+        virtual = run.on(engine)
+        folding.add(stage.setting, virtual)
+        middle = readout_of(virtual)
+        states.append(_on_one_replica(engine, run.load, middle))
+        doubt = uncertainty.at(states[-1])
+        faster = readout_of(run.on(slowed(engine, -NINE_IN_TEN * doubt.step)))
+        slower = readout_of(run.on(slowed(engine, NINE_IN_TEN * doubt.step)))
+        readouts.append((middle, (faster, slower), doubt))
+    fold = folding.finish()
+    builder = SnapshotBuilder(fold)
+    summary = builder.summary()
+    levels = []
+    for level, state, (middle, extremes, doubt) in zip(summary.levels, states, readouts, strict=True):
+        ranges = ranges_of(level, middle, extremes, doubt)
+        levels.append(replace(level, ranges=ranges, noise={}, extrapolation=distance_text(model, state)))
+    overloaded = [level for level, (middle, _, _) in zip(levels, readouts, strict=True) if middle.backlog_grows]
+    doubts = doubts_about(model)
+    warnings = [
+        *doubts,
+        *_level_warnings(levels, [level for level in overloaded if level.rate]),
+        *assumptions(model, demand.profile, states),
+        *(warning for warning in summary.warnings if warning.kind not in _ABOUT_THE_RUN_ITSELF),
+    ]
+    prediction = Prediction(
+        sources=list(model.observations.sources),
+        ttft_error=model.misfit.ttft,
+        tpot_error=model.misfit.tpot,
+        changes=model.changes.known(),
+        basis=basis_text(model),
+        doubts=[doubt.message for doubt in doubts],
+    )
+    target = replace(summary.target, predicted=True)
+    summary = replace(summary, target=target, levels=levels, noise={}, warnings=warnings, prediction=prediction)
+    return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels), fold)
+
+
+def _on_one_replica(engine: Engine, load: Load, readout: Readout) -> MeasuredLevel:
+    timings = readout.timings()
+    timings = replace(timings, requests_s=timings.requests_s / (engine.limits.replicas or 1))
+    return MeasuredLevel(load, readout.lengths, timings)
+
+
+def _level_warnings(levels: Sequence[Level], overloaded: Sequence[Level]) -> list[RunWarning]:
+    warnings = []
+    for level in levels:
+        if level.extrapolation:
+            warnings.append(RunWarning("far_from_measured", f"The level of {level.label} is {level.extrapolation}."))
+    if overloaded:
+        message = (
+            f"At {', '.join(level.label for level in overloaded)}, requests arrive faster than the server finishes "
+            "them. Latency then grows for as long as the load lasts, so those figures are only a moment of it."
+        )
+        warnings.append(RunWarning("overloaded", message))
+    return warnings

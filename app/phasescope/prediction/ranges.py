@@ -1,0 +1,126 @@
+"""How far a prediction may be off.
+
+Three things add up: what the measurements leave open about the costs, how far the model is from its own sources, and
+how far the level lies outside what was measured. Doubt about the steps' times is run through the scheduler, on a
+slower and on a faster server. That keeps a range narrow at a light load, and opens it wide near saturation, where a few
+percent decide whether a queue forms. Doubt about what else goes into TTFT is added to the result.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.intervals import PERCENTILES
+from phasescope.analysis.figures.summary import Level
+from phasescope.model.steps import Floats
+from phasescope.prediction.formulas import GAP, TTFT_P50, LevelFormulas
+from phasescope.prediction.limits import Reach
+from phasescope.prediction.observed import MeasuredLevel
+from phasescope.prediction.readout import Readout
+from phasescope.prediction.regression import Regression, hardware_of, logarithms_of, slopes
+from phasescope.prediction.server_model import Engine, ServerModel
+
+NINE_IN_TEN = 1.645  # standard deviations
+
+# Standard deviations of logarithms. The floors are for what the model leaves out, such as a client's own costs.
+_LEAST_STEP_DOUBT = 0.025
+_LEAST_TTFT_DOUBT = 0.1
+_STEP_DOUBT_A_DOUBLING = 0.05  # for each doubling beyond what was measured
+_TTFT_DOUBT_A_DOUBLING = 0.15
+_CHANGED_FLAG_DOUBT = 0.05
+_NO_STEPS_DOUBT = 0.25  # the server may not work as the model does at all
+_TAIL_DOUBT = 0.15  # hiccups, which the model has none of
+_LARGEST_DOUBT = 1
+_MEDIAN_TO_SIGMA = 1.48
+
+
+@dataclass(frozen=True)
+class Doubt:
+    step: float
+    ttft: float
+
+
+class Uncertainty:
+    def __init__(self, model: ServerModel) -> None:
+        self._model = model
+        self._reach = Reach.of(model.observations)
+        self._point = logarithms_of(model.engine.hardware)
+        self._covariance = Regression(model.observations, model.engine.limits.chunk_tokens).covariance(self._point)
+
+    def at(self, level: MeasuredLevel) -> Doubt:
+        """`level` is a predicted one, as one replica has it."""
+        model = self._model
+        formulas = LevelFormulas([level], model.engine.limits.chunk_tokens)
+        gradient = slopes(lambda point: np.log(formulas.figures_ms(hardware_of(point))[0]), self._point)
+        from_costs = np.sqrt(np.diag(gradient @ self._covariance @ gradient.T))
+        doublings = math.log2(max(self._reach.times_beyond(level).values()))
+        common = math.hypot(
+            _CHANGED_FLAG_DOUBT * bool(model.changes.known()), _NO_STEPS_DOUBT * model.observations.hides_steps
+        )
+        step = math.hypot(
+            max(_LEAST_STEP_DOUBT, model.engine.hardware.noise),  # a machine whose steps vary also drifts
+            from_costs[GAP],
+            _MEDIAN_TO_SIGMA * math.log1p(model.misfit.tpot),
+            _STEP_DOUBT_A_DOUBLING * doublings,
+            common,
+        )
+        ttft = math.hypot(
+            _LEAST_TTFT_DOUBT,
+            from_costs[TTFT_P50],
+            _MEDIAN_TO_SIGMA * math.log1p(model.misfit.ttft),
+            _TTFT_DOUBT_A_DOUBLING * doublings,
+            common,
+        )
+        return Doubt(min(step, _LARGEST_DOUBT), min(ttft, _LARGEST_DOUBT))
+
+
+def slowed(engine: Engine, logarithm: float) -> Engine:
+    """Every step takes longer by one factor."""
+    hardware = engine.hardware
+    names = [name for name in hardware.__struct_fields__ if name.endswith("_s")]
+    costs = {name: getattr(hardware, name) * math.exp(logarithm) for name in names}
+    return replace(engine, hardware=replace(hardware, **costs))
+
+
+def ranges_of(
+    level: Level, middle: Readout, extremes: tuple[Readout, Readout], doubt: Doubt
+) -> dict[str, tuple[float, float]]:
+    """`extremes` are of the faster and the slower server."""
+    ranges = {}
+
+    def add(key: str, value: float | None, figures: list[float], other_doubt: float) -> None:
+        if not value:
+            return
+        moves = np.log(np.array(figures) / figures[0])
+        more = NINE_IN_TEN * other_doubt
+        low = value * math.exp(-math.hypot(moves.min(), more))
+        high = value * math.exp(math.hypot(moves.max(), more))
+        ranges[key] = (float(f"{low:.4g}"), float(f"{high:.4g}"))
+
+    runs = [middle, *extremes]
+    sampling = 0.5 / math.sqrt(len(middle.ttft_ms))
+    gaps_ms = [run.gap_ms for run in runs]
+    for statistic in ("mean", *PERCENTILES):
+        tail = _TAIL_DOUBT * (statistic not in ("mean", "p50"))
+        for name, samples, other_doubt in (
+            ("ttft_ms", "ttft_ms", math.hypot(doubt.ttft, sampling, tail)),
+            ("scheduled_ttft_ms", "ttft_ms", math.hypot(doubt.ttft, sampling, tail)),
+            ("tpot_ms", "tpot_ms", math.hypot(sampling / 4, tail / 2)),
+            ("e2e_ms", "e2e_ms", math.hypot(sampling, tail / 2)),
+        ):
+            figures = [_statistic(getattr(run, samples), statistic) for run in runs]
+            add(f"{name}.{statistic}", getattr(getattr(level, name), statistic, None), figures, other_doubt)
+        add(f"itl_ms.{statistic}", getattr(level.itl_ms, statistic, None), gaps_ms, 2 * tail)
+    throughputs = [run.output_tok_s for run in runs]
+    for name in ("output_tok_s", "input_tok_s", "requests_s"):
+        add(name, getattr(level.throughput, name), throughputs, sampling)
+    add("per_user_tok_s", level.throughput.per_user_tok_s, [1 / gap_ms for gap_ms in gaps_ms], sampling / 4)
+    return ranges
+
+
+def _statistic(samples: Floats, name: str) -> float:
+    if name == "mean":
+        return float(samples.mean())
+    return float(np.quantile(samples, PERCENTILES[name]))
