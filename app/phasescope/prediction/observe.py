@@ -83,7 +83,7 @@ def observe(
         config=config,
         levels=tuple(filter(None, levels)),
         lone_requests=_lone_requests(fold),
-        workload=workload,
+        workload=_with_weights(workload),
         lengths=lengths,
     )
 
@@ -125,6 +125,17 @@ def strata_of(values: Floats, counts: Floats | None = None) -> tuple[int, ...]:
     sums = np.append(0, (values[order] * weights).cumsum()) / weights.sum()
     means = STRATA * np.diff(np.interp(np.linspace(0, 1, STRATA + 1), shares, sums))
     return tuple(max(1, round(mean)) for mean in means.tolist())
+
+
+def _with_weights(workload: Profile) -> Profile:
+    """In a table of several shapes each level names its own. A load that names none gets an even mix."""
+    if any(kind.weight for kind in workload.classes):
+        return workload
+    nothing = {kind.name: 0.0 for kind in workload.classes}
+    stages = [
+        replace(stage, setting=replace(stage.setting, mix=nothing | stage.setting.mix)) for stage in workload.stages
+    ]
+    return replace(workload, classes=tuple(replace(kind, weight=1) for kind in workload.classes), stages=tuple(stages))
 
 
 def _filled(first: S, later: S) -> S:
