@@ -13,7 +13,7 @@ from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P50
 from phasescope.analysis.figures.summary import LowerBound, RunWarning, Spread
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.analysis.live.story import story
-from phasescope.events import SearchResult
+from phasescope.events import ResultSource, SearchResult
 from phasescope.report.differences import gate_faults, gate_text
 from tests.analysis.runs import Script
 
@@ -130,3 +130,32 @@ def test_answers_of_other_real_lengths_are_named_even_among_few_requests():
 def test_two_draws_of_the_same_lengths_are_the_same_workload(seed):
     rng = random.Random(seed)
     assert compared(*(run_of(1, lengths=lambda: rng.randint(8, 64)) for _ in "ab")).warnings == []
+
+
+def _of_another_model(summary):
+    return replace(summary, target=replace(summary.target, model="other"))
+
+
+def _estimated(summary):
+    return replace(summary, tokens=replace(summary.tokens, counted_by="estimate"))
+
+
+def _from_another_tool(summary):
+    levels = [replace(each, tpot_ms=None) for each in summary.levels]
+    return replace(summary, source=ResultSource("aiperf"), levels=levels)
+
+
+@pytest.mark.parametrize(
+    ("users", "change", "kinds"),
+    [
+        ((1, 2), replace, set()),
+        ((1,), replace, {"missing_levels"}),
+        ((4,), replace, {"no_shared_level"}),
+        ((1, 2), _of_another_model, {"models_differ"}),
+        ((1, 2), _estimated, {"counts_differ"}),
+        ((1, 2), _from_another_tool, {"tools_differ", "figures_missing"}),
+    ],
+)
+def test_a_comparison_warns_of_each_way_in_which_its_runs_are_unlike(users, change, kinds):
+    runs = [NamedRun("a", run_of(1, 2), None), NamedRun("b", change(run_of(*users)), None)]
+    assert {warning.kind for warning in compare_runs(runs).warnings} == kinds

@@ -32,3 +32,11 @@ def test_a_tool_call_goes_back_with_a_result(phasescope):
     _, reply, result = server.requests[1].body["messages"]
     assert reply["tool_calls"][0]["function"] == {"name": "find", "arguments": '{"a": 1}'}
     assert (result["role"], result["tool_call_id"]) == ("tool", "c1")
+
+
+def test_a_trace_that_ends_in_the_warm_up_says_so(phasescope, tmp_path):
+    rows = ({"timestamp": 100 * index, "input_length": 20, "output_length": 2} for index in range(2))
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with FakeServer() as server:
+        outcome = phasescope(f"run {server.url} {BARE} --trace t.jsonl --trace-time-unit ms --warmup 30s")
+    assert "Shorten --warmup" in outcome.warnings["all_warmup"]
