@@ -42,7 +42,7 @@ def dashboard(folder, server):
     line = f"{sys.executable} -m phasescope {server.url} {BARE} -c 2 --osl 9 --json a.json; echo exit=$?; sleep 99"
     terminal.tmux("new-session", "-d", "-x", "100", "-y", "30", "env", "LANG=C.UTF-8", "sh", "-c", line)
     try:
-        terminal.shows("does it flow")
+        terminal.shows("gaps between tokens")
         until(lambda: len(server.requests) > 12)
         yield terminal
     finally:
@@ -64,7 +64,7 @@ def test_the_dashboard_outlives_its_engine(tmp_path):
     with FakeServer() as server, dashboard(tmp_path, server) as terminal:
         os.kill(children_of(terminal.program)[0], signal.SIGKILL)
         terminal.shows("The engine stopped")
-        terminal.shows("does it flow")
+        terminal.shows("gaps between tokens")
         terminal.tmux("send-keys", "3", "q")
         terminal.shows("exit=3")
         assert terminal.restored

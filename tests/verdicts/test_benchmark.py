@@ -2,9 +2,8 @@ from tests.bench.verdict_setups import FAMILIES
 from tests.bench.verdicts import CAUSES, cases_for
 
 
-def test_a_slice_of_the_benchmark_has_every_cause_and_meets_the_targets():
+def test_a_slice_of_the_benchmark_has_every_cause_and_is_nearly_always_right():
     cases = [case for seed in range(0, 6 * len(FAMILIES), 2) for case in cases_for(seed)]
     right = [case for case in cases if case.outcome == "right"]
-    assert sum(case.outcome == "wrong" for case in cases) <= 0.02 * len(cases)
-    assert len(right) >= 0.9 * len(cases)
+    assert len(right) >= 0.97 * len(cases)
     assert {case.verdict.cause for case in right} == {*CAUSES["start"], *CAUSES["stream"], "unclear"}

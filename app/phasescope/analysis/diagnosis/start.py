@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.diagnosis.verdicts import StartCause, TtftSplit, Verdict, WaitsFor
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
@@ -16,6 +18,8 @@ _BRIEF_HOLD_STEPS = 6
 # A request takes a few steps to get through a server with no gateway, and the network and the tokenizer some time.
 _USUAL_FLOOR_STEPS = 5
 _USUAL_PATH_MS = 50
+
+_PART_NAMES = {"overhead": "the floor", "prefill": "its own prefill", "queue": "a queue"}
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,13 @@ def start_verdict(evidence: Evidence) -> Verdict:
     cause, second, _ = sorted(parts, key=lambda name: -parts[name])
     if parts[cause] < parts[second] + totals.unsplit_us - _NOISE_SHARE * totals.whole_us or not parts[cause]:
         return Verdict("unclear", f"{_why_unsplit(evidence)}, so the wait cannot be split.")
-    share = f"{percent(parts[cause] / totals.whole_us)} of the wait"
+    verdict = _largest_part(evidence, totals, cause, f"{percent(parts[cause] / totals.whole_us)} of the wait")
+    if verdict.cause == cause and parts[cause] - parts[second] < _NOISE_SHARE * totals.whole_us:
+        return replace(verdict, evidence=f"{verdict.evidence} About as much is {_PART_NAMES[second]}.")
+    return verdict
+
+
+def _largest_part(evidence: Evidence, totals: WaitTotals, cause: StartCause, share: str) -> Verdict:
     if cause == "queue":
         waits_for = queue_cause(evidence)
         return Verdict(cause, f"{share} is {_queue_reason(evidence, waits_for)}.", waits_for=waits_for)
