@@ -54,6 +54,8 @@ def prepared(line, url, folder):
         words += ["--requests", "2", "--output-tokens", "2", "--warmup", "0", "--ramp", "0", "--no-preflight"]
         words += ["--rate", "100"] if "rate" in line else [] if "--trace" in line else ["--concurrency", "2"]
         words += ["--max", "2"] if words[0] == "search" else []
+    if words[0] == "probe":
+        words.append("--idle-only")  # tests/cli/test_probe.py loads the batch
     return shlex.join(words)
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import signal
 
 import pytest
@@ -7,7 +8,14 @@ from phasescope.analysis.figures.summary import TargetSummary
 from phasescope.engine.http.single_request import TimedReply
 from phasescope.events import Usage
 from phasescope.preflight.probe_figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
+from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.report.probe import ProbeSummary, probe_table
+from phasescope.session.models import model_from
+from phasescope.session.run import execute
+from phasescope.session.spec import RunSpec
+from phasescope.simulator.hardware import Hardware
+from phasescope.simulator.process import running_simulator
+from phasescope.simulator.switches import Switches
 from tests.fake_server import FakeServer, until
 
 KEY = "sk-very-secret-key"
@@ -94,12 +102,24 @@ def test_it_probes_a_server_within_its_context(phasescope):
         await asyncio.sleep(len(request.words) / 10_000)
 
     with FakeServer(prefill, gap_s=0.002, pages=SMALL) as server:
-        outcome = phasescope(f"probe {server.url} --headless")
+        outcome = phasescope(f"probe {server.url} --headless --idle-only")
     assert (outcome["schema"], outcome["target.model"], outcome["target.simulated"]) == (1, "fake", False)
     assert [point["input_tokens"] for point in outcome["probe.curve"]] == [128, 228]
     assert outcome["probe.overhead_ms"] >= 10
     assert all(len(request.words) + 7 + request.asked <= 300 for request in server.requests)
     assert "Prefix cache" in outcome.out and "Probe: " in outcome.err
+
+
+def test_it_loads_the_batch_up_to_its_limit_and_that_recording_predicts(phasescope):
+    hardware = Hardware(4e-3, 2e-4, prefill_launch_s=1e-3, prompt_token_s=5e-6, attention_s=0, far_attention_s=0)
+    with running_simulator(Switches(batch_limit=6, cache_tokens=2**20), hardware) as url:
+        spec = RunSpec(Profile(target=Target(url), stages=(Stage(Setting(1)),)), experiment_s=9)
+        results = execute(dataclasses.replace(spec, recording=phasescope.folder / "probe.db"))
+    long, *ladder = results.summary.levels
+    assert long.input_length.mean > 3 * ladder[0].input_length.mean
+    assert [level.concurrency for level in ladder] == sorted({level.concurrency for level in ladder})
+    assert ladder[-1].concurrency <= 16 and results.summary.duration_s < 10
+    assert model_from([results.recording]).engine.hardware.weights_s == pytest.approx(4e-3, rel=0.5)
 
 
 def test_ctrl_c_keeps_what_was_measured_and_a_refusal_shows_no_key(phasescope):

@@ -130,3 +130,12 @@ def test_the_clients_own_limit_is_not_the_servers(trial):
     result = after_one_pass(trial).result()
     assert (result.best, result.first_failing, result.done, result.confidence) == (1, None, True, "low")
     assert "phasescope" in result.message
+
+
+@pytest.mark.parametrize(("predicted", "most_levels"), [(200, 2), (180, 5), (230, 5), (20, 12), (3000, 12)])
+def test_a_prediction_saves_levels_and_a_wrong_one_changes_no_result(predicted, most_levels):
+    bracket = Bracket("concurrency", 1, 100_000, predicted=predicted)
+    while (load := bracket.next_load()) is not None:
+        bracket.add(Trial(load, level(200 if load <= 205 else 100, 200)))
+    assert 205 / 1.08 <= bracket.best.load <= 205 < bracket.failing.load
+    assert len(bracket.trials) <= most_levels

@@ -128,3 +128,14 @@ def test_under_any_switches_and_hang_ups_all_requests_end_and_their_accounts_add
             assert min(accounts) > -1e-9
             assert sum(accounts[:6]) == pytest.approx(request.ttft_s)
             assert sum(accounts[6:]) == pytest.approx(sum(gaps_s([request])))
+
+
+@pytest.mark.parametrize("switches", [Switches(), Switches(True, False, 5), Switches(False, True, 32, 1024)])
+def test_leaving_out_single_tokens_changes_no_time(switches):
+    def requests(every_token):
+        scheduler = Scheduler(switches, Hardware(noise=0.1, admission_steps=0.5), 1, every_token)
+        return closed_loop(scheduler, 8, uniform(), 20).requests
+
+    for slow, quick in zip(requests(True), requests(False), strict=True):
+        assert quick.token_times_s == pytest.approx(slow.token_times_s)
+        assert astuple(quick.accounts) == pytest.approx(astuple(slow.accounts), abs=1e-9)

@@ -63,6 +63,7 @@ class Flags:
     goodput: tuple[Slo, ...] = ()
     api_key: str | None = field(default=None, repr=False)
     metrics: tuple[str, ...] = ()
+    idle_only: bool = False
     no_preflight: bool = False
     workers: int | None = None
     ray: str | None = None
@@ -166,8 +167,8 @@ _MODEL = (
          _server_setting, repeats=True),
     Flag("--save-model", "FILE", "Write the fitted model as TOML, to use as a SOURCE later.", output_path),
 )
-LIKE = Flag("--like", "SOURCE", "Take the costs and limits from measurements or a saved model of your server.", str,
-            repeats=True)
+LIKE = Flag("--like", "SOURCE", "Simulate your own server, from its measurements or a saved model.", str, repeats=True)
+SEARCH_LIKE = replace(LIKE, help="Start at the limit that these measurements, or this saved model, predict.")
 _SLO = (
     Flag("--slo", "LIMITS", "Such as ttft=500ms,tpot=50ms; also e2e, itl and stall. `off` drops a profile's.", _slo),
     Flag("--goodput", "LIMITS", "", values.goodput_limits, repeats=True),
@@ -185,11 +186,15 @@ _SCALE = (
     Flag("--workers", "N", "Processes that send the load. One handles about a thousand streams.", _workers),
     Flag("--ray", "ADDRESS", "Run the workers on this Ray cluster.", parsers.line),
 )
-_RECORDING = (
+RECORD = (
     Flag("--record", "FILE", "Where to record the run. Default: a new file in runs/.", output_path),
     Flag("--no-record", None, "Do not record."),
+)
+_RECORDING = (
+    *RECORD,
     Flag("--save-profile", "FILE", "Write the run as a profile, with a stage for each load level.", output_path),
 )
+IDLE_ONLY = Flag("--idle-only", None, "Only time the idle server. Nothing is recorded.")
 HEADLESS = Flag("--headless", None, "No dashboard: print progress on standard error, then the summary table.")
 ASCII = Flag("--ascii", None, "Draw without Unicode.")
 SCREEN = (
@@ -224,6 +229,6 @@ predict_flags = combined(
         under("Load", *_flags_of(BY_HELP_HEADING["Load"])),
         under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
         under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
-        under(OUTPUT_HEADING, JSON, CSV, HTML, replace(HEADLESS, help=""), ASCII),
+        under(OUTPUT_HEADING, JSON, HTML, replace(HEADLESS, help=""), ASCII),
     ]
 )

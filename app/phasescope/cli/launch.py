@@ -5,6 +5,9 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.capacity import Sizing, sized
 from phasescope.cli.arguments import Arguments
 from phasescope.cli.consent import confirm_sending
 from phasescope.cli.flags import Flags
@@ -43,7 +46,10 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
     with interruptions() as interruption, Progress() as progress:
         observer = _TerminalObserver(flags, progress, interruption)
         results = execute(spec, observer)
-        delivered = deliver(flags.outputs, results.summary, results.snapshot, results.rows, ascii_only=flags.ascii)
+        summary = results.summary
+        if summary.capacity:
+            summary = replace(summary, capacity=sized(summary.capacity, Sizing(flags.wanted, flags.price)))
+        delivered = deliver(flags.outputs, summary, results.snapshot, results.rows, ascii_only=flags.ascii)
         if results.recording:
             progress.say(f"Recorded in {results.recording}")
         if flags.save_profile and results.profile:

@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import By, Capacity, Sizing, cost_per_million, sized
-from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.figures.summary import Summary
 from phasescope.cli.arguments import Arguments, load_profile, sort_sources
 from phasescope.cli.flags import Flags
@@ -60,11 +59,9 @@ def run_prediction(words: Sequence[str], flags: Flags) -> int:
             base = stages[0].setting if len(demand.profile.classes) > 1 and profile else Setting()
             capacity, limit = find_capacity(model, demand, search_by(flags), base)
             stages = _stages_around(limit, base, capacity)
-        collector = RowCollector() if flags.csv else None
-        predicted = predict(model, demand, stages, collector)
+        predicted = predict(model, demand, stages)
     summary = _with_sizing(predicted.summary, capacity, Sizing(flags.wanted, flags.price))
-    rows = collector.rows(predicted.fold) if collector else None
-    delivered = deliver(flags.outputs, summary, predicted.snapshot, rows, ascii_only=flags.ascii)
+    delivered = deliver(flags.outputs, summary, predicted.snapshot, None, ascii_only=flags.ascii)
     return 0 if delivered else BAD_INPUT
 
 

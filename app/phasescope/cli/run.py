@@ -6,7 +6,7 @@ import click
 
 from phasescope.cli.arguments import sort_arguments
 from phasescope.cli.click_flags import CommandWithHeadings, Decorator
-from phasescope.cli.flags import SEARCH, flags_from, run_flags, under
+from phasescope.cli.flags import LIKE, SEARCH, SEARCH_LIKE, flags_from, run_flags, under
 
 
 def words_argument(metavar: str) -> Decorator:
@@ -52,10 +52,12 @@ def run(words: tuple[str, ...], **parsed: Any) -> None:
 Examples:
   phasescope demo
   phasescope demo mixed
+  phasescope demo --like last
   phasescope demo --headless --concurrency 2,8,32 --duration 10s
 """,
 )
 @words_argument("[PROFILE]")
+@under("Simulator", LIKE)
 @run_flags
 def demo(words: tuple[str, ...], **parsed: Any) -> None:
     """Try it on a simulated server. Start here.
@@ -79,12 +81,13 @@ Examples:
 """,
 )
 @words_argument("[PROFILE] URL")
-@under("Search", *SEARCH)
+@under("Search", *SEARCH, SEARCH_LIKE)
 @run_flags
 def search(words: tuple[str, ...], **parsed: Any) -> None:
     """Find the highest load that meets the SLO.
 
-    It starts from --concurrency or --rate, or else from 1. A profile gives the workload and the SLO.
+    It starts from --concurrency or --rate, or else from 1. As soon as its levels carry a model, it goes to
+    the predicted limit. A profile gives the workload and the SLO.
     """
     from phasescope.cli.launch import launch
     from phasescope.cli.specs import search_spec

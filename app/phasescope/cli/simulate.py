@@ -1,7 +1,11 @@
 """The `simulate` command."""
 
-import click
+from typing import Any
 
+import click
+from click.core import ParameterSource
+
+from phasescope.cli.flags import LIKE
 from phasescope.simulator.switches import (
     DEFAULT_BATCH_LIMIT,
     DEFAULT_CACHE_TOKENS,
@@ -30,7 +34,9 @@ from phasescope.simulator.switches import (
     metavar="N",
     help="Size of the KV cache.",
 )
-def simulate(port: int, chunked_prefill: bool, separate_workers: bool, batch_limit: int, cache_tokens: int) -> None:
+@click.option("--like", multiple=True, metavar="SOURCE", help=LIKE.help)
+@click.pass_context
+def simulate(context: click.Context, /, port: int, like: tuple[str, ...], **flags: Any) -> None:
     """Serve the simulator alone, on loopback.
 
     The first line of output is its URL.
@@ -38,16 +44,25 @@ def simulate(port: int, chunked_prefill: bool, separate_workers: bool, batch_lim
     import asyncio
     import signal
 
-    from phasescope.simulator.hardware import LIVE_NOISE, Hardware
+    from msgspec.structs import replace
+
+    from phasescope.simulator.hardware import SERVED_HARDWARE
     from phasescope.simulator.scheduler import Scheduler
     from phasescope.simulator.server import serving
 
-    switches = Switches(chunked_prefill, separate_workers, batch_limit, cache_tokens)
+    switches = Switches(**flags)
+    hardware = SERVED_HARDWARE
+    if like:
+        from phasescope.cli.like import simulator_like
+
+        switches, hardware = simulator_like(like)
+        typed = [name for name in flags if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+        switches = replace(switches, **{name: flags[name] for name in typed})
 
     async def serve_until_signal() -> int:
         loop = asyncio.get_running_loop()
         signals: asyncio.Queue[int] = asyncio.Queue()
-        async with serving(Scheduler(switches, Hardware(noise=LIVE_NOISE)), port) as url:
+        async with serving(Scheduler(switches, hardware), port) as url:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda caught, _: loop.call_soon_threadsafe(signals.put_nowait, caught))
             click.echo(url)

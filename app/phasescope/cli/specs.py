@@ -32,14 +32,29 @@ def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
         raise InputError("`demo` starts its own simulated server. To load yours, use `phasescope run`.")
     profile = load_profile(arguments.source)
     profile = replace(profile, target=Target(extra_body=profile.target.extra_body))
-    return _spec(with_flags(profile, arguments, flags, _DEMO_USERS), SimulatedServer(), flags)
+    profile = with_flags(profile, arguments, flags, _DEMO_USERS)
+    if not flags.like:
+        return _spec(profile, SimulatedServer(), flags)
+    from phasescope.cli.like import simulator_like
+
+    return _spec(profile, SimulatedServer(*simulator_like(flags.like)), flags)
 
 
 def search_spec(arguments: Arguments, flags: Flags) -> RunSpec:
     spec = run_spec(arguments, flags)
     first = _first_search_level(flags)
     check_searchable(spec.profile, first.setting, "Give one, such as --slo ttft=500ms,tpot=50ms.")
-    return dataclasses.replace(spec, profile=replace(spec.profile, stages=(first,)), search=Search(flags.max))
+    search = Search(flags.max, _predicted_limit(spec.profile, flags) if flags.like else None)
+    return dataclasses.replace(spec, profile=replace(spec.profile, stages=(first,)), search=search)
+
+
+def _predicted_limit(profile: Profile, flags: Flags) -> float | None:
+    from phasescope.cli.like import model_like
+    from phasescope.prediction.capacity import find_limit
+    from phasescope.prediction.traffic import Demand
+
+    model = model_like(flags.like)
+    return find_limit(model, Demand(profile, model.observations.identity.context_tokens), search_by(flags)).passing
 
 
 def _spec(profile: Profile, server: Server, flags: Flags) -> RunSpec:
@@ -51,7 +66,7 @@ def _spec(profile: Profile, server: Server, flags: Flags) -> RunSpec:
         metrics_urls=_metrics_urls(flags),
         workers=flags.workers,
         ray_address=flags.ray,
-        recording=_recording(flags),
+        recording=recording_of(flags),
         baseline=recording_path(flags.baseline) if flags.baseline else None,
         with_rows=flags.csv is not None,
     )
@@ -63,7 +78,7 @@ def _metrics_urls(flags: Flags) -> tuple[str, ...] | None:
     return flags.metrics or None
 
 
-def _recording(flags: Flags) -> Path | NewRecording | None:
+def recording_of(flags: Flags) -> Path | NewRecording | None:
     if flags.record and flags.no_record:
         raise InputError("--record and --no-record contradict each other. Drop one of them.")
     if flags.no_record:

@@ -1,5 +1,7 @@
 """What a prompt costs on a server that has nothing else to do."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -58,6 +60,14 @@ class IdleCurve:
                 self._known_us.clear()
             self._known_us[tokens, cached] = round(float(self.costs_us(tokens, cached)))
         return self._known_us[tokens, cached]
+
+    def tokens_within(self, cost_us: float) -> float:
+        """About the longest prompt that costs no more than that beyond the floor."""
+        if cost_us < self._costs_us[-1]:
+            return float(np.interp(cost_us, self._costs_us, self._tokens))
+        if not self.token_us:
+            return math.inf
+        return float(self._tokens[-1] + (cost_us - self._costs_us[-1]) / self.token_us)
 
     def _at(self, tokens: ArrayLike) -> Floats:
         beyond = np.maximum(0, np.subtract(tokens, self._tokens[-1]))

@@ -6,7 +6,7 @@ from operator import attrgetter
 import numpy as np
 from msgspec.structs import replace
 
-from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.fold.fold import NEVER_READ_US, Fold
 from phasescope.batch import OUTPUT, Batch, Outputs, no_outputs
 from phasescope.events import (
     CANCELLED,
@@ -41,27 +41,30 @@ def _us(seconds: float) -> int:
 
 
 class VirtualFold:
-    """Levels follow one another on one timeline. Each one's warm-up is a passing step of the dial, and no level."""
+    """Levels follow one another on one timeline. Warm-ups and cool-downs are passing steps of the dial."""
 
-    def __init__(self, model: ServerModel, profile: Profile, on_request: RequestSink | None = None) -> None:
-        self.fold = Fold(_info(model, profile), on_request)
+    def __init__(self, model: ServerModel, profile: Profile) -> None:
+        self.fold = Fold(_info(model, profile))
         self._knows_cache = model.engine.limits.cache_tokens is not None
         self._now_us = 0
         self._requests = 0
 
     def add(self, setting: Setting, level: VirtualLevel) -> None:
         start_us = self._now_us
-        end_us = start_us + _us(level.schedule.end_s)
+        end_us = start_us + _us(level.schedule.end_s + level.schedule.cool_down_s)
         events: list[Event] = [LevelBegan(start_us, Stage(setting))]
         if level.schedule.counted_from_s:
             events.append(LevelBegan(start_us + _us(level.schedule.counted_from_s), Stage(setting), merges=True))
+        if level.schedule.cool_down_s:
+            events.append(LevelBegan(start_us + _us(level.schedule.end_s), Stage(setting)))
+            events.append(LevelBegan(end_us, Stage(replace(setting, paused=True)), merges=True))
         for number, trip in enumerate(level.trips, self._requests):
             events += _events_of(trip, number, start_us, end_us)
         for reading in level.readings:
             kv_usage = reading.kv_usage if self._knows_cache else None
             events.append(replace(reading, at_us=start_us + reading.at_us, kv_usage=kv_usage))
         for batch in _batches(events, _outputs(level.trips, self._requests, start_us), end_us):
-            self.fold.add(batch, unread_until_us=end_us)
+            self.fold.add(batch, unread_until_us=NEVER_READ_US)
         self._requests += len(level.trips)
         self._now_us = end_us + 1
 

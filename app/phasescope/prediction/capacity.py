@@ -12,7 +12,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By, Capacity, load_text, think_time_of
+from phasescope.analysis.figures.capacity import By, Capacity, load_text, think_time_of, with_pauses_said
 from phasescope.analysis.figures.slo import missed_text
 from phasescope.prediction.caveats import distance_text, doubts_about
 from phasescope.prediction.level_run import LevelRun
@@ -62,8 +62,8 @@ def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | No
     throughput = best.level.throughput
     capacity = replace(
         capacity,
-        best=_rounded(by, replicas * limit.passing, digits=6),
-        range=(_rounded(by, replicas * low, digits=6), high and _rounded(by, replicas * high, digits=6)),
+        best=rounded_load(by, replicas * limit.passing, digits=6),
+        range=(rounded_load(by, replicas * low, digits=6), high and rounded_load(by, replicas * high, digits=6)),
         output_tok_s=replicas * (throughput.output_tok_s or 0),
         input_tok_s=replicas * (throughput.input_tok_s or 0),
     )
@@ -77,7 +77,7 @@ def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | No
         sentences.append(f"That load is {distance}.")
     if doubts_about(model):
         sentences.append("The model is in doubt, so size nothing by this.")
-    return replace(capacity, message=" ".join(sentences)), limit
+    return with_pauses_said(replace(capacity, message=" ".join(sentences))), limit
 
 
 def _limit_text(capacity: Capacity) -> str:
@@ -92,7 +92,7 @@ def _cause(failing: QuickLevel) -> str:
     return (slo and missed_text(slo)) or "throughput, and the queue grows without end"
 
 
-def _rounded(by: By, load: float, digits: int = 3) -> float:
+def rounded_load(by: By, load: float, digits: int = 3) -> float:
     if by == "rate":
         return float(f"{load:.{digits}g}")
     return round(load)
@@ -106,7 +106,9 @@ def setting_at(base: Setting, by: By, load: float) -> Setting:
 
 class _Search:
     def __init__(self, model: ServerModel, demand: Demand, by: By, base: Setting) -> None:
-        self._model = model.changed(Limits(replicas=1)) if model.engine.limits.replicas else model
+        self._model = replace(
+            model, engine=replace(model.engine, limits=model.engine.limits.overlaid(Limits(replicas=1)))
+        )
         self._demand = demand
         self._by: By = by
         self._base = base
@@ -115,9 +117,13 @@ class _Search:
         # Where requests take about twice as long as on the idle server.
         batch = max(1, min(pace.largest_batch, pace.alone_s / pace.work_s))
         rate = batch / pace.request_s(batch)
-        self._start = rate if by == "rate" else batch + rate * lengths.think_time_s
-        self._least = _rounded(by, rate * _LIGHTEST_SHARE) if by == "rate" else 1
-        self._most: float = MAX_RATE if by == "rate" else MAX_USERS
+        self._start = batch + rate * lengths.think_time_s
+        self._least: float = 1
+        self._most: float = MAX_USERS
+        if by == "rate":
+            self._start = rate
+            self._least = rounded_load(by, rate * _LIGHTEST_SHARE)
+            self._most = MAX_RATE
         self.level = cache(self._level)
 
     def _level(self, load: float) -> QuickLevel:
@@ -148,7 +154,7 @@ class _Search:
         limit = Limit(None, None)
         load = start
         while True:
-            load = min(max(_rounded(self._by, load), self._least), self._most)
+            load = min(max(rounded_load(self._by, load), self._least), self._most)
             if load in (limit.passing, limit.failing):
                 return limit
             try:
@@ -158,7 +164,7 @@ class _Search:
                     return limit
                 if load == self._least:
                     raise
-                self._most = load = max(self._least, _rounded(self._by, load / _FIRST_STRIDE))
+                self._most = load = max(self._least, rounded_load(self._by, load / _FIRST_STRIDE))
                 continue
             step = self._by == "concurrency"  # the least that a load can change by
             if limit.passing is None:

@@ -72,7 +72,7 @@ def effect_of(
     gained = (after.slo.attainment or 0) - (before.slo.attainment or 0) if before.slo and after.slo else 0
     parts = [f"{aim.title} about {milliseconds(aim.read(before).number)} → {milliseconds(aim.read(after).number)}"]
     if changes.replicas:
-        parts[0] += f" with {changes.replicas}"
+        parts[0] += f" with {changes.replicas} replicas"
     parts += _side_effects(aim, before, after)
     return Effect(changes, before, after, change < -_NOTICEABLE or gained > _NOTICEABLE, ", ".join(parts))
 

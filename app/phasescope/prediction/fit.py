@@ -25,8 +25,8 @@ from phasescope.prediction.traffic import MeasuredTraffic
 from phasescope.prediction.trial import Effort, run_level, schedule_for
 
 _CORRECTIONS = 2
-_EFFORT = Effort(requests=320, tokens=300_000, steps=12_000)
-_MOST_LEVELS = 16  # more are thinned out, to keep a fit within seconds
+_EFFORT = Effort(requests=320, tokens=300_000, steps=12_000, cools_down=False)
+MOST_LEVELS = 16  # more are thinned out, to keep a fit within seconds
 _LARGEST_CORRECTION = 2  # beyond this, the scheduler ran into a queue that the formulas do not know
 _USUAL_NOISE = 0.03
 _CLEARLY_BETTER = 0.8  # a guessed limit must cut the error to this share
@@ -58,12 +58,12 @@ def _engine(point: Floats, noise: float, limits: Limits) -> Engine:
 
 def _thinned(levels: Sequence[MeasuredLevel]) -> tuple[MeasuredLevel, ...]:
     """Keeps the levels that differ most from one another, in their order."""
-    if len(levels) <= _MOST_LEVELS:
+    if len(levels) <= MOST_LEVELS:
         return tuple(levels)
     places = np.log([(1 + level.streams, level.lengths.prompt, level.lengths.answer) for level in levels])
     kept = [int(places[:, 0].argmin())]
     distances = np.full(len(levels), np.inf)
-    while len(kept) < _MOST_LEVELS:
+    while len(kept) < MOST_LEVELS:
         distances = np.minimum(distances, np.linalg.norm(places - places[kept[-1]], axis=1))
         distances[kept] = -1
         kept.append(int(distances.argmax()))

@@ -36,7 +36,7 @@ class LevelFormulas:
 
         others = column([_share_of_others(level) for level in levels])
         self._prompts = np.array([level.lengths.prompts for level in levels], float)
-        cached_share = column([min(0.999, level.lengths.cached_tokens / level.lengths.prompt) for level in levels])
+        cached_share = column([level.lengths.cached_share for level in levels])
         self._cached = self._prompts * cached_share
         self._chunks = np.maximum(1, (self._prompts - self._cached) / (chunk_tokens or np.inf) + 0.5)
         self._context = column([level.lengths.context for level in levels])

@@ -1,13 +1,10 @@
-"""From a fold and its levels to what a fit needs, and from several sources to one."""
+"""From a fold and its levels to what a fit needs."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
-from msgspec import Struct
-from msgspec.structs import fields, replace
+from msgspec.structs import replace
 
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Level, Spread
@@ -16,46 +13,38 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import plain
-from phasescope.errors import InputError
-from phasescope.events import OK, ServerConfig
-from phasescope.model.sample import StepSample
-from phasescope.model.steps import Floats
+from phasescope.events import ServerConfig
 from phasescope.prediction.observed import (
     STRATA,
     Identity,
     Lengths,
     Load,
-    LoneRequest,
     MeasuredLevel,
     Observations,
-    StepGroup,
     Timings,
+    strata_of,
 )
+from phasescope.prediction.token_times import lone_requests, seen_chunk_tokens, step_groups, step_noise
 from phasescope.profile.model import Length, Profile, RequestClass, Stage
 from phasescope.workload.lengths import quantile
-
-S = TypeVar("S", bound=Struct)
 
 _FEWEST_REQUESTS = 2
 _MOST_FAILED_SHARE = 0.1  # more, and the server did not do the work that the level's load says
 _FEWEST_GAPS = 20
-_CHUNKED_SHARE = 0.3  # of the steps that hold a prompt, those that do not end one
 _KEPT_UP_SHARE = 0.95
-_BINS_AN_OCTAVE = 2
 _POINTS_A_STRATUM = 8
-_SAME_CACHE = 1.05  # a server sizes its cache from free memory, which differs a little between starts
-_MAD_TO_SIGMA = 1.48
 
 
 def observe(
     name: str, fold: Fold, readings: Sequence[tuple[Level, LevelView]], workload: Profile, loads: Sequence[Load] = ()
 ) -> Observations:
-    """`readings` are a SnapshotBuilder's levels, and `workload` is the profile as it was run.
+    """`readings` are a SnapshotBuilder's levels, or its latest, and `workload` is the profile as it was run.
 
     `loads` has one for each level of another tool's result, where each may have its own arrival process.
     """
     info = fold.info
     spans = [span for span in fold.levels.spans if span.is_level]
+    spans = spans[len(spans) - len(readings) :]
     totals = [merged_slices(fold.levels.slices_of(span, span.start_us)) for span in spans]
     whole = merged_slices(totals)
     switches = spans[-1].stage.setting.simulator if spans else {}
@@ -71,7 +60,7 @@ def observe(
             workload = replace(workload, arrival=load.arrival, burstiness=load.burstiness)
     lengths = None
     if info.source or workload.trace or any(kind.dataset for kind in workload.classes):
-        lengths = _sent_lengths(whole, 0, 0)
+        lengths = _sent_lengths(whole, _cached_tokens(whole, config), 0)
     if lengths:
         think_time_s = _think_time_s(workload.classes)
         stages = tuple(Stage(replace(stage.setting, mix={})) for stage in workload.stages if not workload.trace)
@@ -82,49 +71,15 @@ def observe(
         identity=Identity(target.model or None, target.url or None, fold.server, target.api, info.context_tokens),
         config=config,
         levels=tuple(filter(None, levels)),
-        lone_requests=_lone_requests(fold),
-        workload=_with_weights(workload),
+        lone_requests=lone_requests(fold),
+        workload=_with_weights(_with_bounds(workload)),
         lengths=lengths,
     )
 
 
-def pooled(sources: Sequence[Observations]) -> Observations:
-    """Raises InputError if they are not of one server. The workload is the first one's, with all their loads."""
-    first = sources[0]
-    identity = first.identity
-    config = first.config
-    stages = list(first.workload.stages)
-    for index, later in enumerate(sources[1:], 1):
-        for earlier in sources[:index]:
-            _refuse_another_server(earlier, later)
-        identity = _filled(identity, later.identity)
-        config = _filled(config, later.config)
-        stages += [stage for stage in later.workload.stages if not stage.setting.mix]
-    sent = [source.lengths for source in sources if source.lengths]
-    lengths = None
-    if first.lengths:
-        lengths = Lengths(
-            strata_of(np.concatenate([each.prompts for each in sent])),
-            strata_of(np.concatenate([each.answers for each in sent])),
-        )
-    return Observations(
-        sources=tuple(name for source in sources for name in source.sources),
-        identity=identity,
-        config=config,
-        levels=tuple(level for source in sources for level in source.levels),
-        lone_requests=tuple(lone for source in sources for lone in source.lone_requests),
-        workload=replace(first.workload, stages=tuple(stages)),
-        lengths=lengths,
-    )
-
-
-def strata_of(values: Floats, counts: Floats | None = None) -> tuple[int, ...]:
-    order = np.argsort(values)
-    weights = np.ones(len(values)) if counts is None else counts[order]
-    shares = np.append(0, weights.cumsum()) / weights.sum()
-    sums = np.append(0, (values[order] * weights).cumsum()) / weights.sum()
-    means = STRATA * np.diff(np.interp(np.linspace(0, 1, STRATA + 1), shares, sums))
-    return tuple(max(1, round(mean)) for mean in means.tolist())
+def _with_bounds(workload: Profile) -> Profile:
+    """A profile's stages need a length, though a prediction does not use it."""
+    return replace(workload, stages=tuple(Stage(stage.setting, stage.duration_s or 1) for stage in workload.stages))
 
 
 def _with_weights(workload: Profile) -> Profile:
@@ -136,31 +91,6 @@ def _with_weights(workload: Profile) -> Profile:
         replace(stage, setting=replace(stage.setting, mix=nothing | stage.setting.mix)) for stage in workload.stages
     ]
     return replace(workload, classes=tuple(replace(kind, weight=1) for kind in workload.classes), stages=tuple(stages))
-
-
-def _filled(first: S, later: S) -> S:
-    missing = [field.name for field in fields(first) if getattr(first, field.name) is None]
-    return replace(first, **{name: getattr(later, name) for name in missing})
-
-
-def _refuse_another_server(one: Observations, other: Observations) -> None:
-    traits = {
-        "model": (one.identity.model, other.identity.model),
-        "server": (one.identity.server, other.identity.server),
-        "host": (one.identity.host, other.identity.host),
-        "batch limit": (one.config.batch_limit, other.config.batch_limit),
-        "chunk size": (one.config.chunk_tokens, other.config.chunk_tokens),
-        "prefix caching": (one.config.prefix_cache, other.config.prefix_cache),
-    }
-    caches = (one.config.cache_tokens, other.config.cache_tokens)
-    if caches[0] and caches[1] and not 1 / _SAME_CACHE < caches[0] / caches[1] < _SAME_CACHE:
-        traits["KV cache"] = caches
-    for trait, (ours, theirs) in traits.items():
-        if ours is not None and theirs is not None and ours != theirs:
-            raise InputError(
-                f"{one.sources[0]} and {other.sources[0]} are from different servers: they differ in {trait} "
-                f"({plain(str(ours))} and {plain(str(theirs))}). Give sources from one server with one set of flags."
-            )
 
 
 def _caches_prefixes(config: ServerConfig, whole: TimeSlice) -> bool | None:
@@ -182,7 +112,7 @@ def _measured(
     classes = [kind for kind in profile.classes if mix.get(kind.name, kind.weight)] or list(profile.classes)
     has_token_times = fold.info.source is None or fold.info.source.token_times
     if has_token_times:
-        lengths = _sent_lengths(total, _cached_tokens(level, total, config), _think_time_s(classes))
+        lengths = _sent_lengths(total, _cached_tokens(total, config), _think_time_s(classes))
     else:
         lengths = _stated_lengths(level, classes[0])
     if lengths is None:
@@ -197,12 +127,12 @@ def _measured(
         return replace(measured, shows_steps=False)
     return replace(
         measured,
-        steps=_step_groups(view.steps),
+        steps=step_groups(view.steps),
         shows_steps=True,
         largest_batch=level.steps.batch_max,
         waits_for=level.diagnosis.start.waits_for,
-        chunk_tokens=_chunk_tokens(view.steps, total),
-        step_noise=_step_noise(view.steps),
+        chunk_tokens=seen_chunk_tokens(view.steps, total),
+        step_noise=step_noise(view.steps),
     )
 
 
@@ -218,9 +148,12 @@ def _think_time_s(classes: Sequence[RequestClass]) -> float:
     return float(np.average([kind.think_time_s for kind in classes], weights=weights))
 
 
-def _cached_tokens(level: Level, total: TimeSlice, config: ServerConfig) -> float:
-    if level.tokens.cached_share is not None and level.input_length:
-        return tidy(level.tokens.cached_share * (level.input_length.mean or 0))
+def _cached_tokens(total: TimeSlice, config: ServerConfig) -> float:
+    """Of the mean prompt. Where the server does not say, what was shared is taken to have been cached."""
+    counters = total.of_class(None)
+    if counters.cacheable_tokens and len(counters.input_length):
+        mean_tokens = counters.input_length.total / len(counters.input_length)
+        return tidy(mean_tokens * counters.cached_tokens / counters.cacheable_tokens)
     if config.prefix_cache is False:
         return 0
     return tidy(total.waits.shared_tokens / max(1, total.waits.count))
@@ -286,58 +219,3 @@ def _timings(level: Level, load: Load, lengths: Lengths, has_token_times: bool) 
     return Timings(
         tidy(requests_s), tidy(gap_ms), tpot.p50 or None, ttft.mean or None, ttft.p50 or None, ttft.p95 or None
     )
-
-
-def _size_bin(amount: float) -> int:
-    return round(_BINS_AN_OCTAVE * math.log2(1 + amount))
-
-
-def _step_groups(sample: StepSample) -> tuple[StepGroup, ...]:
-    table = np.array([sample.batch, sample.context_tokens, sample.prompt_tokens, sample.duration_ms], float).T
-    groups = defaultdict(list)
-    for row in table[(sample.batch > 0) & (sample.duration_ms > 0)].tolist():
-        streams, context_tokens, prompt_tokens, _ = row
-        if prompt_tokens:
-            groups[0, 0, _size_bin(prompt_tokens)].append(row)
-        else:
-            groups[_size_bin(streams), _size_bin(context_tokens), 0].append(row)
-    return tuple(
-        StepGroup(len(rows), *(float(f"{mean:.4g}") for mean in np.mean(rows, axis=0)))
-        for _, rows in sorted(groups.items())
-    )
-
-
-def _chunk_tokens(sample: StepSample, total: TimeSlice) -> int | None:
-    """A step's share of a prompt is only an estimate, and budgets are nearly always powers of two."""
-    steps = total.steps
-    with_prompt = (sample.prompt_tokens > 0) & (sample.batch > 0)
-    if steps.chunk_steps <= _CHUNKED_SHARE * steps.prompt_steps or not with_prompt.any():
-        return None
-    full_step = np.quantile((sample.prompt_tokens + sample.batch)[with_prompt], 0.7)
-    return 1 << round(math.log2(full_step))
-
-
-def _step_noise(sample: StepSample) -> float | None:
-    plain_ms = sample.duration_ms[(sample.prompt_tokens == 0) & (sample.batch > 0) & (sample.duration_ms > 0)]
-    if len(plain_ms) < _FEWEST_GAPS:
-        return None
-    changes = np.abs(np.diff(np.log(plain_ms)))
-    return round(min(1, _MAD_TO_SIGMA * float(np.median(changes)) / math.sqrt(2)), 3)
-
-
-def _lone_requests(fold: Fold) -> tuple[LoneRequest, ...]:
-    """From the idle timings, and from the latest requests of a single user."""
-    timed = []
-    idle = fold.info.idle
-    if idle and fold.steps.idle:
-        timed += [(idle.floor_tokens, idle.floor_ms), *idle.prefill]
-    for request in fold.ended:
-        single = request.setting.concurrency == 1 and request.alone and not request.due.shared_tokens
-        if single and request.first_us and request.ended and request.ended.outcome == OK and not request.ttft_blurred:
-            timed.append((request.input_tokens, (request.first_us - request.written_us) / 1000))
-    groups = defaultdict(list)
-    for tokens, ttft_ms in timed:
-        if ttft_ms > 0:
-            groups[_size_bin(tokens)].append((max(1, tokens), ttft_ms))
-    medians = (np.median(rows, axis=0) for _, rows in sorted(groups.items()))
-    return tuple(LoneRequest(round(tokens), tidy(ttft_ms)) for tokens, ttft_ms in medians)

@@ -3,9 +3,11 @@
 from typing import Annotated
 from urllib.parse import urlsplit
 
+import numpy as np
 from msgspec import Meta, Struct
 
 from phasescope.events import ServerConfig
+from phasescope.model.steps import Floats
 from phasescope.profile.model import MAX_RATE, MAX_TOKENS, MAX_USERS, Arrival, Profile, Setting
 
 # Bounded, since a saved model may have been edited.
@@ -16,6 +18,15 @@ TokenCount = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 _SEVERAL_STREAMS = 2
 STRATA = 32  # enough for a long tail to keep its weight
 Strata = Annotated[tuple[TokenCount, ...], Meta(min_length=STRATA, max_length=STRATA)]
+
+
+def strata_of(values: Floats, counts: Floats | None = None) -> tuple[int, ...]:
+    order = np.argsort(values)
+    weights = np.ones(len(values)) if counts is None else counts[order]
+    shares = np.append(0, weights.cumsum()) / weights.sum()
+    sums = np.append(0, (values[order] * weights).cumsum()) / weights.sum()
+    means = STRATA * np.diff(np.interp(np.linspace(0, 1, STRATA + 1), shares, sums))
+    return tuple(max(1, round(mean)) for mean in means.tolist())
 
 
 class Lengths(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -33,6 +44,11 @@ class Lengths(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     @property
     def answer(self) -> float:
         return sum(self.answers) / STRATA
+
+    @property
+    def cached_share(self) -> float:
+        """A prompt's last token is always computed."""
+        return min(0.999, self.cached_tokens / self.prompt)
 
     @property
     def context(self) -> float:

@@ -1,13 +1,13 @@
 """Predicts levels: the scheduler runs them in virtual time, and the fold reads them as it reads a real run."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import Level, Prediction, RunWarning, Summary
-from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.prediction.as_events import VirtualFold
@@ -21,7 +21,7 @@ from phasescope.prediction.traffic import Demand
 from phasescope.prediction.trial import Effort
 from phasescope.profile.model import Setting, Stage
 
-FULL_EFFORT = Effort(requests=600, tokens=300_000, steps=30_000)
+FULL_EFFORT = Effort(requests=400, tokens=300_000, steps=30_000)
 QUICK_EFFORT = Effort(requests=300, tokens=100_000, steps=10_000)  # where many levels are tried
 
 _ABOUT_THE_RUN_ITSELF = ("unanswered",)  # warnings that a virtual level earns only by being cut off
@@ -31,7 +31,6 @@ _ABOUT_THE_RUN_ITSELF = ("unanswered",)  # warnings that a virtual level earns o
 class Predicted:
     summary: Summary
     snapshot: Snapshot
-    fold: Fold
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,9 @@ def own_demand(model: ServerModel) -> Demand:
     demand = Demand(observations.workload, observations.identity.context_tokens)
     if lengths is None:
         return demand
-    return dataclasses.replace(demand, prompts=lengths.prompts, answers=lengths.answers)
+    return dataclasses.replace(
+        demand, prompts=lengths.prompts, answers=lengths.answers, cached_share=lengths.cached_share
+    )
 
 
 def predict_level(model: ServerModel, demand: Demand, setting: Setting) -> Level:
@@ -74,13 +75,11 @@ def quick_level(model: ServerModel, demand: Demand, setting: Setting, engine: En
     return QuickLevel(level, _on_one_replica(engine, run.load, readout), bool(setting.rate) and readout.backlog_grows)
 
 
-def predict(
-    model: ServerModel, demand: Demand, stages: Sequence[Stage], on_request: RequestSink | None = None
-) -> Predicted:
+def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Predicted:
     """Raises InputError for a load that is too large, or a request that the KV cache could never hold."""
     engine = model.engine
     uncertainty = Uncertainty(model)
-    folding = VirtualFold(model, replace(demand.profile, stages=tuple(stages)), on_request)
+    folding = VirtualFold(model, replace(demand.profile, stages=tuple(stages)))
     states = []
     readouts = []
     for stage in stages:
@@ -90,11 +89,10 @@ def predict(
         middle = readout_of(virtual)
         states.append(_on_one_replica(engine, run.load, middle))
         doubt = uncertainty.at(states[-1])
-        faster = readout_of(run.on(slowed(engine, -NINE_IN_TEN * doubt.step)))
-        slower = readout_of(run.on(slowed(engine, NINE_IN_TEN * doubt.step)))
+        faster = _on_slower_server(run, engine, middle, -NINE_IN_TEN * doubt.step)
+        slower = _on_slower_server(run, engine, middle, NINE_IN_TEN * doubt.step)
         readouts.append((middle, (faster, slower), doubt))
-    fold = folding.finish()
-    builder = SnapshotBuilder(fold)
+    builder = SnapshotBuilder(folding.finish())
     summary = builder.summary()
     levels = []
     for level, state, (middle, extremes, doubt) in zip(summary.levels, states, readouts, strict=True):
@@ -118,7 +116,13 @@ def predict(
     )
     target = replace(summary.target, predicted=True)
     summary = replace(summary, target=target, levels=levels, noise={}, warnings=warnings, prediction=prediction)
-    return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels), fold)
+    return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels))
+
+
+def _on_slower_server(run: LevelRun, engine: Engine, middle: Readout, logarithm: float) -> Readout:
+    if not (run.load.rate or run.lengths.think_time_s):  # then the server alone sets the pace of everything
+        return middle.stretched(math.exp(logarithm))
+    return readout_of(run.on(slowed(engine, logarithm)))
 
 
 def _on_one_replica(engine: Engine, load: Load, readout: Readout) -> MeasuredLevel:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,17 @@ class Readout:
     lengths: Lengths
     backlog_grows: bool
 
+    def stretched(self, factor: float) -> "Readout":
+        """As if time passed more slowly by that factor."""
+        return replace(
+            self,
+            ttft_ms=factor * self.ttft_ms,
+            tpot_ms=factor * self.tpot_ms,
+            e2e_ms=factor * self.e2e_ms,
+            gap_ms=factor * self.gap_ms,
+            output_tok_s=self.output_tok_s / factor,
+        )
+
     def timings(self) -> Timings:
         p50_ms, p95_ms = np.quantile(self.ttft_ms, [0.5, 0.95]).tolist()
         return Timings(
@@ -41,23 +52,25 @@ class Readout:
 def readout_of(level: VirtualLevel) -> Readout:
     from_s = level.schedule.counted_from_s
     end_s = level.schedule.end_s
-    counted = [trip for trip in level.trips if trip.sent_s >= from_s] or level.trips
+    stopped_s = end_s + level.schedule.cool_down_s
+    counted = [trip for trip in level.trips if from_s <= trip.sent_s < end_s] or level.trips
     started = [trip for trip in counted if trip.token_times_s] or counted
     sent_s = np.array([trip.sent_s for trip in started])
-    first_s = np.array([trip.token_times_s[0] if trip.token_times_s else end_s for trip in started])
-    last_s = np.array([trip.token_times_s[-1] if trip.finished else end_s for trip in started])
+    first_s = np.array([trip.token_times_s[0] if trip.token_times_s else stopped_s for trip in started])
+    last_s = np.array([trip.token_times_s[-1] if trip.finished else stopped_s for trip in started])
     tokens = 0
     gaps = 0
     streamed_s = 0.0
     tpots_s = []
     for trip in level.trips:
         times_s = trip.token_times_s
-        if not times_s or times_s[-1] < from_s:
+        first = bisect_left(times_s, from_s)
+        last = bisect_left(times_s, end_s) - 1
+        if last < first:
             continue
-        before = bisect_left(times_s, from_s)
-        tokens += len(times_s) - before
-        gaps += len(times_s) - before - 1
-        streamed_s += times_s[-1] - times_s[before]
+        tokens += last - first + 1
+        gaps += last - first
+        streamed_s += times_s[last] - times_s[first]
         if trip.finished and len(times_s) > 1:
             tpots_s.append((times_s[-1] - times_s[0]) / (len(times_s) - 1))
     gap_ms = max(_TINY_MS, 1000 * streamed_s / max(1, gaps))
@@ -75,9 +88,10 @@ def readout_of(level: VirtualLevel) -> Readout:
 
 def _backlog_grows(level: VirtualLevel, arrivals: int) -> bool:
     """Under a steady load the number in flight is about Poisson."""
-    from_s = level.schedule.counted_from_s
-    after = sum(not trip.finished for trip in level.trips)
-    before = sum(
-        trip.sent_s < from_s and not (trip.finished and trip.token_times_s[-1] < from_s) for trip in level.trips
-    )
+    before = _in_flight(level, level.schedule.counted_from_s)
+    after = _in_flight(level, level.schedule.end_s)
     return after - before > max(_BACKLOG_SHARE * arrivals, 3 * math.sqrt(before + after))
+
+
+def _in_flight(level: VirtualLevel, at_s: float) -> int:
+    return sum(trip.sent_s < at_s and not (trip.finished and trip.token_times_s[-1] < at_s) for trip in level.trips)

@@ -52,9 +52,13 @@ class Engine(Struct, frozen=True):
             cache_tokens=self.limits.cache_tokens or ENDLESS_CACHE_TOKENS,
         )
 
-    def chunked_hardware(self) -> Hardware:
-        chunk_tokens = self.limits.chunk_tokens or self.hardware.chunk_tokens
-        return replace(self.hardware, chunk_tokens=chunk_tokens, streams_share_chunk=True)
+    def scheduler_hardware(self) -> Hardware:
+        return replace(
+            self.hardware,
+            chunk_tokens=self.limits.chunk_tokens or self.hardware.chunk_tokens,
+            streams_share_chunk=True,
+            caches_prefixes=self.limits.prefix_cache is not False,
+        )
 
 
 class Misfit(Struct, frozen=True, forbid_unknown_fields=True):

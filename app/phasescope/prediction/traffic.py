@@ -44,7 +44,7 @@ class MeasuredTraffic:
         self._lengths = lengths
         self._prompts = _shuffled_rounds(lengths.prompts, rng)
         self._answers = _shuffled_rounds(lengths.answers, rng)
-        self._cached_share = min(1, lengths.cached_tokens / lengths.prompt)
+        self._cached_share = lengths.cached_share
 
     def prompt(self, after: Prompt | None = None) -> Prompt:
         tokens = next(self._prompts)
@@ -64,6 +64,7 @@ class Demand:
     context_tokens: int | None = None
     prompts: tuple[int, ...] | None = None
     answers: tuple[int, ...] | None = None
+    cached_share: float = 0  # of each of those prompts
 
 
 class ProfileTraffic:
@@ -74,6 +75,7 @@ class ProfileTraffic:
         rng = random.Random(profile.seed or 0)
         self._profile = profile
         self._setting = setting
+        self._cached_share = demand.cached_share
         self._workload = Workload(profile, Calibration(context_tokens=demand.context_tokens), nonce=0)
         self._prompts = _shuffled_rounds(demand.prompts, rng) if demand.prompts else None
         self._answers = _shuffled_rounds(demand.answers, rng) if demand.answers else None
@@ -86,6 +88,7 @@ class ProfileTraffic:
             prompt = self._workload.first(self._setting)
         if self._prompts:
             prompt.input_tokens = max(1, round(next(self._prompts) * self._setting.input_scale))
+            prompt.shared_tokens = int(prompt.input_tokens * self._cached_share)
         if self._answers:
             prompt.output_tokens = max(1, round(next(self._answers) * self._setting.output_scale))
         return prompt
@@ -101,6 +104,8 @@ class ProfileTraffic:
             yield row.at_s / (self._setting.speed or 1), prompt
 
     def block_keys(self, prompt: Prompt) -> Sequence[int]:
+        if self._prompts:
+            return prefix_keys(0, prompt.shared_tokens)
         if not self._shares[prompt.class_index]:
             return ()
         text = " ".join(str(message.get("content")) for message in prompt.messages)

@@ -16,8 +16,7 @@ from msgspec.structs import replace
 from phasescope.engine.worker.pacer import random_arrivals
 from phasescope.errors import InputError
 from phasescope.events import NO_USER, ServerReading
-from phasescope.prediction.observe import strata_of
-from phasescope.prediction.observed import Lengths, Load
+from phasescope.prediction.observed import Lengths, Load, strata_of
 from phasescope.prediction.server_model import Engine
 from phasescope.prediction.traffic import Traffic, Trip
 from phasescope.simulator.request import Request
@@ -34,9 +33,10 @@ _FEWEST_REQUESTS = 32
 _BUSIEST = 0.9  # an open loop's share of the server's time, for the estimate alone
 _OVERLOAD_BACKLOG = 4  # times the planned requests. An overload needs no more to show itself.
 # In requests' times.
-_CLOSED_WARM_UP = 1.5
+_CLOSED_WARM_UP = 1.25
 _OPEN_WARM_UP = 2.5
-_SHORTEST_COUNT = 2
+_SHORTEST_COUNT = 1
+_LONGEST_COOL_DOWN = 2
 
 
 class TooLarge(InputError):
@@ -50,6 +50,7 @@ class Effort:
     requests: int
     tokens: int
     steps: int
+    cools_down: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Schedule:
     counted_from_s: float
     end_s: float
     requests_s: float  # about how many are sent
+    cool_down_s: float = 0  # the load goes on, so that the counted requests finish under it
 
 
 @dataclass(frozen=True)
@@ -129,13 +131,15 @@ def schedule_for(engine: Engine, load: Load, lengths: Lengths, effort: Effort) -
     batch = min(max(1, rate * (request_s - lengths.think_time_s) / replicas), pace.largest_batch)
     requests = min(effort.requests, effort.tokens / lengths.answer, effort.steps * batch / lengths.answer)
     end_s = warm_up_s + max(max(_FEWEST_REQUESTS, requests) / rate, _SHORTEST_COUNT * request_s)
+    cool_down_s = effort.cools_down * request_s * min(_LONGEST_COOL_DOWN, 1.1 * lengths.answers[-1] / lengths.answer)
     if load.rate and load.rate / replicas * pace.work_s > 1:
+        cool_down_s = 0
         shortened = min(1, _OVERLOAD_BACKLOG * effort.requests / (rate * end_s))
         shortened = max(shortened, 2 * pace.alone_s / end_s)
         warm_up_s *= shortened
         end_s *= shortened
-    schedule = Schedule(min(request_s, warm_up_s), warm_up_s, end_s, rate)
-    check_size(load, rate * end_s, lengths)
+    schedule = Schedule(min(request_s, warm_up_s), warm_up_s, end_s, rate, cool_down_s)
+    check_size(load, rate * (end_s + cool_down_s), lengths)
     return schedule
 
 
@@ -161,7 +165,7 @@ def run_level(engine: Engine, load: Load, traffic: Traffic, schedule: Schedule, 
             users = load.users or 1
             starts = ((schedule.ramp_s * user / users, user) for user in range(index, users, replicas))
             arrivals = (replica.trip(at_s, traffic.prompt(), user) for at_s, user in starts)
-        trips += replica.run(arrivals, schedule.end_s)
+        trips += replica.run(arrivals, schedule.end_s + schedule.cool_down_s)
         readings = replica.readings if replicas == 1 else []
     return VirtualLevel(schedule, trips, readings)
 
@@ -173,7 +177,7 @@ class Replica:
             cap = math.ceil(load.users / (engine.limits.replicas or 1))
             switches = replace(switches, batch_limit=min(switches.batch_limit, cap))
         self.readings: list[ServerReading] = []
-        self._scheduler = Scheduler(switches, engine.chunked_hardware(), seed, every_token=False)
+        self._scheduler = Scheduler(switches, engine.scheduler_hardware(), seed, every_token=False)
         self._caches = engine.limits.prefix_cache is not False
         self._traffic = traffic
         self._thinking: list[tuple[float, int, Prompt]] = []  # an open loop's conversations, by when each is ready
@@ -215,6 +219,7 @@ def _arrival_times_s(load: Load, schedule: Schedule, seed: int) -> list[float]:
     positions = (position for position, _ in random_arrivals(load.arrival, load.burstiness, seed))
     first = round(load.rate * schedule.counted_from_s)
     last = max(first + 1, round(load.rate * schedule.end_s))
-    drawn = np.fromiter(positions, float, last + 1)
-    times_s: list[float] = (np.interp(drawn[:-1], drawn[[0, first, last]], [0, first, last]) / load.rate).tolist()
+    marks = [0, first, last, last + 1 + round(load.rate * schedule.cool_down_s)]
+    drawn = np.fromiter(positions, float, marks[-1] + 1)
+    times_s: list[float] = (np.interp(drawn[:-1], drawn[marks], marks) / load.rate).tolist()
     return times_s

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 
 from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
 from phasescope.hints import hint_for
+from phasescope.model.idle import IdleCurve
 from phasescope.preflight.checks import Findings
 from phasescope.preflight.idle import BUFFERED_SHARE, CONTEXT_SHARE, PAID_TOKENS, SHORT_WORDS, OnProgress, words_for
-from phasescope.preflight.probe_figures import LONG_TOKENS, Measured, cache_trial, decode_tok_s, stall_trial
+from phasescope.preflight.probe_figures import LONG_TOKENS, Measured, cache_trial, decode_tok_s, stall_trial, with_curve
 from phasescope.workload.text import MIN_WORDS
 
 BUDGET_S = 50  # after the preflight
@@ -28,7 +29,7 @@ _UNKNOWN_CONTEXT_TOKENS = 32_768
 _SMALL_CONTEXT_TOKENS = 4096  # up to here the lengths double, and beyond it they grow fourfold
 _LONGER_BY = 1.4  # a prompt that is less than this much longer than the last adds little to the curve
 _VERY_LONG_S = 5  # for a prompt beyond LONG_TOKENS
-_PREFILL_EXPONENT = 1.5  # attention makes prefill grow faster than the prompt
+_BEYOND_THE_CURVE = 1.6  # a margin, since attention makes a longer prompt cost more for each token
 _CUT_SHARE = 0.8  # a prompt that counts for less than this share of its length was cut
 _CACHE_TOKENS = 2048  # hosted models cache nothing under about half of this
 
@@ -163,9 +164,8 @@ class Experiment:
         room_s = self._left_s() - BUDGET_S * (1 - _CURVE_SHARE) - answer_s - overhead_ms / 1000
         if wanted > LONG_TOKENS and last.input_tokens > 0.9 * LONG_TOKENS:
             room_s = min(room_s, _VERY_LONG_S)
-        times_as_slow = max(0, room_s) * 1000 / max(1, last.ttft_ms - overhead_ms)
-        times_as_long = times_as_slow ** (1 / _PREFILL_EXPONENT)
-        return min(wanted, int(last.input_tokens * times_as_long))
+        curve = IdleCurve(with_curve(None, self.measured))
+        return int(min(wanted, curve.tokens_within(max(0, room_s) * 1e6 / _BEYOND_THE_CURVE)))
 
     async def _cache(self) -> None:
         usual = self._longest_timed(_CACHE_TOKENS, self._left_s() * _CACHE_PROMPT_SHARE)

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from phasescope.engine.http.single_request import TimedReply
+from phasescope.events import IdleTimings
 
 LONG_TOKENS = 8192  # the prompt length for the headline prefill speed and for the stall test
 
@@ -123,6 +124,13 @@ def figures_of(measured: Measured) -> Probe:
         middle = stalls[(len(stalls) - 1) // 2]
         probe = replace(probe, stall=middle, stall_ms=middle.longest_gap_ms)
     return probe
+
+
+def with_curve(idle: IdleTimings | None, measured: Measured) -> IdleTimings:
+    """The preflight's idle timings, with the probe's longer curve in place of its own."""
+    curve = tuple((round(_uncached_tokens(replies)), _ttft_ms(replies)) for replies in measured.by_length)
+    floor = IdleTimings(measured.overhead_ms, round(_uncached_tokens(measured.tiny)))
+    return replace(idle or floor, floor_ms=floor.floor_ms, floor_tokens=floor.floor_tokens, prefill=curve)
 
 
 def decode_tok_s(reply: TimedReply) -> float | None:

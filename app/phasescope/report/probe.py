@@ -1,14 +1,16 @@
 """The probe's result, as JSON's shape and as plain text."""
 
+import shlex
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from phasescope.analysis.figures.catalog import ESSENTIAL
-from phasescope.analysis.figures.summary import TargetSummary
+from phasescope.analysis.figures.summary import Level, TargetSummary
 from phasescope.display import DASH, milliseconds, number, plain
 from phasescope.preflight.probe_figures import Probe
 from phasescope.report.columns import Cell, Column, Table, without_empty
+from phasescope.report.figure_tables import levels_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 from phasescope.report.wording import SIMULATED, SIMULATED_MEANING
 
@@ -23,6 +25,8 @@ class ProbeSummary(Struct, frozen=True):
     schema: int
     target: TargetSummary
     probe: Probe
+    levels: list[Level] = field(default_factory=list)  # of the experiment under load
+    recording: str | None = None  # of those levels
 
 
 def probe_table(summary: ProbeSummary, width: int, ascii_only: bool = False) -> str:
@@ -50,9 +54,18 @@ def probe_table(summary: ProbeSummary, width: int, ascii_only: bool = False) -> 
         [line for name, text in findings.items() for line in paragraph(text or DASH, width, name.ljust(14))],
         grid(_curves(probe, ascii_only), width) if probe.curve else [],
         paragraph(_meaning(probe), width),
+        ["Under load", *grid(levels_table(summary.levels), width)] if summary.levels else [],
+        paragraph(_next_step(summary), width),
         [line for note in notes for line in paragraph(plain(note, 1000), width, "! ")],
     ]
     return as_text(blocks, ascii_only)
+
+
+def _next_step(summary: ProbeSummary) -> str:
+    if not summary.recording:
+        return ""
+    path = plain(summary.recording)
+    return f"Recorded in {path}. To predict the limit: phasescope predict {shlex.quote(path)} --slo ttft=1s,tpot=50ms"
 
 
 def _overhead(probe: Probe) -> str:

@@ -1,7 +1,8 @@
 """The search's reasoning: which load to try next, whether a level passed, and how sure the result is.
 
 The bracket's ends are the highest load that met the SLO and the lowest that missed it. The load is multiplied until
-there is a miss, and the bracket is then bisected. Only a miss that the load caused may become an end. A miss that an
+there is a miss, and the bracket is then bisected. Where a model predicts the limit, the loads around it come first.
+Only a miss that the load caused may become an end. A miss that an
 outage would explain is tried once more, and the second trial replaces it. If the server then answers nothing, or the
 client was the limit, the search stops and claims no limit there.
 """
@@ -24,6 +25,9 @@ _PRECISION = 1.08  # the bracket is closed when its ends are this near
 _LOWEST_RATE_SHARE = 1 / 64  # of the first rate tried
 _LONG_STRIDE = 4  # while every request is good. A level far past the limit is cut short, so it costs little.
 _SHORT_STRIDE = 2
+_AROUND_A_PREDICTION = (1, 1.08, 1.3)
+_LONGEST_JUMP = 16  # times the best load so far. A model that far out is a guess, and the server may be in use.
+_NARROWS = 1.03  # a load any nearer to an end of the bracket is not worth a level
 _FEWEST_JUDGED = 8  # requests, below which no attainment means anything
 _HOPELESS_MARGIN = 0.15  # below the target attainment
 _HIGHEST_PROVABLE_TARGET = 0.99  # no sample proves 100%
@@ -128,6 +132,7 @@ class Bracket:
     trials: list[Trial] = field(default_factory=list)
     repeating: float | None = None  # the load whose first miss may have been an outage
     outages: list[float] = field(default_factory=list)  # the loads that missed once and then passed
+    predicted: float | None = None  # a model's limit. It only chooses the loads to try.
 
     def add(self, trial: Trial) -> None:
         if trial.may_be_outage and self.repeating is None:
@@ -167,6 +172,9 @@ class Bracket:
             return None
         best = self.best
         failing = self.failing
+        near = self._near_prediction()
+        if near:
+            return near
         if best and failing:
             return self._between(best.load, failing.load)
         if best:
@@ -174,6 +182,32 @@ class Bracket:
         if failing:
             return self._below(failing)
         return min(self.start, self.most)
+
+    @property
+    def wants_prediction(self) -> bool:
+        """Several levels are still to come."""
+        best = self.best
+        failing = self.failing
+        if best is None or self.repeating is not None or self.next_load() is None:
+            return False
+        return failing is None or failing.load > _SHORT_STRIDE * best.load
+
+    def _near_prediction(self) -> float | None:
+        """The predicted limit, and then loads ever further from it, as far as they would narrow the bracket."""
+        best = self.best
+        failing = self.failing
+        if self.predicted is None or (failing and failing.level.diagnosis.slo_unreachable):
+            return None
+        low = best.load if best else 0
+        high = failing.load if failing else math.inf
+        if high <= _PRECISION * low or (best and self.predicted > _LONGEST_JUMP * low):
+            return None
+        for factor in _AROUND_A_PREDICTION:
+            for load in (self._rounded(self.predicted * factor), self._rounded(self.predicted / factor)):
+                load = min(load, self.most)
+                if low * _NARROWS < load < high / _NARROWS:
+                    return load
+        return None
 
     def _between(self, low: float, high: float) -> float | None:
         middle = self._rounded(math.sqrt(low * high))

@@ -31,6 +31,8 @@ from phasescope.profile.model import Setting
 from phasescope.profile.write import profile_toml
 from phasescope.session.control import Status
 from phasescope.session.controller import LoadController, RunOver
+from phasescope.session.experiment import load_the_batch
+from phasescope.session.forecasting import Forecaster
 from phasescope.session.plan import Plan
 from phasescope.session.results import profile_as_run
 from phasescope.session.schedules import Schedule, follow_stages, hand_over, sweep
@@ -124,7 +126,7 @@ class LiveRun:
     def look(self, view_options: ViewOptions) -> None:
         self._view_options = view_options
         if self.ended.is_set():
-            self._snapshot = self._controller.snapshots.snapshot(view_options)
+            self._snapshot = self._take_snapshot()
         else:
             self._soon(self._publish)
 
@@ -201,10 +203,13 @@ class LiveRun:
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
         self._controller = LoadController(self._plan, self._workers, self._folded, self._fail, self._for_screen)
         await self._controller.set_up(self._recording, self._baseline, self._rows)
+        self._forecaster = Forecaster(self._controller)
         self._publish()
         self._follow(_planned_schedule)
         await asyncio.sleep(0)  # lets the first level begin
-        reading = asyncio.create_task(_read_server_metrics(self._controller))
+        helpers = [asyncio.create_task(_read_server_metrics(self._controller))]
+        if self._for_screen:
+            helpers.append(asyncio.create_task(self._forecaster.keep_forecasting()))
         self._started.set_result(None)
         try:
             await self._over.wait()
@@ -212,8 +217,9 @@ class LiveRun:
             stopped_by_user = self._schedule is not None and not self._schedule.done()
             if self._schedule:
                 self._schedule.cancel()
-            reading.cancel()
-            await asyncio.wait([reading], timeout=0.05)  # its last warning would be lost once the run has finished
+            for task in helpers:
+                task.cancel()
+            await asyncio.wait(helpers, timeout=0.05)  # a last warning would be lost once the run has finished
             await self._controller.stop()
             self._fail_if_never_answered(stopped_by_user)
             self._publish()
@@ -255,9 +261,12 @@ class LiveRun:
         if level_began or self._loop.time() >= self._next_snapshot_s:
             self._publish()
 
+    def _take_snapshot(self) -> Snapshot:
+        return self._forecaster.added_to(self._controller.snapshots.snapshot(self._view_options))
+
     def _publish(self) -> None:
         began_s = time.thread_time()
-        self._snapshot = self._controller.snapshots.snapshot(self._view_options)
+        self._snapshot = self._take_snapshot()
         took_s = time.thread_time() - began_s
         self._next_snapshot_s = self._loop.time() + snapshot_interval_s(took_s, self._for_screen)
 
@@ -276,9 +285,11 @@ class LiveRun:
 
 
 async def _planned_schedule(controller: LoadController) -> None:
-    search = controller.plan.spec.search
-    if search:
-        await search_and_end(controller, search.highest_load)
+    spec = controller.plan.spec
+    if spec.search:
+        await search_and_end(controller, spec.search)
+    elif spec.experiment_s:
+        await load_the_batch(controller, spec.experiment_s)
     else:
         await follow_stages(controller)
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.prediction.fit import fit
-from phasescope.prediction.observe import observe, pooled
+from phasescope.prediction.fit import MOST_LEVELS, fit
+from phasescope.prediction.observe import observe
 from phasescope.prediction.observed import Load, Observations
+from phasescope.prediction.pooling import pooled
 from phasescope.prediction.server_model import ServerModel
 from phasescope.session.model_file import is_model_file, read_model
 from phasescope.session.results import profile_as_run
@@ -22,9 +23,10 @@ def model_from(paths: Sequence[Path]) -> ServerModel:
     return fit(pooled([_observe_file(path) for path in paths]))
 
 
-def observe_run(fold: Fold, builder: SnapshotBuilder | None = None, name: str = "this run") -> Observations:
-    """For `fit`. With the builder that already reads a live fold, it takes only milliseconds."""
-    return observe(name, fold, (builder or SnapshotBuilder(fold)).levels(), profile_as_run(fold))
+def observe_run(fold: Fold, builder: SnapshotBuilder | None = None) -> Observations:
+    """For `fit`, from the run's latest levels. With the builder that already reads the fold, it takes milliseconds."""
+    readings = (builder or SnapshotBuilder(fold)).levels()
+    return observe("this run", fold, readings[-MOST_LEVELS:], profile_as_run(fold))
 
 
 def _observe_file(path: Path) -> Observations:
@@ -35,7 +37,7 @@ def _observe_file(path: Path) -> Observations:
         fold = source.fold()
         builder = source.builder(fold)
         if source.tool_result is None:
-            return observe_run(fold, builder, name)
+            return observe(name, fold, builder.levels(), profile_as_run(fold))
         loads = [
             Load(level.setting.concurrency, level.setting.rate, level.arrival, level.burstiness)
             for level in source.tool_result.levels

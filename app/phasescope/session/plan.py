@@ -44,7 +44,7 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
     workload_notes = _check_workload(spec.profile, route.endpoint.api)
     allowance = allowance_of(spec, route.endpoint.vendor)
     profile = _with_defaults(spec.profile, route)
-    found = _ask_server(spec, profile, route, progress)
+    found = spec.findings or _ask_server(spec, profile, route, progress)
     server = identified(spec.server, found.server)
     switches = server.set_switches(route.endpoint, {})
     if not switches and any(stage.setting.simulator for stage in profile.stages):

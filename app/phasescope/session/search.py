@@ -11,9 +11,12 @@ from phasescope.events import Searched
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 from phasescope.session.controller import LoadController
+from phasescope.session.forecasting import predicted_limit
 from phasescope.session.schedules import LONGEST_LEVEL_S, hand_over, level_length_s, warm_up
+from phasescope.session.spec import Search
 
 _LOOK_EVERY_S = 0.5
+_MOST_PREDICTIONS = 2  # the second has a level near the limit to go by
 _FEWEST_ARRIVALS = 20  # in a level at a low rate
 _EARLIEST_CUT_SHARE = 1 / 3  # of a level. Its start is a burst of new users, which proves nothing yet.
 _RECOVERY_S = 2  # the wait before a level is repeated, so that one short outage cannot spoil both attempts
@@ -24,11 +27,11 @@ _PATIENCE_WITHOUT_LIMIT_S = 60
 _PATIENCE_FACTOR = 3  # times the SLO's longest limit or a typical request, where that is longer
 
 
-async def search_and_end(controller: LoadController, highest_load: float | None) -> None:
+async def search_and_end(controller: LoadController, search: Search) -> None:
     """The `search` command. The first stage gives the load to start from and each level's bound."""
     first = controller.plan.setup.profile.stages[0]
     await warm_up(controller, first.setting)
-    bracket = await _search(controller, first, highest_load)
+    bracket = await _search(controller, first, search)
     last = bracket.trials[-1]
     if last.client_limit and not bracket.best:
         raise EngineError(f"The search has no result. {bracket.obstacle}")
@@ -39,14 +42,16 @@ async def search_and_end(controller: LoadController, highest_load: float | None)
 async def search_and_stay(controller: LoadController, setting: Setting) -> None:
     """The dashboard's search, which leaves the dial at the best load, or else where it was."""
     setting = replace(setting, paused=False)
-    bracket = await _search(controller, Stage(setting), None)
+    bracket = await _search(controller, Stage(setting), Search())
     if bracket.best:
         setting = setting.at_load(bracket.best.load)
     await hand_over(controller, setting)
 
 
-async def _search(controller: LoadController, first: Stage, highest_load: float | None) -> Bracket:
-    bracket = _empty_bracket(first, highest_load)
+async def _search(controller: LoadController, first: Stage, search: Search) -> Bracket:
+    bracket = _empty_bracket(first, search.highest_load)
+    bracket.predicted = search.predicted_limit
+    predictions = 0
     while (load := bracket.next_load()) is not None:
         controller.schedule_step = f"search, level {len(bracket.trials) + 1}"
         if controller.fold.in_flight:
@@ -55,6 +60,11 @@ async def _search(controller: LoadController, first: Stage, highest_load: float 
             await asyncio.sleep(_RECOVERY_S)
         stage = _with_bound(controller, replace(first, setting=first.setting.at_load(load)))
         bracket.add(await _try(controller, bracket, stage))
+        if predictions < _MOST_PREDICTIONS and bracket.wants_prediction:
+            controller.schedule_step = "search, predicting the limit"
+            limit = await predicted_limit(controller, stage.setting)
+            bracket.predicted = limit or bracket.predicted
+            predictions += limit is not None
     controller.tell(lambda at_us: Searched(at_us, bracket.result()))
     return bracket
 

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from phasescope.engine.http.route import Route, route_to
 from phasescope.errors import ServerError
 from phasescope.profile.model import SwitchValues, Target
+from phasescope.simulator.hardware import SERVED_HARDWARE, Hardware
 from phasescope.simulator.process import running_simulator
+from phasescope.simulator.switches import Switches
 from phasescope.wire.address import Endpoint, resolve
 
 _SWITCH_TIMEOUT_S = 5
@@ -50,9 +52,13 @@ class SimulatedServer:
 
     kind = "simulator"
 
+    def __init__(self, switches: Switches | None = None, hardware: Hardware = SERVED_HARDWARE) -> None:
+        self._switches = switches
+        self._hardware = hardware
+
     @contextmanager
     def running(self, target: Target) -> Iterator[Target]:
-        with running_simulator() as url:
+        with running_simulator(self._switches, self._hardware) as url:
             yield replace(target, url=url)
 
     def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:

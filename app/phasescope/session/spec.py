@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Setting
 from phasescope.session.servers import ExternalServer, Server
+
+if TYPE_CHECKING:
+    from phasescope.preflight.checks import Findings
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class Search:
     """Looks for the highest load that meets the SLO. The first stage gives its start and each level's length."""
 
     highest_load: float | None = None
+    predicted_limit: float | None = None  # tried first, in place of that start
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class RunSpec:
     profile: Profile  # with at least one stage
     server: Server = field(default_factory=ExternalServer)
     search: Search | None = None  # None runs the profile's stages
+    experiment_s: float | None = None  # in place of the stages, the probe's levels, for at most this long
+    findings: "Findings | None" = None  # of a preflight that has already been made
     api_key: str | None = field(default=None, repr=False)  # None looks in the environment
     preflight: bool = True
     metrics_urls: tuple[str, ...] | None = None  # None tries the server's usual page, and () reads none

@@ -1,18 +1,24 @@
-"""The simulator as a child process: it prints its URL, and serves until its standard input ends."""
+"""The simulator as a child process: it prints its URL, and serves until its standard input ends.
+
+Its one argument is its switches and its hardware, as JSON.
+"""
 
 import asyncio
 import sys
 
-from phasescope.simulator.hardware import LIVE_NOISE, Hardware
+import msgspec
+
+from phasescope.simulator.hardware import Hardware
 from phasescope.simulator.scheduler import Scheduler
 from phasescope.simulator.server import serving
+from phasescope.simulator.switches import Switches
 
 
-async def _serve_while_parent_lives() -> None:
-    async with serving(Scheduler(hardware=Hardware(noise=LIVE_NOISE))) as url:
+async def _serve_while_parent_lives(scheduler: Scheduler) -> None:
+    async with serving(scheduler) as url:
         print(url, flush=True)
         await asyncio.to_thread(sys.stdin.buffer.read)
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve_while_parent_lives())
+    asyncio.run(_serve_while_parent_lives(Scheduler(*msgspec.json.decode(sys.argv[1], type=tuple[Switches, Hardware]))))

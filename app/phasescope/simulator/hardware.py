@@ -10,8 +10,6 @@ if TYPE_CHECKING:
 
 Amount = TypeVar("Amount", float, "Floats")
 
-LIVE_NOISE = 0.02  # for the served simulator, since no real server keeps perfect time
-
 
 class Hardware(Struct, frozen=True):
     """The defaults are fitted to published timings of Llama-2-70B on eight H100s; see docs/simulator.md."""
@@ -31,6 +29,7 @@ class Hardware(Struct, frozen=True):
     chunk_tokens: int = 512  # prompt tokens in a step with chunked prefill
     streams_share_chunk: bool = False  # each stream takes one token of that budget, as in vLLM
     prefill_batch_tokens: int = 8192  # the budget without chunked prefill, though one prompt is never split
+    caches_prefixes: bool = True
     noise: float = 0  # the standard deviation of the logarithm of a step's time
 
     # Before the scheduler sees a request.
@@ -60,3 +59,6 @@ class Hardware(Struct, frozen=True):
 
     def front_end_s(self, prompt_tokens: Amount) -> Amount:
         return self.overhead_s + prompt_tokens * self.tokenize_s
+
+
+SERVED_HARDWARE = Hardware(noise=0.02)  # no real server keeps perfect time

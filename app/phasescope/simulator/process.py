@@ -7,20 +7,25 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import msgspec
+
 from phasescope.display import plain
 from phasescope.errors import ServerError
+from phasescope.simulator.hardware import SERVED_HARDWARE, Hardware
+from phasescope.simulator.switches import Switches
 
 START_TIMEOUT_S = 30
 
 
 @contextmanager
-def running_simulator() -> Iterator[str]:
+def running_simulator(switches: Switches | None = None, hardware: Hardware = SERVED_HARDWARE) -> Iterator[str]:
     """Yields the URL. The child ends with the block, or when this process dies and its pipe closes."""
+    setup = msgspec.json.encode([switches or Switches(), hardware]).decode()
     # A file, since the dashboard owns the terminal and an unread pipe would fill.
     with tempfile.TemporaryFile() as log:
         try:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "phasescope.simulator"],  # -P: import nothing from the current folder
+                [sys.executable, "-P", "-m", "phasescope.simulator", setup],  # -P: no import from the current folder
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -80,6 +80,8 @@ class Scheduler:
         """Takes a request of at least one token each way, or sets its `error` if it could never fit."""
         if self._fail_if_too_large(request):
             return
+        if not self.hardware.caches_prefixes:
+            request.block_keys = ()
         accounts = request.accounts
         accounts.overhead_s = self.hardware.front_end_s(request.prompt_tokens)
         held_s = 0.0

@@ -22,6 +22,7 @@ class Advice(Struct, frozen=True):
     value: int | float | None
     tradeoff: str
     improves: str  # the key of the figure that it aims at, such as "ttft_ms.p50"
+    effect: str | None = None  # as a model predicts it; only on a live dashboard
 
     @property
     def setting(self) -> str:

@@ -26,7 +26,7 @@ class Sizing:
 
 class Capacity(Struct, frozen=True, kw_only=True):
     by: By
-    best: float | None  # the highest load that meets the SLO; None if none does
+    best: int | float | None  # the highest load that meets the SLO; None if none does
     range: tuple[float, float | None] | None = None  # its top is None if no limit was found
     predicted: bool = False
     replicas_tested: int = 1  # how many share that load
@@ -61,11 +61,15 @@ def cost_per_million(price: float, tok_s: float | None) -> float | None:
     return float(f"{1e6 * price / (tok_s * _SECONDS_AN_HOUR):.4g}")
 
 
+def with_pauses_said(capacity: Capacity) -> Capacity:
+    return replace(capacity, message=f"{capacity.message} {_pauses_text(capacity)}".strip())
+
+
 def sized(capacity: Capacity, sizing: Sizing) -> Capacity:
     """Adds the replicas and the costs, and sentences that say them."""
     if capacity.best is None:
         return capacity
-    sentences = [capacity.message, _pauses_text(capacity)]
+    sentences = [capacity.message]
     if sizing.wanted:
         capacity = _with_replicas(capacity, sizing.wanted.load)
         sentences.append(_replicas_text(capacity, sizing.price))

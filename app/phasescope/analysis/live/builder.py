@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from msgspec.structs import asdict
 
 from phasescope.analysis.compare.matching import level_in_baseline
+from phasescope.analysis.figures.capacity import Capacity, think_time_of, with_pauses_said
 from phasescope.analysis.figures.catalog import ITL_P50
 from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of
 from phasescope.analysis.figures.measure import spread, tidy
@@ -279,4 +280,24 @@ class SnapshotBuilder:
             warnings=self._notices() + whole.warnings,
             client=whole.client,
             search=fold.search,
+            capacity=self._capacity(levels),
         )
+
+    def _capacity(self, levels: list[Level]) -> Capacity | None:
+        """Of a search that found a load."""
+        fold = self._fold
+        search = fold.search
+        at_best = [level for level in levels if search and level.setting.load == search.best]
+        if not (search and search.best and at_best):
+            return None
+        throughput = at_best[-1].throughput
+        capacity = Capacity(
+            by=search.by,
+            best=search.best,
+            range=(search.best, search.first_failing),
+            replicas_tested=fold.steps.config.replicas or 1,
+            think_time_s=think_time_of(fold.info.profile),
+            output_tok_s=throughput.output_tok_s,
+            input_tok_s=throughput.input_tok_s,
+        )
+        return with_pauses_said(capacity)

@@ -35,7 +35,7 @@ def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
         return []
     newest = levels[max(indexes)].setting
     throughputs = {index: THROUGHPUT.read(levels[index]).number or 0 for index in indexes}
-    comparable = [index for index in indexes if _conditions(levels[index].setting) == _conditions(newest)]
+    comparable = [index for index in indexes if conditions_of(levels[index].setting) == conditions_of(newest)]
     productive = [index for index in comparable if throughputs[index]]
     knee = knee_of([(levels[index].setting.load, throughputs[index]) for index in productive])
     points = []
@@ -80,5 +80,5 @@ def _latest_at_each_setting(levels: Sequence[Level]) -> list[int]:
     return sorted(latest.values(), key=lambda index: levels[index].setting.load)
 
 
-def _conditions(setting: Setting) -> object:
+def conditions_of(setting: Setting) -> object:
     return setting.open_loop, workload_of(setting), setting.simulator

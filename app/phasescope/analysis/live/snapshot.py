@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning
 from phasescope.analysis.live.curve import CurvePoint
+from phasescope.analysis.live.forecast import Forecast, ForecastError
 from phasescope.events import RunInfo, SearchResult, ServerConfig, ServerReading
 from phasescope.model.sample import StepSample
 from phasescope.profile.model import Setting, Slo
@@ -142,6 +143,8 @@ class Snapshot:
     search: SearchResult | None
     baseline_name: str | None = None  # an earlier run, to draw under this one
     baseline_curve: list[CurvePoint] = field(default_factory=list)
+    forecast: Forecast | None = None  # only on a live dashboard
+    forecast_error: ForecastError | None = None  # at the current level
     config: ServerConfig = field(default_factory=ServerConfig)  # what the server says of its settings, as they are now
 
     def server_series(self, *names: str) -> NDArray[np.float64]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import plotext
 
@@ -75,6 +76,15 @@ class Chart:
             for x, top in lowest.items():
                 for y in range(top + 1, self.plot.height):
                     self.plot.put(x, y, fill.text, fill.ink)
+
+    def dotted(self, points: Sequence[Place], ink: str) -> None:
+        """A dot in every other cell, so that it is never taken for a measured line."""
+        path = []
+        for (x, y), (to_x, to_y) in pairwise(map(self.cell, points)):
+            cells = max(abs(to_x - x), abs(to_y - y), 1)
+            path += [(round(x + (to_x - x) * n / cells), round(y + (to_y - y) * n / cells)) for n in range(cells + 1)]
+        for cell in list(dict.fromkeys(path))[::-2]:
+            self.plot.put(*cell, "·", ink)
 
     def label_below(self, share: float, text: str) -> None:
         """Centred on its place, unless another label is there."""

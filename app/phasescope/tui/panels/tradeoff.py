@@ -5,6 +5,7 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import NamedTuple
 
+from phasescope.analysis.figures.labels import load_label
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
@@ -16,6 +17,7 @@ from phasescope.tui.wording import heading, hint, swatch
 
 HEADROOM = 1.08  # for the label of the outermost point
 BASELINE_MARKER = Text("+", "muted")
+LIMIT_MARKER = Text("◇", "muted")
 LEAST_SPAN = 0.3  # of the speed axis, as a share of the highest speed
 
 
@@ -35,17 +37,20 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     if not points + baseline:
         inside.say("No point yet", "Each load that you try adds one to the curve.")
         return
-    top = round_up(max(point.output_tok_s for point, _ in points + baseline) * HEADROOM)
+    ahead = placed(_ahead(scene))
+    top = round_up(max(point.output_tok_s for point, _ in points + baseline + ahead) * HEADROOM)
     chart = Chart.on(inside, ["0", brief(top / 2), brief(top)])
-    across = [x for _, x in points + baseline]
+    across = [x for _, x in points + baseline + ahead]
     share = x_axis.draw(chart, across)
 
     def at(point: CurvePoint, x: float) -> Place:
         return share(x), point.output_tok_s / top
 
+    chart.dotted([at(*each) for each in ahead], "muted")
     chart.line([at(*each) for each in baseline], "faint")
     chart.line([at(*each) for each in points if each[0].comparable], "accent")
     marks = [(chart.cell(at(point, x)), point, BASELINE_MARKER) for point, x in baseline]
+    marks += [(chart.cell(at(point, x)), point, LIMIT_MARKER) for point, x in ahead if point.slo_met]
     in_order = sorted(points, key=lambda each: (each[0].current, each[0].comparable))
     marks += [(chart.cell(at(point, x)), point, _marker(point)) for point, x in in_order]
     taken = {cell for cell, _, _ in marks}
@@ -53,9 +58,33 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         chart.plot.write(*cell, [marker])
     for cell, point, marker in reversed(marks):
         _label(chart.plot, cell, point, marker, taken)
-    if len(marks) == 1 and scene.live and chart.plot.height >= 7:
+    if len(marks) == 1 and not ahead and scene.live and chart.plot.height >= 7:
         chart.plot.part(0, chart.plot.height - 3).say("", "Change the load to draw the curve.")
     canvas.footnote(leading(canvas.width - 6, [[x_axis.unit], *_legend(scene, [point for point, _ in points])]))
+
+
+def _ahead(scene: Scene) -> list[CurvePoint]:
+    """The forecast from the dial on. Only the predicted limit has `slo_met`."""
+    forecast = scene.snapshot.forecast
+    level = scene.level
+    if forecast is None or level is None:
+        return []
+    expected = [point for point in forecast.points if point.load >= level.setting.load]
+    expected += filter(None, [forecast.limit])
+    return [
+        CurvePoint(
+            label=load_label(level.setting.at_load(point.load)),
+            level=-1,
+            output_tok_s=point.output_tok_s,
+            per_user_tok_s=point.per_user_tok_s,
+            ttft_p95_ms=point.ttft_p95_ms,
+            slo_met=point is forecast.limit or None,
+            current=False,
+            comparable=True,
+            knee=False,
+        )
+        for point in sorted(expected, key=attrgetter("load"))
+    ]
 
 
 def _speed_axis(chart: Chart, speeds: list[float]) -> Callable[[float], float]:
@@ -104,6 +133,9 @@ def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Text,
     label = plain(point.label, 12)
     text = label + " now" * point.current + " knee" * point.knee
     ink = "strong" if point.current else "text"
+    if marker == LIMIT_MARKER:
+        text = f"limit ~{label}"
+        ink = "muted"
     if marker == BASELINE_MARKER:
         text = f"({label})"
     if marker == BASELINE_MARKER or not point.comparable:
@@ -127,6 +159,11 @@ def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Text,
 
 def _legend(scene: Scene, points: list[CurvePoint]) -> list[Line]:
     entries = []
+    forecast = scene.snapshot.forecast
+    if forecast and forecast.points:
+        entries.append(swatch("··", "muted", "PREDICTED"))
+    elif forecast and forecast.missing:
+        entries.append([Text(f"no forecast: {forecast.missing}", "muted")])
     if scene.snapshot.baseline_name:
         entries.append(swatch("+", "muted", plain(scene.snapshot.baseline_name, 24)))
     if any(point.slo_met is False for point in points):

@@ -73,6 +73,8 @@ def _advice_in_full(advice: Advice) -> Line:
     line = [Text(sentences.action_text(advice))]
     if advice.flag:
         line += [Text(": "), Text(plain(advice.setting), "accent")]
+    if advice.effect:
+        line.append(Text(f". PREDICTED: {advice.effect}"))
     return [*line, Text(". "), Text(f"Trade-off: {plain(advice.tradeoff)}.", "muted")]
 
 
@@ -114,4 +116,9 @@ def _first_advice(advice: Advice, width: int) -> Line:
         terse = [action[0], setting]
     in_full = [*change, Text(f". Trade-off: {plain(advice.tradeoff)}.", "muted")]
     rest = hint("3", "trade-off")
-    return first_fit(width, joined([in_full, _MORE]), in_full, joined([change, rest]), joined([terse, rest]), terse)
+    choices = [joined([in_full, _MORE]), in_full, joined([change, rest]), joined([terse, rest]), terse]
+    if advice.effect:
+        effect = Text(f". PREDICTED: {advice.effect}", "muted")
+        gain = Text(effect.text.partition(", ")[0], "muted")
+        choices = [joined([[*change, effect], _MORE]), [*terse, effect], [*terse, gain], *choices[2:]]
+    return first_fit(width, *choices)
