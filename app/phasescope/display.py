@@ -14,6 +14,11 @@ def plain(text: str, limit: int = 400) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def capitalized(text: str) -> str:
+    """Unlike str.capitalize, it leaves "KV" and "TTFT" as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def number(value: float | None) -> str:
     """About three significant digits."""
     if value is None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from phasescope.display import milliseconds, number, plain
+from phasescope.display import capitalized, milliseconds, number, plain
 from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
 from phasescope.engine.replicas import Replica
 from phasescope.errors import ServerError
@@ -197,7 +197,7 @@ def _patience_s(fault: Fault) -> float:
 def _hopeless(client: SingleRequestClient, fault: Fault, fix: str | None = None) -> ServerError:
     cause = f"{fault.message.rstrip('.')}."
     if fault.kind in ("connect", "tls", "client_limit"):
-        cause = cause[0].upper() + cause[1:]
+        cause = capitalized(cause)
     else:
         cause = f"{client.route.endpoint.shown} answered with {fault.kind}: {cause}"
     return ServerError(f"{cause} {fix or hint_for(fault.kind)}")

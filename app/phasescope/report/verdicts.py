@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from phasescope.analysis.diagnosis.verdicts import Advice
 from phasescope.analysis.figures.summary import Level, Summary
 from phasescope.analysis.live import sentences
-from phasescope.display import plain
+from phasescope.display import capitalized, plain
 from phasescope.report.terminal import paragraph, phrases
 
 _INDENT = "  "
@@ -37,7 +37,7 @@ def _verdict(finding: _Finding, width: int) -> list[str]:
     lines = phrases([f"Verdict at {finding.levels}", sentences.preemptions_text(finding.preemptions)], width)
     lines += paragraph(answer, width, _INDENT)
     for stage, verdict in sentences.verdicts_in_order(diagnosis):
-        text = f"{sentences.cause_text(verdict).capitalize()}. {plain(verdict.evidence)}"
+        text = f"{capitalized(sentences.cause_text(verdict))}. {plain(verdict.evidence)}"
         lines += paragraph(text, width, _INDENT + stage.capitalize().ljust(_LABEL_WIDTH))
     for rank, advice in enumerate(diagnosis.advice, 1):
         heading = "Try" if rank == 1 else ""

@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import Struct
 
 from phasescope.analysis.figures.summary import Figures, Spread
-from phasescope.display import milliseconds, number, percent
+from phasescope.display import capitalized, milliseconds, number, percent
 
 Unit = Literal["ms", "tok/s", "req/s", "%"]
 Phase = Literal["whole", "prefill", "decode"]  # the part of the server's work that a figure tells of; sets its colour
@@ -71,7 +71,7 @@ class Figure:
     @property
     def label(self) -> str:
         """The title, as it starts a line."""
-        return self.title[0].upper() + self.title[1:]
+        return capitalized(self.title)
 
     @property
     def is_optional(self) -> bool:

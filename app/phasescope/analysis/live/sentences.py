@@ -2,7 +2,7 @@
 
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, GapSplit, ServerTime, Stage, StepFigures, Verdict
 from phasescope.analysis.figures.summary import Level
-from phasescope.display import counted, milliseconds, number, percent, plain
+from phasescope.display import capitalized, counted, milliseconds, number, percent, plain
 from phasescope.events import ServerConfig
 from phasescope.model.costs import StepCosts
 
@@ -46,7 +46,7 @@ def slow_cause_text(diagnosis: Diagnosis) -> str:
 
 
 def action_text(advice: Advice) -> str:
-    return plain(advice.action[:1].upper() + advice.action[1:])
+    return plain(capitalized(advice.action))
 
 
 def preemptions_of(level: Level) -> int:
