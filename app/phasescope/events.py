@@ -190,3 +190,4 @@ class RunInfo(Struct, frozen=True):
     notes: list[str] = field(default_factory=list)  # what the preflight found and left out
     config: ServerConfig = ServerConfig()
     source: ResultSource | None = None
+    label: str = ""  # the user's name for the run

@@ -62,6 +62,7 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
         config=found.config,
         idle=found.idle,
         notes=[*found.notes, *workload_notes],
+        label=plain(spec.label),
     )
     sent = replace(profile, target=Target(model=found.model))
     setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(63))

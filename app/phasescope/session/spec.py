@@ -42,6 +42,7 @@ class RunSpec:
     recording: Path | NewRecording | None = None
     baseline: Path | None = None  # an earlier recording to compare with
     with_rows: bool = False  # whether the results keep a row for each request
+    label: str = ""  # names the run in tables and legends
 
 
 def has_slo(profile: Profile, setting: Setting) -> bool:

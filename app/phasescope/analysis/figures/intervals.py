@@ -14,7 +14,13 @@ PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 _Z = 1.96  # 95% of a normal distribution lies within this many standard deviations
 _FEWEST_SAMPLES = 3  # two say next to nothing about their own spread
 _MAX_BATCHES = 8  # few and long, so that each is nearly independent of the next
-_STUDENT_T = {2: 4.30, 3: 3.18, 4: 2.78, 5: 2.57, 6: 2.45, 7: 2.36}  # by degrees of freedom
+# By degrees of freedom. Between these it is all but linear in their reciprocal.
+_STUDENT_T = {math.inf: _Z, 20: 2.086, 10: 2.228, 7: 2.365, 5: 2.571, 4: 2.776, 3: 3.182, 2: 4.303, 1: 12.706}
+
+
+def student_t(freedom: float) -> float:
+    """How many standard errors a 95% interval reaches to each side, with so many degrees of freedom."""
+    return float(np.interp(1 / freedom, [1 / each for each in _STUDENT_T], list(_STUDENT_T.values())))
 
 
 def percentile_intervals(samples: Histogram, independent: float) -> dict[str, Interval]:
@@ -41,7 +47,7 @@ def rate_interval(value: float, amounts: Floats, times: Floats) -> Interval | No
         return None
     residuals = amounts - times * amounts.sum() / times.sum()
     standard_error = float(residuals.std(ddof=1) / math.sqrt(batches) / times.mean())
-    margin = _STUDENT_T[batches - 1] * standard_error
+    margin = student_t(batches - 1) * standard_error
     return max(0, value - margin), value + margin
 
 

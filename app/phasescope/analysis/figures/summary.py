@@ -209,6 +209,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     schema: int = SCHEMA
     version: str
     started_at: str
+    label: str = ""  # from --label
     profile: str
     seed: int | None
     duration_s: float | None

@@ -261,6 +261,7 @@ class SnapshotBuilder:
             **asdict(figures),
             version=info.version,
             started_at=info.started_at,
+            label=info.label,
             profile=info.profile.name,
             seed=info.profile.seed,
             duration_s=tidy(stretch.period.length_s),
