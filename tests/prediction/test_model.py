@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import Capacity, Sizing, sized
 from phasescope.analysis.live.forecast import error_of
+from phasescope.cli.arguments import recording_path
 from phasescope.errors import InputError
 from phasescope.prediction.capacity import find_capacity
 from phasescope.prediction.caveats import doubts_about
 from phasescope.prediction.fit import fit
 from phasescope.prediction.forecast import Question, forecast_for
 from phasescope.prediction.pooling import pooled
-from phasescope.prediction.predict import predict, predict_level, quick_level
+from phasescope.prediction.predict import own_demand, predict, predict_level, quick_level
 from phasescope.prediction.server_model import Limits
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Slo, Stage
@@ -69,6 +70,12 @@ def test_a_table_alone_shows_the_costs_and_a_batch_limit(tmp_path):
 
 def test_real_vllm_shows_its_batch_limit():
     assert model_from([Path(__file__).parents[1] / "verdicts/vllm/twelve-batch-4.db"]).engine.limits.batch_limit == 4
+
+
+def test_a_queue_for_real_llama_cpps_slots_is_not_taken_for_a_small_cache():
+    model = model_from([recording_path("llama-cpp")])
+    assert model.engine.limits.known() == {"batch_limit": 4}
+    assert predict_level(model, own_demand(model), Setting(8)).diagnosis.start.waits_for == "batch_limit"
 
 
 def test_the_capacity_passes_and_a_little_more_does_not():

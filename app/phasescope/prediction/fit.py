@@ -7,6 +7,7 @@ server's own word, or else from levels at which requests queued. A last run of e
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from statistics import median
 
 import numpy as np
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from phasescope.errors import InputError
 from phasescope.model.steps import Floats
 from phasescope.prediction.formulas import LevelFormulas, figures_table
-from phasescope.prediction.limits import candidate_limits, stated_limits
+from phasescope.prediction.limits import GUESSES, stated_limits, unexplained
 from phasescope.prediction.observed import MeasuredLevel, Observations
 from phasescope.prediction.readout import readout_of
 from phasescope.prediction.regression import Regression, hardware_of, queued
@@ -41,7 +42,7 @@ def fit(observations: Observations) -> ServerModel:
     noise = median([level.step_noise for level in levels if level.step_noise is not None] or [_USUAL_NOISE])
     regression = Regression(observations, limits.chunk_tokens)
     point = regression.solve(regression.usual)
-    guessed = _guessed_limits(_engine(point, noise, limits), levels)
+    guessed = _guessed_limits(_engine(point, noise, limits), observations)
     limits = limits.overlaid(guessed)
     regression = Regression(observations, limits.chunk_tokens)
     for _ in range(_CORRECTIONS):
@@ -96,11 +97,13 @@ def _errors(engine: Engine, level: MeasuredLevel) -> tuple[float | None, float]:
     return ttft, math.log(modelled.gap_ms / measured.gap_ms)
 
 
-def _guessed_limits(engine: Engine, levels: tuple[MeasuredLevel, ...]) -> Limits:
+def _guessed_limits(engine: Engine, observations: Observations) -> Limits:
     """Those of the limits that could have made the queues which bring the model nearer to them."""
+    levels = observations.levels
     waiting = sorted((level for level in levels if queued(level, levels)), key=lambda level: level.streams)
     telling = list(dict.fromkeys(waiting[:1] + waiting[-2:]))
 
+    @cache
     def error(limits: Limits) -> float:
         tried = replace(engine, limits=engine.limits.overlaid(limits))
         try:
@@ -109,14 +112,13 @@ def _guessed_limits(engine: Engine, levels: tuple[MeasuredLevel, ...]) -> Limits
             return math.inf
 
     guessed = Limits()
-    candidates = list(candidate_limits(engine.limits, waiting, levels))
-    least = error(guessed) if candidates else 0
-    for candidate in candidates:
+    for guess in GUESSES:
+        known = engine.limits.overlaid(guessed)
+        left = unexplained(waiting, known)
+        candidate = guess(left, observations) if left else Limits()
         tried = guessed.overlaid(candidate)
-        found = error(tried)
-        if found < _CLEARLY_BETTER * least:
+        if candidate.known().keys() - known.known().keys() and error(tried) < _CLEARLY_BETTER * error(guessed):
             guessed = tried
-            least = found
     return guessed
 
 

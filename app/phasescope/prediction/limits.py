@@ -1,7 +1,7 @@
 """The scheduler's limits, as far as the server states them or the measurements reached them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from phasescope.prediction.observed import MeasuredLevel, Observations
@@ -76,22 +76,36 @@ def stated_limits(observations: Observations) -> tuple[Limits, list[str]]:
     return seen.overlaid(stated), [name for name in seen.known() if name not in stated.known()]
 
 
-def candidate_limits(
-    known: Limits, queued: Sequence[MeasuredLevel], levels: Sequence[MeasuredLevel]
-) -> Iterator[Limits]:
-    """For each limit that is unknown, the value at which it would explain the levels that had a queue."""
-    if not queued:
-        return
-    streams = max(map(batch_of, queued))
+def unexplained(queued: Sequence[MeasuredLevel], known: Limits) -> list[MeasuredLevel]:
+    """A level whose batch was full had its queue for that, and says nothing of other limits."""
+    return [level for level in queued if _slots(level) < _NEAR_THE_MOST * (known.batch_limit or math.inf)]
+
+
+def _guess_batch_limit(queued: Sequence[MeasuredLevel], observations: Observations) -> Limits:
     cache_bound = any(level.waits_for == "kv_cache" for level in queued)
-    if not (known.batch_limit or cache_bound) and streams >= _NEAR_THE_MOST * max(map(batch_of, levels)):
-        yield Limits(batch_limit=_rounded(max(map(_slots, queued))))
+    if cache_bound or max(map(batch_of, queued)) < _NEAR_THE_MOST * max(map(batch_of, observations.levels)):
+        return Limits()
+    return Limits(batch_limit=_rounded(max(map(_slots, queued))))
+
+
+def _guess_cache_tokens(queued: Sequence[MeasuredLevel], observations: Observations) -> Limits:
     cache_tokens = max(map(_cache_tokens, queued))
-    if not known.cache_tokens and cache_tokens >= _NEAR_THE_MOST * max(map(_cache_tokens, levels)):
-        yield Limits(cache_tokens=max(MIN_CACHE_TOKENS, round(cache_tokens)))
+    reached = max(map(_cache_tokens, observations.levels))
+    # Servers refuse to start with a cache that cannot hold one whole context.
+    if cache_tokens < _NEAR_THE_MOST * max(reached, observations.identity.context_tokens or 0):
+        return Limits()
+    return Limits(cache_tokens=max(MIN_CACHE_TOKENS, round(cache_tokens)))
+
+
+def _guess_chunk_tokens(queued: Sequence[MeasuredLevel], observations: Observations) -> Limits:
     step_tokens = max(map(_prompt_tokens_a_step, queued))
-    if not known.chunk_tokens and step_tokens >= _SMALLEST_CHUNK:
-        yield Limits(chunk_tokens=1 << math.ceil(math.log2(step_tokens) - _NEAR_A_POWER))
+    if step_tokens < _SMALLEST_CHUNK:
+        return Limits()
+    return Limits(chunk_tokens=1 << math.ceil(math.log2(step_tokens) - _NEAR_A_POWER))
+
+
+# Each gives the value at which its limit would explain the levels that had a queue, or nothing if it cannot.
+GUESSES = (_guess_batch_limit, _guess_cache_tokens, _guess_chunk_tokens)
 
 
 def _slots(level: MeasuredLevel) -> float:
