@@ -70,13 +70,17 @@ async def load_the_batch(controller: LoadController, budget_s: float) -> None:
             return
         expected_s = request_s + (more - users) * growth_s
         level = await hold(design.short.at_load(more), expected_s, most_s)
-        held_back = level.diagnosis.start.waits_for in ("batch_limit", "kv_cache")
-        if held_back or not (level.e2e_ms and level.e2e_ms.mean):
+        if _held_back(controller, level) or not (level.e2e_ms and level.e2e_ms.mean):
             return
         measured_s = level.e2e_ms.mean / 1000
         growth_s = max((measured_s - request_s) / (more - users), design.step_s / 100)
         request_s = measured_s
         users = more
+
+
+def _held_back(controller: LoadController, level: Level) -> bool:
+    batch_limit = controller.fold.steps.config.batch_limit or MOST_USERS
+    return level.setting.load > batch_limit or level.diagnosis.start.waits_for in ("batch_limit", "kv_cache")
 
 
 def _fails(level: Level) -> bool:
