@@ -5,6 +5,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from phasescope.cli.click_flags import click_option
 from phasescope.cli.flags import LIKE
 from phasescope.simulator.switches import (
     DEFAULT_BATCH_LIMIT,
@@ -34,7 +35,7 @@ from phasescope.simulator.switches import (
     metavar="N",
     help="Size of the KV cache.",
 )
-@click.option("--like", multiple=True, metavar="SOURCE", help=LIKE.help)
+@click_option(LIKE)
 @click.pass_context
 def simulate(context: click.Context, /, port: int, like: tuple[str, ...], **flags: Any) -> None:
     """Serve the simulator alone, on loopback.

@@ -79,7 +79,7 @@ async def load_the_batch(controller: LoadController, budget_s: float) -> None:
 
 
 def _held_back(controller: LoadController, level: Level) -> bool:
-    batch_limit = controller.fold.steps.config.batch_limit or MOST_USERS
+    batch_limit = controller.fold.steps.config_at(level.setting).batch_limit or MOST_USERS
     return level.setting.load > batch_limit or level.diagnosis.start.waits_for in ("batch_limit", "kv_cache")
 
 
