@@ -78,6 +78,7 @@ class LevelBegan(_Event, tag=4):
     warmup: bool = False
     merges: bool = False  # it follows the last move so closely that both make one level
     by_hand: bool = False
+    repeat: int = 0  # from 1, while --repeat sets the load. The pause before a repeat has its number.
 
 
 class Pulse(_Event, tag=5):
@@ -123,6 +124,16 @@ class SearchResult(Struct, frozen=True):
     done: bool = False
     confidence: Literal["high", "medium", "low"] = "low"
     message: str = ""  # what was found and how sure it is, or what is being tried
+    # With --repeat, each search's best load (0 if it had none), and their 95% confidence interval.
+    repeats: tuple[float | int, ...] = ()
+    interval: tuple[float, float] | None = None
+
+    @property
+    def range(self) -> tuple[float, float | None]:
+        """The bracket, widened by how much repeated searches differed."""
+        best = self.best or 0
+        low, high = self.interval or (best, best)
+        return min(low, best), self.first_failing and max(high, self.first_failing)
 
 
 class Searched(_Event, tag=9):

@@ -44,9 +44,11 @@ class Script:
         self.info = RunInfo(Profile(target=Target("http://127.0.0.1:1", "m", "chat"), **profile), idle=idle)
         self.events, self.outputs, self.requests = [], [], 0
 
-    def level(self, at, concurrency=None, *, duration_s=None, requests=None, warmup=False, merges=False, **setting):
+    def level(
+        self, at, concurrency=None, *, duration_s=None, requests=None, warmup=False, merges=False, repeat=0, **setting
+    ):
         stage = Stage(Setting(concurrency, **setting), duration_s, requests)
-        self.events.append(LevelBegan(us(at), stage, warmup, merges))
+        self.events.append(LevelBegan(us(at), stage, warmup, merges, repeat=repeat))
         return self
 
     def request(

@@ -19,8 +19,8 @@ def test_pairs_cancel_the_drift_that_they_share():
     assert change_between(before, after, paired=True).beyond_noise
 
 
-def test_one_measurement_or_a_zero_gives_no_answer():
-    assert change_between([1], [2, 3]) is None
+def test_no_repeat_or_a_zero_gives_no_answer():
+    assert change_between([1], [2]) is None
     assert change_between([0, 1], [2, 3]) is None
 
 

@@ -73,7 +73,8 @@ def test_json_and_html():
     result = invoke("a.db same.db <b>real.db --json - --html page.html")
     levels = json.loads(result.stdout)["levels"]
     assert [(level["label"], len(level["runs"])) for level in levels] == [("4 users", 3), ("8 users", 2)]
-    assert levels[1]["runs"][1]["differences"]["tpot_ms.p50"] == {"change": 0, "judgement": "noise", "small": True}
+    difference = levels[1]["runs"][1]["differences"]["tpot_ms.p50"]
+    assert difference.items() >= {"change": 0, "judgement": "noise", "small": True}.items()
     page = Path("page.html").read_text(encoding="utf-8")
     assert all(f'class="line run{index}"' in page for index in range(3))
     assert "<b>real" not in page
@@ -115,8 +116,10 @@ def test_wrong_arguments(line, cause):
 def test_the_gate_s_figures_and_limit(group, key, worse, gated):
     def regressed(share):
         own = getattr(mixed().summary.levels[2], group)
-        run = changed(lower_bounds={}, **{group: replace(own, **{key: getattr(own, key) * (1 + worse * share)})})
-        return [each.figure for each in compare_runs([changed(lower_bounds={}), run], 0.1).gate.regressions]
+        run = changed(
+            lower_bounds={}, noise={}, **{group: replace(own, **{key: getattr(own, key) * (1 + worse * share)})}
+        )
+        return [each.figure for each in compare_runs([changed(lower_bounds={}, noise={}), run], 0.1).gate.regressions]
 
     assert regressed(0.099) == regressed(-0.5) == []
     assert regressed(0.101) == ([gated] if gated else [])

@@ -132,7 +132,7 @@ def test_every_key_that_has_a_flag_gives_the_same_profile_either_way(tmp_path):
     assert len(options) > 12
     for option in options:
         value = typed[option.flag.metavar]
-        trace = "# none" if option.key == "trace" else 'trace = "t.csv"'
+        trace = "# none" if option.key in ("trace", "repeat") else 'trace = "t.csv"'
         (tmp_path / "p.toml").write_text(trace)
         by_flag = profile_of(f"h:1 {tmp_path}/p.toml {option.flag.name} {value}")
         (tmp_path / "p.toml").write_text(f'{trace}\n{headings[option.section]}\n{option.key} = "{value}"')

@@ -106,6 +106,7 @@ def profiles(folder, traced):
         seed=st.none() | st.integers(0, 2**63 - 1),
         trace=paths if traced else st.none(),
         trace_time_unit=st.sampled_from([None, "s"]),
+        repeat=st.just(1) if traced else st.integers(1, 5),
         trace_block_tokens=st.none() | tokens,
     )
 

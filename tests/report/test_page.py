@@ -44,7 +44,6 @@ def test_the_page_has_every_chart_and_verdict():
     for text in (
         "SIMULATED",
         "TTFT limit 1 s",
-        "knee",
         "KV cache in use",
         "Where the wait goes",
         "Where the server's time goes",

@@ -50,8 +50,9 @@ def compare(
 
     Any of them may be the result of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels.
 
-    With --max-regression, the exit status is 1 if output throughput, median or p95 TTFT, or median TPOT is worse
-    than the baseline's by more than the limit in a level that both have, and 2 if they have none in common.
+    With --max-regression, the exit status is 1 if throughput, TTFT, TPOT, goodput or SLO attainment is worse than
+    the baseline's by more than both the limit and the noise, and 2 if a level could not be compared. Record both
+    runs with --repeat 3, so that the noise includes the server's drift.
 
     \b
     Examples:

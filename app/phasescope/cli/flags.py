@@ -74,6 +74,7 @@ class Flags:
     no_record: bool = False
     save_profile: str | None = None
     baseline: str | None = None
+    label: str = ""
     headless: bool = False
     ascii: bool = False
     theme: str | None = None
@@ -154,6 +155,10 @@ def _flags_of(options: Iterable[Option]) -> list[Flag]:
     return flags
 
 
+def _load_flags_but(*names: str) -> list[Flag]:
+    return [flag for flag in _flags_of(BY_HELP_HEADING["Load"]) if flag.name not in names]
+
+
 # fmt: off
 _BY = Flag("--by", "WHAT", "What to vary: concurrency (default) or rate.",
            partial(parsers.choice, ("concurrency", "rate")))
@@ -192,6 +197,7 @@ RECORD = (
 )
 _RECORDING = (
     *RECORD,
+    Flag("--label", "NAME", "Name the run in tables and legends.", parsers.name),
     Flag("--save-profile", "FILE", "Write the run as a profile, with a stage for each load level.", output_path),
 )
 IDLE_ONLY = Flag("--idle-only", None, "Only time the idle server. Nothing is recorded.")
@@ -226,7 +232,7 @@ predict_flags = combined(
     [
         under("Model", *_MODEL),
         under("Capacity", _BY, *_SIZING),
-        under("Load", *_flags_of(BY_HELP_HEADING["Load"])),
+        under("Load", *_load_flags_but("--repeat")),
         under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
         under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
         under(OUTPUT_HEADING, JSON, HTML, replace(HEADLESS, help=""), ASCII),

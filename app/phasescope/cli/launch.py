@@ -40,7 +40,8 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
         route = find_route(spec.profile.target, spec.api_key)
     confirm_sending(spec.profile, route, arguments, flags)
     is_paid = route and route.endpoint.vendor  # then a missing bound is refused, not assumed
-    if not (wants_dashboard(flags) or spec.search or is_paid):
+    ends_by_hand = wants_dashboard(flags) and spec.profile.repeat == 1
+    if not (ends_by_hand or spec.search or is_paid):
         spec = dataclasses.replace(spec, profile=bounded_for_headless(spec.profile))
 
     with interruptions() as interruption, Progress() as progress:

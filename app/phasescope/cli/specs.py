@@ -69,6 +69,7 @@ def _spec(profile: Profile, server: Server, flags: Flags) -> RunSpec:
         recording=recording_of(flags),
         baseline=recording_path(flags.baseline) if flags.baseline else None,
         with_rows=flags.csv is not None,
+        label=flags.label,
     )
 
 

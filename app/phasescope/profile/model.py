@@ -8,6 +8,7 @@ from msgspec.structs import replace
 MAX_USERS = 100_000
 MAX_RATE = 100_000
 MAX_TOKENS = 10_000_000
+MAX_REPEATS = 100
 MAX_PROFILE_BYTES = 2**20
 
 # Each is a module of phasescope.wire.
@@ -169,3 +170,4 @@ class Profile(Struct, frozen=True):
     trace: str | None = None  # an absolute path
     trace_time_unit: TimeUnit | None = None  # by default the format's own
     trace_block_tokens: int | None = None  # what one hash id stands for; by default found from the rows
+    repeat: int = 1  # how many times the stages, or the search, are run

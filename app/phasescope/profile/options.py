@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, get_args
 
 from phasescope.profile import parsers, values
-from phasescope.profile.model import API_NAMES, LIMIT_NAMES, MAX_TOKENS, Arrival, Profile, TimeUnit
+from phasescope.profile.model import API_NAMES, LIMIT_NAMES, MAX_REPEATS, MAX_TOKENS, Arrival, Profile, TimeUnit
 
 Parser = Callable[[Any], Any]
 
@@ -93,6 +93,9 @@ _LOAD = (
     Option(Section.STAGE, "requests", values.count, Flag(
         "--requests -n --num-prompts --request-count --num-requests", "N",
         "Requests in each load level. The level ends when all have finished.")),
+    Option(Section.TOP, "repeat", partial(
+        values.whole, least=1, most=MAX_REPEATS, unit=" repeats", hint="write a number such as 3"), Flag(
+        "--repeat", "N", "Send the load N times, and give each figure a confidence interval across the repeats.")),
     Option(Section.TOP, "warmup", values.duration_s, Flag(
         "--warmup", "T", "Send load for this long first, and leave it out of the results.")),
     Option(Section.TOP, "ramp", values.duration_s, Flag(

@@ -18,6 +18,8 @@ def conflicts(profile: Profile) -> Iterator[Conflict]:
         yield ("burstiness",), f'{profile.arrival} arrivals have no burstiness; remove it, or set arrival = "gamma"'
     if profile.target.extra_body.get("stream") is False:
         yield ("target", "extra_body"), 'an answer that is not streamed has no phases to time; remove "stream"'
+    if profile.repeat > 1 and profile.trace:
+        yield ("repeat",), "a trace is played once; run it again into another recording, and compare the two"
     yield from _class_conflicts(profile)
     for index, stage in enumerate(profile.stages):
         if index < len(profile.stages) - 1 and not stage.bounded:

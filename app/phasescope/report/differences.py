@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from phasescope.analysis.compare.comparison import Comparison, NamedRun, compared_figures
-from phasescope.analysis.compare.differences import Difference, Judgement
-from phasescope.analysis.compare.gate import ALL_FAILED, Gap, Gate, Regression
-from phasescope.analysis.figures.catalog import ESSENTIAL, FIGURES_BY_KEY, THIN, Figure
+from phasescope.analysis.compare.differences import SMALL_CHANGE, Difference, Judgement
+from phasescope.analysis.compare.gate import ALL_FAILED, Gap, Gate, LongerRun, Regression, longer_run
+from phasescope.analysis.figures.catalog import ATTAINMENT, ESSENTIAL, FIGURES_BY_KEY, GOODPUT, THIN, Figure
 from phasescope.display import change_text, counted, plain
 from phasescope.report import wording
 from phasescope.report.columns import Cell, Column, Table, Tone, without_empty, words_column
@@ -28,7 +28,8 @@ _GAPS: dict[Gap, str] = {
     "cut_off": "its recording was cut off in this level",
     "no_shared_figure": "its file has none of the figures that the gate checks",
 }
-_DOUBTS = {"noise": ", within the noise: run longer", "unknown": ", but not certain: run longer"}
+_LABEL_LIMIT = 12  # in the table
+_LONGEST_WORTH_IT = 100  # repeats
 
 
 def comparison_table(comparison: Comparison, runs: Sequence[NamedRun], width: int, ascii_only: bool = False) -> str:
@@ -39,15 +40,17 @@ def comparison_table(comparison: Comparison, runs: Sequence[NamedRun], width: in
 
     legend = []
     for letter, run in zip(LETTERS, runs, strict=False):
-        legend += paragraph(f"{plain(run.name)} · {run_text(run)}", width, f"{letter}  ")
+        legend += paragraph(f"{plain(run.title)} · {run_text(run)}", width, f"{letter}  ")
     blocks = [
         legend + paragraphs(scope_text(comparison)),
         grid(compared_levels_table(comparison, runs), width),
-        paragraphs([outcome_text(comparison, run) for run in range(1, len(runs))]),
+        paragraphs([outcome_text(comparison, runs, run) for run in range(1, len(runs))]),
         paragraphs([plain(warning.message) for warning in comparison.warnings], "! "),
     ]
     if comparison.gate:
-        blocks.append(paragraphs([gate_text(comparison.gate)]) + paragraphs(gate_faults(comparison.gate), "  ✗ "))
+        gate = comparison.gate
+        faults = paragraphs(gate_faults(gate), "  ✗ ") + paragraphs(gate_doubts(gate), "  ? ")
+        blocks.append(paragraphs([gate_text(gate)]) + faults)
     return as_text(blocks, ascii_only)
 
 
@@ -60,7 +63,8 @@ def scope_text(comparison: Comparison) -> list[str]:
 def run_text(run: NamedRun) -> str:
     simulated = wording.SIMULATED if run.summary.target.simulated else ""
     source = f"from {wording.source_name(run.summary.source)}" if run.summary.source else ""
-    parts = [simulated, source, wording.target_text(run.summary), wording.date_text(run.summary)]
+    file = plain(run.name) if run.summary.label else ""
+    parts = [file, simulated, source, wording.target_text(run.summary), wording.date_text(run.summary)]
     return " · ".join(filter(None, parts))
 
 
@@ -72,29 +76,60 @@ def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> T
         parts += compared.runs
         labels += [plain(compared.label)] + [""] * (len(compared.runs) - 1)
     levels = [runs[part.run].summary.levels[part.level] for part in parts]
-    letters = [Cell(LETTERS[part.run], settling_mark(level)) for part, level in zip(parts, levels, strict=True)]
+    names = [
+        f"{letter} {plain(run.summary.label, _LABEL_LIMIT)}".strip() for letter, run in zip(LETTERS, runs, strict=False)
+    ]
+    letters = [Cell(names[part.run], settling_mark(level)) for part, level in zip(parts, levels, strict=True)]
     columns = [words_column("load", labels), Column("", "", letters, words=True)]
     for figure in compared_figures(runs):
         priority = _priority(figure)
         changes = [_change_cell(part.differences.get(figure.key)) for part in parts]
-        columns.append(Column(figure.title, figure.unit, [figure_cell(figure, level) for level in levels], priority))
-        columns.append(Column(figure.title, "vs A", changes, priority))
+        if figure is ATTAINMENT:
+            columns += slo_column(levels, priority)
+            columns.append(Column("SLO", "vs A", changes, priority))
+        else:
+            cells = [figure_cell(figure, level) for level in levels]
+            columns.append(Column(figure.title, figure.unit, cells, priority))
+            columns.append(Column(figure.title, "vs A", changes, priority))
     columns.append(Column("", "failed", [failed_cell(level) for level in levels], ESSENTIAL + 1))
-    columns += slo_column(levels, ESSENTIAL + 2)
     return Table(without_empty(columns), [*_NOTES, *notes_for(levels)])
 
 
 def _priority(figure: Figure) -> int:
-    """What the gate checks is always shown. Of the rest, a figure that only some runs have tells the most."""
+    """What the gate checks in every run is always shown. Of the rest, a figure that only some have tells the most."""
+    if figure is GOODPUT:
+        return ESSENTIAL + 3
+    if figure.is_optional:
+        return ESSENTIAL + 1 + (figure is ATTAINMENT)
     if figure.gated:
         return 0
-    if figure.is_optional:
-        return ESSENTIAL + 1
     return ESSENTIAL + 3 + (figure.unit != "ms")
 
 
-def outcome_text(comparison: Comparison, run: int) -> str:
-    """One run against the baseline, in a sentence."""
+def outcome_text(comparison: Comparison, runs: Sequence[NamedRun], run: int) -> str:
+    """One run against the baseline, and what would settle its largest difference that is in doubt."""
+    finding = _finding_text(comparison, run)
+    in_doubt = [
+        (difference, key, label, runs[run].summary.levels[part.level])
+        for label, part in comparison.shared_levels(run)
+        for key, difference in part.differences.items()
+        if difference.judgement == "noise" and abs(difference.change) > SMALL_CHANGE
+    ]
+    if comparison.gate or not in_doubt:  # a gate lists its own
+        return finding
+    difference, key, label, level = max(in_doubt, key=lambda entry: _factor(entry[0]))
+    change = f"{FIGURES_BY_KEY[key].title} {change_text(difference.change)} at {plain(label)}"
+    return f"{finding} In doubt is {change}: {_settling_text(longer_run(difference, level))}."
+
+
+def _settling_text(needed: LongerRun) -> str:
+    if needed.repeats > _LONGEST_WORTH_IT:
+        return f"not even {_LONGEST_WORTH_IT} repeats would settle it"
+    length = f" ({wording.length_text(needed.duration_s)} at this level)" if needed.duration_s else ""
+    return f"--repeat {needed.repeats} in both runs{length} should settle it"
+
+
+def _finding_text(comparison: Comparison, run: int) -> str:
     shared = comparison.shared_levels(run)
     letter = LETTERS[run]
     broken = [label for label, part in shared if part.requests.all_failed]
@@ -121,6 +156,8 @@ def gate_text(gate: Gate) -> str:
     limit = f"{gate.max_regression * 100:g}%"
     if gate.regressions:
         return f"FAILED: {counted(len(gate.regressions), 'regression')} beyond {limit}."
+    if gate.passed and gate.doubts:
+        return f"PASSED: no regression beyond both {limit} and the noise, with {len(gate.doubts)} in doubt."
     if gate.passed:
         return f"PASSED: no regression beyond {limit}."
     if gate.unchecked_levels:
@@ -137,6 +174,10 @@ def gate_faults(gate: Gate) -> list[str]:
         if run not in explained:
             faults.append(f"{LETTERS[run]} has no measured level in common with A.")
     return faults
+
+
+def gate_doubts(gate: Gate) -> list[str]:
+    return [_regression_text(doubt) for doubt in gate.doubts]
 
 
 def _factor(difference: Difference) -> float:
@@ -160,5 +201,9 @@ def _regression_text(regression: Regression) -> str:
     difference = regression.difference
     if difference is None:
         return f"{where}: {figure.title} was {before}, and now has no sample"
-    doubt = _DOUBTS.get(difference.judgement, "")
-    return f"{where}: {figure.title} {before} → {after} ({change_text(difference.change)}{doubt})"
+    text = f"{where}: {figure.title} {before} → {after} ({change_text(difference.change)})"
+    if regression.settled_by is None:
+        return text
+    if any(value.lower_bound for value in regression.values):
+        return f"{text}. A lower bound is no measurement: use --requests, which waits for every answer"
+    return f"{text}. Noise could explain it; {_settling_text(regression.settled_by)}"

@@ -5,7 +5,7 @@ from phasescope.analysis.live.sentences import config_text
 from phasescope.display import plain
 from phasescope.report import wording
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table
-from phasescope.report.prediction import ranges_table
+from phasescope.report.ranges import uncertainty_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 from phasescope.report.verdicts import verdict_blocks
 
@@ -18,10 +18,11 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
     levels = grid(levels_table(summary.levels), width)
     if not summary.levels:
         levels.append("No level was measured.")
+    uncertainty = uncertainty_table(summary.levels)
     blocks = [
         _heading(summary, width),
         levels,
-        grid(ranges_table(summary.levels), width) if summary.prediction else [],
+        grid(uncertainty, width) if uncertainty else [],
         grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
         _turns(summary, width),
         paragraph(f"{wording.cache_text(summary)} {wording.bundling_text(summary)}".strip(), width),
@@ -34,7 +35,7 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
 
 
 def _heading(summary: Summary, width: int) -> list[str]:
-    lines = phrases(["phasescope", wording.target_text(summary)], width)
+    lines = phrases(["phasescope", plain(summary.label), wording.target_text(summary)], width)
     if summary.prediction:
         lines += paragraph(f"{wording.PREDICTED}: {wording.PREDICTED_MEANING}.", width)
         for doubt in summary.prediction.doubts:

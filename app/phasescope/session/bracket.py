@@ -13,12 +13,13 @@ from typing import Literal
 
 import numpy as np
 
+from phasescope.analysis.figures.capacity import By, load_text
+from phasescope.analysis.figures.intervals import share_range
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.analysis.fold.per_second import Floats
 from phasescope.display import counted, percent
 from phasescope.events import SearchResult
 
-By = Literal["concurrency", "rate"]
 Confidence = Literal["high", "medium", "low"]
 
 _PRECISION = 1.08  # the bracket is closed when its ends are this near
@@ -108,7 +109,7 @@ def hopeless(level: Level) -> bool:
     slo = level.slo
     if slo is None or slo.judged < _FEWEST_JUDGED:
         return False
-    _, highest_attainment = level.noise.get("attainment", (0, 1))
+    _, highest_attainment = share_range((slo.attainment or 0) * slo.judged, slo.judged)
     return highest_attainment < slo.target - _HOPELESS_MARGIN
 
 
@@ -233,9 +234,7 @@ class Bracket:
         return float(f"{load:.3g}")
 
     def label(self, load: float) -> str:
-        if self.by == "concurrency":
-            return counted(int(load), "user")
-        return f"{load:g} req/s"
+        return load_text(self.by, load)
 
     def result(self) -> SearchResult:
         best_load = self.best.load if self.best else None

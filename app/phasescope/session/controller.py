@@ -9,7 +9,7 @@ level's tokens would be divided by time in which nothing was sent.
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -64,6 +64,7 @@ class LoadController:
         self.stage = Stage(Setting(paused=True, simulator=plan.switches))
         self.schedule_step: str | None = None  # such as "stage 2 of 5"; None while the user sets the load
         self.following_plan = True  # until the user takes the dial
+        self.repeat = 0  # the number of the repeat that the plan is at, if it has repeats
         self.until_us: int | None = None  # the end of a timed level
         self._on_failure = on_failure
         self._on_change = on_change  # gets true when a level has just begun
@@ -115,6 +116,26 @@ class LoadController:
     def pause(self) -> None:
         """Ends the level. Requests in flight go on, and no new one is sent."""
         self._begin(self._paused_stage(), warmup=False, by_hand=False)
+
+    async def repeats(self) -> AsyncIterator[str]:
+        """Yields before each repeat, with words for the schedule's step. Each finds the server with no request."""
+        count = self.plan.setup.profile.repeat
+        if count == 1:
+            yield ""
+            return
+        for number in range(1, count + 1):
+            self.repeat = number
+            if number > 1:
+                await self._empty_the_server()
+            yield f"repeat {number} of {count}, "
+
+    async def _empty_the_server(self) -> None:
+        """As the end of a run does, so that a repeat measures what a run by itself would."""
+        self.pause()
+        self.pool.cancel_requests()
+        await self.caught_up()
+        while self.fold.in_flight:
+            await self.caught_up()
 
     def remaining_s(self) -> float | None:
         """Of a timed level."""
@@ -192,7 +213,7 @@ class LoadController:
         at_us = self.pool.now_us() if self._began else 0
         merges = by_hand and self._continues_move(at_us)
         self.stage = stage
-        self._began = LevelBegan(at_us, stage, warmup, merges, by_hand)
+        self._began = LevelBegan(at_us, stage, warmup, merges, by_hand, self.repeat)
         self._due_before_level = self.pool.requests_due
         self.pool.insert(self._began)
         until_us = None
@@ -231,7 +252,7 @@ class LoadController:
     def _end_overdue_level(self) -> None:
         if self.until_us is None or self.stage.setting.paused or self.pool.now_us() < self.until_us + _OVERDUE_US:
             return
-        end = LevelBegan(max(self.until_us, self.fold.now_us + 1), self._paused_stage())
+        end = LevelBegan(max(self.until_us, self.fold.now_us + 1), self._paused_stage(), repeat=self.repeat)
         late_s = (self.pool.now_us() - self.until_us) / 1e6
         self.until_us = None
         self._overdue_ends.append(end)
@@ -264,7 +285,7 @@ class LoadController:
         """The level ends at the worker's last report, and the other workers take its share in a new one."""
         assert self._began and self._drive
         cause = cause.rstrip(".")
-        self.pool.insert(LevelBegan(from_us, self._paused_stage()))
+        self.pool.insert(LevelBegan(from_us, self._paused_stage(), repeat=self.repeat))
         if not self.pool.size:
             message = f"The engine stopped: {cause}. The figures cover what was measured until then."
             self.until_us = None
@@ -283,5 +304,5 @@ class LoadController:
             rest = replace(rest, requests=max(0, self.stage.requests - sent))
         if self._drive.until_us is not None:
             rest = replace(rest, duration_s=max(_SHORTEST_LEVEL_S, (self._drive.until_us - at_us) / 1e6))
-        self.pool.insert(LevelBegan(at_us, rest, self._began.warmup))
+        self.pool.insert(LevelBegan(at_us, rest, self._began.warmup, repeat=self.repeat))
         self.pool.drive(replace(self._drive, at_us=at_us, requests=rest.requests))

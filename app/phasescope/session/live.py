@@ -239,6 +239,7 @@ class LiveRun:
         if self._schedule:
             self._schedule.cancel()
             self._controller.following_plan = False
+            self._controller.repeat = 0
         if not self._over.is_set():
             self._schedule = asyncio.create_task(follow())
 

@@ -79,7 +79,7 @@ def read_for_comparison(path: Path, class_name: str | None) -> NamedRun:
 
 def read_baseline(path: Path) -> Baseline:
     with closing(open_source(path)) as source, blaming(path):
-        return Baseline.of(path.stem, source.builder(source.fold()))
+        return Baseline.of(source.info.label or path.stem, source.builder(source.fold()))
 
 
 def read_fold(path: Path, on_request: RequestSink | None = None) -> Fold:
@@ -95,8 +95,10 @@ def profile_as_run(fold: Fold) -> Profile:
     spans = fold.levels.spans
     stages: list[Stage] = []
     move: list[Span] = []
+    # Repeats that were all left to the schedule are its stages once. Any others are written out.
+    repeat = profile.repeat if all(span.repeat for span in spans if not span.warmup) else 1
     for span in spans:
-        if not span.warmup:
+        if not span.warmup and (repeat == 1 or span.repeat == 1):
             move.append(span)
             if not span.passing:
                 stages.append(_stage_as_run(fold, move))
@@ -107,7 +109,7 @@ def profile_as_run(fold: Fold) -> Profile:
     warmup_s = _seconds(sum(span.until(fold.now_us) - span.start_us for span in spans if span.warmup))
     if warmup_s > profile.warmup_s - _BOUND_SLACK_S:
         warmup_s = profile.warmup_s
-    profile = replace(profile, stages=tuple(stages), warmup_s=warmup_s)
+    profile = replace(profile, stages=tuple(stages), warmup_s=warmup_s, repeat=repeat)
     if fold.server == "simulator":
         return _for_any_server(profile)
     return _with_api_left_to_the_url(profile)

@@ -19,9 +19,10 @@ _USUAL_FOLD_LAG_US = 500_000  # workers report five to ten times a second
 async def follow_stages(controller: LoadController) -> None:
     stages = controller.plan.setup.profile.stages
     await warm_up(controller, stages[0].setting)
-    for number, stage in enumerate(stages, 1):
-        controller.schedule_step = f"stage {number} of {len(stages)}" if stage.bounded else None
-        await controller.hold(stage)
+    async for repeat in controller.repeats():
+        for number, stage in enumerate(stages, 1):
+            controller.schedule_step = f"{repeat}stage {number} of {len(stages)}" if stage.bounded else None
+            await controller.hold(stage)
 
 
 async def warm_up(controller: LoadController, setting: Setting) -> None:

@@ -1,13 +1,15 @@
 """The schedule that looks for the highest load that meets the SLO. `bracket` decides which load is next."""
 
 import asyncio
+import dataclasses
 import math
 
 from msgspec.structs import replace
 
+from phasescope.analysis.figures.searches import result_of_repeats
 from phasescope.analysis.figures.summary import Level
 from phasescope.errors import EngineError, ServerError
-from phasescope.events import Searched
+from phasescope.events import Searched, SearchResult
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 from phasescope.session.controller import LoadController
@@ -31,12 +33,18 @@ async def search_and_end(controller: LoadController, search: Search) -> None:
     """The `search` command. The first stage gives the load to start from and each level's bound."""
     first = controller.plan.setup.profile.stages[0]
     await warm_up(controller, first.setting)
-    bracket = await _search(controller, first, search)
-    last = bracket.trials[-1]
-    if last.client_limit and not bracket.best:
-        raise EngineError(f"The search has no result. {bracket.obstacle}")
-    if not (last.answered or last.client_limit):
-        raise ServerError(f"The search was cut short. {bracket.obstacle}")
+    results: list[SearchResult] = []
+    async for repeat in controller.repeats():
+        bracket = await _search(controller, first, search, repeat)
+        last = bracket.trials[-1]
+        if last.client_limit and not bracket.best:
+            raise EngineError(f"The search has no result. {bracket.obstacle}")
+        if not (last.answered or last.client_limit):
+            raise ServerError(f"The search was cut short. {bracket.obstacle}")
+        results.append(bracket.result())
+        search = dataclasses.replace(search, predicted_limit=results[-1].best)
+    if len(results) > 1:
+        controller.tell(lambda at_us: Searched(at_us, result_of_repeats(results)))
 
 
 async def search_and_stay(controller: LoadController, setting: Setting) -> None:
@@ -48,12 +56,12 @@ async def search_and_stay(controller: LoadController, setting: Setting) -> None:
     await hand_over(controller, setting)
 
 
-async def _search(controller: LoadController, first: Stage, search: Search) -> Bracket:
+async def _search(controller: LoadController, first: Stage, search: Search, repeat: str = "") -> Bracket:
     bracket = _empty_bracket(first, search.highest_load)
     bracket.predicted = search.predicted_limit
     predictions = 0
     while (load := bracket.next_load()) is not None:
-        controller.schedule_step = f"search, level {len(bracket.trials) + 1}"
+        controller.schedule_step = f"{repeat}search, level {len(bracket.trials) + 1}"
         if controller.fold.in_flight:
             await _drain(controller)
         if bracket.repeating:

@@ -50,10 +50,10 @@ def allowance_of(spec: RunSpec, vendor: str | None) -> Allowance | None:
     stages = spec.profile.stages
     if not all(stage.bounded for stage in stages):
         raise InputError(f"This is {vendor}'s paid API, so the run needs a bound. Give --duration or --requests.")
-    duration_s = sum(stage.duration_s or 0 for stage in stages)
+    duration_s = sum(stage.duration_s or 0 for stage in stages) * spec.profile.repeat
     if duration_s:
         duration_s += spec.profile.warmup_s
-    requests = sum(stage.requests or 0 for stage in stages)
+    requests = sum(stage.requests or 0 for stage in stages) * spec.profile.repeat
     return Allowance(duration_s or None, requests or None)
 
 
@@ -79,6 +79,7 @@ def _expected_stages(profile: Profile, search: Search | None) -> list[Stage]:
     stages = list(profile.stages)
     if search and search.highest_load:
         stages = [replace(first, setting=first.setting.at_load(search.highest_load))] * _SEARCH_LEVELS
+    stages *= profile.repeat
     if profile.warmup_s:
         stages.append(Stage(first.setting, profile.warmup_s))
     return [stage for stage in stages if not stage.setting.paused]

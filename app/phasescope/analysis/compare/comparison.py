@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.differences import Difference, difference_in
+from phasescope.analysis.compare.differences import Difference, comparable, difference_in
 from phasescope.analysis.compare.gate import Gate, check_gate
 from phasescope.analysis.compare.matching import BASELINE, Match, match_levels
 from phasescope.analysis.compare.workload_diff import SharedLevel, workload_differences
-from phasescope.analysis.figures.catalog import FIGURES, Figure, Value, figures_for
+from phasescope.analysis.figures.catalog import ATTAINMENT, FIGURES_BY_KEY, GATED, OF_THE_SLO, Figure, Value
 from phasescope.analysis.figures.summary import SCHEMA, Requests, RunWarning, Summary, TargetSummary
 from phasescope.display import counted
 from phasescope.events import ResultSource
@@ -22,6 +22,11 @@ class NamedRun:
     name: str
     summary: Summary
     profile: Profile | None = None
+
+    @property
+    def title(self) -> str:
+        """Its label, or else its file."""
+        return self.summary.label or self.name
 
     def of_class(self, class_name: str | None) -> "NamedRun":
         """With the figures of one class alone in its levels."""
@@ -51,6 +56,7 @@ class ComparedRun(Struct, frozen=True):
     profile: str
     target: TargetSummary
     source: ResultSource | None = None
+    label: str = ""
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
@@ -87,12 +93,12 @@ def compare_runs(
 
 
 def _compared_run(name: str, summary: Summary) -> ComparedRun:
-    return ComparedRun(name, summary.started_at, summary.profile, summary.target, summary.source)
+    return ComparedRun(name, summary.started_at, summary.profile, summary.target, summary.source, summary.label)
 
 
 def compared_figures(runs: Sequence[NamedRun]) -> list[Figure]:
     levels = [level for run in runs for level in run.summary.levels]
-    return [figure for figure in figures_for(levels) if figure.compared]
+    return [figure for figure in FIGURES_BY_KEY.values() if figure.compared and any(map(figure.applies, levels))]
 
 
 def _compared_level(summaries: Sequence[Summary], match: Match, figures: Sequence[Figure]) -> ComparedLevel:
@@ -159,6 +165,9 @@ def _ways_unlike(baseline: NamedRun, run: NamedRun, index: int, matches: Sequenc
     if lacking and (old.source or new.source):
         message = f"Only one of {both} has {' and '.join(lacking)}, so that is neither compared nor checked."
         yield RunWarning("figures_missing", message)
+    if any((before.slo or after.slo) and not comparable(ATTAINMENT, before, after) for _, before, after in levels):
+        message = f"{both} were judged by different SLOs, so attainment and goodput are neither compared nor checked."
+        yield RunWarning("slos_differ", message)
     if old.target.model and new.target.model and old.target.model != new.target.model:
         yield RunWarning("models_differ", f"{both} ran different models: {old.target.model} and {new.target.model}.")
     if old.tokens.output and new.tokens.output and old.tokens.counted_by != new.tokens.counted_by:
@@ -168,8 +177,12 @@ def _ways_unlike(baseline: NamedRun, run: NamedRun, index: int, matches: Sequenc
 
 def _gated_in_one_alone(levels: Sequence[SharedLevel]) -> list[str]:
     titles = []
-    for figure in FIGURES:
-        given = ({figure.read(level).number is None for level in pair} for _, *pair in levels)
-        if figure.gated and any(len(each) > 1 for each in given):
+    for figure in GATED:
+        given = (
+            {figure.read(level).number is None for level in pair}
+            for _, *pair in levels
+            if any(map(figure.applies, pair))
+        )
+        if figure not in OF_THE_SLO and any(len(each) > 1 for each in given):
             titles.append(figure.title)
     return titles

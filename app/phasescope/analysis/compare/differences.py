@@ -1,11 +1,13 @@
-"""How a figure differs between two levels, and whether sampling noise could explain it."""
+"""How a figure differs between two levels, and whether noise could explain it."""
 
 import math
 from typing import Literal
 
 from msgspec import Struct
 
-from phasescope.analysis.figures.catalog import Figure, Value
+from phasescope.analysis.compare.repeated import change_between
+from phasescope.analysis.figures.catalog import OF_THE_SLO, Figure, Value
+from phasescope.analysis.figures.intervals import Interval, spanning
 from phasescope.analysis.figures.marks import RUN_TO_RUN_NOISE
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Figures
@@ -14,42 +16,76 @@ from phasescope.analysis.figures.summary import Figures
 Judgement = Literal["better", "worse", "noise", "unknown"]
 
 # A change whose whole confidence interval is within this would not alter a choice of hardware or settings.
-_SMALL_CHANGE = 0.1
+SMALL_CHANGE = 0.1
+# A change that is just at the edge of the noise shows only half the time. With twice the samples, four times in five.
+_SAMPLES_TO_SPARE = 2
+_LEAST_TIMES_LONGER = 3
 
 
 class Difference(Struct, frozen=True):
     change: float  # 0.1 is a tenth more than before
     judgement: Judgement
     small: bool = False  # known to be small, which is more than not known to be large
+    interval: Interval | None = None  # the change's 95% confidence interval
 
     @property
     def clear(self) -> bool:
         return self.judgement in ("better", "worse")
+
+    @property
+    def times_longer(self) -> int:
+        """How many times as long both runs would have to be to show this change, if it is real."""
+        if not (self.interval and self.change):
+            return _LEAST_TIMES_LONGER
+        toward_zero = self.interval[0] if self.change > 0 else self.interval[1]
+        return max(_LEAST_TIMES_LONGER, math.ceil(_SAMPLES_TO_SPARE * (1 - toward_zero / self.change) ** 2))
+
+
+def comparable(figure: Figure, before: Figures, after: Figures) -> bool:
+    if figure not in OF_THE_SLO:
+        return True
+    return bool(before.slo and after.slo and before.slo.limits_ms == after.slo.limits_ms)
 
 
 def difference_in(figure: Figure, before: Figures, after: Figures) -> Difference | None:
     """None if either lacks the figure, or it was 0 before."""
     old = figure.read(before)
     new = figure.read(after)
-    if not old.number or new.number is None:
+    if not old.number or new.number is None or not comparable(figure, before, after):
         return None
-    step = new.number - old.number
-    change = tidy(step / old.number)
-    if old.thin or new.thin or old.interval is None or new.interval is None:
-        return Difference(change, "unknown")
-
-    # The confidence interval of the step, from the sides of the two intervals that could move it each way.
-    least = step - math.hypot(new.number - new.interval[0], old.interval[1] - old.number)
-    most = step + math.hypot(new.interval[1] - new.number, old.number - old.interval[0])
+    change = tidy(new.number / old.number - 1)
+    interval = _interval_of_change(old, new)
+    if old.thin or new.thin or interval is None:
+        return Difference(change, "unknown", interval=interval)
+    least, most = interval
     significant = (least > 0 or most < 0) and abs(change) > RUN_TO_RUN_NOISE
-    if _bound_leaves_it_open(old, new, significant, rose=step > 0):
-        return Difference(change, "unknown")
+    if _bound_leaves_it_open(old, new, significant, rose=change > 0):
+        return Difference(change, "unknown", interval=interval)
     bounded = old.lower_bound or new.lower_bound
-    small = not bounded and max(-least, most) <= _SMALL_CHANGE * old.number
+    small = not bounded and max(-least, most) <= SMALL_CHANGE
     if not significant:
-        return Difference(change, "noise", small)
-    improved = (step > 0) == figure.higher_is_better
-    return Difference(change, "better" if improved else "worse", small)
+        return Difference(change, "noise", small, interval)
+    improved = (change > 0) == figure.higher_is_better
+    return Difference(change, "better" if improved else "worse", small, interval)
+
+
+def _interval_of_change(old: Value, new: Value) -> Interval | None:
+    """By the variation between repeats where there is any, since that includes the server's drift."""
+    assert old.number and new.number is not None
+    change = new.number / old.number - 1
+    intervals = []
+    repeated = change_between(old.repeats or [old.number], new.repeats or [new.number])
+    if repeated:
+        intervals.append(repeated.interval)
+    if old.interval and new.interval and not (repeated and old.repeats and new.repeats):
+        # From the sides of the two intervals that could move the change each way.
+        below = math.hypot(new.number - new.interval[0], old.interval[1] - old.number)
+        above = math.hypot(new.interval[1] - new.number, old.number - old.interval[0])
+        intervals.append((change - below / old.number, change + above / old.number))
+    if not intervals:
+        return None
+    least, most = spanning((change, change), *intervals)
+    return tidy(max(least, -1)), tidy(most)
 
 
 def _bound_leaves_it_open(old: Value, new: Value, significant: bool, *, rose: bool) -> bool:

@@ -37,6 +37,7 @@ class Value(Struct, frozen=True):
     thin: bool = False  # it has too few samples
     estimated: bool = False  # it rests on token counts that the server did not give
     interval: tuple[float, float] | None = None  # its 95% confidence interval
+    repeats: tuple[float, ...] = ()  # with --repeat, its number in each
 
     @property
     def prefix(self) -> str:
@@ -101,12 +102,13 @@ class Figure:
 def _value(figures: Figures, key: str, measured: float | None, counts_tokens: bool = False) -> Value:
     thin = key in figures.thin
     estimated = counts_tokens and figures.tokens.counted_by == "estimate"
+    repeats = tuple(figures.by_repeat.get(key, ()))
     bound = figures.lower_bounds.get(key)
     if bound is not None:
-        return Value(bound.value, True, thin, estimated, bound.interval)
+        return Value(bound.value, True, thin, estimated, bound.interval, repeats)
     if measured is None:
         return Value()
-    return Value(measured, False, thin, estimated and measured > 0, figures.noise.get(key))
+    return Value(measured, False, thin, estimated and measured > 0, figures.noise.get(key), repeats)
 
 
 @dataclass(frozen=True)
@@ -161,6 +163,10 @@ def _rate(key: str, *, counts_tokens: bool = True) -> Callable[[Figures], Value]
 
 def _of_slo(key: str) -> Callable[[Figures], Value]:
     return lambda figures: _value(figures, key, getattr(figures.slo, key) if figures.slo else None)
+
+
+def _has_slo(figures: Figures) -> bool:
+    return figures.slo is not None
 
 
 def _has_cache_hits(figures: Figures) -> bool:
@@ -248,11 +254,23 @@ GOODPUT = Figure(
     heading=("req/s", "good"),
     short_title="good req/s",
     higher_is_better=True,
-    applies=lambda figures: figures.slo is not None,
+    applies=_has_slo,
     priority=7,
+    compared=True,
+    gated=True,
 )
 # Tables show this one last, beside whether it is enough.
-ATTAINMENT = Figure("attainment", "SLO attainment", "%", _of_slo("attainment"), ("SLO", "met"), higher_is_better=True)
+ATTAINMENT = Figure(
+    key="attainment",
+    title="SLO attainment",
+    unit="%",
+    read=_of_slo("attainment"),
+    heading=("SLO", "met"),
+    higher_is_better=True,
+    applies=_has_slo,
+    compared=True,
+    gated=True,
+)
 TTFT_P50 = TTFT.figure("p50", 2, headline=True, compared=True, gated=True)
 TTFT_P95 = TTFT.figure("p95", 0, compared=True, gated=True)
 ITL_P50 = ITL.figure("p50", 3)
@@ -267,7 +285,7 @@ FIGURES = (
     TTFT_P50,
     TTFT_P95,
     TTFT.figure("p99", 5),
-    FIRST_ANSWER.figure("p50", 1, headline=True, compared=True),
+    FIRST_ANSWER.figure("p50", 1, headline=True, compared=True, gated=True),
     FIRST_ANSWER.figure("p95", 5),
     ITL_P50,
     ITL.figure("p95", 8),
@@ -279,7 +297,9 @@ FIGURES = (
     REQUEST_RATE,
     GOODPUT,
 )
-FIGURES_BY_KEY = {figure.key: figure for figure in FIGURES}
+FIGURES_BY_KEY = {figure.key: figure for figure in (*FIGURES, ATTAINMENT)}
+GATED = tuple(figure for figure in FIGURES_BY_KEY.values() if figure.gated)
+OF_THE_SLO = (GOODPUT, ATTAINMENT)  # comparable only under the same limits
 
 
 def figures_for(rows: Sequence[Figures]) -> list[Figure]:

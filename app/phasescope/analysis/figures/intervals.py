@@ -1,6 +1,8 @@
 """95% confidence intervals: how far sampling noise alone could move a figure."""
 
 import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
 
 import numpy as np
 
@@ -23,10 +25,11 @@ def student_t(freedom: float) -> float:
     return float(np.interp(1 / freedom, [1 / each for each in _STUDENT_T], list(_STUDENT_T.values())))
 
 
-def percentile_intervals(samples: Histogram, independent: float) -> dict[str, Interval]:
-    """From order statistics. `independent` is how many of the samples are not copies of one another."""
-    if independent < _FEWEST_SAMPLES:
+def percentile_intervals(samples: Histogram, distinct: float, alike: float = 1) -> dict[str, Interval]:
+    """From order statistics. `distinct` is how many samples are not copies, and `alike` is their `dependence`."""
+    if distinct < _FEWEST_SAMPLES:
         return {}
+    independent = max(distinct / alike, _FEWEST_SAMPLES)
     edges = []
     for share in PERCENTILES.values():
         margin = _Z * math.sqrt(share * (1 - share) / independent)
@@ -39,10 +42,9 @@ def rate_interval(value: float, amounts: Floats, times: Floats) -> Interval | No
     """By the method of batch means, since neighbouring seconds are alike. The arrays have an entry a second."""
     if len(amounts) < _FEWEST_SAMPLES:
         return None
-    batches = min(len(amounts), _MAX_BATCHES)
-    starts = np.linspace(0, len(amounts), batches, endpoint=False).astype(np.intp)
-    amounts = np.add.reduceat(amounts, starts)
-    times = np.add.reduceat(times, starts)
+    amounts = _in_batches(amounts)
+    times = _in_batches(times)
+    batches = len(amounts)
     if not times.sum():
         return None
     residuals = amounts - times * amounts.sum() / times.sum()
@@ -51,7 +53,47 @@ def rate_interval(value: float, amounts: Floats, times: Floats) -> Interval | No
     return max(0, value - margin), value + margin
 
 
-def share_range(hits: int, count: int) -> Interval:
+def dependence(moments: Floats) -> float:
+    """How many requests tell no more than one does, because a queue or a slow spell makes neighbours alike.
+
+    `moments` has a row a second: the count of some samples, their sum, and the sum of their squares. The result is the
+    variance of their mean by batch means, over the variance that it would have if they were independent.
+    """
+    moments = moments[moments[:, 0] > 0]
+    if len(moments) < _FEWEST_SAMPLES:
+        return 1
+    count, total, squares = moments.sum(axis=0)
+    if count * squares <= total**2:
+        return 1
+    counts, totals, _ = _in_batches(moments).T
+    batches = len(counts)
+    between = ((totals - counts * total / count) ** 2).sum() * batches / (batches - 1)
+    # The batches are few, so their variance is itself uncertain.
+    ratio = between / (squares - total**2 / count) * (student_t(batches - 1) / _Z) ** 2
+    return max(1, float(ratio))
+
+
+def _in_batches(by_second: Floats) -> Floats:
+    batches = min(len(by_second), _MAX_BATCHES)
+    return np.add.reduceat(by_second, np.linspace(0, len(by_second), batches, endpoint=False).astype(np.intp))
+
+
+def interval_of_repeats(values: Sequence[float]) -> Interval:
+    """Of their mean, by Student's t. On the logarithms where it can be, since drift multiplies a time or a rate."""
+    reach = student_t(len(values) - 1) / math.sqrt(len(values))
+    if min(values) <= 0:
+        margin = reach * stdev(values)
+        return max(0, fmean(values) - margin), fmean(values) + margin
+    logs = [math.log(value) for value in values]
+    margin = reach * stdev(logs)
+    return math.exp(fmean(logs) - margin), math.exp(fmean(logs) + margin)
+
+
+def spanning(*intervals: Interval) -> Interval:
+    return min(low for low, _ in intervals), max(high for _, high in intervals)
+
+
+def share_range(hits: float, count: float) -> Interval:
     """Wilson's interval."""
     middle = (hits + _Z**2 / 2) / (count + _Z**2)
     margin = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)

@@ -11,6 +11,7 @@ from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.labels import level_label
 from phasescope.analysis.figures.marks import too_short_for_rates
 from phasescope.analysis.figures.measure import Period, figures_of, ratio
+from phasescope.analysis.figures.repeats import across_repeats
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.fold.counters import Counters, MetricSum, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
@@ -19,6 +20,7 @@ from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.level_view import level_view
 from phasescope.analysis.live.snapshot import RECENT_S, LevelView
+from phasescope.model.sample import StepSample
 from phasescope.profile.model import Setting, Stage
 
 
@@ -30,6 +32,7 @@ class Stretch:
     totals: TimeSlice
     period: Period
     setting: Setting
+    repeats: Sequence["Stretch"] = ()  # if it is the sum of several
 
     @cached_property
     def _whole_mix(self) -> Counters:
@@ -40,7 +43,10 @@ class Stretch:
 
     def figures(self, class_index: int | None) -> Figures:
         slo = self.fold.slo_for(self.setting, class_index)
-        return figures_of(self.counters(class_index), self.period, slo, class_index)
+        figures = figures_of(self.counters(class_index), self.period, slo, class_index)
+        if not self.repeats:
+            return figures
+        return across_repeats(figures, [each.figures(class_index) for each in self.repeats])
 
     def figures_by_class(self, whole: Figures) -> dict[str, Figures]:
         classes = self.fold.info.profile.classes
@@ -63,8 +69,7 @@ def stretch_of(
     finished = sum(counters.ok for counters in totals.classes.values())
     open_loops = [stage.setting for stage in stages if stage.setting.open_loop]
     period = Period(
-        from_us,
-        to_us,
+        [(from_us, to_us)],
         fold.per_second,
         fold.ratio.value,
         open_loop=bool(open_loops),
@@ -82,24 +87,44 @@ def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:
     return span.start_us, settled and from_us == span.start_us
 
 
-def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, LevelView]:
-    setting = span.stage.setting
-    end_us = span.until(fold.now_us)
-    from_us, settled = counted_from_us(fold, span)
+def _stretch_of_span(fold: Fold, span: Span) -> tuple[Stretch, StepSample]:
+    from_us, _ = counted_from_us(fold, span)
     slices = [*fold.levels.slices_of(span, from_us), in_flight_slice(fold, from_us, span.end_us)]
     sample = fold.steps.sample(span)
     if span.end_us is None:
         latest, sample = fold.steps.read_open(span, fold.in_flight.values(), from_us, fold.now_us)
         slices.append(latest)
-    totals = merged_slices(slices)
-    stretch = stretch_of(fold, totals, [span.stage], from_us, end_us, settling_us=from_us - span.start_us)
+    end_us = span.until(fold.now_us)
+    return stretch_of(fold, merged_slices(slices), [span.stage], from_us, end_us, from_us - span.start_us), sample
+
+
+def _pooled(repeats: Sequence[Stretch]) -> Stretch:
+    first = repeats[0]
+    if len(repeats) == 1:
+        return first
+    period = replace(
+        first.period,
+        parts_us=[part for each in repeats for part in each.period.parts_us],
+        too_short=all(each.period.too_short for each in repeats),
+    )
+    return replace(first, totals=merged_slices(each.totals for each in repeats), period=period, repeats=repeats)
+
+
+def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tuple[Level, LevelView]:
+    """`spans` is one level, or its repeats."""
+    readings = [_stretch_of_span(fold, span) for span in spans]
+    stretch = _pooled([each for each, _ in readings])
+    _, sample = readings[0]
+    setting = stretch.setting
+    totals = stretch.totals
+    duration_us = sum(span.until(fold.now_us) - span.start_us for span in spans)
     figures = stretch.figures(None)
     server = _server_figures(totals.server)
     evidence = Evidence(
         totals=totals,
         figures=figures,
         metrics=server,
-        length_us=end_us - from_us,
+        length_us=stretch.period.length_us,
         setting=setting,
         server=fold.server,
         config=fold.steps.config_at(setting),
@@ -112,10 +137,11 @@ def read_level(fold: Fold, span: Span, class_index: int | None) -> tuple[Level, 
         concurrency=setting.concurrency,
         rate=setting.rate,
         setting=setting,
-        start_s=span.start_us / SECOND_US,
-        duration_s=(end_us - span.start_us) / SECOND_US,
-        settle_s=(from_us - span.start_us) / SECOND_US,
-        settled=settled and not span.disturbed,
+        start_s=spans[0].start_us / SECOND_US,
+        duration_s=duration_us / SECOND_US,
+        settle_s=(duration_us - stretch.period.length_us) / SECOND_US,
+        settled=all(counted_from_us(fold, span)[1] and not span.disturbed for span in spans),
+        repeats=len(spans),
         classes=stretch.figures_by_class(figures),
         server=server,
         diagnosis=diagnose(evidence),

@@ -47,9 +47,12 @@ def too_short_for_rates(duration_s: float, finished: int, users: int | None) -> 
     return duration_s < _SHORTEST_LEVEL_S and finished < (users or 1)
 
 
-def latency_marks(measured: Histogram, unfinished: Histogram, copies: float = 1) -> LatencyMarks:
-    """`copies` is how many samples tell no more than one does, as the gaps of the streams in one batch."""
-    intervals = percentile_intervals(measured, len(measured) / copies)
+def latency_marks(measured: Histogram, unfinished: Histogram, copies: float = 1, alike: float = 1) -> LatencyMarks:
+    """`copies` is how many samples are one and the same, as the gaps of the streams in one batch.
+
+    `alike` is the dependence between the others, which only widens the intervals.
+    """
+    intervals = percentile_intervals(measured, len(measured) / copies, alike)
     thin = thin_percentiles(len(measured) / copies) if len(measured) else []
     bounds = _lower_bounds(measured, unfinished)
     if not bounds:
@@ -57,7 +60,7 @@ def latency_marks(measured: Histogram, unfinished: Histogram, copies: float = 1)
 
     together = Histogram.merged([measured, unfinished])
     bound_intervals = {}
-    for name, (low, high) in percentile_intervals(together, len(together) / copies).items():
+    for name, (low, high) in percentile_intervals(together, len(together) / copies, alike).items():
         if name in bounds:
             measured_low, measured_high = intervals.get(name, (0, 0))
             bound_intervals[name] = (max(low, measured_low), max(high, measured_high))

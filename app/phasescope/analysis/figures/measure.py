@@ -1,12 +1,20 @@
 """Counters, read as the figures that users see, with their confidence intervals and marks."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from phasescope.analysis.figures.intervals import Interval, rate_interval, share_range
+from phasescope.analysis.figures.intervals import (
+    PERCENTILES,
+    Interval,
+    dependence,
+    rate_interval,
+    share_range,
+    spanning,
+)
 from phasescope.analysis.figures.marks import latency_marks, statistics_of, thin_percentiles
 from phasescope.analysis.figures.summary import (
     Figures,
@@ -20,7 +28,7 @@ from phasescope.analysis.figures.summary import (
 )
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
-from phasescope.analysis.fold.per_second import SECOND_US, PerSecond
+from phasescope.analysis.fold.per_second import SECOND_US, PerSecond, SecondMoments
 from phasescope.analysis.fold.slo import FAILED
 from phasescope.profile.model import LIMIT_NAMES, Slo
 
@@ -32,10 +40,9 @@ _ROUNDING = 1e-9  # so that 19 good requests of 20 reach 95%
 
 @dataclass(frozen=True)
 class Period:
-    """The stretch of the run that some counters cover."""
+    """The time that some counters cover."""
 
-    from_us: int
-    to_us: int
+    parts_us: Sequence[tuple[int, int]]  # from and to; one for each repeat
     per_second: PerSecond
     tokens_per_event: float  # for requests that have not ended
     open_loop: bool
@@ -43,8 +50,19 @@ class Period:
     too_short: bool  # to measure a rate in
 
     @property
+    def length_us(self) -> int:
+        return sum(to_us - from_us for from_us, to_us in self.parts_us)
+
+    @property
     def length_s(self) -> float:
-        return (self.to_us - self.from_us) / SECOND_US
+        return self.length_us / SECOND_US
+
+    @property
+    def whole_seconds(self) -> list[tuple[int, int]]:
+        return [(math.ceil(from_us / SECOND_US), to_us // SECOND_US) for from_us, to_us in self.parts_us]
+
+    def dependence_of(self, moments: SecondMoments, class_index: int | None) -> float:
+        return dependence(np.concatenate([moments.read(class_index, *seconds) for seconds in self.whole_seconds]))
 
 
 def tidy(value: float) -> float:
@@ -72,23 +90,28 @@ class _Samples:
     measured: Histogram
     unfinished: Histogram = field(default_factory=Histogram)  # each is only known to be at least so long
     per_ms: float = US_PER_MS
-    copies: float = 1  # how many samples tell no more than one does
+    copies: float = 1  # how many samples are one and the same
+    alike: float = 1  # the dependence between the others
     has_interval: bool = True
 
 
-def _latency_samples(counters: Counters, period: Period) -> dict[str, _Samples]:
+def _latency_samples(counters: Counters, period: Period, class_index: int | None) -> dict[str, _Samples]:
     """By the field of `Figures` that each becomes."""
     # A wait in an open loop runs from when the request was due, so under a cap it bounds no time since sending.
     unanswered_since_sent = Histogram() if period.capped else counters.unanswered_us
     # Streams in one batch share each step, so their gaps are one sample between them.
-    streams = counters.stream_us / max(1, period.to_us - period.from_us)
+    streams = counters.stream_us / max(1, period.length_us)
+    waits_alike = period.dependence_of(period.per_second.log_ttft, class_index)
+    paces_alike = period.dependence_of(period.per_second.log_tpot, class_index)
     return {
-        "ttft_ms": _Samples(counters.ttft_us, unanswered_since_sent),
-        "scheduled_ttft_ms": _Samples(counters.scheduled_ttft_us, counters.unanswered_us),
-        "first_answer_ms": _Samples(counters.first_answer_us, unanswered_since_sent),
+        "ttft_ms": _Samples(counters.ttft_us, unanswered_since_sent, alike=waits_alike),
+        "scheduled_ttft_ms": _Samples(counters.scheduled_ttft_us, counters.unanswered_us, alike=waits_alike),
+        "first_answer_ms": _Samples(
+            counters.first_answer_us, unanswered_since_sent, alike=max(waits_alike, paces_alike)
+        ),
         "itl_ms": _Samples(counters.itl_us, counters.silence_us, copies=max(1, streams)),
-        "tpot_ms": _Samples(counters.tpot_ns, counters.unfinished_tpot_ns, per_ms=_NS_PER_MS),
-        "e2e_ms": _Samples(counters.e2e_us, counters.unfinished_e2e_us),
+        "tpot_ms": _Samples(counters.tpot_ns, counters.unfinished_tpot_ns, per_ms=_NS_PER_MS, alike=paces_alike),
+        "e2e_ms": _Samples(counters.e2e_us, counters.unfinished_e2e_us, alike=max(waits_alike, paces_alike)),
         "connect_ms": _Samples(counters.connect_us, has_interval=False),
         "ttft_hit_ms": _Samples(counters.ttft_hit_us, has_interval=False),
         "ttft_miss_ms": _Samples(counters.ttft_miss_us, has_interval=False),
@@ -99,17 +122,18 @@ def _latency_samples(counters: Counters, period: Period) -> dict[str, _Samples]:
 def figures_of(counters: Counters, period: Period, slo: Slo, class_index: int | None) -> Figures:
     tokens = _tokens(counters, period)
     throughput = _throughput(counters, period, tokens)
-    latencies = _latency_samples(counters, period)
+    latencies = _latency_samples(counters, period, class_index)
     spreads: dict[str, Any] = {name: spread(each.measured, each.per_ms) for name, each in latencies.items()}
+    slo_result = _slo_result(counters, slo, period.length_s)
     figures = Figures(
         requests=Requests(counters.sent, counters.ok, counters.failed, counters.cancelled),
         tokens=tokens,
         throughput=throughput,
-        slo=_slo_result(counters, slo, period.length_s),
+        slo=slo_result,
         input_length=spread(counters.input_length, 1),
         output_length=spread(counters.output_length, 1),
         turns=_turns(counters),
-        noise=_rate_intervals(counters, period, throughput, class_index),
+        noise=_rate_intervals(counters, period, throughput, slo_result, class_index),
         thin=list(_RATES) if period.too_short else [],
         open_loop=period.open_loop,
         has_reasoning=_has_reasoning(counters),
@@ -117,6 +141,7 @@ def figures_of(counters: Counters, period: Period, slo: Slo, class_index: int | 
     )
     for name, samples in latencies.items():
         _add_marks(figures, name, samples)
+    _widen_gap_intervals(figures)
     return figures
 
 
@@ -157,7 +182,7 @@ def _add_marks(figures: Figures, name: str, samples: _Samples) -> None:
         if len(samples.measured):
             figures.thin.extend(f"{name}.{statistic}" for statistic in thin_percentiles(len(samples.measured)))
         return
-    marks = latency_marks(samples.measured, samples.unfinished, samples.copies)
+    marks = latency_marks(samples.measured, samples.unfinished, samples.copies, samples.alike)
     figures.thin.extend(f"{name}.{statistic}" for statistic in marks.thin)
     for statistic, interval in marks.intervals.items():
         figures.noise[f"{name}.{statistic}"] = _tidy_interval(interval, samples.per_ms)
@@ -166,6 +191,19 @@ def _add_marks(figures: Figures, name: str, samples: _Samples) -> None:
         figures.lower_bounds[f"{name}.{statistic}"] = LowerBound(
             tidy(bound / samples.per_ms), around and _tidy_interval(around, samples.per_ms)
         )
+
+
+def _widen_gap_intervals(figures: Figures) -> None:
+    """Steps are many, but the batch changes slowly. So a gap is known no better than the streams' speed is."""
+    speed = figures.throughput.per_user_tok_s
+    if not (speed and figures.itl_ms and "per_user_tok_s" in figures.noise):
+        return
+    factor = figures.noise["per_user_tok_s"][1] / speed
+    for statistic in PERCENTILES:
+        key = f"itl_ms.{statistic}"
+        if key in figures.noise:
+            gap_ms = getattr(figures.itl_ms, statistic)
+            figures.noise[key] = _tidy_interval(spanning(figures.noise[key], (gap_ms / factor, gap_ms * factor)))
 
 
 def _tidy_interval(interval: Interval, per_unit: float = 1) -> Interval:
@@ -218,18 +256,31 @@ def _turns(counters: Counters) -> list[TurnFigures]:
 
 
 def _rate_intervals(
-    counters: Counters, period: Period, throughput: Throughput, class_index: int | None
+    counters: Counters, period: Period, throughput: Throughput, slo: SloResult | None, class_index: int | None
 ) -> dict[str, Interval]:
-    first_second = math.ceil(period.from_us / SECOND_US)
-    end_second = period.to_us // SECOND_US
-    output, timed = period.per_second.tokens(class_index, first_second, end_second, period.tokens_per_event)
+    per_second = period.per_second
+    seconds = period.whole_seconds
+    output, timed = np.hstack([per_second.tokens(class_index, *each, period.tokens_per_event) for each in seconds])
     intervals: dict[str, Interval | None] = {}
     if throughput.output_tok_s is not None:
         intervals["output_tok_s"] = rate_interval(throughput.output_tok_s, output, np.ones(len(output)))
     if throughput.per_user_tok_s is not None:
-        streaming_s = period.per_second.stream_us.read(class_index, first_second, end_second) / SECOND_US
+        streaming_s = np.hstack([per_second.stream_us.read(class_index, *each) for each in seconds]) / SECOND_US
         intervals["per_user_tok_s"] = rate_interval(throughput.per_user_tok_s, timed, streaming_s)
-    judged = counters.good + counters.bad
-    if judged:
-        intervals["attainment"] = share_range(counters.good, judged)
+    if slo and slo.judged:
+        alike = period.dependence_of(per_second.bad, class_index)
+        intervals["attainment"] = share_range(counters.good / alike, slo.judged / alike)
+        intervals["goodput_requests_s"] = _goodput_interval(throughput, slo, intervals)
     return {name: _tidy_interval(interval) for name, interval in intervals.items() if interval}
+
+
+def _goodput_interval(throughput: Throughput, slo: SloResult, known: dict[str, Interval | None]) -> Interval | None:
+    """Goodput is the request rate, which varies as throughput does, times the share of good requests."""
+    tokens = known.get("output_tok_s")
+    shares = known["attainment"]
+    goodput = slo.goodput_requests_s
+    if not (tokens and shares and throughput.output_tok_s and throughput.requests_s) or goodput is None:
+        return None
+    by_rate = goodput * (tokens[1] / throughput.output_tok_s - 1)
+    below, above = (math.hypot(by_rate, throughput.requests_s * (share - (slo.attainment or 0))) for share in shares)
+    return max(0, goodput - below), goodput + above

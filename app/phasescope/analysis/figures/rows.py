@@ -146,7 +146,7 @@ def _ms(at_us: float | None, since_us: int = 0) -> float | None:
 def _levels_of(fold: Fold, due_s: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     level = np.full(len(due_s), math.nan)
     settling = np.zeros(len(due_s), bool)
-    for index, span in enumerate(span for span in fold.levels.spans if span.is_level):
+    for index, span in ((index, span) for index, spans in enumerate(fold.levels.pooled()) for span in spans):
         end_us = math.inf if span is fold.levels.spans[-1] else span.until(fold.now_us)
         moments_us = (span.start_us, counted_from_us(fold, span)[0], end_us)
         start, counted, end = np.searchsorted(due_s, [at_us / SECOND_US for at_us in moments_us])

@@ -110,10 +110,11 @@ class Figures(Struct, frozen=True, kw_only=True):
     ttft_miss_ms: Spread | None
     unanswered_ms: Spread | None  # how long the requests that never got a first token had waited
     turns: list[TurnFigures]  # empty without conversations
-    # The next three are by keys such as "ttft_ms.p95" and "output_tok_s".
+    # The next four are by keys such as "ttft_ms.p95" and "output_tok_s".
     noise: dict[str, tuple[float, float]]  # 95% confidence intervals, where there are enough samples for one
     lower_bounds: dict[str, LowerBound] = field(default_factory=dict)
     thin: list[str] = field(default_factory=list)  # the figures that have too few samples
+    by_repeat: dict[str, list[float]] = field(default_factory=dict)  # with --repeat, the figure in each
     open_loop: bool = False  # if so, the TTFT that users feel is scheduled_ttft_ms
     has_reasoning: bool = False  # some answers began with reasoning, so first_answer_ms is more than TTFT
 
@@ -139,6 +140,7 @@ class Level(Figures, frozen=True, kw_only=True):
     server: ServerFigures | None
     diagnosis: Diagnosis
     steps: StepFigures | None = None  # None where the tokens show no steps, as behind a balancer or a buffer
+    repeats: int = 1  # the figures are of all of them together, and the durations are their sums
     # Only a predicted level has these.
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # by keys as in `noise`; nine in ten hold
     extrapolation: str | None = None  # how far it is from what was measured, if it is far

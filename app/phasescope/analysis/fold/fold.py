@@ -19,7 +19,7 @@ from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.analysis.fold.gaps import Arrivals, take_in
 from phasescope.analysis.fold.health import Health, ServerReadings
 from phasescope.analysis.fold.levels import Levels
-from phasescope.analysis.fold.per_second import SECOND_US, PerSecond
+from phasescope.analysis.fold.per_second import SECOND_US, PerSecond, in_logs
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import broken_limits
 from phasescope.analysis.fold.step_log import StepLog
@@ -90,6 +90,7 @@ class Fold:
         self._sharing = [kind.prefix_tokens > 0 or bool(info.profile.trace) for kind in info.profile.classes]
         self._slos: list[Slo | None] = []  # of the current level, by class
         self._judged_early: deque[_EarlyJudgement] = deque()
+        self._cut_us = -1  # when the latest repeat was ended
 
     def add(self, batch: Batch, unread_until_us: int = 0) -> None:
         """A promise not to read the fold before `unread_until_us` spares it the last seconds' counters until then."""
@@ -147,7 +148,10 @@ class Fold:
             case ServerReading():
                 self.readings.add(event, self.levels.at(at_us).server)
             case LevelBegan():
-                self.levels.begin(event, [each for each in self.in_flight.values() if each.due.at_us < at_us])
+                left_over = [each for each in self.in_flight.values() if each.due.at_us < at_us]
+                if left_over and event.repeat > self.levels.spans[-1].repeat > 0:
+                    self._cut_short(at_us)
+                self.levels.begin(event, left_over)
                 slos = [self.slo_for(event.stage.setting, index) for index in range(len(self._sharing))]
                 self._slos = [slo if slo.limits() else None for slo in slos]
             case Notice():
@@ -192,6 +196,7 @@ class Fold:
         for counters in self._counters(due.at_us, at_us, due.class_index):
             accounting.count_first(counters, request, at_us)
         self._count_input(request, at_us, due.input_tokens)
+        self.per_second.log_ttft.add(due.class_index, due.at_us // SECOND_US, in_logs(at_us - due.at_us))
         self.per_second.waiting.change(due.class_index, at_us, -1)
         self.steps.saw_first_token(request, at_us)
         self.levels.saw_answer(request, at_us)
@@ -231,9 +236,10 @@ class Fold:
         if slo is None:
             return None
         broken = broken_limits(request, slo, credit, ended.outcome, ended.at_us)
-        if broken is None:
-            return None
         due = request.due
+        if broken is None or (slo.e2e_ms and due.at_us < self._cut_us < due.at_us + round(slo.e2e_ms * 1000)):
+            return None
+        self.per_second.bad.add(due.class_index, due.at_us // SECOND_US, bool(broken))
         for counters in self._counters(due.at_us, ended.at_us, due.class_index):
             accounting.count_judgement(counters, broken)
             counters.ok_good += ended.outcome == OK and not broken
@@ -273,6 +279,9 @@ class Fold:
         self.levels.at(first_us).classes[class_index].pending_first_events -= 1
         self.per_second.pending_first_events.add(class_index, first_us // SECOND_US, -1)
         self._count_input(request, first_us, request.input_tokens - request.due.input_tokens)
+        if credit.later:
+            each_token = in_logs(request.span_us / credit.later)
+            self.per_second.log_tpot.add(class_index, request.due.at_us // SECOND_US, each_token)
         for counters in self._counters(first_us, ended.at_us, class_index):
             counters.streamed_tokens += credit.first + credit.later
             counters.streamed_events += request.events
@@ -300,15 +309,21 @@ class Fold:
         self.steps.close(self.levels, self.in_flight.values(), at_us, level_ends=True)
         for number in list(self.in_flight):  # only a recording that was cut off has any
             self._end(self.in_flight.pop(number), Ended(at_us, number, CANCELLED))
-        # Of the requests due just before the end, only the quick ones could finish and be judged.
-        for deadline_us, due, broken in self._judged_early:
-            if deadline_us > at_us and not self.all_waited_for:
-                accounting.count_judgement(self.levels.at(due.at_us).classes[due.class_index], broken, times=-1)
-                self.left_unjudged.append(due.request)
+        if not self.all_waited_for:
+            self._cut_short(at_us)
         if self.levels.spans:
             self.levels.spans[-1].end_us = at_us
         self.now_us = at_us
         self.finished = True
+
+    def _cut_short(self, at_us: int) -> None:
+        """Of the requests due just before a run or a repeat ends, only the quick ones could finish and be judged."""
+        for deadline_us, due, broken in self._judged_early:
+            if deadline_us > at_us:
+                accounting.count_judgement(self.levels.at(due.at_us).classes[due.class_index], broken, times=-1)
+                self.left_unjudged.append(due.request)
+        self._judged_early.clear()
+        self._cut_us = at_us
 
     def _forget(self) -> None:
         self.levels.tidy(self.now_us)

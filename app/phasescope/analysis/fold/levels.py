@@ -34,6 +34,7 @@ class Span:
     start_us: int
     warmup: bool
     by_hand: bool
+    repeat: int
     passing: bool = False  # the dial moved on so soon that this belongs to the next span's move
     end_us: int | None = None
     settled_us: int | None = None
@@ -86,6 +87,19 @@ class Levels:
     def span_at(self, moment_us: int) -> Span:
         return self.spans[bisect_right(self._span_starts_us, moment_us) - 1]
 
+    def pooled(self) -> list[list[Span]]:
+        """The levels, each with its repeats: the spans with its setting and its place among that setting's visits."""
+        groups: list[list[Span]] = []
+        for span in self.spans:
+            if not span.is_level:
+                continue
+            group = next((each for each in groups if _repeats(span, each[-1])), None) if span.repeat else None
+            if group:
+                group.append(span)
+            else:
+                groups.append([span])
+        return groups
+
     def cuts_within(self, from_us: int, to_us: int) -> list[int]:
         return self.starts_us[bisect_right(self.starts_us, from_us) : bisect_right(self.starts_us, to_us)]
 
@@ -118,7 +132,7 @@ class Levels:
             previous = self.spans[-1]
             previous.end_us = event.at_us
             previous.passing = event.merges
-        span = Span(event.stage, event.at_us, event.warmup, event.by_hand)
+        span = Span(event.stage, event.at_us, event.warmup, event.by_hand, event.repeat)
         span.disturbed = self._disturbed_us is not None and event.at_us - self._disturbed_us < _AFTERMATH_US
         self.spans.append(span)
         self._span_starts_us.append(event.at_us)
@@ -210,6 +224,10 @@ class Levels:
         if len(self._slices[indexes]) > 1:
             self._slices[indexes] = [merged_slices(self.between(from_us, to_us))]
             self.starts_us[indexes] = self.starts_us[indexes][:1]
+
+
+def _repeats(span: Span, earlier: Span) -> bool:
+    return 0 < earlier.repeat < span.repeat and earlier.stage.setting == span.stage.setting
 
 
 def _opened(stored: TimeSlice | bytes) -> TimeSlice:

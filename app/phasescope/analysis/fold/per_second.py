@@ -1,5 +1,6 @@
 """Counts for each second of the run, by class."""
 
+import math
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -69,6 +70,29 @@ class SecondMeans:
         return means
 
 
+class SecondMoments:
+    """The count, the sum and the sum of squares of some samples, by the second in which their requests were due."""
+
+    def __init__(self) -> None:
+        self._sums = SecondSums()  # three entries a second
+
+    def add(self, class_index: int, second: int, sample: int) -> None:
+        at = 3 * second
+        column = self._sums.reaching(class_index, at + 2)
+        column[at] += 1
+        column[at + 1] += sample
+        column[at + 2] += sample * sample
+
+    def read(self, class_index: int | None, first: int, end: int) -> Floats:
+        """A row for each second."""
+        return self._sums.read(class_index, 3 * first, 3 * end).reshape(-1, 3)
+
+
+def in_logs(time_us: float) -> int:
+    """Hundredths of its logarithm, so that one long wait does not outweigh all the others."""
+    return round(100 * math.log1p(max(time_us, 0)))
+
+
 class PerSecond:
     """A sum has the meaning of the field of `Counters` with its name."""
 
@@ -82,6 +106,10 @@ class PerSecond:
         self.errors = SecondSums()
         self.in_flight = SecondMeans()
         self.waiting = SecondMeans()  # of those in flight, the ones with no first token yet
+        # These tell how much neighbouring requests are alike.
+        self.log_ttft = SecondMoments()
+        self.log_tpot = SecondMoments()
+        self.bad = SecondMoments()
 
     def credit(self, class_index: int, pieces: Sequence[Piece]) -> None:
         """Turns pending events into tokens. No piece may span two seconds."""

@@ -87,6 +87,7 @@ class SnapshotBuilder:
         self._whole: _WholeRun | None = None
 
     def levels(self, class_index: int | None = None) -> list[tuple[Level, LevelView]]:
+        """As they were run, with each repeat by itself."""
         fold = self._fold
         cache_key = (class_index, fold.finished, fold.server)
         if cache_key != self._cache_key:
@@ -98,11 +99,18 @@ class SnapshotBuilder:
                 continue
             kept = self._kept_levels.get(span)
             if kept is None or kept.revision != span.revision:
-                kept = _KeptLevel(span.revision, *read_level(fold, span, class_index))
+                kept = _KeptLevel(span.revision, *read_level(fold, [span], class_index))
                 if span not in changing:
                     self._kept_levels[span] = kept
             found.append((kept.level, kept.view))
         return found
+
+    def _final_levels(self, class_index: int | None) -> list[tuple[Level, LevelView]]:
+        """With the repeats of a level as one."""
+        fold = self._fold
+        if fold.info.profile.repeat == 1:
+            return self.levels(class_index)
+        return [read_level(fold, spans, class_index) for spans in fold.levels.pooled()]
 
     def _changing_spans(self) -> set[Span]:
         """Those whose figures move with the clock: the open one, and any whose own requests are still in flight."""
@@ -121,7 +129,7 @@ class SnapshotBuilder:
         names = [each.name for each in fold.info.profile.classes]
         class_name = view_options.class_name if view_options.class_name in names else None
         class_index = None if class_name is None else names.index(class_name)
-        readings = self.levels(class_index)
+        readings = self._final_levels(class_index) if fold.finished else self.levels(class_index)
         levels = [level for level, _ in readings]
         views = [view for _, view in readings]
         span = fold.levels.spans[-1] if fold.levels.spans else None
@@ -129,7 +137,7 @@ class SnapshotBuilder:
         if span and view_options.recent:
             current = read_recent(fold, class_index)
         elif span and span.warmup:
-            current = replace(read_level(fold, span, class_index)[1], label="warm-up")
+            current = replace(read_level(fold, [span], class_index)[1], label="warm-up")
         baseline = self._baseline.of_class(class_name) if self._baseline else None
         reference = self._reference(view_options, levels, views, baseline)
         usual_gap_ms = ITL_P50.read(current.figures).number if current else None
@@ -252,7 +260,7 @@ class SnapshotBuilder:
     def summary(self) -> Summary:
         fold = self._fold
         info = fold.info
-        levels = [level for level, _ in self.levels()]
+        levels = [level for level, _ in self._final_levels(None)]
         stretch = self._after_warmup()
         whole = self._whole_run(None)
         target = info.profile.target
@@ -295,7 +303,7 @@ class SnapshotBuilder:
         capacity = Capacity(
             by=search.by,
             best=search.best,
-            range=(search.best, search.first_failing),
+            range=search.range,
             replicas_tested=fold.steps.config.replicas or 1,
             think_time_s=think_time_of(fold.info.profile),
             output_tok_s=throughput.output_tok_s,

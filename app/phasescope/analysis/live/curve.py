@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P95, USER_SPEED
 from phasescope.analysis.figures.labels import load_label
 from phasescope.analysis.figures.summary import Level
@@ -37,7 +38,7 @@ def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
     throughputs = {index: THROUGHPUT.read(levels[index]).number or 0 for index in indexes}
     comparable = [index for index in indexes if conditions_of(levels[index].setting) == conditions_of(newest)]
     productive = [index for index in comparable if throughputs[index]]
-    knee = knee_of([(levels[index].setting.load, throughputs[index]) for index in productive])
+    knee = _knee_of([levels[index] for index in productive])
     points = []
     for index in indexes:
         level = levels[index]
@@ -57,17 +58,24 @@ def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
     return points
 
 
-def knee_of(points: Sequence[tuple[float, float]]) -> int | None:
-    """Of (load, throughput) by rising load, the first point beyond which no load buys much more."""
-    for index, (load, throughput) in enumerate(points):
+def _knee_of(levels: Sequence[Level]) -> int | None:
+    """Of levels by rising load, the first beyond which no load buys much more, even with the noise in its favour."""
+    for index, level in enumerate(levels):
+        load = level.setting.load
         buys_little = [
-            gained / throughput - 1 < KNEE_GAIN * min(1, higher / load - 1)
-            for higher, gained in points[index + 1 :]
-            if higher >= _TELLING_RISE * load
+            _most_gain(level, higher) < KNEE_GAIN * min(1, higher.setting.load / load - 1)
+            for higher in levels[index + 1 :]
+            if higher.setting.load >= _TELLING_RISE * load
         ]
         if buys_little and all(buys_little):
             return index
     return None
+
+
+def _most_gain(level: Level, higher: Level) -> float:
+    difference = difference_in(THROUGHPUT, level, higher)
+    assert difference
+    return difference.interval[1] if difference.interval else difference.change
 
 
 def _latest_at_each_setting(levels: Sequence[Level]) -> list[int]:

@@ -10,6 +10,7 @@ from phasescope.report import wording
 from phasescope.report.differences import (
     LETTERS,
     compared_levels_table,
+    gate_doubts,
     gate_faults,
     gate_text,
     outcome_text,
@@ -24,25 +25,25 @@ _INKS = 6  # the style sheet has this many colours for runs
 
 def comparison_page(comparison: Comparison, runs: Sequence[NamedRun]) -> str:
     curves = [
-        Curve(LETTERS[index], f"run{index % _INKS}", curve_of(run.summary.levels)) for index, run in enumerate(runs)
+        Curve(_name(index, run), f"run{index % _INKS}", curve_of(run.summary.levels)) for index, run in enumerate(runs)
     ]
     charts = [tag("div.card", each) for each in (speed_figure(curves), wait_figure(curves)) if each]
     key = [
-        tag("li", tag(f"span.letter.{curve.ink}", curve.name), tag("b", plain(run.name)), tag("span", run_text(run)))
-        for curve, run in zip(curves, runs, strict=True)
+        tag("li", tag(f"span.letter.{curve.ink}", letter), tag("b", plain(run.title)), tag("span", run_text(run)))
+        for letter, curve, run in zip(LETTERS, curves, runs, strict=False)
     ]
     header = tag(
         "header",
         masthead("comparison", ""),
         tag("h1", _title(comparison)),
-        tag("p.lede", " ".join(outcome_text(comparison, run) for run in range(1, len(runs)))),
+        tag("p.lede", " ".join(outcome_text(comparison, runs, run) for run in range(1, len(runs)))),
         (tag("p.lede", text) for text in scope_text(comparison)),
         tag("ul.runs", key),
         _notices(comparison),
     )
     simulated = any(run.summary.target.simulated for run in runs)
     return document(
-        f"{f'{wording.SIMULATED} · ' * simulated}{' vs '.join(plain(run.name) for run in runs)} · phasescope",
+        f"{f'{wording.SIMULATED} · ' * simulated}{' vs '.join(plain(run.title) for run in runs)} · phasescope",
         header,
         section(
             "The trade-off",
@@ -58,6 +59,10 @@ def comparison_page(comparison: Comparison, runs: Sequence[NamedRun]) -> str:
     )
 
 
+def _name(index: int, run: NamedRun) -> str:
+    return plain(run.summary.label, 40) or LETTERS[index]
+
+
 def _notices(comparison: Comparison) -> list[Html]:
     notices = []
     gate = comparison.gate
@@ -66,6 +71,8 @@ def _notices(comparison: Comparison) -> list[Html]:
     elif gate:
         faults = [tag("li", fault) for fault in gate_faults(gate)]
         notices.append(notice("bad", "Gate", gate_text(gate), tag("ul", faults)))
+    if gate and gate.doubts:
+        notices.append(notice("caution", "In doubt", tag("ul", (tag("li", doubt) for doubt in gate_doubts(gate)))))
     if comparison.warnings:
         cautions = [tag("li", plain(warning.message)) for warning in comparison.warnings]
         notices.append(notice("caution", "Warnings", tag("ul", cautions)))
@@ -73,7 +80,7 @@ def _notices(comparison: Comparison) -> list[Html]:
 
 
 def _title(comparison: Comparison) -> str:
-    names = [PurePath(run.name).name for run in comparison.runs]
+    names = [run.label or PurePath(run.name).name for run in comparison.runs]
     if len(set(names)) < len(names):  # only their folders tell them apart
         names = [run.name for run in comparison.runs]
     first, second, *others = (plain(name, 60) for name in names)

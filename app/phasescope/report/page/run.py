@@ -16,7 +16,7 @@ from phasescope.report.page.markup import Content, Html, document, glossary, htm
 from phasescope.report.page.steps import server_time
 from phasescope.report.page.timelines import pressure_figures, throughput_figure
 from phasescope.report.page.tradeoff import Curve, speed_figure
-from phasescope.report.prediction import ranges_table
+from phasescope.report.ranges import uncertainty_table
 
 _LOWEST_PRIORITY = 7  # with more columns, a table would be wider than the page
 
@@ -27,11 +27,12 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
     if summary.search:  # it jumps up and down as it closes in
         order.sort(key=lambda index: summary.levels[index].setting.load)
     levels = [summary.levels[index] for index in order]
-    overview = [speed_figure([Curve("", "whole", snapshot.curve)])]
+    overview = [speed_figure([Curve(plain(summary.label), "whole", snapshot.curve)])]
     over_time = []
     if summary.series and not summary.prediction:  # another tool's file may not say when things happened
         overview.append(throughput_figure(snapshot))
         over_time = pressure_figures(snapshot)
+    uncertainty = uncertainty_table(levels)
     has_token_times = bool(summary.series and summary.tokens.output)
     workload = "What the model was given" if summary.prediction else "What was really sent and received"
     return document(
@@ -44,7 +45,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             _cards(overview) if summary.tokens.output != 0 else None,
         ),
         section("The figures", _figures_gloss(summary), _table(levels_table(levels))),
-        section("How far they may be off", "", _table(ranges_table(levels)) if summary.prediction else None),
+        section("How far they may be off", "", _table(uncertainty) if uncertainty else None),
         section(
             "Where the server's time goes",
             "Each bar is the whole of one level's time. While the server processes a prompt, its streams wait.",
@@ -77,7 +78,7 @@ def _kind(summary: Summary) -> str:
 
 def _title(summary: Summary) -> str:
     marks = [wording.PREDICTED] * summary.target.predicted + [wording.SIMULATED] * summary.target.simulated
-    return " · ".join([*marks, f"{plain(summary.target.model)} {_kind(summary)}", "phasescope"])
+    return " · ".join([*marks, f"{plain(summary.label or summary.target.model)} {_kind(summary)}", "phasescope"])
 
 
 def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
@@ -92,7 +93,8 @@ def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
         yield notice("whole", "Another tool's result", wording.source_text(summary))
     yield tag("h1", headline.title)
     yield tag("p.lede", headline.story)
-    yield tag("p.setup", " · ".join(filter(None, [wording.target_text(summary), *wording.setup_phrases(summary)])))
+    setup = [plain(summary.label), wording.target_text(summary), *wording.setup_phrases(summary)]
+    yield tag("p.setup", " · ".join(filter(None, setup)))
     settings = config_text(summary.target.config)
     if settings:
         yield tag("p.setup", f"Server settings: {settings}")

@@ -29,7 +29,7 @@ def throughput_figure(snapshot: Snapshot) -> Html | None:
     lines = [ChartLine("each second", "whole.thin", _by_second(snapshot.timeline.output_tokens))]
     for level in snapshot.levels:
         mean = THROUGHPUT.read(level)
-        if mean.number and not mean.thin and level.duration_s:
+        if mean.number and not mean.thin and level.duration_s and level.repeats == 1:
             ends_s = (level.start_s + level.settle_s, level.start_s + level.duration_s)
             lines.append(ChartLine("a level's mean", "mean", [(at_s, mean.number) for at_s in ends_s]))
     return _figure(snapshot, "Throughput over time", "output tokens a second", lines, size="tall")

@@ -24,7 +24,8 @@ def title(scene: Scene, width: int) -> list[Line]:
         badge = [Text(" SIMULATED ", "badge")]
     elif info.server:
         server = [Text(plain(info.server), "muted")]
-    profile = [Text(plain(info.profile.name))] if info.profile.name else []
+    run_name = info.label or info.profile.name
+    profile = [Text(plain(run_name))] if run_name else []
     if info.source:
         badge = joined([badge, [Text(f" from {plain(info.source.tool, 30)} ", "badge")]], " ")
     status = _counts(scene, wordy=width >= 70)
