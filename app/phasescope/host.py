@@ -11,6 +11,22 @@ _SLICE_NS = 300_000  # a tenth of the kernel's default
 # macOS calls its hard limit infinite and then refuses it, so lower limits are tried in turn.
 _LOWER_FILE_LIMITS = (2**20, 2**16, 10_240)
 
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+
+_our_variables: set[str] = set()
+
+
+def keep_numpy_to_one_thread() -> None:
+    """Its idle threads would spin on the workers' cores."""
+    if _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
+        _our_variables.add(_BLAS_THREADS)
+
+
+def users_environment() -> dict[str, str]:
+    """For a server, which must not be held to one thread."""
+    return {name: value for name, value in os.environ.items() if name not in _our_variables}
+
 
 def raise_file_limit() -> None:
     """Every stream needs a socket, and the usual limit is 1,024."""

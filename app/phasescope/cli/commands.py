@@ -17,12 +17,13 @@ from phasescope.cli.replay import replay
 from phasescope.cli.report import report
 from phasescope.cli.run import demo, run, search
 from phasescope.cli.simulate import simulate
+from phasescope.cli.tune import tune
 from phasescope.cli.writing import discard_output, tell_user
 from phasescope.display import plain
 from phasescope.errors import BAD_INPUT, RUN_FAILED, PhasescopeError
 from phasescope.version import __version__
 
-COMMANDS = (demo, run, search, probe, predict, replay, report, compare, profiles, simulate)
+COMMANDS = (demo, run, search, tune, probe, predict, replay, report, compare, profiles, simulate)
 
 
 class _Commands(click.Group):

@@ -19,6 +19,8 @@ from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, S
 from phasescope.simulator.switches import ENDLESS_CACHE_TOKENS, MAX_BATCH_LIMIT, MAX_REPLICAS, MIN_CACHE_TOKENS
 
 MAX_WORKERS = 1024
+DEFAULT_BUDGET_S = 3600
+DEFAULT_START_TIMEOUT_S = 1200  # a large model takes minutes to load and compile
 
 _MOST_WANTED_USERS = 10**9
 _SETTING_BOUNDS = {
@@ -59,6 +61,10 @@ class Flags:
     set: tuple[tuple[str, int | bool], ...] = ()
     save_model: str | None = None
     like: tuple[str, ...] = ()
+    serve: str | None = field(default=None, repr=False)
+    tries: tuple[str, ...] = field(default=(), repr=False)  # --try
+    budget: float = DEFAULT_BUDGET_S
+    start_timeout: float = DEFAULT_START_TIMEOUT_S
     slo: Slo | None = None
     goodput: tuple[Slo, ...] = ()
     api_key: str | None = field(default=None, repr=False)
@@ -88,8 +94,9 @@ def flags_from(parsed: Mapping[str, Any]) -> Flags:
     """From click's parameters, which go no further than this."""
     given = {name: value for name, value in parsed.items() if _was_given(value)}
     names = tuple(f"--{name.replace('_', '-')}" for name in given)
-    if "for" in given:  # a keyword
-        given["wanted"] = given.pop("for")
+    for keyword, name in (("for", "wanted"), ("try", "tries")):
+        if keyword in given:
+            given[name] = given.pop(keyword)
     by_section: dict[Section, dict[str, Any]] = {section: {} for section in Section}
     for option in OPTIONS:
         if option.flag and parameter_name(option.flag) in given:
@@ -172,6 +179,15 @@ _MODEL = (
          _server_setting, repeats=True),
     Flag("--save-model", "FILE", "Write the fitted model as TOML, to use as a SOURCE later.", output_path),
 )
+_TUNE = (
+    Flag("--serve", "COMMAND", "Starts the server, with {port} and a {NAME} for each --try. No shell reads it.", str),
+    Flag("--try", "NAME=A,B,...", "Values for {NAME}; the first is the starting point. Several multiply.", str,
+         repeats=True),
+    Flag("--budget", "T", "The most time for the whole experiment. Default 1h.", values.positive_duration_s),
+    Flag("--start-timeout", "T", "Give up on a server that is not ready after this long. Default 20m.",
+         values.positive_duration_s),
+)
+_TUNE_FOLDER = Flag("--record", "FOLDER", "Where to record the trials. Default: a new folder in runs/.", output_path)
 LIKE = Flag("--like", "SOURCE", "Simulate your own server, from its measurements or a saved model.", str, repeats=True)
 SEARCH_LIKE = replace(LIKE, help="Start at the limit that these measurements, or this saved model, predict.")
 _SLO = (
@@ -203,11 +219,10 @@ _RECORDING = (
 IDLE_ONLY = Flag("--idle-only", None, "Only time the idle server. Nothing is recorded.")
 HEADLESS = Flag("--headless", None, "No dashboard: print progress on standard error, then the summary table.")
 ASCII = Flag("--ascii", None, "Draw without Unicode.")
+_DISPLAY = (HEADLESS, ASCII, Flag("--theme", "NAME", "dark or light.", partial(parsers.choice, ("dark", "light"))))
 SCREEN = (
     Flag("--baseline", "RUN.db", "Show an earlier recording, or another tool's result, beside this run.", str),
-    HEADLESS,
-    ASCII,
-    Flag("--theme", "NAME", "dark or light.", partial(parsers.choice, ("dark", "light"))),
+    *_DISPLAY,
 )
 # fmt: on
 
@@ -225,6 +240,19 @@ run_flags = combined(
         under("Server", *SERVER, *_PREFLIGHT_AND_METRICS),
         under("Scale", *_SCALE),
         under(OUTPUT_HEADING, JSON, CSV, HTML, *_RECORDING, *SCREEN),
+    ]
+)
+
+tune_flags = combined(
+    [
+        under("Experiment", *_TUNE),
+        under("Search", *SEARCH),
+        under("Load", *_flags_of(BY_HELP_HEADING["Load"])),
+        under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
+        under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
+        under("Server", *SERVER, *_PREFLIGHT_AND_METRICS),
+        under("Scale", *_SCALE),
+        under(OUTPUT_HEADING, JSON, HTML, _TUNE_FOLDER, *_DISPLAY),
     ]
 )
 

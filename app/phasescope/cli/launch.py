@@ -13,7 +13,7 @@ from phasescope.cli.consent import confirm_sending
 from phasescope.cli.flags import Flags
 from phasescope.cli.outputs import check_paths, deliver, write_text
 from phasescope.cli.overrides import bounded_for_headless
-from phasescope.cli.progress import Progress, progress_line
+from phasescope.cli.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
 from phasescope.cli.terminal import Interruption, interruptions, pause_for_reading, show_dashboard, wants_dashboard
 from phasescope.cli.writing import path_of
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, PhasescopeError
@@ -27,9 +27,6 @@ if TYPE_CHECKING:
     from phasescope.analysis.figures.summary import Summary
     from phasescope.session.live import LiveRun
     from phasescope.session.plan import Plan
-
-_PROGRESS_EVERY_S = 0.1
-_LOG_LINE_EVERY_S = 5
 
 
 def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
@@ -119,8 +116,8 @@ class _TerminalObserver(Observer):
 
     def _show_progress(self, run: "LiveRun") -> None:
         logged_s = time.monotonic()
-        while not (run.ended.wait(_PROGRESS_EVERY_S) or self._interruption.signal_number):
-            if self._progress.rewrites or time.monotonic() - logged_s >= _LOG_LINE_EVERY_S:
+        while not (run.ended.wait(PROGRESS_EVERY_S) or self._interruption.signal_number):
+            if self._progress.rewrites or time.monotonic() - logged_s >= LOG_LINE_EVERY_S:
                 self._progress.show(progress_line(run.snapshot(), run.status()))
                 logged_s = time.monotonic()
         self._progress.clear()

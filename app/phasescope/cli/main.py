@@ -9,9 +9,11 @@ _INTERRUPTED = 130  # 128 and SIGINT's number
 def main() -> None:
     try:
         sys.unraisablehook = _on_swallowed_exception
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy's idle threads would spin on the workers' cores
         import signal
 
+        from phasescope.host import keep_numpy_to_one_thread
+
+        keep_numpy_to_one_thread()
         from phasescope.cli.commands import run_command_line
 
         status = run_command_line()

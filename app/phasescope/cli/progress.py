@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from phasescope.analysis.live.snapshot import Snapshot
     from phasescope.session.control import Status
 
+PROGRESS_EVERY_S = 0.1
+LOG_LINE_EVERY_S = 5
+
 
 def is_terminal(stream: TextIO | None) -> bool:
     """One that can be drawn on. A stream that was closed at the start is None."""

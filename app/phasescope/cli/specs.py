@@ -23,7 +23,7 @@ def run_spec(arguments: Arguments, flags: Flags) -> RunSpec:
     profile = load_profile(arguments.source)
     if not (arguments.url or profile.target.url):
         raise InputError("Give the server's address, such as 127.0.0.1:8000. With no server, try `phasescope demo`.")
-    return _spec(with_flags(profile, arguments, flags), ExternalServer(), flags)
+    return spec_of(with_flags(profile, arguments, flags), ExternalServer(), flags)
 
 
 def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
@@ -34,14 +34,17 @@ def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
     profile = replace(profile, target=Target(extra_body=profile.target.extra_body))
     profile = with_flags(profile, arguments, flags, _DEMO_USERS)
     if not flags.like:
-        return _spec(profile, SimulatedServer(), flags)
+        return spec_of(profile, SimulatedServer(), flags)
     from phasescope.cli.like import simulator_like
 
-    return _spec(profile, SimulatedServer(*simulator_like(flags.like)), flags)
+    return spec_of(profile, SimulatedServer(*simulator_like(flags.like)), flags)
 
 
 def search_spec(arguments: Arguments, flags: Flags) -> RunSpec:
-    spec = run_spec(arguments, flags)
+    return as_search(run_spec(arguments, flags), flags)
+
+
+def as_search(spec: RunSpec, flags: Flags) -> RunSpec:
     first = _first_search_level(flags)
     check_searchable(spec.profile, first.setting, "Give one, such as --slo ttft=500ms,tpot=50ms.")
     search = Search(flags.max, _predicted_limit(spec.profile, flags) if flags.like else None)
@@ -57,7 +60,7 @@ def _predicted_limit(profile: Profile, flags: Flags) -> float | None:
     return find_limit(model, Demand(profile, model.observations.identity.context_tokens), search_by(flags)).passing
 
 
-def _spec(profile: Profile, server: Server, flags: Flags) -> RunSpec:
+def spec_of(profile: Profile, server: Server, flags: Flags) -> RunSpec:
     return RunSpec(
         profile,
         server,

@@ -39,9 +39,11 @@ class Limit:
     failing: float | None  # None if no load that could be run misses
 
 
-def find_limit(model: ServerModel, demand: Demand, by: By, base: Setting | None = None) -> Limit:
+def find_limit(
+    model: ServerModel, demand: Demand, by: By, base: Setting | None = None, start: float | None = None
+) -> Limit:
     """With no range, which takes a third of the time. `base` gives the mix, the scales and any SLO of its own."""
-    return _Search(model, demand, by, base or Setting()).middle()
+    return _Search(model, demand, by, base or Setting()).middle(start)
 
 
 def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | None = None) -> tuple[Capacity, Limit]:
@@ -129,8 +131,8 @@ class _Search:
     def _level(self, load: float) -> QuickLevel:
         return quick_level(self._model, self._demand, setting_at(self._base, self._by, load))
 
-    def middle(self) -> Limit:
-        return self._bisect(lambda load: self.level(load).passes, self._start, _FIRST_STRIDE)
+    def middle(self, start: float | None = None) -> Limit:
+        return self._bisect(lambda load: self.level(load).passes, start or self._start, _FIRST_STRIDE)
 
     def range_around(self, best: float) -> tuple[float, float | None]:
         doubt = Uncertainty(self._model).at(self.level(best).state)

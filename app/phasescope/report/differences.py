@@ -64,7 +64,7 @@ def run_text(run: NamedRun) -> str:
     simulated = wording.SIMULATED if run.summary.target.simulated else ""
     source = f"from {wording.source_name(run.summary.source)}" if run.summary.source else ""
     file = plain(run.name) if run.summary.label else ""
-    parts = [file, simulated, source, wording.target_text(run.summary), wording.date_text(run.summary)]
+    parts = [file, simulated, source, wording.target_text(run.summary), wording.date_text(run.summary.started_at)]
     return " · ".join(filter(None, parts))
 
 

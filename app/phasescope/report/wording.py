@@ -26,9 +26,9 @@ def later_warnings(summary: Summary) -> list[RunWarning]:
     return [warning for warning in summary.warnings if warning.message not in doubts]
 
 
-def date_text(summary: Summary) -> str:
+def date_text(started_at: str) -> str:
     try:
-        return f"{datetime.fromisoformat(summary.started_at):%Y-%m-%d %H:%M %Z}".strip()
+        return f"{datetime.fromisoformat(started_at):%Y-%m-%d %H:%M %Z}".strip()
     except ValueError:
         return ""
 

@@ -134,6 +134,7 @@ class Bracket:
     repeating: float | None = None  # the load whose first miss may have been an outage
     outages: list[float] = field(default_factory=list)  # the loads that missed once and then passed
     predicted: float | None = None  # a model's limit. It only chooses the loads to try.
+    floor: float | None = None  # the least load that is of interest
 
     def add(self, trial: Trial) -> None:
         if trial.may_be_outage and self.repeating is None:
@@ -173,6 +174,8 @@ class Bracket:
             return None
         best = self.best
         failing = self.failing
+        if self.floor and not best:
+            return None if failing else min(self._rounded(self.floor) or 1, self.most)
         near = self._near_prediction()
         if near:
             return near
@@ -263,6 +266,8 @@ class Bracket:
         why = f"{percent(failing.attainment)} of requests met it"
         if failing.backlog_grew:
             why = "the queue kept growing"
+        if not best and self.floor:
+            return f"No load that would matter met the SLO: at {self.label(failing.load)}, {why}."
         if not best:
             return f"No load met the SLO: at {self.label(failing.load)}, {why}."
         return f"The highest load that met the SLO is {self.label(best.load)}; at {self.label(failing.load)}, {why}."

@@ -6,6 +6,15 @@ from typing import Protocol, runtime_checkable
 
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
+from phasescope.tuning.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class TuneStatus:
+    outcome: Outcome  # so far
+    current: str | None  # the name of the set-up that is being tried
+    detail: str  # what goes on while no load is sent
+    left_s: int  # of the budget
 
 
 @dataclass(frozen=True)
@@ -15,6 +24,7 @@ class Status:
     remaining_s: float | None = None  # of the current stage
     over: bool = False  # no more load will be sent
     failure: str | None = None  # why, if it was not meant to end
+    tuning: TuneStatus | None = None
 
 
 class Viewer(Protocol):

@@ -20,7 +20,7 @@ def model_from(paths: Sequence[Path]) -> ServerModel:
     """A saved model alone is used as it stands. Raises InputError, and says what is missing, if none can be fitted."""
     if len(paths) == 1 and is_model_file(paths[0]):
         return read_model(paths[0])
-    return fit(pooled([_observe_file(path) for path in paths]))
+    return fit(pooled([observe_file(path) for path in paths]))
 
 
 def observe_run(fold: Fold, builder: SnapshotBuilder | None = None) -> Observations:
@@ -29,7 +29,7 @@ def observe_run(fold: Fold, builder: SnapshotBuilder | None = None) -> Observati
     return observe("this run", fold, readings[-MOST_LEVELS:], profile_as_run(fold))
 
 
-def _observe_file(path: Path) -> Observations:
+def observe_file(path: Path) -> Observations:
     if is_model_file(path):
         return read_model(path).observations
     name = path.name.encode(errors="replace").decode()

@@ -25,7 +25,7 @@ from phasescope.wire.row_fields import not_carried
 from phasescope.wire.secrets import public_body
 from phasescope.workload.validate import check_files
 
-_RANDOM_SEEDS = 1_000_000  # short enough to type again
+RANDOM_SEEDS = 1_000_000  # short enough to type again
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def _check_workload(profile: Profile, api: str) -> list[str]:
 
 def _with_defaults(profile: Profile, route: Route) -> Profile:
     if profile.seed is None:
-        profile = replace(profile, seed=secrets.randbelow(_RANDOM_SEEDS))
+        profile = replace(profile, seed=secrets.randbelow(RANDOM_SEEDS))
     model = profile.target.model or route.endpoint.model_hint
     return replace(profile, target=replace(profile.target, model=model))
 

@@ -59,6 +59,7 @@ async def search_and_stay(controller: LoadController, setting: Setting) -> None:
 async def _search(controller: LoadController, first: Stage, search: Search, repeat: str = "") -> Bracket:
     bracket = _empty_bracket(first, search.highest_load)
     bracket.predicted = search.predicted_limit
+    bracket.floor = search.floor
     predictions = 0
     while (load := bracket.next_load()) is not None:
         controller.schedule_step = f"{repeat}search, level {len(bracket.trials) + 1}"

@@ -18,6 +18,7 @@ class Search:
 
     highest_load: float | None = None
     predicted_limit: float | None = None  # tried first, in place of that start
+    floor: float | None = None  # tried before even that. If it misses the SLO, no lower load is tried.
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class DashboardApp(App[None]):
 
     def _tick(self) -> None:
         status = self._state.viewer.status()
-        if self._stop_requested() or (self._state.dial and status.over and status.failure is None):
+        if self._stop_requested() or (not self._state.player and status.over and status.failure is None):
             self.exit()
         elif self._dashboard.is_running:
             self._dashboard.draw()

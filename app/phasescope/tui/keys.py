@@ -121,6 +121,8 @@ def press(state: ScreenState, key: str) -> Question | None:
         elif state.player and key in _PLAYBACK:
             _PLAYBACK[key](state, state.player)
         elif key in _LOAD:
+            if state.viewer.status().tuning:
+                raise ValueError("The experiment sets the load. q interrupts it, and the same command resumes it.")
             if state.dial is None:
                 raise ValueError("This is a recording, so its load cannot change. `phasescope run` sends it again.")
             if state.dial.status().over and _LOAD[key] is not load.save:

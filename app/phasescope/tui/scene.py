@@ -33,7 +33,7 @@ class Scene:
     @property
     def live(self) -> bool:
         """Whether the dial can be turned."""
-        return self.position is None and not self.status.over
+        return self.position is None and not (self.status.over or self.status.tuning)
 
     @property
     def level(self) -> Level | None:

@@ -13,13 +13,12 @@ from phasescope.tui.bars import coach, dial, footer, header
 from phasescope.tui.pane import Bar, DialBar, Pane
 from phasescope.tui.question import QuestionBox
 from phasescope.tui.state import ScreenState
-from phasescope.tui.views import HELP, VIEWS, View
+from phasescope.tui.views import HELP, TUNE, VIEWS, View, views_for
 
-_NAMES = [view.name for view in VIEWS]
 _ACTIONS = {
     **{key: f"press('{key}')" for key in keys.STATE_KEYS},
     **keys.by_name(keys.SCREEN),
-    **{str(digit): f"view('{name}')" for digit, name in enumerate(_NAMES, 1)},
+    **{str(digit): f"view('{view.name}')" for digit, view in enumerate((*VIEWS, TUNE), 1)},
 }
 SNAPSHOT_DELAY_S = 0.06  # after a key, by when the viewer has a snapshot that shows it
 
@@ -33,6 +32,7 @@ class Dashboard(Screen[None]):
     def __init__(self, state: ScreenState) -> None:
         super().__init__()
         self._state = state
+        self._views = {view.name: view for view in views_for(state.viewer.status())}
         self._above = [
             Bar(header.title, id="title"),
             DialBar(dial.lines),
@@ -40,7 +40,9 @@ class Dashboard(Screen[None]):
             Bar(header.alerts),
         ]
         self._below = [Bar(coach.lines, id="coach"), Bar(footer.switches, id="switches"), Bar(footer.hints, id="hints")]
-        self._bodies = {view: Vertical(*view.compose(), id=view.name, classes="view") for view in (*VIEWS, HELP)}
+        self._bodies = {
+            view: Vertical(*view.compose(), id=view.name, classes="view") for view in (*self._views.values(), HELP)
+        }
         self._shown: View | None = None
         self._panes: list[Pane] = []
 
@@ -55,7 +57,7 @@ class Dashboard(Screen[None]):
 
     def draw(self) -> None:
         choices = self._state.choices
-        view = HELP if choices.helping else VIEWS[_NAMES.index(choices.view)]
+        view = HELP if choices.helping else self._views[choices.view]
         if view is not self._shown:
             for other, body in self._bodies.items():
                 body.display = other is view
@@ -84,11 +86,13 @@ class Dashboard(Screen[None]):
             self._answer()
 
     def action_view(self, name: str) -> None:
-        self._state.choose(view=name, helping=False)
-        self._answer()
+        if name in self._views:
+            self._state.choose(view=name, helping=False)
+            self._answer()
 
     def action_next_view(self, step: int) -> None:
-        self.action_view(_NAMES[(_NAMES.index(self._state.choices.view) + step) % len(_NAMES)])
+        names = list(self._views)
+        self.action_view(names[(names.index(self._state.choices.view) + step) % len(names)])
 
     def action_move(self, lines: int) -> None:
         if self._shown and self._shown.name == "levels":

@@ -38,7 +38,7 @@ class ScreenState:
         self.viewer = viewer
         self.dial = viewer if isinstance(viewer, Dial) else None
         self.player = viewer if isinstance(viewer, Player) else None
-        self.choices = Choices()
+        self.choices = Choices("tune") if viewer.status().tuning else Choices()
         self._ascii_only = ascii_only
         self._reply: Text | None = None
         self._reply_until = 0.0

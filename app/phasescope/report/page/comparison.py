@@ -18,14 +18,14 @@ from phasescope.report.differences import (
     scope_text,
 )
 from phasescope.report.page.markup import Html, document, glossary, html_table, masthead, notice, section, tag
+from phasescope.report.page.plot import RUN_INKS
 from phasescope.report.page.tradeoff import Curve, speed_figure, wait_figure
-
-_INKS = 6  # the style sheet has this many colours for runs
 
 
 def comparison_page(comparison: Comparison, runs: Sequence[NamedRun]) -> str:
     curves = [
-        Curve(_name(index, run), f"run{index % _INKS}", curve_of(run.summary.levels)) for index, run in enumerate(runs)
+        Curve(_name(index, run), f"run{index % RUN_INKS}", curve_of(run.summary.levels))
+        for index, run in enumerate(runs)
     ]
     charts = [tag("div.card", each) for each in (speed_figure(curves), wait_figure(curves)) if each]
     key = [

@@ -116,15 +116,13 @@ def tiles(level: Level) -> Html:
     drawn = [_figure_tile(figure, level) for figure in headline_figures(level)]
     slo = level.slo
     if slo and slo.met:
-        drawn.append(
-            _tile("good", "SLO attainment", percent(slo.attainment), f"meets the {slo.target * 100:g}% needed")
-        )
+        drawn.append(tile("good", "SLO attainment", percent(slo.attainment), f"meets the {slo.target * 100:g}% needed"))
     elif slo and slo.met is False:
         note = f"{slo.target * 100:g}% needed; missed: {missed_text(slo)}"
-        drawn.append(_tile("bad", "SLO attainment", percent(slo.attainment), note))
+        drawn.append(tile("bad", "SLO attainment", percent(slo.attainment), note))
     elif level.requests.sent is not None:
         failed = level.requests.failed
-        drawn.append(_tile("bad" if failed else "good", "Requests ok", f"{level.requests.ok:,}", f"{failed:,} failed"))
+        drawn.append(tile("bad" if failed else "good", "Requests ok", f"{level.requests.ok:,}", f"{failed:,} failed"))
     return tag("div", tag("p.overline", f"At {plain(level.label)}"), tag("div.tiles", drawn))
 
 
@@ -136,9 +134,9 @@ def _figure_tile(figure: Figure, level: Level) -> Html:
         notes.append(f"limit {milliseconds(limit_ms)}")
     if value.thin:
         notes.append("too few samples")
-    return _tile(figure.phase, figure.label, figure.text(value), "; ".join(notes) or figure.meaning)
+    return tile(figure.phase, figure.label, figure.text(value), "; ".join(notes) or figure.meaning)
 
 
-def _tile(ink: str, name: str, text: str, note: str) -> Html:
+def tile(ink: str, name: str, text: str, note: str) -> Html:
     amount, _, unit = text.partition(" ")
     return tag(f"div.tile.{ink}", tag("span", name), tag("b", amount, tag("small", f" {unit}")), tag("span", note))

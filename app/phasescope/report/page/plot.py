@@ -14,6 +14,8 @@ _MARGIN = 1.1  # so that no value is drawn on the edge
 _LEAST_LOG_SPAN = 3  # so that an axis has two ticks
 _EDGE_PERCENT = 8  # a label centred nearer to an edge than this would be cut off
 
+RUN_INKS = 6  # the style sheet has this many colours for runs
+
 
 @dataclass(frozen=True)
 class Axis:

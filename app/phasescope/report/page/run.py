@@ -82,7 +82,7 @@ def _title(summary: Summary) -> str:
 
 
 def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
-    yield masthead(_kind(summary), wording.date_text(summary))
+    yield masthead(_kind(summary), wording.date_text(summary.started_at))
     if summary.prediction:
         meaning = f"{wording.PREDICTED_MEANING.capitalize()}. {summary.prediction.basis}"
         yield notice("caution", wording.PREDICTED, meaning)

@@ -15,7 +15,7 @@ _SWITCHES = (
 
 
 def switches(scene: Scene, width: int) -> list[Line]:
-    if not (scene.setting and scene.setting.simulator):
+    if scene.status.tuning or not (scene.setting and scene.setting.simulator):
         return []
     values = scene.setting.simulator
     wordy = [[Text("Simulated server", "muted")]]
@@ -61,6 +61,8 @@ def _hints(scene: Scene) -> list[Line]:
         pause = hint("space", "play" if scene.position.paused else "pause")
         seek = [Text("←", "key", "left"), Text("/", "faint"), *hint("→", "seek", "right")]
         return [pause, seek, _pair("[", "]", "level"), _pair("-", "+", "speed"), *classes, *filters]
+    if scene.status.tuning:
+        return [hint("1", "this trial"), hint("8", "all set-ups"), *classes, *filters]
     if not scene.live:
         return [hint("s", "save"), *classes, *filters]
     return [

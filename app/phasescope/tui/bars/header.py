@@ -4,7 +4,7 @@ from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.display import clock, counted, plain
 from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, leading, width_of, wrapped
 from phasescope.tui.scene import Scene
-from phasescope.tui.views import VIEWS
+from phasescope.tui.views import VIEWS, views_for
 
 FRESH_S = 15  # how long an error stays in sight
 _MISLEADING_WITHOUT = ("client_lag", "no_start_times")  # warnings that what is on screen is not the server's doing
@@ -20,7 +20,7 @@ def title(scene: Scene, width: int) -> list[Line]:
     where = [*model, Text(f" @ {host}", "muted")] if host else model
     badge = []
     server = []
-    if scene.snapshot.simulated:
+    if scene.snapshot.simulated or (scene.status.tuning and scene.status.tuning.outcome.simulated):
         badge = [Text(" SIMULATED ", "badge")]
     elif info.server:
         server = [Text(plain(info.server), "muted")]
@@ -66,8 +66,9 @@ def _state(scene: Scene) -> Line:
 
 def tabs(scene: Scene, width: int) -> list[Line]:
     filters = _filters(scene)
+    views = views_for(scene.status)
     for named, gap in ((True, " "), (True, ""), (False, "")):
-        row = joined((_tab(scene, digit, view.name, named=named) for digit, view in enumerate(VIEWS, 1)), gap)
+        row = joined((_tab(scene, digit, view.name, named=named) for digit, view in enumerate(views, 1)), gap)
         if width_of(row) + width_of(joined(filters, " ")) < width:
             break
     return [apart(row, leading(width - width_of(row) - 1, filters, " "), width)]
@@ -124,6 +125,8 @@ def _schedule(scene: Scene, width: int) -> list[Line]:
     if not name:
         return []
     line = [Text("▸ ", "accent"), Text(plain(name), "accent-strong")]
+    if status.tuning and status.tuning.detail:
+        line += [Text(" · ", "faint"), Text(status.tuning.detail, "muted")]
     if status.remaining_s is not None:
         line += [Text(" · ", "faint"), Text(f"{clock(status.remaining_s)} left", "muted")]
     return [line]

@@ -23,7 +23,7 @@ LEAST_SPAN = 0.3  # of the speed axis, as a share of the highest speed
 
 def draw(canvas: Canvas, scene: Scene) -> None:
     snapshot = scene.snapshot
-    x_axis = _BY_TTFT if scene.choices.ttft_axis else _BY_SPEED
+    x_axis = x_axis_of(scene)
     titles = heading("Trade-off", "accent-strong", f"throughput against {x_axis.title}")
     titles.insert(1, heading("Trade-off", "accent-strong", "total tok/s")[0])
     inside = canvas.framed(*titles, corner=hint("a", "axis"))
@@ -116,6 +116,10 @@ class _XAxis(NamedTuple):
 
 _BY_SPEED = _XAxis("per-user speed", Text("tok/s per user →", "decode"), attrgetter("per_user_tok_s"), _speed_axis)
 _BY_TTFT = _XAxis("TTFT", Text("TTFT p95 →", "prefill"), attrgetter("ttft_p95_ms"), _ttft_axis)
+
+
+def x_axis_of(scene: Scene) -> _XAxis:
+    return _BY_TTFT if scene.choices.ttft_axis else _BY_SPEED
 
 
 def _marker(point: CurvePoint) -> Text:

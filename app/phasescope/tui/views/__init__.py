@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from textual.app import ComposeResult
 
-from phasescope.tui.views import errors, help, levels, live, server, steps, streams, workload
+from phasescope.session.control import Status
+from phasescope.tui.views import errors, help, levels, live, server, steps, streams, tune, workload
 
 
 @dataclass(frozen=True)
@@ -25,4 +26,9 @@ VIEWS = (
     View("workload", workload.compose),
     View("steps", steps.compose),
 )
+TUNE = View("tune", tune.compose, is_list=True)
 HELP = View("help", help.compose, is_list=True)
+
+
+def views_for(status: Status) -> tuple[View, ...]:
+    return (*VIEWS, TUNE) if status.tuning else VIEWS

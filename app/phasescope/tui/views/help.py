@@ -57,6 +57,8 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     width = canvas.width - 4
     first = _keys("Replay", keys.PLAYBACK) if scene.position else _keys("Load", keys.LOAD)
     second = _keys("Display", [*keys.DISPLAY, *keys.SCREEN])
+    if scene.status.tuning:
+        first = _keys("Tuning", [keys.Keys("q", "interrupt; it can be resumed", {})])
     if scene.live and scene.setting and scene.setting.simulator:
         second += [[], *_keys("Simulator", keys.SIMULATOR)]
     lines = side_by_side(first, second, KEYS_WIDTH) if width >= 2 * KEYS_WIDTH else [*first, [], *second]

@@ -1,0 +1,69 @@
+"""From a command line to the TuneSpec of `tune`."""
+
+import dataclasses
+import sys
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.capacity import Sizing
+from phasescope.cli.arguments import RUNS, Arguments, load_profile
+from phasescope.cli.flags import Flags
+from phasescope.cli.overrides import with_flags
+from phasescope.cli.specs import as_search, spec_of
+from phasescope.cli.writing import path_of
+from phasescope.errors import InputError
+from phasescope.session.servers import ExternalServer, find_route
+from phasescope.session.tune.command_server import LOOPBACK, refuse_used_port
+from phasescope.session.tune.spec import TuneSpec
+from phasescope.tuning.command import PORT, ServerCommand
+from phasescope.tuning.grid import grid_of
+
+_WARMUP_S = 5  # the first batches of a new server compile kernels and fill allocators
+
+
+def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
+    if sys.platform == "win32":
+        raise InputError("`tune` needs Linux or macOS to end a server with all its children. Run it in WSL.")
+    if flags.serve is None:
+        raise InputError("Give the command that starts the server, as in --serve 'vllm serve MODEL --port {port}'.")
+    command = ServerCommand.parse(flags.serve)
+    grid = grid_of(flags.tries, command)
+    if not (grid or command.takes_flags):
+        raise InputError("No flag can be added inside `sh -c`. Give --try, or a script that passes its arguments on.")
+    profile = load_profile(arguments.source)
+    # The address is the started server's, and never one that a file names.
+    profile = replace(profile, target=replace(profile.target, url=None))
+    profile = with_flags(profile, dataclasses.replace(arguments, url=arguments.url or _url_in(command)), flags)
+    if not profile.warmup_s and "--warmup" not in flags.given:
+        profile = replace(profile, warmup_s=_WARMUP_S)
+    origin = port = None
+    if profile.target.url:
+        url = urlsplit(find_route(profile.target, flags.api_key).endpoint.root)
+        origin = f"{url.scheme}://{url.netloc}"
+        port = url.port
+        refuse_used_port(origin)
+    search = spec_of(replace(profile, repeat=1), ExternalServer(), dataclasses.replace(flags, record=None))
+    return TuneSpec(
+        search=as_search(search, flags),
+        command=command,
+        grid=tuple(grid),
+        origin=origin,
+        port=port,
+        budget_s=flags.budget,
+        start_timeout_s=flags.start_timeout,
+        rounds=profile.repeat if profile.repeat > 1 else None,
+        sizing=Sizing(flags.wanted, flags.price),
+        runs=RUNS,
+        folder=path_of(flags.record) if flags.record else None,
+    )
+
+
+def _url_in(command: ServerCommand) -> str | None:
+    """None if phasescope is to pick the port."""
+    if PORT in command.placeholders:
+        return None
+    port = command.number_of("--port")
+    if port is None:
+        raise InputError("--serve does not say where the server listens. Add --port {port}, or give its address.")
+    return f"http://{LOOPBACK}:{port}"

@@ -1,0 +1,97 @@
+"""Runs an experiment for the command line: shows it, writes its results and gives the exit status."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from phasescope.cli.arguments import sort_arguments
+from phasescope.cli.flags import Flags
+from phasescope.cli.outputs import Pieces, check_paths, publish
+from phasescope.cli.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
+from phasescope.cli.terminal import Interruption, interruptions, show_dashboard, wants_dashboard
+from phasescope.cli.tune_spec import tune_spec
+from phasescope.display import clock, counted, plain
+from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED
+from phasescope.profile.options import files_named
+from phasescope.report.exports import json_text
+from phasescope.report.page.tuning import tuning_page
+from phasescope.report.tuning import tuning_text
+from phasescope.session.tune.lab import Experiment
+from phasescope.tuning.leads import SELF_LED_SERVERS
+from phasescope.tuning.outcome import Outcome, SetupResult, values_text
+from phasescope.tuning.trial import Trial
+
+
+def run_experiment(words: Sequence[str], flags: Flags) -> int:
+    arguments = sort_arguments(words, flags)
+    spec = tune_spec(arguments, flags)
+    read = [Path(path) for _, path in files_named(spec.search.profile)]
+    check_paths(flags.outputs.by_flag(), [*read, *filter(None, [arguments.source])])
+    with interruptions() as interruption, Progress() as progress:
+        experiment = Experiment(spec, wants_dashboard(flags))
+        folder = experiment.journal.folder
+        if len(experiment.journal):
+            done = counted(len(experiment.journal), "trial")
+            progress.say(f"Resuming {folder}/ after {done}. To start anew, give --record a new folder.")
+        interruption.defer()
+        with experiment:
+            if experiment.draws_screen:
+                show_dashboard(experiment, flags, interruption)
+            else:
+                _show_progress(experiment, progress, interruption)
+        outcome = experiment.outcome
+        documents: list[tuple[str | None, Pieces]] = [
+            (flags.json, lambda: [json_text(outcome)]),
+            (flags.html, lambda: [tuning_page(outcome)]),
+        ]
+        delivered = publish(partial(tuning_text, outcome), documents, flags.ascii)
+        if not spec.grid and any(
+            trial.search and trial.server not in SELF_LED_SERVERS for trial in outcome.setups[0].trials
+        ):
+            progress.say("phasescope chooses flags only for vLLM, SGLang and llama.cpp. For this server, give --try.")
+        progress.say(f"Recorded in {folder}/")
+    if interruption.exit_status:
+        return interruption.exit_status
+    if experiment.fault:
+        raise experiment.fault
+    return _exit_status(outcome) if delivered else BAD_INPUT
+
+
+def _exit_status(outcome: Outcome) -> int:
+    if outcome.best:
+        return 0
+    return SLO_MISSED if any(setup.misses_at for setup in outcome.setups) else RUN_FAILED
+
+
+def _show_progress(experiment: Experiment, progress: Progress, interruption: Interruption) -> None:
+    """A line stays for each trial."""
+    told: set[tuple[str, int]] = set()
+    logged_s = time.monotonic()
+    while not (experiment.ended.wait(PROGRESS_EVERY_S) or interruption.signal_number):
+        for setup in experiment.outcome.setups:
+            for trial in setup.trials:
+                if (setup.name, trial.round) not in told:
+                    told.add((setup.name, trial.round))
+                    progress.say(_trial_line(setup, trial))
+        if progress.rewrites or time.monotonic() - logged_s >= LOG_LINE_EVERY_S:
+            progress.show(_progress_line(experiment))
+            logged_s = time.monotonic()
+    progress.clear()
+
+
+def _trial_line(setup: SetupResult, trial: Trial) -> str:
+    result = trial.search.message.partition(" Confidence")[0] if trial.search else (trial.error or "").splitlines()[0]
+    finals = f", round {trial.round}" if trial.round else ""
+    simulated = " SIMULATED" * (trial.server == "simulator")
+    return (
+        f"{setup.name} ({values_text(setup.values)}){finals}{simulated}: {plain(result.removesuffix(' Its log ends:'))}"
+    )
+
+
+def _progress_line(experiment: Experiment) -> str:
+    status = experiment.status()
+    assert status.tuning
+    if status.tuning.detail:
+        return f"{clock(status.tuning.left_s)} left  {status.schedule_step}: {status.tuning.detail}"
+    return progress_line(experiment.snapshot(), status)

@@ -1,0 +1,1 @@
+"""Runs a tuning experiment: starts each server, searches it and ends it."""

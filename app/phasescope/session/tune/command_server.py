@@ -1,0 +1,171 @@
+"""A server that phasescope starts from the user's command, for one trial."""
+
+import contextlib
+import http.client
+import json
+import os
+import re
+import select
+import socket
+import ssl
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from phasescope.display import clock, plain
+from phasescope.errors import InputError, ServerError
+from phasescope.host import users_environment
+from phasescope.profile.model import SwitchValues, Target
+from phasescope.tuning.command import PORT, ServerCommand
+from phasescope.wire.address import Endpoint
+from phasescope.wire.secrets import redact
+
+LOOPBACK = "127.0.0.1"
+
+_LOOK_EVERY_S = 0.25
+_ANSWER_TIMEOUT_S = 2
+_PORT_RELEASE_S = 30  # a container may hold its port for a while after its client has gone
+_KEPT_LOG_BYTES = 2**18
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def refuse_used_port(origin: str) -> None:
+    """Or the load would go to another server than the one that was started."""
+    if _takes_connections(origin):
+        raise InputError(
+            f"{urlsplit(origin).netloc} is in use. Stop that server, or write --port {{port}} in --serve and give no "
+            "address, so that phasescope picks a free port."
+        )
+
+
+class CommandServer:
+    """Implements session.servers.Server. After `running`, it has the server's log and how it ended."""
+
+    kind = None
+
+    def __init__(
+        self,
+        command: ServerCommand,
+        origin: str | None,
+        start_timeout_s: float,
+        secrets: tuple[str, ...],
+        on_wait: Callable[[str], None],
+    ) -> None:
+        """With no origin, the server gets a free port on loopback."""
+        self.log = ""  # its end, without secrets
+        self.ending: str | None = None  # if it ended by itself
+        self._origin = origin or f"http://{LOOPBACK}:{_free_port()}"
+        self._command = command.with_values({PORT: _address(self._origin)[1]})
+        self._start_timeout_s = start_timeout_s
+        self._secrets = secrets
+        self._on_wait = on_wait
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._aborted = threading.Event()
+
+    @contextlib.contextmanager
+    def running(self, target: Target) -> Iterator[Target]:
+        refuse_used_port(self._origin)
+        # A file, since an unread pipe would fill and stall the server.
+        with tempfile.TemporaryFile() as log:
+            keeper = subprocess.Popen(
+                [sys.executable, "-I", Path(__file__).with_name("keeper.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C must not fail the requests in flight
+            )
+            assert keeper.stdin and keeper.stdout
+            try:
+                order = {"words": self._command.words, "environment": users_environment() | self._command.environment}
+                keeper.stdin.write(json.dumps(order).encode() + b"\n")
+                keeper.stdin.flush()
+                self._keeper = keeper
+                self._wait_until_ready(log.fileno())
+                yield replace(target, url=target.url or self._origin)
+            finally:
+                keeper.stdin.close()
+                self.ending = keeper.stdout.read().decode().strip() or None
+                keeper.stdout.close()
+                keeper.wait()
+                self.log = self._end_of(log.fileno(), _KEPT_LOG_BYTES)
+                self._wait_for_the_port()
+
+    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
+        return {}
+
+    def abort(self) -> None:
+        """From any thread. Whatever waits for the server then fails."""
+        self._aborted.set()
+        if self._keeper and self._keeper.stdin:
+            self._keeper.stdin.close()
+
+    @property
+    def has_ended(self) -> bool:
+        assert self._keeper and self._keeper.stdout
+        return bool(select.select([self._keeper.stdout], [], [], 0)[0])
+
+    def _wait_until_ready(self, log: int) -> None:
+        began_s = time.monotonic()
+        while not _is_ready(self._origin):
+            if self._aborted.wait(_LOOK_EVERY_S) or self.has_ended:
+                raise ServerError("It never took a request.")
+            if time.monotonic() - began_s > self._start_timeout_s:
+                raise ServerError(
+                    f"The server did not answer at {self._origin} within {clock(self._start_timeout_s)}. "
+                    "Check its port, or give a longer --start-timeout."
+                )
+            self._on_wait(plain(self._end_of(log, 2**12).rpartition("\n")[2], 200))
+
+    def _end_of(self, log: int, size: int) -> str:
+        start = max(0, os.fstat(log).st_size - size)
+        text = _COLOUR.sub("", os.pread(log, size, start).decode(errors="replace"))
+        lines = redact(text, self._secrets).splitlines()[bool(start) :]  # a cut line could hold half a secret
+        return "\n".join(line for line in lines if line.strip())
+
+    def _wait_for_the_port(self) -> None:
+        deadline_s = time.monotonic() + _PORT_RELEASE_S
+        while _takes_connections(self._origin) and time.monotonic() < deadline_s:
+            time.sleep(_LOOK_EVERY_S)
+
+
+def _address(origin: str) -> tuple[str, int]:
+    url = urlsplit(origin)
+    return url.hostname or LOOPBACK, url.port or (443 if url.scheme == "https" else 80)
+
+
+def _free_port() -> int:
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        port: int = listener.getsockname()[1]
+    return port
+
+
+def _takes_connections(origin: str) -> bool:
+    try:
+        socket.create_connection(_address(origin), _ANSWER_TIMEOUT_S).close()
+    except OSError:
+        return False
+    return True
+
+
+def _is_ready(origin: str) -> bool:
+    """A server that is still loading answers 503, and one without this page 404. The request holds no key."""
+    connection = http.client.HTTPConnection(*_address(origin), timeout=_ANSWER_TIMEOUT_S)
+    if origin.startswith("https"):
+        trusting = ssl.create_default_context()
+        trusting.check_hostname = False
+        trusting.verify_mode = ssl.CERT_NONE  # the preflight checks the certificate, and can say what is wrong with it
+        connection = http.client.HTTPSConnection(*_address(origin), timeout=_ANSWER_TIMEOUT_S, context=trusting)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status < http.client.INTERNAL_SERVER_ERROR
+    except (OSError, http.client.HTTPException):
+        return False
+    finally:
+        connection.close()
