@@ -75,7 +75,7 @@ def batches(tokens):
 
 def live(path, tokens):
     fold, recorder, cpu_s, outputs = Fold(INFO), Recorder(path, INFO), Counter(), 0
-    snapshots, snapshots = SnapshotBuilder(fold), 0
+    builder, snapshots = SnapshotBuilder(fold), 0
 
     def timed(name, call, *arguments):
         before = time.thread_time()
@@ -88,7 +88,7 @@ def live(path, tokens):
         timed("recorder", recorder.add, batch)
         if batch.watermark_us >= snapshots * 250_000:
             snapshots += 1
-            timed("snapshots", snapshots.snapshot)
+            timed("snapshots", builder.snapshot)
     recorder.close()
     length_s = fold.now_us / 1e6
     print(f"run      {outputs:,} tokens in {length_s:.0f} s")

@@ -10,8 +10,6 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.events import CANCELLED, LONG_PROMPT_USER, Ended
 from phasescope.profile.model import LongPrompt, Setting, Stage
-from phasescope.recording.reader import open_recording
-from phasescope.session.checkpoints import Checkpoints
 from phasescope.session.control import Player
 from phasescope.session.replay import Replay
 from phasescope.session.results import profile_as_run, read_baseline, read_results, results_of
@@ -49,23 +47,6 @@ def test_live_replayed_and_reported_figures_are_identical(tmp_path, seed):
             assert comparable(player.snapshot()) == comparable(
                 SnapshotBuilder(live_at(info, batch, at_us)).snapshot(view_options)
             )
-
-
-def test_checkpoints_keep_to_their_memory_and_lead_to_the_same_figures(tmp_path):
-    info, batch = seeded_run(1, longest_level_ms=20_000)
-    with open_recording(record(tmp_path / "a.db", info, ticks(batch))) as recording:
-        checkpoints = Checkpoints(recording, max_bytes=300_000, batch_rows=100)
-        while not checkpoints.complete:
-            checkpoints.extend()
-            assert checkpoints.size_bytes <= 300_000
-        at_us, view_options = batch.watermark_us - 5, ViewOptions(recent=True)
-        assert checkpoints.before(at_us) > at_us / 3
-        fold = checkpoints.restore(at_us)
-        for part in recording.batches(checkpoints.before(at_us) + 1, at_us):
-            fold.add(part, unread_until_us=at_us)
-    assert comparable(SnapshotBuilder(fold).snapshot(view_options)) == comparable(
-        SnapshotBuilder(live_at(info, batch, at_us)).snapshot(view_options)
-    )
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from phasescope.errors import InputError
 from phasescope.events import Due, Event, Finished, Notice, RunInfo
 from phasescope.recording.codec import PAGE_BYTES, checksum, decode_batch, decode_info
 from phasescope.recording.database import check_header, connect, damaged, rolled_back_copy
+from phasescope.recording.fingerprint import Fingerprint
 from phasescope.recording.vetting import (
     MAX_CHANGES_OF_LOAD,
     MAX_INFO_BYTES,
@@ -45,6 +46,7 @@ class Recording:
         self._copy = copy
         self._file = Path(copy.name, path.name) if copy else path
         self._content_bytes = 0  # of all that passed its checksum
+        self.fingerprint = Fingerprint()
         self._hit_damage = False
         self._counted: set[int] = set()  # the chunks whose changes of load have been counted
         self._changes_of_load = 0
@@ -148,6 +150,7 @@ class Recording:
         except (sqlite3.Error, ValueError, TypeError, RecursionError) as error:
             raise damaged(self.path, error) from None
         self._content_bytes += len(text)
+        self.fingerprint.add(text)
         return info
 
     def _whole_chunks(self) -> "array[int]":
@@ -169,6 +172,7 @@ class Recording:
                 break
             untils_us.append(until_us)
             self._content_bytes += len(data)
+            self.fingerprint.add(data, until_us)
         return untils_us
 
     def _row(self, index: int) -> tuple[int, int, bytes] | None:

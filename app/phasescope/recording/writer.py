@@ -22,6 +22,7 @@ from phasescope.recording.codec import (
     encode_batch,
     encode_info,
 )
+from phasescope.recording.fingerprint import Fingerprint
 
 _COMMIT_EVERY_US = 500_000  # the most that a kill loses
 _SPLIT_AT_SHARE = 0.25  # of the reader's limits on a chunk, which keeps it within the limit on bytes too
@@ -45,6 +46,8 @@ class Recorder:
         self.failure: str | None = None
         self._pending: list[Batch] = []
         self._written_us: int | None = None
+        self.fingerprint = Fingerprint()
+        self.fingerprint.add(encode_info(info).encode())
         self._database: sqlite3.Connection | None = _create(path, encode_info(info))
 
     def add(self, batch: Batch) -> None:
@@ -76,6 +79,7 @@ class Recorder:
                 row = (until_us, checksum(data, until_us), data)
                 self._database.execute("INSERT INTO chunk VALUES (NULL, ?, ?, ?)", row)
                 self._written_us = until_us
+                self.fingerprint.add(data, until_us)
         except Exception as error:  # whatever it is, the run matters more than its recording
             self.failure = (
                 f"The recording {self.path} stops at {clock((self._written_us or 0) / 1e6)}: {error}. "

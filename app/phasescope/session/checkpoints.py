@@ -1,26 +1,18 @@
-"""Saved states of a recording's fold, from which a replay reaches any moment quickly."""
+"""Reaches any moment of a recording quickly, from the saved states of its fold."""
 
-import pickle
-import zlib
-from bisect import bisect_right
-from operator import itemgetter
-
-from phasescope.analysis.fold.fold import Fold
-from phasescope.recording.reader import Recording
-
-_MAX_BYTES = 64 * 2**20
+from phasescope.analysis.fold.fold import NEVER_READ_US, Fold
+from phasescope.recording.reader import BATCH_ROWS, Recording
+from phasescope.session.fold_cache import WORK_APART, FoldCache
 
 
 class Checkpoints:
-    """Built a batch at a time. They never leave this process's memory, which is what makes pickle safe here."""
+    """It reads ahead a batch at a time, from where the saved states end. They hold no counters of the last seconds."""
 
-    def __init__(self, recording: Recording, max_bytes: int = _MAX_BYTES, batch_rows: int = 100_000) -> None:
-        self._read_ahead = Fold(recording.info)
-        self._batches = recording.batches(rows=batch_rows)
-        self._saved = [(-1, _freeze(self._read_ahead))]
-        self._max_bytes = max_bytes
-        self._batches_seen = 0
-        self._batches_apart = 2  # doubles whenever the saved states outgrow their memory
+    def __init__(self, recording: Recording, work_apart: int = WORK_APART, batch_rows: int = BATCH_ROWS) -> None:
+        self._recording = recording
+        self._cache = FoldCache(recording.fingerprint.text, work_apart)
+        self._read_ahead, folded_us = self.restore(recording.length_us)
+        self._batches = recording.batches(folded_us + 1, rows=batch_rows)
 
     @property
     def complete(self) -> bool:
@@ -30,29 +22,29 @@ class Checkpoints:
     def reach_us(self) -> int:
         return self._read_ahead.now_us
 
-    @property
-    def size_bytes(self) -> int:
-        return sum(len(state) for _, state in self._saved)
-
     def extend(self) -> None:
-        self._read_ahead.add(next(self._batches))
-        self._batches_seen += 1
-        if self._batches_seen % self._batches_apart == 0:
-            self._saved.append((self._read_ahead.now_us, _freeze(self._read_ahead)))
-        while self.size_bytes > self._max_bytes and len(self._saved) > 1:
-            self._saved = self._saved[::2]
-            self._batches_apart *= 2
+        batch = next(self._batches)
+        self._read_ahead.add(batch, NEVER_READ_US)
+        # A cut-off recording's end comes in a batch of its own, at a time that has been reached before.
+        if self.complete or self.reach_us < self._recording.length_us:
+            self._cache.count(self._read_ahead, batch)
+
+    def whole_fold(self) -> Fold:
+        while not self.complete:
+            self.extend()
+        return self._read_ahead
 
     def before(self, at_us: int) -> int:
-        """The time of the latest checkpoint up to `at_us`; -1 stands for the start."""
-        return self._latest(at_us)[0]
+        """The time of the latest state up to `at_us`; -1 stands for the start."""
+        return self._cache.before(at_us)
 
-    def restore(self, at_us: int) -> Fold:
-        fold: Fold = pickle.loads(zlib.decompress(self._latest(at_us)[1]))
-        return fold
-
-    def _latest(self, at_us: int) -> tuple[int, bytes]:
-        return self._saved[bisect_right(self._saved, at_us, key=itemgetter(0)) - 1]
+    def restore(self, at_us: int) -> tuple[Fold, int]:
+        """That state, and its time."""
+        fold = self._cache.restore(at_us)
+        if fold is None:
+            return Fold(self._recording.info), -1
+        fold.info = self._recording.info  # its text has been vetted
+        return fold, fold.now_us
 
     def level_ends_us(self) -> list[int]:
         """The last moment of each level that is known to have ended."""
@@ -66,7 +58,3 @@ class Checkpoints:
             else:
                 ends_us.append(span.end_us - 1)  # its end is the first moment of the next
         return ends_us
-
-
-def _freeze(fold: Fold) -> bytes:
-    return zlib.compress(pickle.dumps(fold, pickle.HIGHEST_PROTOCOL), 1)

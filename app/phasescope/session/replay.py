@@ -12,7 +12,7 @@ from typing import Self
 
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.builder import Baseline
-from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
+from phasescope.analysis.live.snapshot import RECENT_S, Snapshot, ViewOptions
 from phasescope.errors import InputError
 from phasescope.session.checkpoints import Checkpoints
 from phasescope.session.control import Position, Status
@@ -155,13 +155,15 @@ class Replay:
         self._jumps = 0
 
     def _restore(self, at_us: int) -> None:
-        self._fold = self._checkpoints.restore(at_us)
-        self._folded_us = self._checkpoints.before(at_us)
+        self._fold, self._folded_us = self._checkpoints.restore(at_us)
+        self._restored_us = self._folded_us
         self._snapshots = self._source.builder(self._fold, self._baseline)
 
     def _show(self, at_us: int, view_options: ViewOptions) -> None:
-        if not self._checkpoints.before(at_us) <= self._folded_us <= at_us:
-            self._restore(at_us)
+        # A saved state has no counters of the last seconds, so for those the fold must begin before them.
+        from_us = max(-1, at_us - (RECENT_S + 1) * SECOND_US) if view_options.recent else at_us
+        if self._restored_us > from_us or not self._checkpoints.before(from_us) <= self._folded_us <= at_us:
+            self._restore(from_us)
         for batch in self._recording.batches(self._folded_us + 1, at_us):
             self._fold.add(batch, unread_until_us=at_us)
         self._folded_us = at_us

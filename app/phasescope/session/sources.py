@@ -27,6 +27,7 @@ from phasescope.recording.database import damaged, is_sqlite
 from phasescope.recording.reader import Recording, open_recording
 from phasescope.recording.vetting import plain_fields, vet
 from phasescope.recording.writer import Recorder
+from phasescope.session.checkpoints import Checkpoints
 
 
 @dataclass
@@ -53,6 +54,8 @@ class Source:
     def fold(self, on_request: RequestSink | None = None) -> Fold:
         """Without every token's time, the fold has the levels and the warnings but no request."""
         with blaming(self.path):
+            if self.recording and on_request is None:
+                return Checkpoints(self.recording).whole_fold()
             fold = Fold(self.info, on_request)
             if self.recording:
                 for batch in self.recording.batches():

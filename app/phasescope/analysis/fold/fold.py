@@ -92,6 +92,9 @@ class Fold:
         self._judged_early: deque[_EarlyJudgement] = deque()
         self._cut_us = -1  # when the latest repeat was ended
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_on_request": None}
+
     def add(self, batch: Batch, unread_until_us: int = 0) -> None:
         """A promise not to read the fold before `unread_until_us` spares it the last seconds' counters until then."""
         self._recent_from_us = (max(batch.watermark_us, unread_until_us) // SECOND_US - RECENT_S) * SECOND_US
