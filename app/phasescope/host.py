@@ -5,6 +5,7 @@ import ctypes
 import os
 import struct
 import sys
+from pathlib import Path
 
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}  # the system call's number, since Python has no function for it
 _SLICE_NS = 300_000  # a tenth of the kernel's default
@@ -26,6 +27,37 @@ def keep_numpy_to_one_thread() -> None:
 def users_environment() -> dict[str, str]:
     """For a server, which must not be held to one thread."""
     return {name: value for name, value in os.environ.items() if name not in _our_variables}
+
+
+def usable_cores() -> int:
+    """Within a container's quota too."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0))
+    with contextlib.suppress(OSError, ValueError):  # there is no quota
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        return max(1, min(cores, quota // period))
+    return cores
+
+
+class IdleCores:
+    """How many of the cores that this process may use are idle, on average."""
+
+    def __init__(self) -> None:
+        self._ticks = (0, 0)
+        self.since_last_asked()
+
+    def since_last_asked(self) -> float:
+        if sys.platform == "win32":
+            return 0
+        if sys.platform != "linux":
+            return usable_cores() - os.getloadavg()[0]
+        names = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+        rows = [line.split() for line in Path("/proc/stat").read_text().splitlines()]
+        ticks = [list(map(int, row[1:9])) for row in rows if row[0] in names]
+        idle_before, all_before = self._ticks
+        self._ticks = (sum(row[3] + row[4] for row in ticks), sum(map(sum, ticks)))
+        return len(names) * (self._ticks[0] - idle_before) / max(1, self._ticks[1] - all_before)
 
 
 def raise_file_limit() -> None:

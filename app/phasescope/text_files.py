@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
-import charset_normalizer
-
 from phasescope.errors import InputError
 
 # Left to choose among all code pages, the library takes short Western text for Baltic or Central European.
@@ -66,6 +64,8 @@ def _stream_encoding(path: Path) -> str:
 
 def _encoding(raw: bytes, name: str, encodings: list[str]) -> str:
     # Prompts hold code and symbols, which the default threshold rejects as noise. They may also quote a charset.
+    import charset_normalizer  # few runs need it, and every start would pay for it
+
     match = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=1, preemptive_behaviour=False).best()
     if match is None:
         raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

@@ -18,7 +18,7 @@ from tests.program import BARE
 
 pytestmark = pytest.mark.skipif(os.environ.get("PHASESCOPE_CLUSTER") != "1", reason="set PHASESCOPE_CLUSTER=1")
 
-WORKER, ACTOR = "phasescope.engine.worker.main", "ray::WorkerActor"
+WORKER, ACTOR = "phasescope.engine.worker", "ray::WorkerActor"
 LOAD = f"{BARE} --metrics off --input-tokens 20 --output-tokens 10"
 
 

@@ -122,8 +122,10 @@ def _slo(typed: str) -> Slo:
     return values.slo_limits(typed)
 
 
-def _workers(typed: str) -> int:
-    return values.whole(typed, 1, MAX_WORKERS, " workers", "write a number such as 4")
+def _workers(typed: str) -> int | None:
+    if typed.strip().lower() == "auto":
+        return None
+    return values.whole(typed, 1, MAX_WORKERS, " workers", "write auto, or a number such as 4")
 
 
 def _wanted_load(typed: str) -> Setting:
@@ -204,7 +206,7 @@ _PREFLIGHT_AND_METRICS = (
     Flag("--no-preflight", None, "Skip the calibration requests, and send only the API's standard fields."),
 )
 _SCALE = (
-    Flag("--workers", "N", "Processes that send the load. One handles about a thousand streams.", _workers),
+    Flag("--workers", "N|auto", "Processes that send the load. The default, auto, adds them as needed.", _workers),
     Flag("--ray", "ADDRESS", "Run the workers on this Ray cluster.", parsers.line),
 )
 RECORD = (

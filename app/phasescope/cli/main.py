@@ -4,16 +4,19 @@ import os
 import sys
 
 _INTERRUPTED = 130  # 128 and SIGINT's number
+_OBJECTS_BETWEEN_COLLECTIONS = 30_000  # at Python's 700, imports and the fold spend a tenth of their time collecting
 
 
 def main() -> None:
     try:
         sys.unraisablehook = _on_swallowed_exception
+        import gc
         import signal
 
         from phasescope.host import keep_numpy_to_one_thread
 
         keep_numpy_to_one_thread()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         from phasescope.cli.commands import run_command_line
 
         status = run_command_line()

@@ -19,7 +19,8 @@ from phasescope.engine.http.route import Route
 from phasescope.engine.http.single_request import SingleRequestClient, with_client
 from phasescope.engine.replicas import replicas_of
 from phasescope.errors import BAD_INPUT, RUN_FAILED, InputError, PhasescopeError
-from phasescope.preflight.checks import Findings, preflight
+from phasescope.preflight.checks import preflight
+from phasescope.preflight.findings import Findings
 from phasescope.preflight.probe import Experiment
 from phasescope.preflight.probe_figures import Measured, figures_of, with_curve
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target

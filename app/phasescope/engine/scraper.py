@@ -21,7 +21,6 @@ from phasescope.metrics.page import MAX_PAGE_BYTES, MetricsPage, UnreadablePage,
 EVERY_S = 1.0
 TIMEOUT_S = 15.0  # llama.cpp does not answer during a prefill
 
-_FIRST_AFTER_S = 0.05  # the first requests leave before any of this work
 _ATTEMPTS = 5  # some servers write no metrics until they have served a request
 _TOGETHER_ROUNDS = 2  # gauges read further apart than this describe no one moment
 _RESTART_ROUNDS = 10  # no server starts twice within this many readings
@@ -141,7 +140,6 @@ async def scrape(
     """Runs until it is cancelled. Pages that the user has not `typed` may well not exist, so they fail silently."""
     if not replicas:
         return
-    await asyncio.sleep(_FIRST_AFTER_S)
     loop = asyncio.get_running_loop()
     history = _CounterHistory()
     warned: set[str] = set()

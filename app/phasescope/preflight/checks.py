@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -11,9 +10,10 @@ from phasescope.display import capitalized, milliseconds, number, plain
 from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
 from phasescope.engine.replicas import Replica
 from phasescope.errors import ServerError
-from phasescope.events import IdleTimings, ServerConfig
+from phasescope.events import IdleTimings
 from phasescope.hints import hint_for
 from phasescope.preflight.discovery import ServerFacts, list_models, read_settings
+from phasescope.preflight.findings import Findings
 from phasescope.preflight.idle import OnProgress, time_idle
 from phasescope.preflight.images import ImagesRefused, time_images, with_images_timed
 from phasescope.preflight.negotiation import (
@@ -25,10 +25,9 @@ from phasescope.preflight.negotiation import (
     with_other_limit,
 )
 from phasescope.profile.model import Profile
-from phasescope.wire.api import Dialect
 from phasescope.wire.faults import Fault
 from phasescope.workload.lengths import typical
-from phasescope.workload.text import MIN_WORDS, Calibration
+from phasescope.workload.text import MIN_WORDS
 from phasescope.workload.validate import check_fit
 
 T = TypeVar("T")
@@ -42,18 +41,6 @@ _IMAGES_FIX = "Requests without images work. Check that the model takes images, 
 _FIRST_ANSWER_TOKENS = 4
 _ROOMIER_ANSWER_TOKENS = 16  # the least that some hosted models take
 _MODELS_SHOWN = 8
-
-
-@dataclass(frozen=True)
-class Findings:
-    model: str
-    server: str | None = None
-    context_tokens: int | None = None
-    config: ServerConfig = field(default_factory=ServerConfig)
-    dialect: Dialect = field(default_factory=Dialect)
-    calibration: Calibration = field(default_factory=Calibration)
-    idle: IdleTimings | None = None
-    notes: list[str] = field(default_factory=list)
 
 
 async def name_model(client: SingleRequestClient, progress: OnProgress) -> Findings:

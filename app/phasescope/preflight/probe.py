@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
 from phasescope.hints import hint_for
 from phasescope.model.idle import IdleCurve
-from phasescope.preflight.checks import Findings
+from phasescope.preflight.findings import Findings
 from phasescope.preflight.idle import BUFFERED_SHARE, CONTEXT_SHARE, PAID_TOKENS, SHORT_WORDS, OnProgress, words_for
 from phasescope.preflight.probe_figures import LONG_TOKENS, Measured, cache_trial, decode_tok_s, stall_trial, with_curve
 from phasescope.workload.text import MIN_WORDS

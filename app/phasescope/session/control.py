@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
-from phasescope.tuning.outcome import Outcome
+
+if TYPE_CHECKING:
+    from phasescope.tuning.outcome import Outcome
 
 
 @dataclass(frozen=True)
 class TuneStatus:
-    outcome: Outcome  # so far
+    outcome: "Outcome"  # so far
     current: str | None  # the name of the set-up that is being tried
     detail: str  # what goes on while no load is sent
     left_s: int  # of the budget

@@ -26,11 +26,12 @@ from phasescope.errors import EngineError
 from phasescope.events import Event, LevelBegan, Notice
 from phasescope.profile.model import Setting, Stage
 from phasescope.recording.writer import Recorder
+from phasescope.session.fold_cache import FoldCache
 from phasescope.session.plan import Plan
 from phasescope.session.silence import Silence
 from phasescope.workload.lengths import typical
 
-_DEFAULT_RAMP_S = 1
+_DEFAULT_RAMP_S = 0.6  # a worker can start a thousand users in this time, and still read their streams
 _LONGEST_RAMP_SHARE = 0.25  # of a timed level, so that most of it is at full load
 _ONE_MOVE_US = 1_000_000  # key presses closer than this make one level
 _SHORTEST_LEVEL_S = 0.001
@@ -57,9 +58,11 @@ class LoadController:
         for_screen: bool,
     ) -> None:
         self._unread_until_us = 0 if for_screen else NEVER_READ_US
+        self._for_screen = for_screen
         self.plan = plan
         self.pool = WorkerPool(workers, self._fold_in, self._carry_on_without)
         self.recorder: Recorder | None = None
+        self._fold_cache = FoldCache(None)
         self.silence = Silence()
         self.stage = Stage(Setting(paused=True, simulator=plan.switches))
         self.schedule_step: str | None = None  # such as "stage 2 of 5"; None while the user sets the load
@@ -79,7 +82,7 @@ class LoadController:
 
     async def set_up(self, recording: Path | None, baseline: Baseline | None, rows: RequestSink | None) -> None:
         """Waits for the workers. No load is sent before the first `hold`."""
-        kernel_stamps = await self.pool.set_up(self.plan.setup)
+        kernel_stamps = await self.pool.set_up(replace(self.plan.setup, is_watched=self._for_screen))
         info = replace(self.plan.info, workers=self.pool.size, clock="kernel" if kernel_stamps else "ordinary")
         self.fold = Fold(info, rows)
         self.snapshots = SnapshotBuilder(self.fold, baseline)
@@ -93,6 +96,7 @@ class LoadController:
         await self.pool.stop()
         if self.recorder:
             self.recorder.close()
+            self._fold_cache.name(None if self.recorder.failure else self.recorder.fingerprint.text)
 
     async def hold(self, stage: Stage, *, warmup: bool = False, by_hand: bool = False) -> None:
         """Begins a level, and returns at its bound."""
@@ -274,6 +278,8 @@ class LoadController:
             self.recorder.add(batch)
         spans_before = len(self.fold.levels.spans)
         self.fold.add(batch, self._unread_until_us)
+        if self.recorder:
+            self._fold_cache.count(self.fold, batch)
         self.silence.add(batch, len(self.fold.in_flight))
         if self.recorder and self.recorder.failure and not self._recorder_failed:
             self._recorder_failed = True

@@ -5,19 +5,19 @@ import dataclasses
 import pickle
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
+from typing import TYPE_CHECKING
 
 from phasescope.analysis.diagnosis.verdicts import Advice
 from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live.forecast import Forecast, error_of
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.errors import InputError
-from phasescope.prediction.forecast import Question
-from phasescope.prediction.sufficiency import check_sufficient
-from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Setting
 from phasescope.session.controller import LoadController
-from phasescope.session.models import observe_run
 from phasescope.session.spec import has_slo
+
+if TYPE_CHECKING:
+    from phasescope.prediction.forecast import Question
 
 _LOOK_EVERY_S = 1
 _YOUNGEST_LEVEL_S = 4
@@ -94,6 +94,12 @@ async def _forecast(
     controller: LoadController, setting: Setting, advice: tuple[Advice, ...], wants_curve: bool
 ) -> Forecast | None:
     """None while there is too little to fit."""
+    # Only now, so that a run's first request does not wait for them.
+    from phasescope.prediction.forecast import Question
+    from phasescope.prediction.sufficiency import check_sufficient
+    from phasescope.prediction.traffic import Demand
+    from phasescope.session.models import observe_run
+
     try:
         observations = observe_run(controller.fold, controller.snapshots)
         check_sufficient(observations)
@@ -110,7 +116,7 @@ async def _forecast(
     return await _in_another_process(Question(observations, demand, setting, wants_limit, wants_curve, advice))
 
 
-async def _in_another_process(question: Question) -> Forecast | None:
+async def _in_another_process(question: "Question") -> Forecast | None:
     """None if it fails, since a run must not end for want of a forecast."""
     command = (sys.executable, "-P", "-m", "phasescope.prediction")  # -P: import nothing from the current folder
     try:

@@ -22,32 +22,29 @@ from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.engine.pool.local import WorkerHandle
-from phasescope.engine.replicas import replicas_of
-from phasescope.engine.scraper import scrape
 from phasescope.errors import EngineError, InputError, PhasescopeError, ServerError
-from phasescope.events import Identified
-from phasescope.metrics.page import MetricsPage
 from phasescope.profile.model import Setting
 from phasescope.profile.write import profile_toml
 from phasescope.session.control import Status
 from phasescope.session.controller import LoadController, RunOver
 from phasescope.session.experiment import load_the_batch
 from phasescope.session.forecasting import Forecaster
+from phasescope.session.growth import grow_with_the_load
 from phasescope.session.plan import Plan
 from phasescope.session.results import profile_as_run
 from phasescope.session.schedules import Schedule, follow_stages, hand_over, sweep
 from phasescope.session.search import search_and_end, search_and_stay
+from phasescope.session.server_metrics import read_server_metrics
 from phasescope.session.spec import check_searchable
 
 T = TypeVar("T")
 
-_SCREEN_SNAPSHOT_S = 0.25
-_HEADLESS_SNAPSHOT_S = 1
-# A snapshot judges every request in flight. With thousands, fewer snapshots leave the core to the workers.
-_SNAPSHOT_CPU_SHARE = 0.03
-_SLOWEST_SNAPSHOT_S = 1.5
-_SCREEN_NICENESS = 8  # a screen must still answer keys
-_HEADLESS_NICENESS = 19
+# The usual and the longest time between snapshots, and their share of a core. A snapshot judges every request in
+# flight, so with thousands, fewer snapshots leave the core to the workers.
+_SCREEN_SNAPSHOTS = (0.25, 1.5, 0.03)
+_HEADLESS_SNAPSHOTS = (1, 5, 0.002)
+_NICENESS = 8  # it leaves this process a seventh of a busy core, so that it still ends levels on time and answers keys
+_BUSY_WORKER_CPU = 0.2  # a worker that uses less gets the core whenever it wakes
 _TOO_SOON_TO_TELL_S = 10  # a user who quits before this has not shown that the server never answers
 _LONG_PROMPT_TOKENS = 16384  # half of it where the context length is not known
 _LONG_PROMPT_CONTEXT_SHARE = 0.9  # leaves room for the chat template and the answer
@@ -56,8 +53,8 @@ _LONG_PROMPT_MOST_S = 8  # of prefill on the idle server
 
 def snapshot_interval_s(took_s: float, for_screen: bool) -> float:
     """How long to wait after a snapshot that took that much CPU time."""
-    usual_s = _SCREEN_SNAPSHOT_S if for_screen else _HEADLESS_SNAPSHOT_S
-    return min(max(usual_s, took_s / _SNAPSHOT_CPU_SHARE), _SLOWEST_SNAPSHOT_S)
+    usual_s, longest_s, cpu_share = _SCREEN_SNAPSHOTS if for_screen else _HEADLESS_SNAPSHOTS
+    return min(max(usual_s, took_s / cpu_share), longest_s)
 
 
 class LiveRun:
@@ -72,7 +69,10 @@ class LiveRun:
         for_screen: bool = False,
         baseline: Baseline | None = None,
         rows: RequestSink | None = None,
+        new_worker: Callable[[], WorkerHandle] | None = None,
     ) -> None:
+        """With `new_worker`, it adds workers as the load needs them."""
+        self._new_worker = new_worker
         self.ended = threading.Event()
         self._plan = plan
         self._workers = workers
@@ -106,10 +106,13 @@ class LiveRun:
 
         Linux keeps a priority for each thread, so processes that other threads start later do not inherit this one.
         """
-        if sys.platform != "linux" or self._plan.spec.ray_address or len(os.sched_getaffinity(0)) > len(self._workers):
+        if (
+            sys.platform != "linux"
+            or self._plan.spec.ray_address
+            or len(os.sched_getaffinity(0)) > self._controller.pool.size
+        ):
             return
-        niceness = _SCREEN_NICENESS if self._for_screen else _HEADLESS_NICENESS
-        os.nice(max(0, niceness - os.nice(0)))
+        os.nice(max(0, _NICENESS - os.nice(0)))
 
     def snapshot(self) -> Snapshot:
         return self._snapshot
@@ -187,7 +190,6 @@ class LiveRun:
 
     def _run_thread(self) -> None:
         try:
-            self.give_way_to_workers()
             asyncio.run(self._run())
         except Exception as fault:
             if self._started.done():
@@ -207,7 +209,9 @@ class LiveRun:
         self._publish()
         self._follow(_planned_schedule)
         await asyncio.sleep(0)  # lets the first level begin
-        helpers = [asyncio.create_task(_read_server_metrics(self._controller))]
+        helpers = [asyncio.create_task(read_server_metrics(self._controller))]
+        if self._new_worker:
+            helpers.append(asyncio.create_task(grow_with_the_load(self._controller.pool, self._new_worker)))
         if self._for_screen:
             helpers.append(asyncio.create_task(self._forecaster.keep_forecasting()))
         self._started.set_result(None)
@@ -259,6 +263,8 @@ class LiveRun:
         self._over.set()
 
     def _folded(self, level_began: bool) -> None:
+        if max(self._controller.pool.cpu_shares, default=0) > _BUSY_WORKER_CPU:
+            self.give_way_to_workers()
         if level_began or self._loop.time() >= self._next_snapshot_s:
             self._publish()
 
@@ -293,24 +299,3 @@ async def _planned_schedule(controller: LoadController) -> None:
         await load_the_batch(controller, spec.experiment_s)
     else:
         await follow_stages(controller)
-
-
-async def _read_server_metrics(controller: LoadController) -> None:
-    """Puts the server's own metrics among the run's events, until it is cancelled."""
-    urls = controller.plan.spec.metrics_urls
-
-    def tell(page: MetricsPage) -> None:
-        controller.tell(lambda at_us: replace(page.reading, at_us=at_us))
-        server = page.server
-        if server and not controller.fold.server:
-            controller.tell(lambda at_us: Identified(at_us, server))
-
-    def warn(message: str) -> None:
-        controller.warn("metrics", message)
-
-    try:
-        setup = controller.plan.setup
-        replicas = replicas_of(setup.route, urls, os.environ, setup.profile.target.model)
-        await scrape(replicas, tell, warn, typed=urls is not None)
-    except Exception as bug:  # not even a bug here may cost the run
-        warn(f"The server's metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")

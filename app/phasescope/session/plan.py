@@ -10,12 +10,11 @@ from msgspec.structs import replace
 
 from phasescope.display import plain
 from phasescope.engine.http.route import Route
-from phasescope.engine.http.single_request import SingleRequestClient, with_client
 from phasescope.engine.pool.messages import Setup
 from phasescope.engine.replicas import replicas_of
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
-from phasescope.preflight.checks import Findings, name_model, preflight
+from phasescope.preflight.findings import Findings
 from phasescope.profile.model import Profile, SwitchValues, Target
 from phasescope.session.servers import Server, find_route, identified
 from phasescope.session.spec import RunSpec
@@ -95,6 +94,10 @@ def _ask_server(spec: RunSpec, profile: Profile, route: Route, progress: Callabl
     replicas = replicas_of(route, spec.metrics_urls, os.environ)  # a wrong address is refused before any request
     if profile.target.model and not spec.preflight:
         return Findings(profile.target.model, route.endpoint.vendor)
+
+    # Only now, since they load aiohttp.
+    from phasescope.engine.http.single_request import SingleRequestClient, with_client
+    from phasescope.preflight.checks import name_model, preflight
 
     async def ask(client: SingleRequestClient) -> Findings:
         if spec.preflight:

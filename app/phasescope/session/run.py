@@ -9,7 +9,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -56,10 +56,17 @@ def execute(spec: RunSpec, observer: Observer | None = None) -> "Results":
         workers = stack.enter_context(_started_workers(spec))
         target = stack.enter_context(spec.server.running(spec.profile.target))
         profile = msgspec.structs.replace(spec.profile, target=target)
-        return _measure(replace(spec, profile=profile), workers, observer or Observer())
+
+        def new_worker() -> WorkerHandle:
+            return stack.enter_context(closing(LocalWorker()))
+
+        grows = spec.workers is None and spec.ray_address is None
+        return _measure(replace(spec, profile=profile), workers, new_worker if grows else None, observer or Observer())
 
 
-def _measure(spec: RunSpec, workers: Sequence[WorkerHandle], observer: Observer) -> "Results":
+def _measure(
+    spec: RunSpec, workers: Sequence[WorkerHandle], new_worker: Callable[[], WorkerHandle] | None, observer: Observer
+) -> "Results":
     from phasescope.analysis.figures.rows import RowCollector
     from phasescope.session.live import LiveRun
     from phasescope.session.plan import make_plan
@@ -72,7 +79,15 @@ def _measure(spec: RunSpec, workers: Sequence[WorkerHandle], observer: Observer)
         observer.note(note)
     observer.ready(plan)
     recording = _recording_path(spec, plan.info.profile, observer)
-    run = LiveRun(plan, workers, recording=recording, for_screen=observer.draws_screen, baseline=baseline, rows=rows)
+    run = LiveRun(
+        plan,
+        workers,
+        recording=recording,
+        for_screen=observer.draws_screen,
+        baseline=baseline,
+        rows=rows,
+        new_worker=new_worker,
+    )
     with run:
         observer.watch(run)
     results = results_of(run.fold, baseline, rows)

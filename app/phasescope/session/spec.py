@@ -9,7 +9,7 @@ from phasescope.profile.model import Profile, Setting
 from phasescope.session.servers import ExternalServer, Server
 
 if TYPE_CHECKING:
-    from phasescope.preflight.checks import Findings
+    from phasescope.preflight.findings import Findings
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class RunSpec:
     api_key: str | None = field(default=None, repr=False)  # None looks in the environment
     preflight: bool = True
     metrics_urls: tuple[str, ...] | None = None  # None tries the server's usual page, and () reads none
-    workers: int | None = None  # None is one here, or one on each node of a Ray cluster
+    workers: int | None = None  # None is as many as the load needs, or one on each node of a Ray cluster
     ray_address: str | None = None
     recording: Path | NewRecording | None = None
     baseline: Path | None = None  # an earlier recording to compare with

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from phasescope.wire.headers import bearer_token
-from phasescope.wire.reader import Reader
+from phasescope.wire.reader import PlainText, Reader
 
 Message = dict[str, Any]  # in the form of OpenAI's chat API
 
@@ -24,6 +24,10 @@ class Dialect(Struct, frozen=True):
     counts_cached: bool = True  # Ollama reports 0 cached tokens whatever it reused
 
 
+def _never_plain(_: bytes) -> tuple[int, int]:
+    raise ValueError("this API's reader sees every event")
+
+
 @dataclass(frozen=True, slots=True)
 class Api:
     name: str
@@ -32,6 +36,7 @@ class Api:
     optional_fields: tuple[str, ...]  # those that a Dialect can switch, and a strict server may refuse
     body: Callable[[str, list[Message], int, Dialect], dict[str, Any]]  # model, messages, max_tokens
     reader: Callable[[bool], Reader]  # keep_text
+    plain_text: PlainText = _never_plain
     min_output_tokens: int = 1
     # From the key, which may be empty, and the vendor, to the headers of every request.
     headers: Callable[[str, str | None], dict[str, str]] = bearer_token

@@ -8,6 +8,7 @@ from msgspec.json import Decoder
 
 from phasescope.events import Usage
 from phasescope.wire.api import Api, Dialect, Message
+from phasescope.wire.chat_text import plain_text
 from phasescope.wire.messages import text_of
 from phasescope.wire.reader import Output, Reader
 from phasescope.wire.values import MAX_COUNT, chars, count, dig, first_count, total, with_reasoning, with_timings
@@ -77,28 +78,13 @@ class _ChunkReader(Reader):
         self._choice_events: Counter[int] | None = None  # once there are several choices
         self._finished_choices: frozenset[int] = frozenset()
 
-    def _read(self, event: _Chunk) -> Output | None:
-        """Nearly every chunk is one piece of text and nothing else, which takes this short way."""
-        choices = event.choices
-        if not choices or len(choices) > 1 or event.error or event.message or self._choice_events is not None:
-            return self._read_any(event)
-        choice = choices[0]
-        if choice is None or choice.index or choice.finish_reason or choice.usage:
-            return self._read_any(event)
-        delta = choice.delta
-        if delta is None or delta.tool_calls or delta.function_call or delta.reasoning_details:
-            return self._read_any(event)
-        if delta.reasoning or delta.reasoning_content or delta.reasoning_text or delta.thinking:
-            return self._read_any(event)
-        text = delta.content
-        if type(text) is not str or not text or self._kept:
-            return self._read_any(event)
-        if event.usage or event.timings or event.metrics:
-            self._running = self._note_figures(event, True)
-            return len(text), self._running, 0
-        return len(text), 0, 0
+    @property
+    def is_in_plain_text(self) -> bool:
+        has_answered = self.events > self.reasoning_events and not self.has_tool_call
+        is_simple = not (self._kept or self.finished) and self._choice_events is None
+        return has_answered and is_simple and self._expects_data_line
 
-    def _read_any(self, event: _Chunk) -> Output | None:
+    def _read(self, event: _Chunk) -> Output | None:
         if event.error or (event.message and event.object == "error"):
             self._report(event.error or event.message)
             return None
@@ -313,6 +299,7 @@ CHAT = Api(
     optional_fields=("ignore_eos", "stream_options"),
     body=_chat_body,
     reader=_ChunkReader,
+    plain_text=plain_text,
 )
 
 COMPLETIONS = Api(
@@ -322,4 +309,5 @@ COMPLETIONS = Api(
     optional_fields=("ignore_eos", "stream_options"),
     body=_completions_body,
     reader=_ChunkReader,
+    plain_text=plain_text,
 )

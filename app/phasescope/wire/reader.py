@@ -10,7 +10,7 @@ well be a gateway's ping, so it is only counted, and the usage at the end settle
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import msgspec
@@ -22,8 +22,11 @@ from phasescope.wire.framing import BOM, MAX_EVENT_BYTES, JsonLines, ServerSentE
 from phasescope.wire.values import chars
 
 Output = tuple[int, int, int]  # characters; the server's running token count, or 0; 1 for reasoning
+# Gives an event's characters and running count if it is a piece of the answer's text and nothing more. Else it raises
+# one of UNREADABLE. It keeps no state, which makes it quick.
+PlainText = Callable[[bytes], tuple[int, int]]
 
-_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 # Finish reasons by which the server, or a filter in front of it, broke an answer off. Each vendor has its own.
 _FAILURE = re.compile(
@@ -81,6 +84,17 @@ class Reader(ABC):
         """The answer's tool calls in the form of OpenAI's chat API, if it was to be kept."""
         return self._kept.tool_calls if self._kept else []
 
+    @property
+    def is_in_plain_text(self) -> bool:
+        """Whether events that the API's PlainText accepts may bypass `feed`, and be told to `skip` later."""
+        return False
+
+    def skip(self, events: int, latest_count: bytes | None) -> None:
+        """`latest_count` is the last of those events that had a running count."""
+        self.events += events
+        if latest_count:
+            self._read_frame(b"", latest_count)
+
     def feed(self, data: bytes) -> Sequence[Output]:
         """The output events that these bytes complete."""
         # Nearly every read is one whole event of one line, which needs no framing.
@@ -89,7 +103,7 @@ class Reader(ABC):
             if rest == b"\n" and line[:5] == b"data:" and len(line) < MAX_EVENT_BYTES:
                 try:
                     event = self._decode(line[5:])
-                except _UNREADABLE:
+                except UNREADABLE:
                     return self._feed_any(data)
                 output = self._read(event)
                 if output:
@@ -164,7 +178,7 @@ class Reader(ABC):
             return None
         try:
             event = self._decode(payload)
-        except _UNREADABLE:
+        except UNREADABLE:
             event = self._decode_leniently(name, payload.strip())
         if event is None:
             return None
@@ -177,7 +191,7 @@ class Reader(ABC):
         elif payload and name not in _PINGS:
             try:
                 return msgspec.convert(json.loads(payload.decode(errors="replace"), strict=False), self.decoder.type)
-            except _UNREADABLE as error:
+            except UNREADABLE as error:
                 # The event is not quoted, since it may hold part of an answer, which no recording may.
                 self._fail("bad_event", f"an event of {len(payload):,} bytes does not parse: {error}")
         return None

@@ -1,7 +1,6 @@
 """Shares the user's own prompts out among the workers, reading the file as it goes."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
 from typing import NamedTuple
 
 from phasescope.display import counted
@@ -19,6 +18,7 @@ from phasescope.workload.files.reader import RowFile
 from phasescope.workload.files.record import BadRow, key, listed
 from phasescope.workload.files.skips import HEAD_COST, Notify, Skips, ignore
 from phasescope.workload.row_settings import RowContents
+from phasescope.workload.sharing import Share
 from phasescope.workload.trace_formats import format_of
 
 _DEFAULT_CLASS = RequestClass()
@@ -69,20 +69,16 @@ class Dataset:
             if self._cost_read > HEAD_COST:
                 return
 
-    def share(self, worker: int, workers: int, skips: Skips, notify: Notify) -> Iterator[tuple[Example, bool]]:
-        """This worker's examples without end, and whether each is a repeat."""
-        share = islice(self._rounds(skips, notify), worker, None, workers)
-        # The first is read now, so that opening the file holds up no stream.
-        return self._warning_of_repeats(chain([next(share)], share), notify, workers)
+    def share(self, worker: int, workers: int, skips: Skips, notify: Notify) -> Share[tuple[Example, int]]:
+        return Share(self._rounds(skips, notify), worker, workers)
 
-    def _warning_of_repeats(
-        self, share: Iterator[tuple[Example, int]], notify: Notify, workers: int
-    ) -> Iterator[tuple[Example, bool]]:
+    def examples_of(self, share: Share[tuple[Example, int]], notify: Notify) -> Iterator[tuple[Example, bool]]:
+        """A worker's examples without end, and whether each is a repeat."""
         repeats = False
-        whose = "A worker's share of " if workers > 1 else ""
         for example, rows_in_file in share:
             if rows_in_file and example.first.messages and not repeats:
                 repeats = True
+                whose = "A worker's share of " if share.workers > 1 else ""
                 notify(
                     "dataset_repeats",
                     f"{whose}{self._file.path} ran out after {counted(rows_in_file, 'prompt')} and now repeats, so "

@@ -6,8 +6,6 @@ import zlib
 from base64 import b64encode
 from pathlib import Path
 
-import numpy as np
-
 from phasescope.workload.text import ImageSize
 
 MAX_FILE_BYTES = 20 * 2**20  # more than hosted APIs take
@@ -47,8 +45,8 @@ class ImageMaker:
         self._unencoded = start[cut:]
 
     def _tile_rows(self, width: int, rows: int) -> bytes:
-        colours = np.frombuffer(self._rng.randbytes(3 * (width // _TILE_PIXELS + 1)), np.uint8).reshape(-1, 3)
-        first = _PLAIN_ROW + colours.repeat(_TILE_PIXELS, axis=0)[:width].tobytes()
+        tiles = (self._rng.randbytes(3) * _TILE_PIXELS for _ in range(width // _TILE_PIXELS + 1))
+        first = _PLAIN_ROW + b"".join(tiles)[: 3 * width]
         return first + (_SAME_AS_ROW_ABOVE + bytes(self._row_bytes)) * (rows - 1)
 
     def urls(self, count: int) -> list[str]:

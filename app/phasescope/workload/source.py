@@ -2,6 +2,7 @@
 
 import random
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 
@@ -43,8 +44,25 @@ class Workload:
         self._input_samplers = [StratifiedSampler(self._rng) for _ in self._classes]
         self._output_samplers = [StratifiedSampler(self._rng) for _ in self._classes]
         skips = Skips(notify)
-        choices = {DatasetChoice.of(kind) for kind in self._classes if kind.dataset}
-        self._datasets = {choice: Dataset(choice).share(worker, workers, skips, notify) for choice in choices}
+        self._shares = []
+        self._datasets = {}
+        for choice in dict.fromkeys(DatasetChoice.of(kind) for kind in self._classes if kind.dataset):
+            dataset = Dataset(choice)
+            self._shares.append(dataset.share(worker, workers, skips, notify))
+            self._datasets[choice] = dataset.examples_of(self._shares[-1], notify)
+
+    @property
+    def dataset_rows(self) -> tuple[int, ...]:
+        """How far it has read each dataset."""
+        return tuple(share.read for share in self._shares)
+
+    def skip_dataset_rows(self, rows: Sequence[int]) -> None:
+        for share, row in zip(self._shares, rows, strict=False):
+            share.skip_to(row)
+
+    def reshare_datasets(self, from_rows: Sequence[int], worker: int, workers: int) -> None:
+        for share, row in zip(self._shares, from_rows, strict=True):
+            share.change(row, worker, workers)
 
     @property
     def frame_tokens(self) -> int:

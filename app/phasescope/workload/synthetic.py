@@ -1,11 +1,11 @@
 """Synthetic text in the server's own token counts: unique prompts, shared prefixes and a trace's blocks."""
 
 from collections.abc import Sequence
-from itertools import count
 from math import ceil
 from typing import NamedTuple
 
 from phasescope.profile.model import MAX_TOKENS
+from phasescope.workload.sharing import own_numbers
 from phasescope.workload.text import INSTRUCTION_WORDS, MIN_WORDS, SERIALS, Calibration, Writer, ending
 
 # Each use of the writer has its own range of serials. Those below the first are left to the preflight.
@@ -32,7 +32,7 @@ class SyntheticText:
         self._overhead_tokens = calibration.overhead_tokens
         self.tokens_per_word = calibration.tokens_per_word
         self._writer = Writer(nonce)
-        self._serials = count(_UNIQUE_SERIALS + worker, workers)
+        self._serials = (_UNIQUE_SERIALS + number for number in own_numbers(worker, workers))
         self._prefix_words_sent: dict[int, int] = {}
         self.room_tokens = _with_margin(calibration.context_tokens)  # for a prompt and its answer
         self.prompt_room_tokens = _with_margin(calibration.max_input_tokens)

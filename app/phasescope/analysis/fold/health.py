@@ -79,6 +79,10 @@ class Health:
         errors.last_us = ended.at_us
 
     @property
+    def workers(self) -> int:
+        return len(self._lived_us)
+
+    @property
     def busiest_cpu(self) -> float | None:
         """The share of a core that the busiest worker has used."""
         shares = (cpu_us / max(1, self._lived_us[worker]) for worker, cpu_us in self._cpu_us.items())

@@ -239,7 +239,7 @@ class SnapshotBuilder:
             blurred_ttfts=counts.blurred_ttfts,
             send_late_ms_p99=late_ms.p99 if late_ms else None,
             clock=fold.info.clock,
-            workers=fold.info.workers,
+            workers=max(fold.info.workers, fold.health.workers),
         )
 
     def _notices(self) -> list[RunWarning]:

@@ -6,6 +6,7 @@ tests/engine/test_http_timing.py fails if they move.
 
 import asyncio
 import asyncio.sslproto
+import ssl
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
@@ -16,8 +17,9 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
 
-from phasescope.engine.http.loop import LoopClock
-from phasescope.engine.http.timestamps import READ_BYTES, KernelTimedSocket, TimedSocket, has_kernel_timestamps
+from phasescope.engine.http.loop import READ_BYTES, Control, LoopClock
+from phasescope.engine.http.quick_path import QuickPath, Taken
+from phasescope.engine.http.timestamps import KernelTimedSocket, TimedSocket, has_kernel_timestamps
 
 asyncio.sslproto.SSLProtocol.max_size = READ_BYTES
 
@@ -29,7 +31,15 @@ class ReplyListener(Protocol):
     needs_new_connection: bool
     heard: bool  # any byte of a reply has come
 
+    request: int
+    last_us: int
+
     read_one_packet: Callable[[], bool]
+    catch_up: Callable[[], None]
+
+    def plain_events_ahead(self) -> int: ...
+
+    def skip(self, taken: Taken) -> None: ...
 
     def connected(self, connect_us: int | None) -> None: ...
 
@@ -65,13 +75,15 @@ class _BodyCollector(StreamReader):
 
 
 class _TimedHandler(ResponseHandler):
-    __slots__ = ("between_chunks", "listener", "socket")  # read for every token
+    __slots__ = ("_tls", "between_chunks", "listener", "socket")
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, quick: QuickPath) -> None:
         super().__init__(loop)
+        self._quick = quick
         self.pieces: list[bytes] = []
         self.listener: ReplyListener | None = None
         self.socket: TimedSocket
+        self._tls: Any = None  # asyncio's SSLProtocol, which holds the keys
         self.used = False
         self.between_chunks = False
         self._descriptor: int | None = None  # while the selector reads the socket for it
@@ -91,30 +103,57 @@ class _TimedHandler(ResponseHandler):
         super().feed_data(data, size)
 
     def _read_from_selector(self) -> None:
-        """TLS has to be read through asyncio, which holds the keys."""
-        in_clear = self.transport and not self.transport.get_extra_info("sslcontext")
-        if in_clear and isinstance(self.socket, KernelTimedSocket):
+        self._tls = getattr(self.transport, "_ssl_protocol", None)
+        in_a_tls_proxy = self._tls and self._tls._transport.get_extra_info("sslcontext")
+        if self.transport and isinstance(self.socket, KernelTimedSocket) and not in_a_tls_proxy:
             self._descriptor = self.socket.fileno()
-            self.socket.clock.readers[self._descriptor] = self._read_now
+            self.socket.clock.streams[self._descriptor] = self.socket
+            self._quick.add(self._descriptor, self, self._decrypted if self._tls else None)
 
-    def _read_now(self) -> bool:
-        """Nearly every read is one whole chunk, after which the HTTP parser would be where it was before."""
+    def take(self, data: bytes, size: int, control: Control) -> None:
+        """Most reads are one whole chunk, after which the HTTP parser would be where it was before."""
         socket = self.socket
         listener = self.listener
-        try:
-            data = socket.recv(0)
-        except OSError:
-            return False
-        if self.between_chunks and listener:
-            size, _, rest = data.partition(b"\r\n")
-            if _CHUNK_SIZES.get(size) == len(rest) - 2 and rest[-2:] == b"\r\n":
-                listener.body(rest[:-2], socket.arrived_us)
-                return True
-        if data:
+        assert isinstance(socket, KernelTimedSocket) and listener
+        self.catch_up()
+        socket.note_read(size, control)
+        length, _, rest = data.partition(b"\r\n")
+        if self.between_chunks and _CHUNK_SIZES.get(length) == len(rest) - 2 and rest[-2:] == b"\r\n":
+            listener.body(rest[:-2], socket.arrived_us)
+        elif data:
             self.data_received(data)
-        return bool(data)
+        if self.between_chunks and self._descriptor is not None and (events := listener.plain_events_ahead()):
+            self._quick.lend(self._descriptor, listener.request, listener.last_us, events)
+
+    def catch_up(self) -> None:
+        """Takes the stream back from the quick path."""
+        taken = self._descriptor is not None and self._quick.give_back(self._descriptor)
+        if taken and self.listener and isinstance(self.socket, KernelTimedSocket):
+            self.socket.reads += taken.events
+            self.listener.skip(taken)
+
+    def _decrypted(self, data: bytes) -> bytes:
+        """All whole records as one, since they share a timestamp."""
+        tls = self._tls
+        tls._incoming.write(data)
+        text: bytes = b""
+        try:
+            while record := tls._sslobj.read(READ_BYTES):
+                text += bytes(record)
+                if not tls._incoming.pending:
+                    return text
+        except ssl.SSLError:
+            pass
+        # asyncio deals with what is no data: half a record, an alert, new keys or the end of the session.
+        self._loop.call_soon(self._let_asyncio_read, tls)
+        return text
+
+    def _let_asyncio_read(self, tls: Any) -> None:
+        if self.transport and not self.transport.is_closing():
+            tls._do_read()
 
     def data_received(self, data: bytes) -> None:
+        self.catch_up()
         listener = self.listener
         body = self._body
         if listener is None:
@@ -143,26 +182,35 @@ class _TimedHandler(ResponseHandler):
         super().connection_lost(exc)
         self._end()
 
+    def close(self) -> None:
+        self._leave_to_asyncio()  # which must see a TLS session to its end
+        super().close()
+
+    def _leave_to_asyncio(self) -> None:
+        self.catch_up()
+        if self._descriptor is not None:
+            del self.socket.clock.streams[self._descriptor]
+            self._quick.remove(self._descriptor)
+            self._descriptor = None
+
     def _end(self) -> None:
+        self._leave_to_asyncio()
         listener = self.listener
         body = self._body
         self.listener = None
         self._body = None
         self.between_chunks = False
-        if self._descriptor is not None:
-            del self.socket.clock.readers[self._descriptor]
-            self._descriptor = None
         if listener and body is not None:  # before the head, aiohttp raises in the request's own task
             listener.body_ended()
 
 
 class TimedConnector(aiohttp.TCPConnector):
-    def __init__(self, clock: LoopClock, ssl: Any) -> None:
+    def __init__(self, clock: LoopClock, quick: QuickPath, tls: Any) -> None:
         kind = KernelTimedSocket if has_kernel_timestamps() else TimedSocket
         super().__init__(
-            limit=0, ssl=ssl, keepalive_timeout=_KEEP_ALIVE_S, socket_factory=lambda address: kind(clock, *address[:3])
+            limit=0, ssl=tls, keepalive_timeout=_KEEP_ALIVE_S, socket_factory=lambda address: kind(clock, *address[:3])
         )
-        self._factory = partial(_TimedHandler, loop=self._loop)  # type: ignore[assignment]
+        self._factory = partial(_TimedHandler, loop=self._loop, quick=quick)  # type: ignore[assignment]
         self._clock = clock
 
     async def _get(self, key: Any, traces: Any) -> Connection | None:
@@ -184,5 +232,6 @@ class TimedConnector(aiohttp.TCPConnector):
             handler.listener = listener
             handler.socket.on_write = listener.written
             listener.read_one_packet = handler.socket.read_one_packet
+            listener.catch_up = handler.catch_up
         handler.used = True
         return connection

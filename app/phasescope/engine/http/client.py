@@ -17,6 +17,7 @@ from yarl import URL
 from phasescope.engine.http.aiohttp_hooks import TimedConnector, listening
 from phasescope.engine.http.exchange import Exchange
 from phasescope.engine.http.loop import LoopClock
+from phasescope.engine.http.quick_path import QuickPath
 from phasescope.engine.http.route import Route
 from phasescope.engine.worker.outbox import Outbox
 from phasescope.wire.api import Dialect
@@ -75,7 +76,8 @@ class Client:
         self.dialect = Dialect()
         self.min_output_tokens = self.api.min_output_tokens
         self.overrun_events = _OVERRUN_EVENTS
-        self.session = open_session(TimedConnector(clock, route.tls(route.endpoint.url)), route.endpoint.headers)
+        connector = TimedConnector(clock, QuickPath(clock, outbox, self.api.plain_text), route.tls(route.endpoint.url))
+        self.session = open_session(connector, route.endpoint.headers)
         self._url = URL(route.endpoint.url, encoded=True)
         self._clock = clock
         self._outbox = outbox

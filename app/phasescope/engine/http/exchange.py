@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from phasescope.engine.http.loop import LoopClock
-from phasescope.engine.worker.outbox import Outbox
+from phasescope.engine.http.quick_path import Taken
+from phasescope.engine.worker.outbox import ROW, Outbox
 from phasescope.events import HUNG_UP, OK, Ended, Sent, Untimed, Usage
 from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, refusal, retry_after_s
 from phasescope.wire.quotes import without_quotes
@@ -26,6 +27,10 @@ _USAGE_WAIT_S = 2  # after the finish reason, for the usage and the end marker
 _BODY_END_WAIT_S = 0.05  # after the end marker, so that the connection can be used again
 _REASONING_FACTOR = 8  # reasoning may be this many times as long as an answer, since some servers do not limit it
 _NEVER = 2**29  # output events; Python compares fastest below 2**30
+
+
+def _nothing() -> None:
+    pass
 
 
 class Exchange:
@@ -48,6 +53,7 @@ class Exchange:
         self.reused_connection = False
         self.heard = False  # any byte of a reply has come
         self.read_one_packet: Callable[[], bool] = lambda: False  # the connection's, once there is one
+        self.catch_up: Callable[[], None] = _nothing  # with the events that took the quick path
         self.on_end: Callable[[], object] | None = None
         self._clock = clock
         self._outbox = outbox
@@ -73,6 +79,7 @@ class Exchange:
 
     def time_out_after(self, stall_s: float) -> None:
         """One timer that looks again when it fires, since resetting it for every token would cost too much."""
+        self.catch_up()
         heard_us = max(self.last_us, self.ready_us, self._finished_us, self._clock.resumed_us)
         silent_s = max(0, self._clock.polled_us - heard_us) / 1e6
         if silent_s < stall_s:
@@ -124,7 +131,7 @@ class Exchange:
             if self.last_us < outbox.earliest_us:
                 self.last_us = outbox.earliest_us
             chars, running, reasoning = outputs[0]
-            outbox.outputs += (self.request, self.last_us, chars, running, 0, reasoning)
+            outbox.outputs += ROW.pack(self.request, self.last_us, chars, running, 0, reasoning)
         elif outputs:
             self._record_with_doubt(outputs, arrived_us)
         if reader.fault:
@@ -133,6 +140,16 @@ class Exchange:
             self._wind_up(arrived_us)
         elif reader.events >= self._check_at_events:
             self._end_if_long_enough()
+
+    def plain_events_ahead(self) -> int:
+        """How many more events of plain text need nothing but counting."""
+        if not (self._streaming and self.reader.is_in_plain_text):
+            return 0
+        return max(0, self._check_at_events - self.reader.events - 1)
+
+    def skip(self, taken: Taken) -> None:
+        self.last_us = taken.last_us
+        self.reader.skip(taken.events, taken.latest_count)
 
     def _record_with_doubt(self, outputs: Sequence[Output], arrived_us: int | None) -> None:
         """For events whose time the kernel has not given exactly: they shared a read, or there is no timestamp."""
@@ -145,10 +162,11 @@ class Exchange:
         if sent_together or doubt_us <= tolerated_us:
             doubt_us = 0
         self.last_us = max(at_us, self.last_us, outbox.earliest_us)
-        for chars, running, reasoning in outputs:
-            outbox.outputs += (self.request, self.last_us, chars, running, doubt_us, reasoning)
+        doubts_us = [doubt_us] * len(outputs)
         if kernel_timed and not self.reader.trailed:
-            outbox.outputs[-2] = 0  # the doubt of the last event, to which the timestamp belongs
+            doubts_us[-1] = 0  # the timestamp belongs to the last event
+        for (chars, running, reasoning), own_doubt_us in zip(outputs, doubts_us, strict=True):
+            outbox.outputs += ROW.pack(self.request, self.last_us, chars, running, own_doubt_us, reasoning)
         outbox.clumps += len(outputs) > 1
 
     def _wind_up(self, arrived_us: int | None) -> None:
@@ -197,6 +215,7 @@ class Exchange:
     def end(self, outcome: str, message: str = "", at_us: int | None = None) -> None:
         if self.ended:
             return
+        self.catch_up()
         if at_us is None:
             at_us = self._clock.now_us()
         at_us = max(at_us, self.last_us, self._outbox.earliest_us)
@@ -214,6 +233,7 @@ class Exchange:
         # No cycle is left for the garbage collector, whose pauses blur gaps.
         self._timer = None
         self.on_end = None
+        self.catch_up = _nothing
 
     def _usage(self) -> Usage | None:
         usage = self.reader.usage

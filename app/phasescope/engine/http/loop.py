@@ -11,21 +11,22 @@ the wait would a packet be noticed at once. From those three moments it derives:
 - `lags_us`: the longest time away from the wait in each heartbeat, from which a starved worker is recognised.
 - `resumed_us`: the end of the latest long absence, such as Ctrl-Z. A server is not silent while nobody listens.
 
-The selector also reads streaming sockets itself, through `readers`, and hands asyncio only the rest. And it follows the
-wall clock, on which the kernel's timestamps are given, so that they can be turned into the run's time.
+The selector also reads streaming sockets itself, and hands asyncio only the rest. It reads all that are ready before it
+parses any: a system call leaves the processor's caches cold, and a slow parse must not delay another stream's read. And
+it follows the wall clock, on which the kernel's timestamps are given, so that they can be turned into the run's time.
 """
 
 import asyncio
 import os
 import select
 import selectors
+import socket
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 _HEARTBEAT_S = 0.01  # no wait is longer, so that a pause shows within this time
-_NAP_S = 0.001
 _WAIT_OVERRUN_US = 1000  # a wait that outlasts its time-out by more than this was held up, and not listening
 _SUSPENDED_US = 1_000_000
 _CLOCK_STEP_NS = 1_000_000  # slewing moves the wall clock far less than this between two polls
@@ -35,7 +36,12 @@ _SELECT_DESCRIPTORS = 1024  # select() takes no higher ones
 _EPOLLIN = 1
 _EPOLLOUT = 4
 
+READ_BYTES = 32 * 1024  # asyncio takes 256 KiB, anew for each read and for good on each TLS connection
+CONTROL_BYTES = 64
+
 Ready = list[tuple[selectors.SelectorKey, int]]
+Control = list[tuple[int, int, bytes]]  # what the kernel says of a read
+Read = tuple[int, bytes, Control]  # with its descriptor
 
 
 class LoopClock(selectors.DefaultSelector):
@@ -47,9 +53,10 @@ class LoopClock(selectors.DefaultSelector):
 
     def __init__(self) -> None:
         super().__init__()
-        self.naps = False  # sleep between polls, to take several packets at each wake-up
+        self.poll_every_us = 0  # it naps until then, to take many packets at each wake-up
         self.left_unread = False  # set by a read that filled its buffer
-        self.readers: dict[int, Callable[[], bool]] = {}  # by descriptor; false leaves the socket to asyncio
+        self.streams: dict[int, socket.socket] = {}  # those that it reads itself, by descriptor
+        self.on_reads: Callable[[list[Read]], None] = lambda _: None
         self._epoll: Any = None
         if sys.platform == "linux":
             self._epoll = select.epoll.fromfd(os.dup(self.fileno()))
@@ -81,10 +88,11 @@ class LoopClock(selectors.DefaultSelector):
             self.read_up_to_us = self._began_us
         if timeout is None or timeout > _HEARTBEAT_S:
             timeout = _HEARTBEAT_S
-        if self.naps and timeout > 0:
-            nap_s = min(timeout, _NAP_S)
-            time.sleep(nap_s)
-            timeout -= nap_s
+        if self.poll_every_us and timeout > 0:
+            nap_s = min(timeout, (self.polled_us + self.poll_every_us - self.now_us()) / 1e6)
+            if nap_s > 0:
+                time.sleep(nap_s)
+                timeout -= nap_s
 
         began_us = self.now_us()
         ready = self._poll(timeout)
@@ -132,12 +140,18 @@ class LoopClock(selectors.DefaultSelector):
 
     def _dispatch(self, ready: list[tuple[int, int]]) -> Ready:
         """Streams are read here and now, since asyncio's way to a callback costs more than the read."""
-        readers = self.readers
+        streams = self.streams
+        receive = socket.socket.recvmsg
+        reads = []
         for_asyncio = []
         for descriptor, happened in ready:
-            if happened == _EPOLLIN:
-                read = readers.get(descriptor)
-                if read and read():
+            if happened == _EPOLLIN and descriptor in streams:
+                try:
+                    data, control, _, _ = receive(streams[descriptor], READ_BYTES, CONTROL_BYTES)
+                except OSError:
+                    data = b""
+                if data:  # the end of a connection is asyncio's to find
+                    reads.append((descriptor, data, control))
                     continue
             if key := self.get_map().get(descriptor):
                 events = 0  # an error or a hang-up wakes both a reader and a writer
@@ -146,6 +160,8 @@ class LoopClock(selectors.DefaultSelector):
                 if happened != _EPOLLOUT:
                     events |= selectors.EVENT_READ
                 for_asyncio.append((key, events & key.events))
+        if reads:
+            self.on_reads(reads)
         return for_asyncio
 
     def _follow_wall_clock(self) -> None:

@@ -36,7 +36,7 @@ class Route(Struct, frozen=True):
 
     def tls(self, url: str) -> ssl.SSLContext | bool:
         """Loading the system's certificates is slow, so plain HTTP goes without."""
-        if self.insecure or not (url.startswith("https") or self.ca_cert):
+        if self.insecure or not (url.startswith("https") or (self.proxy or "").startswith("https") or self.ca_cert):
             return not self.insecure
         context = ssl.create_default_context()
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 turns it on, and it refuses many private CAs

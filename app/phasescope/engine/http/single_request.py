@@ -16,7 +16,7 @@ from phasescope.engine.http.client import REQUEST_FAULTS, Client, fault_of, read
 from phasescope.engine.http.exchange import ENDLESS
 from phasescope.engine.http.loop import LoopClock, clocked_loop
 from phasescope.engine.http.route import Route
-from phasescope.engine.worker.outbox import COLUMNS, Outbox
+from phasescope.engine.worker.outbox import ROW, Outbox
 from phasescope.events import OK, Usage
 from phasescope.wire.faults import Fault, refusal
 from phasescope.workload.messages import user_message, with_images
@@ -77,8 +77,7 @@ class SingleRequestClient:
 
     def events_of(self, request: int) -> list[int]:
         """The times of a request's output events so far."""
-        rows = self._outbox.outputs
-        return [at_us for number, at_us in zip(rows[::COLUMNS], rows[1::COLUMNS], strict=True) if number == request]
+        return [at_us for number, at_us, *_ in ROW.iter_unpack(self._outbox.outputs) if number == request]
 
     async def call(
         self, text: str, output_tokens: int, request: int | None = None, image_urls: Sequence[str] = ()

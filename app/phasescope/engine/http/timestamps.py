@@ -8,14 +8,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from phasescope.engine.http.loop import LoopClock
+from phasescope.engine.http.loop import CONTROL_BYTES, READ_BYTES, Control, LoopClock
 
 _SO_TIMESTAMPNS = 35  # Python does not name it
-_unpack_timespec = struct.Struct("@ll").unpack
+unpack_timespec = struct.Struct("@ll").unpack
 _TCP_INFO = 11
 _DATA_PACKETS_IN = struct.Struct("=152xI")  # tcpi_data_segs_in
-_CONTROL_BYTES = 64
-READ_BYTES = 32 * 1024  # asyncio takes 256 KiB, anew for each read and for good on each TLS connection
 
 
 @cache
@@ -73,26 +71,29 @@ class TimedSocket(socket.socket):
 class KernelTimedSocket(TimedSocket):
     """Takes arrival times from the kernel, so that they stay true while this process is busy."""
 
-    __slots__ = ("_extra_packets", "_reads")
+    __slots__ = ("_extra_packets", "reads")
 
     def __init__(self, clock: LoopClock, family: int, kind: int, protocol: int) -> None:
         super().__init__(clock, family, kind, protocol)
-        self._reads = 0
+        self.reads = 0
         self._extra_packets = 0  # how many more packets than reads there had been when last asked
         self.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
     def recv(self, size: int = READ_BYTES, flags: int = 0, /) -> bytes:
-        data, control, _, _ = self.recvmsg(READ_BYTES, _CONTROL_BYTES)
+        data, control, _, _ = self.recvmsg(READ_BYTES, CONTROL_BYTES)
+        self.note_read(len(data), control)
+        return data
+
+    def note_read(self, size: int, control: Control) -> None:
         clock = self.clock
-        self._reads += 1
-        if len(data) == READ_BYTES:
+        self.reads += 1
+        if size == READ_BYTES:
             clock.left_unread = True
         if control and clock.wall_origin_ns is not None:
-            seconds, nanoseconds = _unpack_timespec(control[0][2])
+            seconds, nanoseconds = unpack_timespec(control[0][2])
             self.arrived_us = (seconds * 1_000_000_000 + nanoseconds - clock.wall_origin_ns) // 1000
         else:
             self.arrived_us = None
-        return data
 
     def recv_into(self, buffer: Any, nbytes: int = 0, flags: int = 0) -> int:
         """TLS reads this way, into a buffer of READ_BYTES."""
@@ -106,5 +107,5 @@ class KernelTimedSocket(TimedSocket):
         except (OSError, struct.error):
             return False
         before = self._extra_packets
-        self._extra_packets = packets - self._reads
+        self._extra_packets = packets - self.reads
         return bool(packets) and self._extra_packets == before

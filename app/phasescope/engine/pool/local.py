@@ -79,7 +79,7 @@ class LocalWorker:
     """It starts at once, so that its imports overlap with the main process's own start."""
 
     def __init__(self) -> None:
-        self._child = PipedChild("phasescope.engine.worker.main")
+        self._child = PipedChild("phasescope.engine.worker")
 
     def listen(self, on_answer: Callable[[Answer], None]) -> None:
         def read() -> None:

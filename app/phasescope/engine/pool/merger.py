@@ -21,6 +21,9 @@ class Merger:
         assert event.at_us > self.released_us
         self._held[0].events.append(event)
 
+    def join(self, worker: int) -> None:
+        self._watermarks_us[worker] = self.released_us
+
     def retire(self, worker: int) -> int:
         """Stops waiting for a worker, and returns its last watermark."""
         return self._watermarks_us.pop(worker)

@@ -3,11 +3,13 @@
 The pool sets its workers up and waits until all are ready. The run's clock starts with the first `drive`, so no
 report can come before the first level has begun. From then on each worker reports several times a second with a
 watermark, a time up to which it has told everything. The merger releases events up to the lowest watermark. A worker
-that dies or hangs is retired: its open requests are cancelled, and the merger stops waiting for it.
+that dies or hangs is retired: its open requests are cancelled, and the merger stops waiting for it. Workers can also
+join during the run, and then take their part of the load as it stands.
 """
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -27,16 +29,20 @@ from phasescope.engine.pool.messages import (
     Failed,
     Ready,
     Report,
+    Reshare,
     Setup,
     Start,
     Stop,
+    UserHandedOver,
 )
 from phasescope.errors import EngineError
-from phasescope.events import CANCELLED, Due, Ended, Event, Finished
+from phasescope.events import CANCELLED, Due, Ended, Event, Finished, Pulse
 
 _READY_TIMEOUT_S = 60  # a worker reads the whole dataset or trace first
 _STOP_TIMEOUT_S = 3  # cancelling thousands of streams takes under a second
 _SILENT_TIMEOUT_S = 20  # long enough for a busy machine, and short enough to hold the others' events in memory
+_RESHARE_AHEAD_US = 500_000  # every worker must have heard of new shares before they apply
+_RESHARE_AHEAD_ROWS = 32  # of a dataset, and as many more as the requests of that time
 
 
 @dataclass(slots=True)
@@ -49,6 +55,8 @@ class _Member:
     report: Report | None = None  # its latest
     open_requests: set[int] = field(default_factory=set)  # to cancel if it dies
     silent_s: int = 0
+    cpu: float = 0  # the share of a core in its latest report
+    requests_s: float = 0
 
 
 class WorkerPool:
@@ -69,6 +77,11 @@ class WorkerPool:
         self._origin_ns: int | None = None
         self._last_us = 0  # of any event so far
         self._stopping = False
+        self._setup: Setup | None = None
+        self._drive: Drive | None = None
+        self._numbers = itertools.count(len(workers))
+        self._joining: dict[int, _Member] = {}
+        self._reshares = 0
 
     @property
     def size(self) -> int:
@@ -88,10 +101,9 @@ class WorkerPool:
 
     async def set_up(self, setup: Setup) -> bool:
         """Returns whether every worker has kernel timestamps."""
-        loop = asyncio.get_running_loop()
+        self._setup = replace(setup, workers=self.size)
         for number, member in self._members.items():
-            member.handle.listen(partial(_hand_over, loop, partial(self._heard, number)))
-            member.handle.tell(replace(setup, worker=number, workers=self.size))
+            self._set_up(number, member, self._setup)
         members = self._members.values()
         if not await self._until(lambda: all(each.ready or each.early_failure for each in members), _READY_TIMEOUT_S):
             raise EngineError(f"The workers did not start within {_READY_TIMEOUT_S} s. Try fewer --workers.")
@@ -100,7 +112,75 @@ class WorkerPool:
                 raise EngineError(f"A worker did not start: {member.early_failure.message}")
         return all(member.ready and member.ready.kernel_stamps for member in members)
 
+    def _set_up(self, number: int, member: _Member, setup: Setup) -> None:
+        member.handle.listen(partial(_hand_over, asyncio.get_running_loop(), partial(self._heard, number)))
+        member.handle.tell(replace(setup, worker=number))
+
+    @property
+    def cpu_shares(self) -> list[float]:
+        """Of a core, lately, for each worker."""
+        return [member.cpu for member in self._members.values()]
+
+    @property
+    def can_reshare(self) -> bool:
+        """A cap is split between the workers, and would be exceeded while the old ones drain."""
+        drive = self._drive
+        if (
+            drive is None
+            or self._stopping
+            or not self._members
+            or (drive.setting.open_loop and drive.setting.concurrency)
+        ):
+            return False
+        return all(
+            report and report.place.serial == drive.serial and not report.awaits_users
+            for report in self._current_reports()
+        )
+
+    async def add(self, workers: Sequence[WorkerHandle]) -> bool:
+        """Gives them their part of the load as it stands. False if they did not start, and the run goes on without."""
+        first = next(iter(self._members.values())).report
+        assert self._setup and first
+        self._joining = {next(self._numbers): _Member(handle) for handle in workers}
+        joining = self._joining.values()
+        for number, member in self._joining.items():
+            self._set_up(number, member, replace(self._setup, place=first.place))
+        await self._until(lambda: all(each.ready or each.early_failure for each in joining), _READY_TIMEOUT_S)
+        await self._until(lambda: self.can_reshare, None)
+        started = all(each.ready and not each.early_failure for each in joining)
+        if started:
+            self._reshare()
+        self._joining = {}
+        return started
+
+    def _reshare(self) -> None:
+        assert self._drive and self._origin_ns
+        places = [report.place for report in self._current_reports() if report]
+        requests_s = sum(member.requests_s for member in self._members.values())
+        rows_ahead = _RESHARE_AHEAD_ROWS + round(2 * requests_s * _RESHARE_AHEAD_US / 1e6)
+        rows_from = tuple(
+            max(rows) + rows_ahead for rows in zip(*(place.dataset_rows for place in places), strict=True)
+        )
+        now_us = self.now_us()
+        old_shares = self.size
+        for number, member in self._joining.items():
+            member.handle.tell(Start(self._origin_ns + member.handle.clock_offset_ns(), now_us))
+            self._members[number] = member
+            self._merger.join(number)
+        self._reshares += 1
+        for share, member in enumerate(self._members.values()):
+            drive = replace(self._drive, share=share, shares=self.size)
+            member.handle.tell(
+                Reshare(drive, old_shares, now_us + _RESHARE_AHEAD_US, rows_from, places[0], self._reshares)
+            )
+
+    def _current_reports(self) -> list[Report | None]:
+        """Each worker's latest, or None if it has not reported since it got its present share."""
+        reports = (member.report for member in self._members.values())
+        return [report if report and report.reshares == self._reshares else None for report in reports]
+
     def drive(self, drive: Drive) -> None:
+        self._drive = drive
         if self._origin_ns is None:
             self._start_clock()
         for share, member in enumerate(self._members.values()):
@@ -124,7 +204,7 @@ class WorkerPool:
         """Returns when all the requests of that `Drive` have been sent and have ended."""
 
         def all_drained() -> bool:
-            return all(member.report and member.report.drained == serial for member in self._members.values())
+            return all(report and report.drained == serial for report in self._current_reports())
 
         await self._until(all_drained, None)
 
@@ -161,14 +241,16 @@ class WorkerPool:
         return True
 
     def _heard(self, number: int, answer: Answer) -> None:
-        member = self._members.get(number)
+        member = self._members.get(number) or self._joining.get(number)
         if member is None:
             return
         self._changed.set()
         match answer:
             case Ready():
                 member.ready = answer
-            case Failed() if self._origin_ns is None:
+            case UserHandedOver():
+                list(self._members.values())[answer.user % self.size].handle.tell(answer)
+            case Failed() if self._origin_ns is None or number not in self._members:
                 member.early_failure = member.early_failure or answer  # the first cause is the real one
             case Failed():
                 self._lose(number, answer.message)
@@ -179,8 +261,12 @@ class WorkerPool:
         member = self._members[number]
         member.report = report
         member.silent_s = 0
+        due_before = self.requests_due
         for event in report.events:
-            if type(event) is Due:
+            if type(event) is Pulse and event.span_us > 0:
+                member.cpu = event.cpu_us / event.span_us
+                member.requests_s = 1e6 * (self.requests_due - due_before) / event.span_us
+            elif type(event) is Due:
                 member.open_requests.add(event.request)
                 self.requests_due += 1
             elif type(event) is Ended:

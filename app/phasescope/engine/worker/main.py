@@ -1,4 +1,4 @@
-"""A worker: sends, stamps and parses, and nothing else. `python -m phasescope.engine.worker.main` is one on pipes."""
+"""A worker: sends, stamps and parses, and nothing else."""
 
 import asyncio
 import contextlib
@@ -25,12 +25,14 @@ from phasescope.engine.pool.messages import (
     Failed,
     Ready,
     Report,
+    Reshare,
     Setup,
     Start,
     Stop,
+    UserHandedOver,
 )
 from phasescope.engine.worker.driver import Driver
-from phasescope.engine.worker.outbox import COLUMNS, Outbox
+from phasescope.engine.worker.outbox import ROW, Outbox
 from phasescope.errors import PhasescopeError
 from phasescope.events import Pulse
 from phasescope.host import ask_for_short_slices, raise_file_limit
@@ -38,9 +40,13 @@ from phasescope.host import ask_for_short_slices, raise_file_limit
 _REPORT_EVERY_S = 0.1
 _TERM_GRACE_S = 0.5  # a SIGTERM to the whole group is the main process's to handle, and it stops the workers itself
 _REPORT_AFTER_CHANGE_S = 0.01  # so that a change of load soon shows
-_NAP_ABOVE_OUTPUTS = 300  # in one report; with fewer, waking for each packet costs little
+_NAP_ABOVE_OUTPUTS_S = 3000  # with fewer, waking for each packet costs little
+_POLLS_A_GAP = 5  # with fewer, a stream's next token would often be there before the last was read
+_POLL_EVERY_US = (1000, 4000)  # the bounds. An answer's end is noticed up to this late, which holds its user up.
 _MAX_CLUMPED_SHARE = 0.01  # above it the server sends faster than a nap is long, and napping would merge its chunks
-_BUSY_OUTPUTS = 2000  # in one report; the fold's cost goes by streams and reports, so a busy worker reports less often
+_BUSY_OUTPUTS_S = 10_000  # the fold's cost goes by streams and reports, so a busy worker reports less often
+_BUSY_REPORT_EVERY_S = 0.25
+_UNWATCHED_REPORT_EVERY_S = 0.5  # as often as the recording commits
 
 
 class Worker:
@@ -57,6 +63,9 @@ class Worker:
         self._timer: asyncio.TimerHandle | None = None
         self._pulse_us = 0  # when the last pulse was taken
         self._cpu_us = 0  # this process's CPU time by then
+        self._reported_us = 0
+        self._busy_report_every_s = _BUSY_REPORT_EVERY_S
+        self._reshares = 0
         self._over = False
 
     def run(self) -> None:
@@ -73,11 +82,18 @@ class Worker:
                 self._set_up(command)
             case Start():
                 self._clock.restart(command.origin_ns)
+                self._outbox.earliest_us = command.joined_us
+                self._pulse_us = command.joined_us
                 self._cpu_us = time.process_time_ns() // 1000
                 self._report_in(_REPORT_EVERY_S)
             case Drive() if self._driver:
                 self._driver.apply(command)
                 self._report_in(_REPORT_AFTER_CHANGE_S)
+            case Reshare() if self._driver:
+                self._reshares = command.number
+                self._driver.reshare(command)
+            case UserHandedOver() if self._driver:
+                self._driver.take_over(command)
             case DropLongPrompt() if self._driver:
                 self._driver.drop_long_prompt(command.input_tokens)
             case CancelRequests() if self._driver:
@@ -93,7 +109,9 @@ class Worker:
         client = Client(setup.route, self._clock, self._outbox, setup.profile.stall_timeout_s)
         client.model = setup.profile.target.model or ""
         client.dialect = setup.dialect
-        self._driver = Driver(setup, client, self._clock, self._outbox, lambda: self._report_in(0))
+        self._driver = Driver(setup, client, self._clock, self._outbox, lambda: self._report_in(0), self._send)
+        if not setup.is_watched:
+            self._busy_report_every_s = _UNWATCHED_REPORT_EVERY_S
         self._number = setup.worker
         gc.freeze()
         _collect_garbage_rarely(0)
@@ -106,9 +124,11 @@ class Worker:
 
     def _report(self) -> None:
         assert self._driver
-        outputs = len(self._outbox.outputs) // COLUMNS
-        rarely_clumped = self._outbox.clumps < outputs * _MAX_CLUMPED_SHARE
-        self._clock.naps = has_kernel_timestamps() and outputs > _NAP_ABOVE_OUTPUTS and rarely_clumped
+        outputs = len(self._outbox.outputs) // ROW.size
+        now_us = self._clock.now_us()
+        outputs_s = 1e6 * outputs / max(now_us - self._reported_us, _REPORT_AFTER_CHANGE_S * 1e6)
+        self._reported_us = now_us
+        self._clock.poll_every_us = self._poll_every_us(outputs, outputs_s)
         _collect_garbage_rarely(self._driver.in_flight)
 
         watermark_us = self._clock.read_up_to_us
@@ -117,20 +137,27 @@ class Worker:
             watermark_us = min(watermark_us, due_us - 1)
         self._send(self._collect(watermark_us))
 
-        if outputs > _BUSY_OUTPUTS:
-            self._report_in(2 * _REPORT_EVERY_S)
-        else:
-            self._report_in(_REPORT_EVERY_S)
+        self._report_in(self._busy_report_every_s if outputs_s > _BUSY_OUTPUTS_S else _REPORT_EVERY_S)
+
+    def _poll_every_us(self, outputs: int, outputs_s: float) -> int:
+        rarely_clumped = self._outbox.clumps < outputs * _MAX_CLUMPED_SHARE
+        if not (has_kernel_timestamps() and outputs_s > _NAP_ABOVE_OUTPUTS_S and rarely_clumped):
+            return 0
+        gap_us = 1e6 * len(self._clock.streams) / outputs_s
+        shortest_us, longest_us = _POLL_EVERY_US
+        return round(min(max(gap_us / _POLLS_A_GAP, shortest_us), longest_us))
 
     def _collect(self, watermark_us: int, last: bool = False) -> Report:
         watermark_us = max(watermark_us, self._outbox.earliest_us - 1)
         if self._clock.lags_us:
             self._add_pulse(watermark_us if last else self._clock.now_us())
         events, outputs = self._outbox.take(watermark_us)
-        report = Report(watermark_us, events, outputs, last=last)
+        report = Report(watermark_us, events, outputs, last=last, reshares=self._reshares)
         if self._driver:
             report.drained = self._driver.drained
             report.exhausted = self._driver.exhausted
+            report.place = self._driver.place
+            report.awaits_users = self._driver.awaits_users
         return report
 
     def _add_pulse(self, at_us: int) -> None:
@@ -193,7 +220,3 @@ def main() -> None:
         worker.run()
     finally:
         answers.put(None)
-
-
-if __name__ == "__main__":
-    main()

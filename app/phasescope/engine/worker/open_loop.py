@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from phasescope.engine.http.exchange import Exchange
 from phasescope.engine.http.loop import LoopClock
-from phasescope.engine.pool.messages import Drive
+from phasescope.engine.pool.messages import Drive, Place, Reshare, Setup
 from phasescope.engine.worker.pacer import Arrivals, Pacer
 from phasescope.engine.worker.sender import Sender, answer_of
 from phasescope.events import NO_USER, OK
@@ -29,6 +29,7 @@ class OpenLoop:
         workload: Workload,
         sender: Sender,
         clock: LoopClock,
+        setup: Setup,
         drive: Drive,
         arrivals: Arrivals,
         on_nothing_due: Callable[[], None],
@@ -38,6 +39,9 @@ class OpenLoop:
         self._clock = clock
         self._drive = drive
         self._pacer = Pacer(arrivals)
+        self._pacer.skip_to(setup.place.pace.taken)
+        self._first_workers = setup.workers
+        self._reshare: Reshare | None = None
         self._on_nothing_due = on_nothing_due
         self._timer: asyncio.TimerHandle | None = None
         self._requests_left: int | None = None  # of all workers together
@@ -72,7 +76,21 @@ class OpenLoop:
             return None
         return max(self._scheduled[0][0], self._drive.at_us)
 
+    @property
+    def place(self) -> Place:
+        return Place(self._drive.serial, self._pacer.pace, self._requests_left)
+
+    def reshare(self, reshare: Reshare) -> None:
+        if reshare.drive.share >= reshare.old_shares:
+            self._pacer.go_on_from(reshare.place.pace)
+            self._requests_left = reshare.place.arrivals_left
+        self._reshare = reshare
+        self._drive = reshare.drive
+        self._send_what_is_due()
+
     def apply(self, drive: Drive) -> None:
+        if drive.shares != self._drive.shares:  # a worker has died
+            self._reshare = None
         stopped_us = drive.at_us
         if self._drive.until_us is not None:
             stopped_us = min(stopped_us, self._drive.until_us)
@@ -125,8 +143,11 @@ class OpenLoop:
             self._requests_left -= 1
             if not self._requests_left:
                 self._pacer.halt_at_next()
+        if self._reshare and due_us < self._reshare.arrivals_from_us:
+            shares = min(shares, self._reshare.old_shares)
         if row and row.session is not None:
             number = row.session
+            shares = min(shares, self._first_workers)  # a session cannot move
         if number % shares != self._drive.share:
             return
         if row is None:

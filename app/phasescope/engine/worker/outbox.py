@@ -1,10 +1,12 @@
 """Collects what the engine measures until it is handed over."""
 
-from array import array
+import struct
 
 from phasescope.events import Event
 
-COLUMNS = 6  # of batch.OUTPUT
+# A row of batch.OUTPUT: request, at_us, chars, running, doubt_us, reasoning.
+ROW = struct.Struct("<6q")
+PLAIN_ROW = struct.Struct("<4q16x")  # with no doubt and no reasoning
 
 
 class Outbox:
@@ -12,13 +14,13 @@ class Outbox:
 
     def __init__(self) -> None:
         self.events: list[Event] = []
-        self.outputs: list[int] = []  # rows of batch.OUTPUT, flat
+        self.outputs = bytearray()
         self.clumps = 0  # reads that held several output events
         self.earliest_us = 0  # nothing may be dated before this, since a watermark has promised so
 
     def take(self, watermark_us: int) -> tuple[list[Event], bytes]:
         events = self.events
-        outputs = array("q", self.outputs).tobytes()
+        outputs = bytes(self.outputs)
         self.events = []
         self.outputs.clear()
         self.clumps = 0

@@ -1,9 +1,9 @@
 """When an open loop's requests are due. A pure function of the seed and the dial, so all workers agree."""
 
-import itertools
 import random
 from collections.abc import Iterator
 
+from phasescope.engine.pool.messages import Pace
 from phasescope.profile.model import Arrival
 from phasescope.workload.trace_formats import TraceRow
 
@@ -29,7 +29,7 @@ class Pacer:
     def __init__(self, arrivals: Arrivals) -> None:
         self._arrivals = arrivals
         self._next = next(arrivals, None)
-        self._numbers = itertools.count()
+        self._taken = 0
         self._from_us = 0  # when the pace last changed
         self._from_position = 0.0  # and where it was then
         self._per_s = 0.0
@@ -59,4 +59,20 @@ class Pacer:
         assert self._next
         _, row = self._next
         self._next = next(self._arrivals, None)
-        return next(self._numbers), row
+        self._taken += 1
+        return self._taken - 1, row
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(self._taken, self._from_us, self._from_position, self._per_s)
+
+    def skip_to(self, taken: int) -> None:
+        while self._taken < taken and self._next:
+            self.take()
+
+    def go_on_from(self, pace: Pace) -> None:
+        """Of another pacer with the same arrivals."""
+        self.skip_to(pace.taken)
+        self._from_us = pace.from_us
+        self._from_position = pace.from_position
+        self._per_s = pace.per_s
