@@ -1,6 +1,6 @@
 """Regenerates this folder from the running program. It needs tmux.
 
-python screenshots/make.py        every view and the moving picture, against the simulator (two minutes)
+python screenshots/make.py        every view and the moving picture, against the simulator (four minutes)
 python screenshots/make.py URL    llama-cpp.svg and the bundled recording, from llama.cpp at URL (three minutes)
 """
 
@@ -40,7 +40,7 @@ class Terminal:
         time.sleep(then_s)
 
     def wait_for(self, text: str) -> None:
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 90
         while text not in (screen := self.tmux("capture-pane", "-p")):
             if time.monotonic() > deadline:
                 sys.exit(f"{text!r} did not show. The screen was:\n{screen}")
@@ -58,13 +58,13 @@ class Terminal:
 
 
 @contextmanager
-def running(*arguments: str, size: tuple[int, int] = SIZES[0]) -> Iterator[Terminal]:
+def running(*arguments: str, size: tuple[int, int] = SIZES[0], first: str = "ITL") -> Iterator[Terminal]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         terminal = Terminal(Path(folder) / "tmux")
         command = ["env", "-u", "NO_COLOR", "COLORTERM=truecolor", PROGRAM, *arguments]
         terminal.tmux("new-session", "-d", "-x", size[0], "-y", size[1], "-c", folder, *command)
         try:
-            terminal.wait_for("ITL")
+            terminal.wait_for(first)
             yield terminal
         finally:
             subprocess.run(
@@ -113,6 +113,17 @@ def views() -> None:
         terminal.shoot("errors-{size}")
 
 
+def tuning() -> None:
+    serve = f"{PROGRAM} simulate --port {{port}} --batch-limit {{batch}}"
+    load = ("--input-tokens", "100..400", "--output-tokens", "20..40", "--slo", "ttft=1s,tpot=60ms", "--duration", "4s")
+    with running(
+        "tune", "--serve", serve, "--try", "batch=4,12,64", *load, "--warmup", "0", first="Set-ups"
+    ) as terminal:
+        for step in ("set-up B", "set-up C", "finals, round 1, set-up A · search"):
+            terminal.wait_for(step)
+        terminal.shoot("tune-{size}")
+
+
 def llama_cpp(url: str) -> None:
     RECORDING.unlink(missing_ok=True)
     workload = ("--input-tokens", "48..96", "--output-tokens", "24..48", "--slo", "ttft=2s,tpot=200ms")
@@ -132,3 +143,4 @@ if __name__ == "__main__":
     else:
         film()
         views()
+        tuning()

@@ -63,6 +63,10 @@ def prepared(line, url, folder):
 def test_a_command_runs(line, phasescope, tmp_path):
     if "--ray" in line:
         pytest.skip("tests/cluster covers it")
+    if line.startswith("tune"):  # its server is not installed here, and is never started
+        words = [f"no-such-program {word}" if "{port}" in word else word for word in shlex.split(line)]
+        assert "could not be run" in phasescope(prepared(shlex.join(words), "", tmp_path), status=3).out
+        return
     with FakeServer(ttft_s=0, gap_s=0) as server:
         command = prepared(line, server.url, tmp_path)
         started = phasescope.start(command + (" --port 0" if line.startswith("simulate") else ""), summary=False)

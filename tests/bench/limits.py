@@ -1,9 +1,11 @@
 """The engine and the dashboard at their limits, with all of phasescope on one core and recording on.
 
-uv run python -m tests.bench.limits [start arrivals long_prompts big_files slow_streams recording dashboard]
+uv run python -m tests.bench.limits [start arrivals long_prompts big_files slow_streams recording tls growth dashboard]
 """
 
 import json
+import os
+import socket
 import statistics
 import subprocess
 import sys
@@ -11,10 +13,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.bench.rig import PHASESCOPE, Terminal, cost_of, cost_of_family, metronome, on_core, watch_steal
+import trustme
+
+from tests.bench.rig import CORES, PHASESCOPE, Terminal, cost_of, cost_of_family, metronome, on_core, watch_steal
 from tests.bench.workload_files import FILES
 
 BARE = "--no-preflight --model m --json result.json"
+NGINX = """daemon off; master_process off; pid nginx.pid; worker_rlimit_nofile 8192; events { worker_connections 4096; }
+http { access_log off; server { listen 127.0.0.1:%d %s backlog=2048; ssl_certificate nginx.pem;
+ssl_certificate_key nginx.pem; location / { proxy_pass %s; proxy_http_version 1.1; proxy_buffering off; } } }"""
 
 
 def run(server, flags, folder):
@@ -92,24 +99,55 @@ def slow_streams(folder):
 
 
 def recording(folder):
-    costs_us = {"": [], "--no-record": []}
-    for _ in range(3):
-        for flag, found in costs_us.items():
-            with metronome() as server:
-                command = f"run {server.url} {BARE} --concurrency 512 --duration 12s --output-tokens 200 {flag}".split()
-                client = subprocess.Popen(
-                    [PHASESCOPE, *command],
-                    cwd=folder,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    preexec_fn=on_core(-1),
-                )
-                time.sleep(3)
-                cpu_s, tokens = cost_of_family(client.pid).cpu_s, server.truth()["tokens"]
-                time.sleep(8)
-                found.append((cost_of_family(client.pid).cpu_s - cpu_s) / (server.truth()["tokens"] - tokens) * 1e6)
-                client.wait()
+    costs_us = {"--label recorded": [], "--no-record": []}
+    for flag in [*costs_us] * 3:
+        with metronome() as server:
+            costs_us[flag].append(_cost_us(server, f"{server.url} {flag}", folder))
     return "{:.2f} µs a token with recording, {:.2f} without".format(*map(statistics.median, costs_us.values()))
+
+
+def tls(folder):
+    """Both ways go through nginx, on the server's core."""
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(Path(folder, "nginx.pem"))
+    costs_us = {"http": [], "https": []}
+    for scheme in [*costs_us] * 3:
+        with metronome() as server, socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+            free.close()
+            Path(folder, "nginx.conf").write_text(NGINX % (port, "ssl" * (scheme == "https"), server.url))
+            command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+            with subprocess.Popen(command, preexec_fn=on_core(0)) as nginx:
+                try:
+                    time.sleep(0.5)
+                    costs_us[scheme].append(_cost_us(server, f"{scheme}://127.0.0.1:{port} --insecure", folder))
+                finally:
+                    nginx.terminate()
+    return "{:.1f} µs a token in the clear, {:.1f} over TLS".format(*map(statistics.median, costs_us.values()))
+
+
+def _cost_us(server, flags, folder):
+    command = [PHASESCOPE, "run", *f"{flags} {BARE} -c 512 --output-tokens 200 --duration 12s --ramp 1".split()]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, cwd=folder, preexec_fn=on_core(-1), **quiet) as client:
+        samples = []
+        for wait_s in (3.5, 8):
+            time.sleep(wait_s)
+            samples.append((cost_of_family(client.pid).cpu_s, server.truth()["tokens"]))
+    (cpu_before_s, tokens_before), (cpu_s, tokens) = samples
+    return 1e6 * (cpu_s - cpu_before_s) / (tokens - tokens_before)
+
+
+def growth(folder):
+    """phasescope may use every core, the server's too."""
+    with metronome() as server:
+        command = [PHASESCOPE, "run", server.url, *f"{BARE} -c 900 -n 5400 --output-tokens 200".split()]
+        subprocess.run(command, cwd=folder, capture_output=True, preexec_fn=lambda: os.sched_setaffinity(0, CORES))
+        summary, truth = json.loads(Path(folder, "result.json").read_text()), server.truth()
+    client = summary["client"]
+    return (
+        f"900 users and 5,400 requests: {client['workers']} workers; the server saw {truth['started']:,} requests and "
+        f"at most {truth['peak_open']} at once; {client['blurred_gaps'] / truth['tokens']:.2%} of gaps blurred"
+    )
 
 
 def dashboard(folder):
@@ -161,7 +199,8 @@ def _key_wait_ms(screen, key):
 
 
 BENCHMARKS = {
-    each.__name__: each for each in (start, arrivals, long_prompts, big_files, slow_streams, recording, dashboard)
+    each.__name__: each
+    for each in (start, arrivals, long_prompts, big_files, slow_streams, recording, tls, growth, dashboard)
 }
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from phasescope.batch import OUTPUT, Batch
 from phasescope.events import OK, Due, Ended, Finished, IdleTimings, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.profile.model import Profile, Setting, Slo, Stage
 from phasescope.recording.writer import Recorder
+from phasescope.session.fold_cache import FoldCache
 from phasescope.session.replay import Replay
 
 STREAMS, GAP_US, TICK_US, LEVEL_US = 1024, 20_000, 100_000, 40_000_000
@@ -76,6 +77,7 @@ def batches(tokens):
 def live(path, tokens):
     fold, recorder, cpu_s, outputs = Fold(INFO), Recorder(path, INFO), Counter(), 0
     builder, snapshots = SnapshotBuilder(fold), 0
+    cache = FoldCache(None)
 
     def timed(name, call, *arguments):
         before = time.thread_time()
@@ -86,28 +88,30 @@ def live(path, tokens):
         outputs += len(batch.outputs)
         timed("fold", fold.add, batch)
         timed("recorder", recorder.add, batch)
+        timed("saved states", cache.count, fold, batch)
         if batch.watermark_us >= snapshots * 250_000:
             snapshots += 1
             timed("snapshots", builder.snapshot)
     recorder.close()
+    cache.name(recorder.fingerprint.text)
     length_s = fold.now_us / 1e6
-    print(f"run      {outputs:,} tokens in {length_s:.0f} s")
-    print(f"size     {path.stat().st_size / outputs:.2f} bytes a token (target 10)")
+    print(f"run      {fold.totals.sent:,} requests and {outputs:,} tokens in {length_s:.0f} s")
+    print(f"size     {path.stat().st_size / outputs:.2f} bytes a token")
     parts = ", ".join(f"{name} {spent_s / length_s:.2%}" for name, spent_s in cpu_s.items())
     print(f"live     {cpu_s.total() / length_s:.2%} of a core: {parts}")
     print(f"recorder {cpu_s['recorder'] / outputs * 1e6:.2f} µs a token")
 
 
-def report(path):
-    for flags in ([], ["--csv", os.devnull]):
-        started = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "phasescope", "report", path, *flags], check=True, capture_output=True)
-        took_s, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-        peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-        print(f"report   {took_s:.2f} s, {peak_mb:.0f} MB{', with --csv' if flags else ' (targets 5 s, 300 MB)'}")
+def command(name, *words):
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "phasescope", *words], check=True, capture_output=True)
+    took_s, usage = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak_mb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    print(f"{name}: {took_s:.2f} s; at most {peak_mb:.0f} MB so far")
 
 
 def seeks(path):
+    opened = time.perf_counter()
     with Replay(path) as player:
 
         def seek(at_s):
@@ -119,23 +123,28 @@ def seeks(path):
 
         player.play(paused=True, speed=1)
         length_s, rng = player.position().length_s, random.Random(1)
-        print(f"seek     {seek(length_s):.2f} s to the end just after opening, with no checkpoint yet")
+        seek(0.9 * length_s)
+        print(f"seek     {time.perf_counter() - opened:.2f} s to open it and reach nine tenths")
         took_s = [seek(rng.uniform(0, length_s)) for _ in range(30)]
-        print(
-            f"seek     then {np.median(took_s):.2f} s at the median of 30, {max(took_s):.2f} s at most (target 0.5 s)"
-        )
+        print(f"seek     then {np.median(took_s):.2f} s at the median of 30, {max(took_s):.2f} s at most")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tokens", type=int, default=10_000_000)
+    parser.add_argument("--tokens", type=int, default=40_000_000)
     parser.add_argument("--keep", type=Path, help="where to leave the recording")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = options.keep or Path(folder, "bench.db")
+        os.environ["XDG_CACHE_HOME"] = str(Path(folder, "cache"))
         live(path, options.tokens)
-        report(path)
+        print(f"cache    {sum(state.stat().st_size for state in Path(folder).rglob('*.fold')) / 1e6:.0f} MB")
+        command("report", "report", path)
+        command("compare", "compare", path, path)
         seeks(path)
+        command("report --csv", "report", path, "--csv", os.devnull)
+        os.environ["XDG_CACHE_HOME"] = str(Path(folder, "elsewhere"))
+        command("the first report on another machine", "report", path)
 
 
 if __name__ == "__main__":

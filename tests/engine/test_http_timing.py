@@ -13,12 +13,13 @@ import pytest
 import trustme
 
 from phasescope.engine.http import loop
+from phasescope.engine.http.exchange import Exchange
 from phasescope.engine.http.single_request import with_client
 from phasescope.engine.http.timestamps import KernelTimedSocket
 from phasescope.profile.model import Target
 from phasescope.session.servers import find_route
 from phasescope.workload.prompt import Prompt
-from tests.fake_server import DONE, FakeServer, token, until
+from tests.fake_server import DONE, FakeServer, event, token, until
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps TCP packets")
 
@@ -243,3 +244,46 @@ def test_the_clock_is_fine_where_the_monotonic_one_is_coarse(monkeypatch):
     with loop.LoopClock() as clock:
         time.sleep(0.002)
         assert clock.now_us() >= 2000
+
+
+@on_linux
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("ending", ["whole", "broken off", "cancelled"])
+def test_tokens_on_the_quick_path_are_counted_however_the_answer_ends(monkeypatch, secure, ending):
+    taken, read, gone = [], threading.Semaphore(0), threading.Event()
+    skip = Exchange.skip
+    monkeypatch.setattr(Exchange, "skip", lambda self, part: taken.append(part.events) or skip(self, part))
+
+    async def script(request):
+        request.begin()
+        for number in range(1, 7):
+            request.write(event(choices=[{"delta": {"content": "a"}}], usage={"completion_tokens": number}))
+            await asyncio.to_thread(read.acquire)
+        if ending == "whole":
+            request.write(token("", finish="stop") + DONE)
+            request.write(b"")
+        elif ending == "broken off":
+            request.hang_up()
+        else:
+            await asyncio.to_thread(until, request.writer.is_closing if secure else lambda: True)
+        gone.set()
+        return True
+
+    async def work(client):
+        exchange = client.http.exchange(0, Prompt(0, [], 1, 20))
+        sending = asyncio.create_task(client.http.send(exchange))
+        for count in range(1, 7):
+            while len(client.events_of(0)) < count:
+                await asyncio.sleep(0.001)
+            read.release()
+        if ending == "cancelled":
+            exchange.end("cancelled")
+        await sending
+        assert await asyncio.to_thread(gone.wait, 20)
+        return exchange, client.events_of(0)
+
+    with FakeServer(script, ssl=tls() if secure else None) as server:
+        exchange, times_us = call(server, work)
+    assert sum(taken) >= 4
+    assert (exchange.reader.events, exchange.ended.usage.output_tokens, exchange.last_us) == (6, 6, times_us[-1])
+    assert exchange.ended.outcome == {"whole": "ok", "broken off": "truncated"}.get(ending, ending)

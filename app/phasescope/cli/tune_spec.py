@@ -18,6 +18,7 @@ from phasescope.session.tune.command_server import LOOPBACK, refuse_used_port
 from phasescope.session.tune.spec import TuneSpec
 from phasescope.tuning.command import PORT, ServerCommand
 from phasescope.tuning.grid import grid_of
+from phasescope.workload.validate import check_files
 
 _WARMUP_S = 5  # the first batches of a new server compile kernels and fill allocators
 
@@ -37,6 +38,7 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
     profile = with_flags(profile, dataclasses.replace(arguments, url=arguments.url or _url_in(command)), flags)
     if not profile.warmup_s and "--warmup" not in flags.given:
         profile = replace(profile, warmup_s=_WARMUP_S)
+    check_files(profile)  # before a server has taken minutes to start
     origin = port = None
     if profile.target.url:
         url = urlsplit(find_route(profile.target, flags.api_key).endpoint.root)

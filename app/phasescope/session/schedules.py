@@ -13,7 +13,7 @@ Schedule = Callable[[LoadController], Awaitable[None]]
 _REQUESTS_PER_USER = 6
 SHORTEST_LEVEL_S = 8
 LONGEST_LEVEL_S = 180
-_USUAL_FOLD_LAG_US = 500_000  # workers report five to ten times a second
+_USUAL_FOLD_LAG_US = 500_000  # workers report to a screen four to ten times a second
 
 
 async def follow_stages(controller: LoadController) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.verdicts import Advice
 from phasescope.analysis.figures.capacity import Capacity
@@ -93,9 +94,12 @@ class Setup:
     def search(self) -> SearchResult | None:
         """Of all its trials together."""
         results = [trial.search for trial in self.trials if trial.search]
-        if len(results) > 1:
-            return result_of_repeats(results)
-        return next(iter(results), None)
+        if len(results) < 2:
+            return next(iter(results), None)
+        together = result_of_repeats(results)
+        if len(results) == 2:  # their confidence interval would be too wide to say anything
+            return replace(together, interval=(min(together.repeats), max(together.repeats)))
+        return together
 
     @property
     def load(self) -> float:

@@ -71,7 +71,6 @@ class CommandServer:
 
     @contextlib.contextmanager
     def running(self, target: Target) -> Iterator[Target]:
-        refuse_used_port(self._origin)
         # A file, since an unread pipe would fill and stall the server.
         with tempfile.TemporaryFile() as log:
             keeper = subprocess.Popen(

@@ -14,7 +14,7 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.display import milliseconds, plain
-from phasescope.errors import ServerError
+from phasescope.errors import InputError, ServerError
 from phasescope.events import RunInfo
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Slo, Target
@@ -25,7 +25,7 @@ from phasescope.session.plan import RANDOM_SEEDS
 from phasescope.session.results import Results
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
-from phasescope.session.tune.command_server import CommandServer
+from phasescope.session.tune.command_server import CommandServer, refuse_used_port
 from phasescope.session.tune.journal import open_journal
 from phasescope.session.tune.spec import TuneSpec
 from phasescope.tuning.leads import leads_from
@@ -151,6 +151,8 @@ class Experiment(Observer):
     def _try(self, setup: Setup, name: str, round_number: int, aim: Aim) -> Trial:
         spec = self._spec
         command = spec.command.with_values(setup.values)
+        if spec.origin:
+            refuse_used_port(spec.origin)
         began_s = time.monotonic()
         self._detail = "starting the server"
         server = CommandServer(command, spec.origin, spec.start_timeout_s, spec.secrets, self._show_log_line)
@@ -171,7 +173,7 @@ class Experiment(Observer):
         try:
             results = execute(run_spec, self)
             failure = results.failure
-        except ServerError as fault:
+        except (ServerError, InputError) as fault:  # the workload may not fit this set-up's context
             failure = str(fault)
         finally:
             self._run = None
