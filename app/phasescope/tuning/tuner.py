@@ -110,15 +110,15 @@ class Tuner:
             self._look_at(lead)
 
     def _is_new(self, lead: Setup, leader: Setup) -> bool:
-        """A guess without the model's backing is made once for each flag, unless it paid off."""
+        """A guess without the model's backing is made again for a flag only once the capacity has risen."""
         if any(setup.values == lead.values for setup in self.setups):
             return False
         flags = {flag for flag, value in lead.values.items() if leader.values.get(flag) != value}
         earlier = [setup for setup in self.setups if flags & setup.values.keys()]
         if lead.predicted or not earlier:
             return True
-        before = self._by_first_look(self.setups[: self.setups.index(leader)])
-        return earlier[-1] is leader and leader.load > before[0].load
+        before = self._by_first_look(self.setups[: self.setups.index(earlier[-1])])
+        return leader.load > before[0].load
 
     def _chosen_finalists(self) -> list[Setup]:
         chosen = [*self._by_first_look(self.setups)[:2], self.starting_point]
