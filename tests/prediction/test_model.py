@@ -17,6 +17,7 @@ from phasescope.prediction.forecast import Question, forecast_for
 from phasescope.prediction.pooling import pooled
 from phasescope.prediction.predict import own_demand, predict, predict_level, quick_level
 from phasescope.prediction.server_model import Limits
+from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Slo, Stage
 from phasescope.session.models import model_from
@@ -118,6 +119,13 @@ def test_what_cannot_carry_a_model_is_refused_with_what_is_missing():
             fit(observations)
     with pytest.raises(InputError, match=r"different servers.*model"):
         pooled([fine, replace(fine, identity=replace(fine.identity, model="another"))])
+
+
+def test_prompts_that_are_spread_over_chunks_are_not_taken_for_separate_workers():
+    unseen = observed(measured([1, 8], separate_workers=True))
+    check_sufficient(replace(unseen, config=replace(unseen.config, chunk_tokens=64)))
+    with pytest.raises(InputError, match="separate prefill workers"):
+        check_sufficient(replace(unseen, config=replace(unseen.config, chunk_tokens=8192)))
 
 
 def test_a_model_that_misses_its_own_sources_or_saw_no_steps_is_in_doubt(tmp_path):

@@ -46,8 +46,9 @@ def test_a_machine_that_speeds_up_picks_no_winner():
 
 def test_equal_set_ups_are_rarely_told_apart_under_drift():
     rng = random.Random(1)
-    ties = sum(tuned(lambda *_: round(rng.lognormvariate(4.6, 0.15)), "ab")[0].tie for _ in range(300))
-    assert ties >= 270
+    outcomes = [tuned(lambda *_: round(rng.lognormvariate(4.6, 0.08)), "ab")[0] for _ in range(500)]
+    parted = sum("beaten" in standings(outcome) for outcome in outcomes)
+    assert parted <= 40
 
 
 def test_a_lucky_first_look_does_not_win():
@@ -96,6 +97,18 @@ def test_it_finds_a_small_batch_and_a_missing_prefix_cache_and_touches_nothing_e
     start.trials.append(lab.measure(start, 0, Aim()))
     found = [lead.values for lead in lab.leads(start)]
     assert sorted(flag for values in found for flag in values) == ["--enable-prefix-caching", "--max-num-seqs"]
+
+
+def test_a_larger_batch_that_pays_only_with_smaller_chunks_is_tried_with_them(monkeypatch):
+    monkeypatch.setattr(leads, "_CHUNKS", (512,))
+    monkeypatch.setattr(leads, "_BATCH_FACTORS", (8,))
+    hardware = Hardware(0.02, 0.0002, 0, 0.004, 0.00005, 0, noise=0.02)
+    kind = RequestClass(input_tokens=Uniform(500, 600), output_tokens=Uniform(10, 30))
+    command = ServerCommand.parse("vllm serve m --max-num-seqs 2 --max-num-batched-tokens 8192")
+    lab = VirtualLab(hardware, Profile(classes=(kind,), slo=Slo(ttft_ms=700, stall_ms=70)), command)
+    start = Setup({})
+    start.trials.append(lab.measure(start, 0, Aim()))
+    assert lab.leads(start)[0].values == {"--max-num-seqs": 16, "--max-num-batched-tokens": 512}
 
 
 async def test_the_dashboard_opens_on_the_set_ups_and_leaves_the_load_to_the_experiment():

@@ -1,5 +1,7 @@
 """Refuses measurements that cannot carry a model, and says what is missing."""
 
+import math
+
 import numpy as np
 
 from phasescope.errors import InputError
@@ -58,6 +60,9 @@ def _prefill_runs_elsewhere(observations: Observations) -> bool:
         return False
     tokens = [request.prompt_tokens for request in lone]
     ttfts_ms = [request.ttft_ms for request in lone]
+    # Only the last chunk of a longer prompt is in the step in which it ended, and that chunk may be tiny.
+    chunks = [observations.config.chunk_tokens, *(level.chunk_tokens for level in observations.levels)]
+    chunk_tokens = min(filter(None, chunks), default=math.inf)
     prompts = 0
     expected_ms = 0.0
     added_ms = 0.0
@@ -68,7 +73,7 @@ def _prefill_runs_elsewhere(observations: Observations) -> bool:
         for group in level.steps:
             step_ms = min(plain, key=lambda each: abs(each.streams - group.streams)).duration_ms
             prefill_ms = float(np.interp(group.prompt_tokens, tokens, ttfts_ms)) - ttfts_ms[0]
-            if prefill_ms > step_ms:
+            if prefill_ms > step_ms and group.prompt_tokens < chunk_tokens:
                 prompts += group.count
                 expected_ms += group.count * prefill_ms
                 added_ms += group.count * (group.duration_ms - step_ms)

@@ -1,5 +1,6 @@
 """Who won the finals. The finalists run in alternation, so a round's drift is shared and cancels in each pair."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -8,6 +9,8 @@ from phasescope.analysis.compare.repeated import Change, change_between
 from phasescope.tuning.trial import Setup
 
 FEWEST_ROUNDS = 2
+# The test is made after each of up to three rounds. With plain 95% margins, equals would part one time in ten.
+_MARGIN_FACTOR = 1.5
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,11 @@ def beats(leader: Setup, other: Setup) -> bool:
     if len(failing) < len(pairs) or median(won.load for won, _ in pairs) < median(failing):
         return False
     gain = gain_over(leader, other)
-    return gain is None or gain.beyond_noise  # None: the other met the SLO at no load
+    if gain is None:  # the other met the SLO at no load
+        return True
+    step = math.log1p(gain.change)
+    margin = step - math.log1p(gain.interval[0])
+    return step > _MARGIN_FACTOR * margin
 
 
 def rank(finalists: Sequence[Setup]) -> Ranking:

@@ -4,6 +4,8 @@ Only flags of the scheduler and the KV cache are ever changed. None of them alte
 hardware.
 """
 
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -33,9 +35,12 @@ _MOST_BATCH = 1024
 _CHUNKS = (128, 256, 512, 1024, 2048, 4096, 8192)
 
 
+_Plan = tuple[Advice, ...]  # changes that are made in one start
+
+
 @dataclass(frozen=True)
 class _Judged:
-    advice: Advice
+    plan: _Plan
     gain: float | None  # in capacity, as a factor; None if the model cannot tell
     load: float | None = None
 
@@ -46,20 +51,27 @@ def leads_from(setup: Setup, command: ServerCommand, observations: Observations,
     if trial.server not in SELF_LED_SERVERS or not (trial.search and trial.search.first_failing):
         return []
     flags = flags_of(trial.server)
-    advised = [advice for advice in trial.advice if _is_ours_to_take(advice, flags)]
+    advised: list[_Plan] = [(advice,) for advice in trial.advice if _is_ours_to_take(advice, flags)]
     model = _model_of(observations, command, flags)
-    judged = [_Judged(advice, None) for advice in advised]
+    judged = [_Judged(plan, None) for plan in advised]
     if model:
-        judged = _judge(model, demand, [*advised, *_other_values(model, flags)], by)
+        judged = _judge(model, demand, [*advised, *_other_plans(model, flags)], by)
     gains = sorted((each for each in judged if each.load), key=lambda each: -(each.gain or 0))
     # What the measurements themselves point to is tried even if the model sees nothing in it.
-    guesses = [each for each in judged if each.advice in advised and (each.gain is None or each.advice is advised[0])]
-    leads: dict[str | None, Setup] = {}
+    guesses = [each for each in judged if each.plan in advised and (each.gain is None or each.plan is advised[0])]
+    leads: dict[frozenset[str | None], Setup] = {}
     for each in (*gains, *guesses):
-        values = {**setup.values, **_values_for(each.advice, command, flags)}
+        values = dict(setup.values)
+        for advice in each.plan:
+            values |= _values_for(advice, command, flags)
+        reason = " and ".join(advice.action for advice in each.plan)
         predicted = each.load and rounded_load(by, trial.load * (each.gain or 1) or each.load)
-        leads.setdefault(each.advice.flag, Setup(values, each.advice.action, predicted))
+        leads.setdefault(_flags_in(each.plan), Setup(values, reason, predicted))
     return list(leads.values())
+
+
+def _flags_in(plan: _Plan) -> frozenset[str | None]:
+    return frozenset(advice.flag for advice in plan)
 
 
 def _is_ours_to_take(advice: Advice, flags: ServerFlags) -> bool:
@@ -98,7 +110,7 @@ def _model_of(observations: Observations, command: ServerCommand, flags: ServerF
     return None if doubts_about(model) else model
 
 
-def _other_values(model: ServerModel, flags: ServerFlags) -> Iterator[Advice]:
+def _other_plans(model: ServerModel, flags: ServerFlags) -> Iterator[_Plan]:
     """Advice aims at one level, where the best value for capacity may be several steps away."""
     limits = model.engine.limits
 
@@ -106,48 +118,65 @@ def _other_values(model: ServerModel, flags: ServerFlags) -> Iterator[Advice]:
         direction: Direction = "raise" if value > now else "lower"
         return Advice(f"{direction} the {what}", flag, direction, value, "", "")
 
+    def fits(batch: float | None, chunk: float | None) -> bool:
+        """vLLM refuses a step's token budget that is smaller than its batch."""
+        return (batch or 0) <= (chunk or math.inf)
+
+    batches = []
     if limits.batch_limit:
-        # vLLM refuses a step's token budget that is smaller than its batch.
-        most = min(_MOST_BATCH, limits.chunk_tokens or _MOST_BATCH)
-        for factor in _BATCH_FACTORS:
-            if 1 <= limits.batch_limit * factor <= most:
-                yield change(flags.batch_limit, "batch limit", int(limits.batch_limit * factor), limits.batch_limit)
+        sizes = [int(limits.batch_limit * factor) for factor in _BATCH_FACTORS]
+        sizes = [size for size in sizes if 1 <= size <= _MOST_BATCH]
+        batches = [change(flags.batch_limit, "batch limit", size, limits.batch_limit) for size in sizes]
+    chunks = []
     if flags.chunk_tokens:
-        for tokens in _CHUNKS:
-            if tokens != limits.chunk_tokens and tokens >= (limits.batch_limit or 0):
-                yield change(flags.chunk_tokens, "chunk size", tokens, limits.chunk_tokens or max(_CHUNKS))
+        sizes = [size for size in _CHUNKS if size != limits.chunk_tokens]
+        chunks = [change(flags.chunk_tokens, "chunk size", size, limits.chunk_tokens or max(_CHUNKS)) for size in sizes]
+    yield from ((batch,) for batch in batches if fits(batch.value, limits.chunk_tokens))
+    yield from ((chunk,) for chunk in chunks if fits(limits.batch_limit, chunk.value))
     if limits.prefix_cache is False and flags.no_prefix_cache:
-        yield Advice("turn on prefix caching", flags.no_prefix_cache, "off", None, "", "")
+        yield (Advice("turn on prefix caching", flags.no_prefix_cache, "off", None, "", ""),)
     elif limits.prefix_cache is False and flags.prefix_cache:
-        yield Advice("turn on prefix caching", flags.prefix_cache, "on", None, "", "")
+        yield (Advice("turn on prefix caching", flags.prefix_cache, "on", None, "", ""),)
+    # A larger batch puts more prompts into one step, so it may pay only with smaller chunks, and they only with it.
+    yield from (pair for pair in itertools.product(batches, chunks) if fits(pair[0].value, pair[1].value))
 
 
-def _judge(model: ServerModel, demand: Demand, candidates: Sequence[Advice], by: By) -> list[_Judged]:
-    """One level rules most candidates out: it asks for more than their flag's best value so far would hold."""
+def _changed(model: ServerModel, plan: _Plan) -> ServerModel | None:
+    """None if the model has no setting for a part of it."""
+    for advice in plan:
+        changes = changes_for(model, advice)
+        if changes is None:
+            return None
+        model = model.changed(changes)
+    return model
+
+
+def _judge(model: ServerModel, demand: Demand, plans: Sequence[_Plan], by: By) -> list[_Judged]:
+    """One level rules most plans out: it asks for more than the best so far that changes no other flag would hold."""
     try:
         limit = find_limit(model, demand, by)
     except InputError:
-        return [_Judged(advice, None) for advice in candidates]
+        return [_Judged(plan, None) for plan in plans]
     if limit.failing is None:
-        return [_Judged(advice, None) for advice in candidates]
+        return [_Judged(plan, None) for plan in plans]
     least = max(limit.failing, rounded_load(by, _WORTH_A_START * (limit.passing or 0)))
-    to_beat: dict[str | None, float] = {}
+    to_beat: dict[frozenset[str | None], float] = {frozenset(): least}
     judged = []
-    for advice in candidates:
-        changes = changes_for(model, advice)
-        if changes is None:
-            judged.append(_Judged(advice, None))
+    for plan in plans:
+        changed = _changed(model, plan)
+        if changed is None:
+            judged.append(_Judged(plan, None))
             continue
-        changed = model.changed(changes)
-        bar = to_beat.get(advice.flag, least)
+        flags = _flags_in(plan)
+        bar = max(load for others, load in to_beat.items() if others <= flags)
         try:
             passes = quick_level(changed, demand, setting_at(Setting(), by, bar)).passes
             found = find_limit(changed, demand, by, start=bar) if passes else None
         except InputError:
             found = None
         if found and found.passing:
-            to_beat[advice.flag] = max(found.failing or 0, rounded_load(by, _WORTH_A_START * found.passing))
-            judged.append(_Judged(advice, found.passing / (limit.passing or limit.failing / 2), found.passing))
+            to_beat[flags] = max(found.failing or 0, rounded_load(by, _WORTH_A_START * found.passing))
+            judged.append(_Judged(plan, found.passing / (limit.passing or limit.failing / 2), found.passing))
         else:
-            judged.append(_Judged(advice, 1))
+            judged.append(_Judged(plan, 1))
     return judged
