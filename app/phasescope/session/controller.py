@@ -31,7 +31,7 @@ from phasescope.session.plan import Plan
 from phasescope.session.silence import Silence
 from phasescope.workload.lengths import typical
 
-_DEFAULT_RAMP_S = 0.6  # a worker can start a thousand users in this time, and still read their streams
+_DEFAULT_RAMP_S = 0.6  # enough to keep the first requests from arriving as one burst
 _LONGEST_RAMP_SHARE = 0.25  # of a timed level, so that most of it is at full load
 _ONE_MOVE_US = 1_000_000  # key presses closer than this make one level
 _SHORTEST_LEVEL_S = 0.001
