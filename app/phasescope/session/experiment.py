@@ -15,6 +15,9 @@ from phasescope.workload.lengths import typical
 
 MOST_USERS = 256
 
+# A fast server shows its costs sooner, so it is spared the rest of the time.
+_ENOUGH_STEPS = 5000
+_ENOUGH_S = 60
 _FIRST_USERS = 4
 _MOST_LONG_USERS = 32
 _LONG_SHARE = 0.3  # of the time, for the level with long prompts
@@ -50,6 +53,7 @@ class _Design:
 
 async def load_the_batch(controller: LoadController, budget_s: float) -> None:
     """Stops early once requests queue for admission or fail, since more users would show nothing new."""
+    budget_s = min(budget_s, max(_ENOUGH_S, _ENOUGH_STEPS * _step_s(controller)))
     design = _design(controller, budget_s)
 
     async def hold(setting: Setting, request_s: float, most_s: float) -> Level:
@@ -91,7 +95,7 @@ def _design(controller: LoadController, budget_s: float) -> _Design:
     info = controller.fold.info
     curve = controller.fold.curve
     context_tokens = info.context_tokens or _UNKNOWN_CONTEXT_TOKENS
-    step_s = ((info.idle and info.idle.token_ms) or 0) / 1000 or _UNKNOWN_STEP_S
+    step_s = _step_s(controller)
     answer = min(_within(_ANSWER_TOKENS, _ANSWER_SHARE * budget_s / step_s), _ANSWER_CONTEXT_SHARE * context_tokens)
 
     def prompt_tokens(bounds: tuple[int, int], prefill_s: float) -> float:
@@ -110,6 +114,11 @@ def _design(controller: LoadController, budget_s: float) -> _Design:
         short_request_s=_ttft_s(curve, short_tokens) + answer * step_s,
         long_request_s=long_users * long_ttft_s + answer * step_s,
     )
+
+
+def _step_s(controller: LoadController) -> float:
+    idle = controller.fold.info.idle
+    return ((idle and idle.token_ms) or 0) / 1000 or _UNKNOWN_STEP_S
 
 
 def _ttft_s(curve: IdleCurve | None, tokens: float) -> float:
