@@ -103,7 +103,9 @@ def _client_lag(requests: Counters, health: ClientCounters, client: ClientFigure
     else:
         cause = "This machine held phasescope up"
         fix = f"A worker used only {percent(cpu)} of a core, so more --workers will not help. Use a quieter machine."
-    return (
-        f"{cause}: it was late for {percent(late_share)} of the run, "
-        f"and {counted(client.blurred_gaps, 'gap')} that it may have distorted were left out. {fix}"
-    )
+    harms = []
+    if late_share >= _TOLERABLE_LATE_SHARE or not client.blurred_gaps:
+        harms.append(f"it was late for {percent(late_share)} of the run")
+    if client.blurred_gaps:
+        harms.append(f"{counted(client.blurred_gaps, 'gap')} that it may have distorted were left out")
+    return f"{cause}: {', and '.join(harms)}. {fix}"
