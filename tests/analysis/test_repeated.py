@@ -8,15 +8,14 @@ from phasescope.analysis.compare.repeated import change_between
 def test_a_change_within_the_spread_is_noise():
     found = change_between([70, 130, 100], [135, 85, 115])
     assert found.interval[0] < 0 < found.change < found.interval[1]
-    assert not found.beyond_noise
-    assert change_between([70, 130, 100], [290, 310, 300]).beyond_noise
+    assert change_between([70, 130, 100], [290, 310, 300]).interval[0] > 0
 
 
 def test_pairs_cancel_the_drift_that_they_share():
     before = [100, 150, 200]
     after = [111, 164, 221]
-    assert not change_between(before, after).beyond_noise
-    assert change_between(before, after, paired=True).beyond_noise
+    assert change_between(before, after).interval[0] < 0
+    assert change_between(before, after, paired=True).interval[0] > 0
 
 
 def test_no_repeat_or_a_zero_gives_no_answer():

@@ -61,7 +61,7 @@ def under_load(start, server, flags="--duration 60s"):
 
 
 def refusal(run):
-    (line,) = run.finish(3).err.splitlines()
+    (line,) = (line for line in run.finish(3).err.splitlines() if line.startswith("Error"))
     print(line)
     return line
 

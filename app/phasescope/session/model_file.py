@@ -109,7 +109,7 @@ def read_model(path: Path) -> ServerModel:
     version = document.get(FORMAT_KEY)
     if version != FORMAT:
         fix = "upgrade phasescope, or fit it again from its sources"
-        raise fault_in(path, None, f"a model of format {plain(str(version), 20)}, and this one reads {FORMAT}; {fix}")
+        raise fault_in(path, None, f"a model of format {plain(repr(version), 20)}, and this one reads {FORMAT}; {fix}")
     try:
         contents = msgspec.convert(plain_fields(document), _File)
     except ValueError as fault:

@@ -15,10 +15,6 @@ class Change:
     change: float
     interval: Interval  # its 95% confidence interval
 
-    @property
-    def beyond_noise(self) -> bool:
-        return self.interval[0] > 0 or self.interval[1] < 0
-
 
 def change_between(before: Sequence[float], after: Sequence[float], *, paired: bool = False) -> Change | None:
     """Student's t test on the logarithms. None without a repeat, or with a value that is not positive.
