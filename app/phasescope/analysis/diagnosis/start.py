@@ -138,7 +138,7 @@ def _why_unsplit(evidence: Evidence) -> str:
         return "The idle server was not timed"
     if evidence.waits.alone > evidence.waits.count / 2:
         return "Requests that ran alone took far longer than the idle timings say"
-    return "The server paused, or the prompts are far longer than any that the preflight timed"
+    return "The server paused, or its steps held far more prompt tokens than the preflight timed"
 
 
 def queue_cause(evidence: Evidence) -> WaitsFor | None:
