@@ -9,7 +9,7 @@ from phasescope.analysis.figures.intervals import share_range
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 
 
-def level(good, judged, cause="queue", beyond_any_load=False, failed=0):
+def level(good, judged, cause="queue", beyond_any_load=False, failed=0, request_s=1):
     slo = SimpleNamespace(met=good >= 0.95 * judged, attainment=good / judged, target=0.95, judged=judged)
     slo.misses = {"failed": failed}
     diagnosis = SimpleNamespace(start=SimpleNamespace(cause=cause), slo_unreachable=beyond_any_load)
@@ -18,6 +18,9 @@ def level(good, judged, cause="queue", beyond_any_load=False, failed=0):
         noise={"attainment": share_range(good, judged)},
         diagnosis=diagnosis,
         ttft_ms=SimpleNamespace(p50=100),
+        e2e_ms=SimpleNamespace(p50=1000 * request_s),
+        duration_s=30,
+        settle_s=6,
     )
 
 
@@ -59,6 +62,12 @@ def test_confidence_follows_the_number_of_requests():
         "medium",
         "high",
     ]
+
+
+@pytest.mark.parametrize(("request_s", "said"), [(5, False), (9, True)])
+def test_a_pass_in_a_level_of_few_requests_time_is_called_flattering(request_s, said):
+    result, _ = searched("concurrency", 9, request_s=request_s)
+    assert ("The level of 9 users was short" in result.message) == said
 
 
 def test_it_stops_when_the_client_is_the_limit():

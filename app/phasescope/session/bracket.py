@@ -30,6 +30,7 @@ _AROUND_A_PREDICTION = (1, 1.08, 1.3)
 _LONGEST_JUMP = 16  # times the best load so far. A model that far out is a guess, and the server may be in use.
 _NARROWS = 1.03  # a load any nearer to an end of the bracket is not worth a level
 _FEWEST_JUDGED = 8  # requests, below which no attainment means anything
+_FEWEST_REQUEST_LENGTHS = 3  # in a level's measured time, or over a third of its requests end after the load has
 _HOPELESS_MARGIN = 0.15  # below the target attainment
 _HIGHEST_PROVABLE_TARGET = 0.99  # no sample proves 100%
 # A server that sends nothing to anyone for this long, and for far longer than its median TTFT, was probably down.
@@ -59,6 +60,15 @@ class Trial:
         if self.passed:
             return low >= min(self.target, _HIGHEST_PROVABLE_TARGET)
         return self.backlog_grew or high < self.target
+
+    @property
+    def too_short(self) -> bool:
+        """Many of its requests ended after the load had stopped, and so streamed faster than under it."""
+        e2e_ms = self.level.e2e_ms
+        if e2e_ms is None or e2e_ms.p50 is None:
+            return False
+        measured_s = (self.level.duration_s or 0) - self.level.settle_s
+        return measured_s < _FEWEST_REQUEST_LENGTHS * e2e_ms.p50 / 1000
 
     @property
     def target(self) -> float:
@@ -253,6 +263,11 @@ class Bracket:
             return SearchResult(self.by, best_load, failing_load, True, "low", message)
         confidence, reason = self._confidence()
         message = f"{self._finding()} Confidence is {confidence}: {reason}"
+        if self.best and self.best.too_short:
+            message += (
+                f" The level of {self.label(self.best.load)} was short, so many of its requests ended on an emptying "
+                "server, which flatters TPOT, E2E and attainment. Let a level last six requests' time."
+            )
         if self.outages:
             loads = " and ".join(map(self.label, self.outages))
             message += f" At {loads}, a first attempt missed the SLO in what looks like an outage, and a second met it."
