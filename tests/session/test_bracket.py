@@ -19,8 +19,7 @@ def level(good, judged, cause="queue", beyond_any_load=False, failed=0, request_
         diagnosis=diagnosis,
         ttft_ms=SimpleNamespace(p50=100),
         e2e_ms=SimpleNamespace(p50=1000 * request_s),
-        duration_s=30,
-        settle_s=6,
+        measured_s=24,
     )
 
 

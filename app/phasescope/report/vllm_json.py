@@ -18,9 +18,6 @@ def vllm_json_text(summary: Summary, profile: Profile) -> str:
 def _run(summary: Summary, profile: Profile, level: Level) -> dict[str, Any]:
     backend = _BACKENDS.get(summary.target.api, summary.target.api)
     throughput = level.throughput
-    duration_s = None
-    if level.duration_s is not None:
-        duration_s = round(level.duration_s - level.settle_s, 6)
     return {
         "date": _date(summary.started_at),
         "endpoint_type": backend,
@@ -34,7 +31,7 @@ def _run(summary: Summary, profile: Profile, level: Level) -> dict[str, Any]:
         "request_rate": _request_rate(level),
         "burstiness": _burstiness(profile),
         "max_concurrency": level.concurrency,
-        "duration": duration_s,
+        "duration": level.measured_s,
         "completed": level.requests.ok,
         "failed": level.requests.failed,
         "total_input_tokens": level.tokens.input,

@@ -67,8 +67,7 @@ class Trial:
         e2e_ms = self.level.e2e_ms
         if e2e_ms is None or e2e_ms.p50 is None:
             return False
-        measured_s = (self.level.duration_s or 0) - self.level.settle_s
-        return measured_s < _FEWEST_REQUEST_LENGTHS * e2e_ms.p50 / 1000
+        return (self.level.measured_s or 0) < _FEWEST_REQUEST_LENGTHS * e2e_ms.p50 / 1000
 
     @property
     def target(self) -> float:

@@ -146,6 +146,13 @@ class Level(Figures, frozen=True, kw_only=True):
     extrapolation: str | None = None  # how far it is from what was measured, if it is far
     cost_per_million_output_tokens: float | None = None
 
+    @property
+    def measured_s(self) -> float | None:
+        """The time that its figures cover."""
+        if self.duration_s is None:
+            return None
+        return round(self.duration_s - self.settle_s, 6)
+
     def of_class(self, name: str | None) -> "Level":
         """The same level with the figures of one class alone. None stands for the whole mix."""
         if name is None:
