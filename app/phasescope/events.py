@@ -53,6 +53,7 @@ class Usage(Struct, array_like=True, gc=False):
     queue_ms: float | None = None
     prefill_ms: float | None = None
     decode_ms: float | None = None
+    impossible: bool = False  # it also gave a figure that cannot be true, which is left out
 
 
 class Untimed(Struct, array_like=True, frozen=True, gc=False):
@@ -71,6 +72,9 @@ class Ended(_Event, tag=3):
     stopped: bool = False  # the model ended the answer itself, so usage may count an end-of-sequence token
     usage: Usage | None = None
     untimed: Untimed | None = None
+    retry_after_us: int = 0  # how long the server told the user to stay away
+    thought_events: int = 0  # so many of its first output events proved to be reasoning, by tags in their text
+    other_model: str = ""  # the model that the reply named, if that is not the one asked for
 
 
 class LevelBegan(_Event, tag=4):

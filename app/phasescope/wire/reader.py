@@ -85,6 +85,11 @@ class Reader(ABC):
         return self._kept.tool_calls if self._kept else []
 
     @property
+    def reasoning(self) -> dict[str, Any]:
+        """The fields that take the reasoning back to the server, which wants it only with a tool call."""
+        return {}
+
+    @property
     def is_in_plain_text(self) -> bool:
         """Whether events that the API's PlainText accepts may bypass `feed`, and be told to `skip` later."""
         return False

@@ -75,12 +75,19 @@ def image_urls(messages: list[Message]) -> Iterator[str]:
 
 
 def continued(
-    history: list[Message], answer: str, tool_calls: Sequence[ToolCall], new: list[Message], *, synthetic: bool
+    history: list[Message],
+    answer: str,
+    tool_calls: Sequence[ToolCall],
+    new: list[Message],
+    *,
+    synthetic: bool,
+    reasoning: Message | None = None,
 ) -> list[Message]:
     """The history, the server's answer, and the next turn's messages.
 
     Strict servers want a result for every tool call. Synthetic text stands for the first call's result, as it
     would in an agent's loop. A file's own text stays the user's, after results that only say "ok".
+    They also want the `reasoning` that led to the calls, which is given as fields of the assistant's message.
     """
     if not tool_calls:
         reply = {"role": "assistant", "content": answer if answer.strip() else _NO_TEXT}
@@ -90,7 +97,8 @@ def continued(
     if synthetic:
         results[0]["content"] = new[0]["content"]
         new = []
-    return [*history, {"role": "assistant", "content": answer, "tool_calls": calls}, *results, *new]
+    reply_with_calls = {"role": "assistant", "content": answer, "tool_calls": calls} | (reasoning or {})
+    return [*history, reply_with_calls, *results, *new]
 
 
 def _valid_call(call: ToolCall, number: int) -> ToolCall:
@@ -103,7 +111,7 @@ def _valid_call(call: ToolCall, number: int) -> ToolCall:
         is_object = False
     if not is_object:
         arguments = json.dumps({"input": arguments})
-    return {
+    return call | {
         "id": call.get("id") or f"c{number:08}",  # Mistral's template wants nine letters or digits
         "type": "function",
         "function": {"name": function.get("name") or "tool", "arguments": arguments},

@@ -163,6 +163,7 @@ class TimeSlice:
     client: ClientCounters = field(default_factory=ClientCounters)
     steps: StepAccounts = field(default_factory=StepAccounts)
     waits: WaitAccounts = field(default_factory=WaitAccounts)
+    turned_away_us: int = 0  # how long users sat out after a refusal, summed over them
 
     def of_class(self, class_index: int | None) -> Counters:
         """None stands for all classes together."""

@@ -71,6 +71,19 @@ class Exchange:
     def retry_after_s(self) -> float | None:
         return retry_after_s(self.headers, time.time())
 
+    @property
+    def history_tokens(self) -> int | None:
+        """The prompt, and as much of the answer as goes back with the next turn, by the server's count."""
+        reader = self.reader
+        usage = reader.usage
+        if not (usage and usage.input_tokens and usage.output_tokens):
+            return None
+        dropped = 0
+        if not reader.reasoning:
+            streamed = round(usage.output_tokens * reader.reasoning_events / max(1, reader.events))
+            dropped = usage.reasoning_tokens or streamed
+        return usage.input_tokens + usage.output_tokens - dropped
+
     def limit_answer(self, max_tokens: int, most_events: int) -> None:
         """`max_tokens` is what the body asks for. An answer that reaches `most_events` is ended as endless."""
         self.reader.max_tokens = max_tokens

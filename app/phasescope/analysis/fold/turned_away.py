@@ -1,0 +1,51 @@
+"""The time that users sit out after a refusal. They send nothing then, so no request stands for their wait."""
+
+from itertools import pairwise
+
+from phasescope.analysis.fold.levels import Levels
+from phasescope.events import OK, Ended
+from phasescope.profile.model import Setting
+
+_OWN_PAUSE_US = 100_000  # a user's first back-off is phasescope's choice, and says nothing of the server
+_LONGEST_BACKOFF_US = 1_000_000
+
+
+class TurnedAway:
+    def __init__(self, levels: Levels) -> None:
+        self._levels = levels
+        self._waits_us: dict[int, tuple[int, int]] = {}  # by user: from when it is uncounted, and its latest end
+
+    def saw_end(self, user: int, ended: Ended, cancelled: bool) -> None:
+        if ended.outcome != OK and not cancelled and 0 <= user < users_of(self._levels.spans[-1].stage.setting):
+            until_us = ended.at_us + max(ended.retry_after_us, _LONGEST_BACKOFF_US)
+            self._waits_us[user] = (ended.at_us + _OWN_PAUSE_US, until_us)
+
+    def saw_due(self, user: int, at_us: int) -> None:
+        if user in self._waits_us:
+            from_us, until_us = self._waits_us.pop(user)
+            self._count(from_us, min(until_us, at_us))
+
+    def before_level(self, setting: Setting, at_us: int) -> None:
+        """The waits go on into the new level, for the users that it has."""
+        waits_us = self._waits_us
+        self._waits_us = {}
+        for user, (from_us, until_us) in waits_us.items():
+            self._count(from_us, min(until_us, at_us))
+            if user < users_of(setting) and until_us > at_us:
+                self._waits_us[user] = (max(from_us, at_us), until_us)
+
+    def uncounted_us(self, from_us: int, to_us: int) -> int:
+        """How much of the waits that are in no time slice yet lies between two moments."""
+        return sum(max(0, min(end, to_us) - max(start, from_us)) for start, end in self._waits_us.values())
+
+    def _count(self, from_us: int, to_us: int) -> None:
+        if from_us >= to_us:
+            return
+        for start_us, end_us in pairwise([from_us, *self._levels.cuts_within(from_us, to_us - 1), to_us]):
+            self._levels.at(start_us).turned_away_us += end_us - start_us
+
+
+def users_of(setting: Setting) -> int:
+    if setting.open_loop or setting.paused:
+        return 0
+    return setting.concurrency or 0
