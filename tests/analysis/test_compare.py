@@ -6,15 +6,16 @@ from functools import cache
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.comparison import NamedRun, compare_runs
+from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.compare.matching import level_in_baseline
+from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P50
 from phasescope.analysis.figures.summary import LowerBound, RunWarning, Spread
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.analysis.live.story import story
 from phasescope.events import ResultSource, SearchResult
-from phasescope.report.differences import gate_faults, gate_text
+from phasescope.report.gate import gate_faults, gate_text
 from tests.analysis.runs import Script
 
 

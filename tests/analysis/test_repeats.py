@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.comparison import NamedRun, compare_runs
+from phasescope.analysis.compare.comparison import compare_runs
+from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.analysis.figures.catalog import TTFT_P50
 from phasescope.analysis.figures.intervals import dependence
 from phasescope.analysis.figures.searches import result_of_repeats
 from phasescope.analysis.live.curve import curve_of
 from phasescope.events import CANCELLED, SearchResult
 from phasescope.profile.model import Slo
-from phasescope.report.differences import gate_doubts, gate_text
+from phasescope.report.gate import gate_doubts, gate_text
 from tests.analysis.runs import Script
 from tests.analysis.test_compare import level, run_of
 
@@ -55,14 +56,14 @@ def test_the_repeats_of_a_level_are_one_level_without_the_pauses():
 def test_drift_is_a_doubt_with_its_cure_and_a_regression_fails():
     before = repeated(70, 130, 100)
     drifted = gate_of(before, repeated(135, 85, 120))
-    assert drifted.passed and "in doubt" in gate_text(drifted)
+    assert not (drifted.passed or drifted.regressions) and "UNDECIDED" in gate_text(drifted)
     assert "--repeat" in gate_doubts(drifted)[0]
     assert "ttft_ms.p50" in [each.figure for each in gate_of(before, repeated(290, 310, 300)).regressions]
 
 
 def test_a_run_without_repeats_is_taken_to_drift_as_the_other_does():
-    assert gate_of(repeated(70, 130, 100), repeated(140)).passed
-    assert not gate_of(repeated(99, 101, 100), repeated(140)).passed
+    assert not gate_of(repeated(70, 130, 100), repeated(140)).regressions
+    assert gate_of(repeated(99, 101, 100), repeated(140)).regressions
 
 
 def test_attainment_is_gated_under_the_same_slo_alone():
@@ -85,6 +86,7 @@ def test_attainment_is_gated_under_the_same_slo_alone():
 def test_the_gate_takes_no_lower_bound_or_thin_figure_for_more_than_it_is(before, after, fails, doubts):
     gate = gate_of(*(replace(run_of(1), levels=[each]) for each in (before, after)))
     assert (bool(gate.regressions), bool(gate.doubts)) == (fails, doubts)
+    assert not gate.passed
 
 
 def test_the_end_of_a_repeat_judges_no_request_whose_limit_had_not_run_out():

@@ -1,18 +1,24 @@
-"""How often the gate at 10% fails an unchanged SIMULATED server, and how often it catches one that is 25% slower.
+"""How often the gate at 10% gives each status to an unchanged SIMULATED server, and to one that is 25% slower.
 
-python -m tests.bench.gate [--pairs 100] [--drift 0.04] [--repeats 3]
+python -m tests.bench.gate [--pairs 100] [--drift 0.04] [--repeats 3] [--other-seed]
 
 Each pair has its own hardware and load, closed or open. The server's speed is drawn anew for each repeat, with
-`--drift` as the standard deviation of its logarithm, and each repeat has its own lengths and arrivals.
+`--drift` as the standard deviation of its logarithm. Each repeat has its own lengths and arrivals, which both runs
+share unless `--other-seed` is given.
 """
 
 import argparse
 import math
 import random
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from phasescope.analysis.compare.comparison import NamedRun, compare_runs
+from phasescope.analysis.compare.comparison import compare_runs
+from phasescope.analysis.compare.like_for_like import requests_by_level
+from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.level_run import LevelRun
@@ -27,15 +33,26 @@ from tests.tuning.labs import vllm_model
 EFFORT = Effort(requests=150, tokens=100_000, steps=10_000, cools_down=False)
 
 
-def recorded(engine, kind, setting, rng, options):
+def recorded(engine, kind, setting, seed, rng, options):
     folding = VirtualFold(vllm_model(engine), Profile(classes=(kind,), repeat=options.repeats))
+    collector = RowCollector()
+    folding.fold = Fold(folding.fold.info, collector)
+    if options.other_seed:
+        seed = rng.getrandbits(32)
     spans = folding.fold.levels.spans
     for repeat in range(1, options.repeats + 1):
-        demand = Demand(Profile(classes=(kind,), seed=rng.getrandbits(32)))
+        demand = Demand(Profile(classes=(kind,), seed=10 * seed + repeat))
         level = LevelRun(engine, demand, Stage(setting), EFFORT).on(slowed(engine, rng.gauss(0, options.drift)))
         folding.add(setting, level)
         spans[-1].repeat = repeat
-    return NamedRun("run", SnapshotBuilder(folding.finish()).summary())
+    fold = folding.finish()
+    return NamedRun("run", SnapshotBuilder(fold).summary(), requests=requests_by_level(fold, collector))
+
+
+def status_of(gate):
+    if gate.regressions:
+        return 1
+    return 0 if gate.passed else 2
 
 
 def judge(seed, options):
@@ -50,11 +67,9 @@ def judge(seed, options):
     if seed % 2:
         pace = Pace.of(engine, LevelRun(engine, Demand(Profile(classes=(kind,))), Stage(setting), EFFORT).lengths)
         setting = Setting(rate=round(rng.uniform(0.2, 0.6) / pace.work_s, 2))
-    before, same = (recorded(engine, kind, setting, rng, options) for _ in "ab")
-    slower = recorded(slowed(engine, math.log(1.25)), kind, setting, rng, options)
-    gates = [compare_runs([before, after], 0.1).gate for after in (same, slower)]
-    assert not any(gate.unchecked for gate in gates)
-    return [bool(gate.regressions) for gate in gates]
+    before, same = (recorded(engine, kind, setting, seed, rng, options) for _ in "ab")
+    slower = recorded(slowed(engine, math.log(1.25)), kind, setting, seed, rng, options)
+    return [compare_runs([before, after], 0.1).gate for after in (same, slower)]
 
 
 if __name__ == "__main__":
@@ -63,10 +78,14 @@ if __name__ == "__main__":
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--drift", type=float, default=0.04)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--other-seed", action="store_true")
     options = parser.parse_args()
     with ProcessPoolExecutor() as pool:
         seeds = range(options.first_seed, options.first_seed + options.pairs)
         results = list(pool.map(partial(judge, options=options), seeds))
-    for name, part in (("all", results), ("closed loop", results[::2]), ("open loop", results[1::2])):
-        false_alarms, caught = map(sum, zip(*part, strict=True))
-        print(f"SIMULATED, {name}: of {len(part)} pairs, {false_alarms} unchanged failed, and {caught} slower did")
+    for name, part in (("closed loop", results[::2]), ("open loop", results[1::2])):
+        for server, gates in zip(("unchanged", "slower"), zip(*part, strict=True), strict=True):
+            statuses = Counter(map(status_of, gates))
+            print(f"SIMULATED, {name}, {server}:", ", ".join(f"status {n} in {statuses[n]}" for n in range(3)))
+        losses = [loss for gate, _ in part for loss in gate.regressions + gate.doubts if not loss.excuse]
+        print("  held against the unchanged server:", dict(Counter(loss.figure for loss in losses)))

@@ -6,7 +6,8 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.comparison import NamedRun, compare_runs
+from phasescope.analysis.compare.comparison import compare_runs
+from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.cli.compare import compare
 from phasescope.errors import InputError
 from phasescope.session.results import read_results
@@ -52,7 +53,7 @@ def changed(**figures):
         ("a.db slow.db --max-regression 25%", 1, "B at 8 users: TTFT p50"),
         ("a.db slow.db --max-regression 0.25", 1, "beyond 25%"),
         ("a.db same.db slow.db --max-regression 25", 1, "C at 4 users"),
-        ("slow.db a.db --max-regression 25%", 0, "PASSED"),
+        ("slow.db a.db --max-regression 25%", 2, "other work to do"),
         ("a.db slow.db", 0, "differ (mix; prompt lengths; answer lengths)"),
         ("a.db dead.db --max-regression 500%", 1, "none succeeded"),
         ("a.db other.db --max-regression 25%", 2, "NOT CHECKED"),

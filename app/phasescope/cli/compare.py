@@ -50,9 +50,10 @@ def compare(
 
     Any of them may be the result of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels.
 
-    With --max-regression, the exit status is 1 if throughput, TTFT, TPOT, goodput or SLO attainment is worse than
-    the baseline's by more than both the limit and the noise, and 2 if a level could not be compared. Record both
-    runs with --repeat 3, so that the noise includes the server's drift.
+    With --max-regression, the exit status is 1 if more requests failed, or if throughput, TTFT, TPOT, goodput, SLO
+    attainment or a search's result is worse than the baseline's by more than the limit. It is 2 if such a loss is not
+    proven, or a level could not be compared. Record both runs with --repeat 3, so that the noise includes the
+    server's drift.
 
     \b
     Examples:
@@ -61,8 +62,9 @@ def compare(
       phasescope compare main.db branch.db --max-regression 10%
     """
     from phasescope.analysis.compare.comparison import compare_runs
-    from phasescope.report.differences import LETTERS, comparison_table
+    from phasescope.report.differences import comparison_table
     from phasescope.report.exports import json_text
+    from phasescope.report.gate import LETTERS
     from phasescope.report.page.comparison import comparison_page
     from phasescope.session.results import read_for_comparison
 
@@ -72,7 +74,7 @@ def compare(
             "Try: phasescope compare before.db after.db"
         )
     check_paths({"--json": json_path, "--html": html_path}, recordings)
-    runs = [read_for_comparison(path, class_name) for path in recordings]
+    runs = [read_for_comparison(path, class_name, with_requests=max_regression is not None) for path in recordings]
     comparison = compare_runs(runs, max_regression, class_name)
     documents: list[tuple[str | None, Pieces]] = [
         (json_path, lambda: [json_text(comparison)]),
@@ -81,5 +83,5 @@ def compare(
     written = publish(partial(comparison_table, comparison, runs), documents, ascii_only)
     if comparison.gate and comparison.gate.regressions:
         raise click.exceptions.Exit(SLO_MISSED)
-    if not written or (comparison.gate and comparison.gate.unchecked):
+    if not written or (comparison.gate and not comparison.gate.passed):
         raise click.exceptions.Exit(BAD_INPUT)

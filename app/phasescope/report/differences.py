@@ -1,19 +1,18 @@
 """A comparison as a table and sentences."""
 
 from collections.abc import Sequence
-from string import ascii_uppercase
 
-from phasescope.analysis.compare.comparison import Comparison, NamedRun, compared_figures
+from phasescope.analysis.compare.comparison import Comparison, compared_figures
 from phasescope.analysis.compare.differences import SMALL_CHANGE, Difference, Judgement
-from phasescope.analysis.compare.gate import ALL_FAILED, Gap, Gate, LongerRun, Regression, longer_run
+from phasescope.analysis.compare.losses import longer_run
+from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.analysis.figures.catalog import ATTAINMENT, ESSENTIAL, FIGURES_BY_KEY, GOODPUT, THIN, Figure
-from phasescope.display import change_text, counted, plain
+from phasescope.display import change_text, plain
 from phasescope.report import wording
 from phasescope.report.columns import Cell, Column, Table, Tone, without_empty, words_column
 from phasescope.report.figure_tables import failed_cell, figure_cell, notes_for, settling_mark, slo_column
+from phasescope.report.gate import LETTERS, gate_doubts, gate_faults, gate_text, settling_text
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph
-
-LETTERS = ascii_uppercase
 
 _JUDGEMENT_MARKS: dict[Judgement, tuple[str, Tone]] = {
     "better": ("✓", "good"),
@@ -22,14 +21,7 @@ _JUDGEMENT_MARKS: dict[Judgement, tuple[str, Tone]] = {
     "unknown": (THIN, "dim"),
 }
 _NOTES = (("✓", "better"), ("✗", "worse"), ("≈", "within the noise"))
-_GAPS: dict[Gap, str] = {
-    "missing": "it did not run this level",
-    "too_short": "the level was too short to measure",
-    "cut_off": "its recording was cut off in this level",
-    "no_shared_figure": "its file has none of the figures that the gate checks",
-}
 _LABEL_LIMIT = 12  # in the table
-_LONGEST_WORTH_IT = 100  # repeats
 
 
 def comparison_table(comparison: Comparison, runs: Sequence[NamedRun], width: int, ascii_only: bool = False) -> str:
@@ -92,7 +84,10 @@ def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> T
             columns.append(Column(figure.title, figure.unit, cells, priority))
             columns.append(Column(figure.title, "vs A", changes, priority))
     columns.append(Column("", "failed", [failed_cell(level) for level in levels], ESSENTIAL + 1))
-    return Table(without_empty(columns), [*_NOTES, *notes_for(levels)])
+    notes = [*_NOTES, *notes_for(levels)]
+    if any(part.warm_cache for part in parts):
+        notes.append((THIN, "a warm cache may explain it"))
+    return Table(without_empty(columns), notes)
 
 
 def _priority(figure: Figure) -> int:
@@ -119,14 +114,7 @@ def outcome_text(comparison: Comparison, runs: Sequence[NamedRun], run: int) -> 
         return finding
     difference, key, label, level = max(in_doubt, key=lambda entry: _factor(entry[0]))
     change = f"{FIGURES_BY_KEY[key].title} {change_text(difference.change)} at {plain(label)}"
-    return f"{finding} In doubt is {change}: {_settling_text(longer_run(difference, level))}."
-
-
-def _settling_text(needed: LongerRun) -> str:
-    if needed.repeats > _LONGEST_WORTH_IT:
-        return f"not even {_LONGEST_WORTH_IT} repeats would settle it"
-    length = f" ({wording.length_text(needed.duration_s)} at this level)" if needed.duration_s else ""
-    return f"--repeat {needed.repeats} in both runs{length} should settle it"
+    return f"{finding} In doubt is {change}: {settling_text(longer_run(difference, level))}."
 
 
 def _finding_text(comparison: Comparison, run: int) -> str:
@@ -147,37 +135,11 @@ def _finding_text(comparison: Comparison, run: int) -> str:
             clauses.append(f"{judgement} in {len(alike)} of {len(found)} figures (most of all {example})")
     if clauses:
         return f"Against A, {letter} is {' and '.join(clauses)}."
+    if any(part.warm_cache for _, part in shared):
+        return f"A and {letter} cannot be compared, since one found more of its prompts in the server's cache."
     if any(each.judgement == "unknown" for _, _, each in found):
         return f"{letter} shows no clear difference from A, but some figures have too few samples to tell."
     return f"Every difference between A and {letter} is within the noise."
-
-
-def gate_text(gate: Gate) -> str:
-    limit = f"{gate.max_regression * 100:g}%"
-    if gate.regressions:
-        return f"FAILED: {counted(len(gate.regressions), 'regression')} beyond {limit}."
-    if gate.passed and gate.doubts:
-        return f"PASSED: no regression beyond both {limit} and the noise, with {len(gate.doubts)} in doubt."
-    if gate.passed:
-        return f"PASSED: no regression beyond {limit}."
-    if gate.unchecked_levels:
-        return f"NOT CHECKED: {counted(len(gate.unchecked_levels), 'level')} of A could not be compared."
-    return "NOT CHECKED: there is nothing to compare."
-
-
-def gate_faults(gate: Gate) -> list[str]:
-    faults = [_regression_text(regression) for regression in gate.regressions]
-    for each in gate.unchecked_levels:
-        faults.append(f"{LETTERS[each.run]} at {plain(each.level)}: {_GAPS[each.reason]}")
-    explained = {each.run for each in gate.unchecked_levels}
-    for run in gate.unchecked:
-        if run not in explained:
-            faults.append(f"{LETTERS[run]} has no measured level in common with A.")
-    return faults
-
-
-def gate_doubts(gate: Gate) -> list[str]:
-    return [_regression_text(doubt) for doubt in gate.doubts]
 
 
 def _factor(difference: Difference) -> float:
@@ -190,20 +152,3 @@ def _change_cell(difference: Difference | None) -> Cell:
     if difference is None:
         return Cell("")
     return Cell(change_text(difference.change), *_JUDGEMENT_MARKS[difference.judgement])
-
-
-def _regression_text(regression: Regression) -> str:
-    where = f"{LETTERS[regression.run]} at {plain(regression.level)}"
-    if regression.figure == ALL_FAILED or regression.values is None:
-        return f"{where}: requests failed and none succeeded"
-    figure = FIGURES_BY_KEY[regression.figure]
-    before, after = map(figure.text, regression.values)
-    difference = regression.difference
-    if difference is None:
-        return f"{where}: {figure.title} was {before}, and now has no sample"
-    text = f"{where}: {figure.title} {before} → {after} ({change_text(difference.change)})"
-    if regression.settled_by is None:
-        return text
-    if any(value.lower_bound for value in regression.values):
-        return f"{text}. A lower bound is no measurement: use --requests, which waits for every answer"
-    return f"{text}. Noise could explain it; {_settling_text(regression.settled_by)}"

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.comparison import NamedRun
+from phasescope.analysis.compare.like_for_like import requests_by_level
+from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.analysis.figures.rows import RequestRow, RowCollector
 from phasescope.analysis.figures.summary import Summary
 from phasescope.analysis.fold.fold import Fold, RequestSink
@@ -64,17 +65,27 @@ def read_results(path: Path, baseline: Baseline | None = None, *, with_rows: boo
         return _results(fold, source.builder(fold, baseline), collector)
 
 
-def read_for_comparison(path: Path, class_name: str | None) -> NamedRun:
+def read_for_comparison(path: Path, class_name: str | None, *, with_requests: bool = False) -> NamedRun:
     """With a class's name, its levels have that class's figures alone."""
     name = str(path).encode(errors="replace").decode()
     with closing(open_source(path)) as source, blaming(path):
         known = [each.name for each in source.info.profile.classes]
         if class_name is not None and class_name not in known:
             raise InputError(f"{name} has no class {plain(class_name, 60)!r}. Give --class one of: {', '.join(known)}.")
-        summary = source.builder(source.fold()).summary()
-    if source.tool_result:  # its profile is only a likeness, so the lengths that were measured are compared
-        return NamedRun(name, summary).of_class(class_name)
-    return NamedRun(name, summary, source.info.profile).of_class(class_name)
+        if source.tool_result:  # its profile is only a likeness, so the lengths that were measured are compared
+            return NamedRun(name, source.builder(source.fold()).summary()).of_class(class_name)
+        collector = RowCollector() if with_requests else None
+        fold = source.fold(collector)
+        summary = source.builder(fold).summary()
+    requests = requests_by_level(fold, collector) if collector else ()
+    interrupted = summary.search is None and _was_interrupted(fold)
+    return NamedRun(name, summary, source.info.profile, requests, interrupted).of_class(class_name)
+
+
+def _was_interrupted(fold: Fold) -> bool:
+    """A level with no bound is meant to be ended by hand."""
+    spans = [span for span in fold.levels.spans if not span.stage.setting.paused]
+    return bool(spans) and spans[-1].stage.bounded and not _ran_to_its_bound(fold, spans[-1])
 
 
 def read_baseline(path: Path) -> Baseline:

@@ -1,37 +1,19 @@
 """Runs side by side, level by level. The first run is the baseline. The result's JSON form is a public interface."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from phasescope.analysis.compare.differences import Difference, comparable, difference_in
+from phasescope.analysis.compare.cache_state import cached_share, caches_differ, either_is_warmer
+from phasescope.analysis.compare.differences import Difference, comparable, difference_from_baseline
 from phasescope.analysis.compare.gate import Gate, check_gate
 from phasescope.analysis.compare.matching import BASELINE, Match, match_levels
+from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.analysis.compare.workload_diff import SharedLevel, workload_differences
 from phasescope.analysis.figures.catalog import ATTAINMENT, FIGURES_BY_KEY, GATED, OF_THE_SLO, Figure, Value
 from phasescope.analysis.figures.summary import SCHEMA, Requests, RunWarning, Summary, TargetSummary
-from phasescope.display import counted
+from phasescope.display import counted, percent
 from phasescope.events import ResultSource
-from phasescope.profile.model import Profile
-
-
-@dataclass(frozen=True)
-class NamedRun:
-    name: str
-    summary: Summary
-    profile: Profile | None = None
-
-    @property
-    def title(self) -> str:
-        """Its label, or else its file."""
-        return self.summary.label or self.name
-
-    def of_class(self, class_name: str | None) -> "NamedRun":
-        """With the figures of one class alone in its levels."""
-        levels = [level.of_class(class_name) for level in self.summary.levels]
-        return NamedRun(self.name, replace(self.summary, levels=levels), self.profile)
 
 
 class RunAtLevel(Struct, frozen=True):
@@ -43,6 +25,7 @@ class RunAtLevel(Struct, frozen=True):
     figures: dict[str, float | None]
     values: dict[str, Value]  # the same numbers, with their marks
     differences: dict[str, Difference]  # from the baseline
+    warm_cache: bool = False  # it or the baseline found prompts in the server's cache that the other did not
 
 
 class ComparedLevel(Struct, frozen=True):
@@ -88,7 +71,7 @@ def compare_runs(
         class_name=class_name,
         levels=[_compared_level(summaries, match, figures) for match in matches],
         warnings=list(_warnings(runs, matches)),
-        gate=None if max_regression is None else check_gate(summaries, matches, max_regression),
+        gate=None if max_regression is None else check_gate(runs, matches, max_regression),
     )
 
 
@@ -107,14 +90,16 @@ def _compared_level(summaries: Sequence[Summary], match: Match, figures: Sequenc
         level = summaries[run].levels[index]
         values = {figure.key: figure.read(level) for figure in figures}
         differences = {}
+        warm_cache = False
         if run != BASELINE and BASELINE in match.levels:
             baseline = summaries[BASELINE].levels[match.levels[BASELINE]]
+            warm_cache = either_is_warmer(baseline, level)
             for figure in figures:
-                difference = difference_in(figure, baseline, level)
+                difference = difference_from_baseline(figure, baseline, level)
                 if difference is not None:
                     differences[figure.key] = difference
         numbers = {key: value.number for key, value in values.items()}
-        parts.append(RunAtLevel(run, index, level.requests, numbers, values, differences))
+        parts.append(RunAtLevel(run, index, level.requests, numbers, values, differences, warm_cache))
     return ComparedLevel(match.label, parts)
 
 
@@ -133,7 +118,7 @@ def _warnings(runs: Sequence[NamedRun], matches: Sequence[Match]) -> Iterator[Ru
         kinds = {warning.kind for warning in run.summary.warnings}
         if "client_lag" in kinds:
             yield RunWarning("client_lag", f"In {run.name}, phasescope itself could not keep up with the streams.")
-        if "cut_off" in kinds:
+        if "cut_off" in kinds or run.interrupted:
             yield RunWarning("cut_off", f"{run.name} was cut off before the run ended.")
 
 
@@ -154,6 +139,7 @@ def _ways_unlike(baseline: NamedRun, run: NamedRun, index: int, matches: Sequenc
     if traits:
         message = f"The workloads of {both} differ ({'; '.join(traits)}), so a difference may not be the server's."
         yield RunWarning("workloads_differ", message)
+    yield from _cache_warnings(baseline.name, run.name, levels)
     tools = [summary.source.tool if summary.source else "phasescope" for summary in (old, new)]
     if tools[0] != tools[1]:
         message = (
@@ -173,6 +159,24 @@ def _ways_unlike(baseline: NamedRun, run: NamedRun, index: int, matches: Sequenc
     if old.tokens.output and new.tokens.output and old.tokens.counted_by != new.tokens.counted_by:
         message = f"Tokens are the server's count in one of {both}, and estimated in the other."
         yield RunWarning("counts_differ", message)
+
+
+def _cache_warnings(baseline: str, run: str, levels: Sequence[SharedLevel]) -> Iterator[RunWarning]:
+    warm = [(label, a, b) for label, a, b in levels if either_is_warmer(a, b)]
+    unlike = warm or [(label, a, b) for label, a, b in levels if caches_differ(a, b)]
+    if not unlike:
+        return
+    label, before, after = unlike[0]
+    message = (
+        f"At {label}, the server reported {percent(cached_share(before))} of the prompt tokens as cached in "
+        f"{baseline}, and {percent(cached_share(after))} in {run}."
+    )
+    if warm:
+        message += (
+            " That is more than the workload shares, so the warmer run is not judged better. Restart the server or "
+            "clear its prefix cache before each run."
+        )
+    yield RunWarning("caches_differ", message)
 
 
 def _gated_in_one_alone(levels: Sequence[SharedLevel]) -> list[str]:

@@ -4,15 +4,17 @@ import math
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from phasescope.analysis.compare.cache_state import is_warmer
 from phasescope.analysis.compare.repeated import change_between
 from phasescope.analysis.figures.catalog import OF_THE_SLO, Figure, Value
 from phasescope.analysis.figures.intervals import Interval, spanning
 from phasescope.analysis.figures.marks import RUN_TO_RUN_NOISE
 from phasescope.analysis.figures.measure import tidy
-from phasescope.analysis.figures.summary import Figures
+from phasescope.analysis.figures.summary import Figures, Level
 
-# "unknown" is for too few samples, and for a lower bound whose true value could lie on either side of the other.
+# "unknown" is for too few samples, a lower bound that leaves it open, and a gain that a warm cache may explain.
 Judgement = Literal["better", "worse", "noise", "unknown"]
 
 # A change whose whole confidence interval is within this would not alter a choice of hardware or settings.
@@ -67,6 +69,17 @@ def difference_in(figure: Figure, before: Figures, after: Figures) -> Difference
         return Difference(change, "noise", small, interval)
     improved = (change > 0) == figure.higher_is_better
     return Difference(change, "better" if improved else "worse", small, interval)
+
+
+def difference_from_baseline(figure: Figure, before: Level, after: Level) -> Difference | None:
+    """Between one level of two runs, of which one may have found the other's prompts in the server's cache."""
+    difference = difference_in(figure, before, after)
+    if difference is None or not difference.clear:
+        return difference
+    winner, loser = (after, before) if difference.judgement == "better" else (before, after)
+    if is_warmer(winner, loser):
+        return replace(difference, judgement="unknown")
+    return difference
 
 
 def _interval_of_change(old: Value, new: Value) -> Interval | None:

@@ -1,46 +1,37 @@
 """The CI gate: whether a run is worse than the baseline by more than a limit.
 
-It passes only what it has seen. Every level that the baseline measured must have been measured in the run too.
-A loss beyond the limit that noise could explain does not fail it, and is listed as a doubt.
+It passes only what it has seen. Every level that the baseline measured must have been measured in the run too, with
+the same work. A loss beyond the limit is a regression if it is proven, and otherwise a doubt. Neither passes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.differences import Difference, comparable, difference_in
+from phasescope.analysis.compare.cache_state import is_warmer
+from phasescope.analysis.compare.differences import Difference, comparable
+from phasescope.analysis.compare.like_for_like import answer_length_change
+from phasescope.analysis.compare.losses import (
+    ALL_FAILED,
+    CAPACITY,
+    LevelPair,
+    LongerRun,
+    Regression,
+    loss_in,
+    more_failures,
+)
 from phasescope.analysis.compare.matching import BASELINE, Match
-from phasescope.analysis.figures.catalog import GATED, THROUGHPUT, Figure, Value
+from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.workload_diff import EXTRA_BODY, workload_differences
+from phasescope.analysis.figures.catalog import ATTAINMENT, GATED, THROUGHPUT, Figure
+from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Level, Summary
 
-ALL_FAILED = "requests"  # stands for the figure in the regression of a level in which nothing succeeded
+Gap = Literal["missing", "too_short", "cut_off", "no_shared_figure", "other_workload", "short_answers", "warm_cache"]
 
-Gap = Literal["missing", "too_short", "cut_off", "no_shared_figure"]
-
-
-class LongerRun(Struct, frozen=True):
-    """What both runs would need at one level."""
-
-    repeats: int
-    duration_s: float | None  # of all the repeats together
-
-
-def longer_run(difference: Difference, level: Level) -> LongerRun:
-    times = difference.times_longer
-    return LongerRun(times * level.repeats, level.duration_s and times * level.duration_s)
-
-
-class Regression(Struct, frozen=True):
-    run: int
-    level: str
-    figure: str
-    before: float | None
-    after: float | None
-    difference: Difference | None
-    values: tuple[Value, Value] | None = None  # before and after, with their marks
-    settled_by: LongerRun | None = None  # only of a doubt
+_SEARCHES_TO_SETTLE = 3
 
 
 class UncheckedLevel(Struct, frozen=True):
@@ -58,51 +49,92 @@ class Gate(Struct, frozen=True):
     doubts: list[Regression] = field(default_factory=list)
 
 
-def check_gate(runs: Sequence[Summary], matches: Sequence[Match], limit: float) -> Gate:
+def check_gate(runs: Sequence[NamedRun], matches: Sequence[Match], limit: float) -> Gate:
     losses: list[Regression] = []
     unchecked_levels: list[UncheckedLevel] = []
     unchecked = []
     for run in range(1, len(runs)):
         found, gaps, checked = _check_run(runs, run, matches, limit)
+        found += _lost_capacity(runs[BASELINE].summary, runs[run].summary, run, limit)
         losses += found
         unchecked_levels += gaps
         if gaps or not (checked or found):
             unchecked.append(run)
     regressions = [loss for loss in losses if not loss.settled_by]
     doubts = [loss for loss in losses if loss.settled_by]
-    passed = not regressions and not unchecked
+    passed = not unchecked and all(loss.excuse for loss in losses)
     return Gate(limit, passed, regressions, unchecked, unchecked_levels, doubts)
 
 
 def _check_run(
-    runs: Sequence[Summary], run: int, matches: Sequence[Match], limit: float
+    runs: Sequence[NamedRun], run: int, matches: Sequence[Match], limit: float
 ) -> tuple[list[Regression], list[UncheckedLevel], int]:
     """Its regressions and doubts, the levels that could not be checked, and how many could."""
-    regressions = []
+    baseline = runs[BASELINE]
+    candidate = runs[run]
+    search = candidate.summary.search
+    chose_its_own_loads = search is not None and search.done
+    losses = []
     gaps: dict[int, UncheckedLevel] = {}  # by the baseline's level, which a run may visit more than once
     checked = set()
     for match in matches:
         if BASELINE not in match.levels:
             continue
         index = match.levels[BASELINE]
-        before = runs[BASELINE].levels[index]
-        after = runs[run].levels[match.levels[run]] if run in match.levels else None
-        if after and after.requests.all_failed and not before.requests.all_failed:
-            regressions.append(Regression(run, match.label, ALL_FAILED, before.requests.ok, 0, None))
+        before = baseline.summary.levels[index]
+        if run not in match.levels:
+            if _is_measured(before) and not chose_its_own_loads:
+                gaps.setdefault(index, UncheckedLevel(run, match.label, "missing"))
             continue
+        requests = None
+        if baseline.requests and candidate.requests:
+            requests = baseline.requests[index], candidate.requests[match.levels[run]]
+        pair = LevelPair(run, match.label, before, candidate.summary.levels[match.levels[run]], requests)
+        if pair.after.requests.all_failed and not before.requests.all_failed:
+            losses.append(Regression(run, match.label, ALL_FAILED, before.requests.ok, 0, None))
+            continue
+        losses += more_failures(pair)
         if not _is_measured(before):
             continue
-        gap = _gap_in(runs[run], after)
+        found, gap = _check_level(baseline, candidate, pair, limit)
+        losses += found
         if gap:
             gaps.setdefault(index, UncheckedLevel(run, match.label, gap))
-        elif after:
-            figures = _checkable(before, after, runs[run])
-            if figures:
-                checked.add(index)
-                regressions += _regressions(run, match.label, before, after, figures, limit)
-            else:
-                gaps.setdefault(index, UncheckedLevel(run, match.label, "no_shared_figure"))
-    return regressions, [gap for index, gap in gaps.items() if index not in checked], len(checked)
+        else:
+            checked.add(index)
+    return losses, [gap for index, gap in gaps.items() if index not in checked], len(checked)
+
+
+def _check_level(
+    baseline: NamedRun, candidate: NamedRun, pair: LevelPair, limit: float
+) -> tuple[list[Regression], Gap | None]:
+    """Its losses, and why it cannot pass even with none."""
+    if THROUGHPUT.read(pair.after).thin:
+        return [], "too_short"
+    if candidate.was_cut_off_in(pair.after):
+        return [], "cut_off"
+    if is_warmer(pair.before, pair.after):
+        return [], "warm_cache"
+    figures = _checkable(pair.before, pair.after, candidate.summary)
+    if not figures:
+        return [], "no_shared_figure"
+    gap = _unlike_work(baseline, candidate, pair, limit)
+    if gap:  # so lengths excuse nothing
+        pair = LevelPair(pair.run, pair.label, pair.before, pair.after, None)
+    return [loss for figure in figures if (loss := loss_in(figure, pair, limit))], gap
+
+
+def _unlike_work(baseline: NamedRun, candidate: NamedRun, pair: LevelPair, limit: float) -> Gap | None:
+    """A run that had less to do would pass on a slower server."""
+    if is_warmer(pair.after, pair.before):
+        return "warm_cache"
+    traits = workload_differences(baseline.profile, candidate.profile, [(pair.label, pair.before, pair.after)])
+    if set(traits) - {EXTRA_BODY}:  # a request's settings may be the very change that is tested
+        return "other_workload"
+    lengths = pair.requests and answer_length_change(*pair.requests)
+    if lengths and lengths.change < -limit and lengths.interval[1] < 0:
+        return "short_answers"
+    return None
 
 
 def _is_measured(level: Level) -> bool:
@@ -110,18 +142,6 @@ def _is_measured(level: Level) -> bool:
     if throughput.number is None and level.tokens.output is None:  # a table of levels may give latencies alone
         return any(figure.read(level).number for figure in GATED)
     return bool(throughput.number) and not throughput.thin
-
-
-def _gap_in(run: Summary, level: Level | None) -> Gap | None:
-    """Why the run's level cannot stand for the baseline's."""
-    if level is None:
-        chose_its_own_loads = run.search is not None and run.search.done
-        return None if chose_its_own_loads else "missing"
-    if level is run.levels[-1] and any(warning.kind == "cut_off" for warning in run.warnings):
-        return "cut_off"
-    if THROUGHPUT.read(level).thin:
-        return "too_short"
-    return None
 
 
 def _checkable(before: Level, after: Level, run: Summary) -> list[Figure]:
@@ -133,38 +153,19 @@ def _checkable(before: Level, after: Level, run: Summary) -> list[Figure]:
     return figures
 
 
-def _regressions(
-    run: int, label: str, before: Level, after: Level, figures: Sequence[Figure], limit: float
-) -> list[Regression]:
-    found = []
-    for figure in figures:
-        old = figure.read(before)
-        new = figure.read(after)
-        difference = difference_in(figure, before, after)
-        regression = Regression(run, label, figure.key, old.number, new.number, difference, (old, new))
-        if difference is None:  # it has vanished, as TPOT does when no answer ends, which is worse than any value
-            found.append(regression)
-        elif _loss(figure, difference.change) > limit:
-            if not _is_certain(figure, difference, old, new, limit):
-                regression = replace(regression, settled_by=longer_run(difference, after))
-            found.append(regression)
-        elif new.lower_bound and not old.lower_bound:
-            found.append(replace(regression, settled_by=longer_run(Difference(0, "unknown"), after)))
-    return found
-
-
-def _loss(figure: Figure, change: float) -> float:
-    return -change if figure.higher_is_better else change
-
-
-def _is_certain(figure: Figure, difference: Difference, old: Value, new: Value, limit: float) -> bool:
-    """Of a loss beyond the limit."""
-    if old.lower_bound:  # the baseline may have been as slow
-        return False
-    if difference.interval is None:  # nothing tells of the noise, as in another tool's summary
-        return True
-    if difference.judgement == "worse":
-        return True
-    # The interval of a few samples is too narrow, so all of it must be beyond the limit.
-    least_loss = min(_loss(figure, end) for end in difference.interval)
-    return least_loss > (limit if old.thin or new.thin else 0)
+def _lost_capacity(baseline: Summary, candidate: Summary, run: int, limit: float) -> Iterator[Regression]:
+    """Two searches may share only their lightest load, at which a server that holds far less looks the same."""
+    old = baseline.search
+    new = candidate.search
+    if not (old and new and old.best and new.done and old.by == new.by and new.first_failing):
+        return
+    change = tidy((new.best or 0) / old.best - 1)
+    if -change <= limit or not comparable(ATTAINMENT, baseline.levels[0], candidate.levels[0]):
+        return
+    found = Regression(run, "the search's limit", CAPACITY, old.best, new.best or 0, Difference(change, "worse"))
+    # Searches that are one step apart differ by a single level's luck.
+    if max((new.first_failing, *new.repeats)) < min((old.best, *old.repeats)):
+        yield found
+    else:
+        needed = LongerRun(_SEARCHES_TO_SETTLE * max(1, len(new.repeats)), None)
+        yield replace(found, difference=Difference(change, "noise"), settled_by=needed)

@@ -9,6 +9,7 @@ from phasescope.analysis.fold.levels import workload_of
 from phasescope.display import number
 from phasescope.profile.model import Profile
 
+EXTRA_BODY = "extra body"
 _PROMPT_LENGTHS = "prompt lengths"
 _ANSWER_LENGTHS = "answer lengths"
 _CLASS_TRAITS = {
@@ -64,7 +65,7 @@ def _traits(profile: Profile) -> dict[str, list[object]]:
         "arrivals": [profile.arrival, profile.burstiness],
         "trace": [PurePath(profile.trace or "").name],
         "dataset": [PurePath(each.dataset or "").name for each in profile.classes],
-        "extra body": [profile.target.extra_body],
+        EXTRA_BODY: [profile.target.extra_body],
     }
     for key, name in _CLASS_TRAITS.items():
         traits.setdefault(name, []).extend(getattr(each, key) for each in profile.classes)

@@ -3,20 +3,13 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from phasescope.analysis.compare.comparison import Comparison, NamedRun
+from phasescope.analysis.compare.comparison import Comparison
+from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.analysis.live.curve import curve_of
 from phasescope.display import plain
 from phasescope.report import wording
-from phasescope.report.differences import (
-    LETTERS,
-    compared_levels_table,
-    gate_doubts,
-    gate_faults,
-    gate_text,
-    outcome_text,
-    run_text,
-    scope_text,
-)
+from phasescope.report.differences import compared_levels_table, outcome_text, run_text, scope_text
+from phasescope.report.gate import LETTERS, gate_doubts, gate_faults, gate_text
 from phasescope.report.page.markup import Html, document, glossary, html_table, masthead, notice, section, tag
 from phasescope.report.page.plot import RUN_INKS
 from phasescope.report.page.tradeoff import Curve, speed_figure, wait_figure
@@ -94,6 +87,8 @@ def _title(comparison: Comparison) -> str:
         return f"{first} and {second} have no measured load in common"
     if any(warning.kind == "workloads_differ" for warning in comparison.warnings):
         return f"{first} and {second} ran different workloads"
+    if any(part.warm_cache for part in parts):
+        return f"{first} and {second} found the prefix cache in different states"
     if {"better", "worse"} <= judgements:
         return f"{second} is faster than {first} in some ways, and slower in others"
     if "better" in judgements:
