@@ -4,6 +4,7 @@ import io
 import sys
 
 import pytest
+import trustme
 
 from phasescope.cli import consent
 from phasescope.cli.arguments import sort_arguments
@@ -37,7 +38,7 @@ def confirm(tmp_path, monkeypatch, capsys):
 
 def test_the_address_the_files_the_keys_source_and_insecure_are_named(confirm, monkeypatch, tmp_path):
     monkeypatch.setenv("PHASESCOPE_API_KEY", "sk-hidden")
-    said = confirm(SENT.format(url="https://llm.example/v1?token=hidden"))
+    said = confirm(SENT.format(url="https://llm.example/v1?token=hidden"), answer=b"y\n")
     for part in ("https://llm.example/v1", str(tmp_path / "notes.txt"), "from PHASESCOPE_API_KEY", "insecure"):
         assert part in said
     assert "hidden" not in said.replace(str(tmp_path), "")
@@ -65,6 +66,19 @@ def test_it_asks_unless_the_address_was_typed_or_is_loopback(confirm, url, words
     said = confirm(SENT.format(url=url), *words, answer=b"y\n")
     assert "notes.txt" in said
     assert ("[y/N]" in said) == asked
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"), [("insecure = true", ["--insecure"]), ('ca_cert = "ca.pem"', ["--ca-cert", "ca.pem"])]
+)
+def test_a_file_alone_does_not_choose_who_may_pose_as_the_server(confirm, tmp_path, monkeypatch, line, flag):
+    monkeypatch.chdir(tmp_path)
+    trustme.CA().cert_pem.write_to_path("ca.pem")
+    profile = f"[target]\n{line}"
+    confirm(profile, "https://llm.example")  # with no key at stake
+    confirm(profile, "https://llm.example", "--api-key", "sk-1", *flag)
+    with pytest.raises(InputError, match=f"no terminal.*add {flag[0]}"):
+        confirm(profile, "https://llm.example", "--api-key", "sk-1")
 
 
 def test_nothing_is_said_of_what_was_typed(confirm):

@@ -17,7 +17,7 @@ ONE = f"{BARE} -n 1 --output-tokens 2 --metrics off"
 @pytest.fixture
 def tls(tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.issue_cert("127.0.0.1", "llm.test").configure_cert(context)
     (tmp_path / "ca.pem").write_bytes(b"\xef\xbb\xbf" + authority.cert_pem.bytes().replace(b"\n", b"\r\n"))
     return context
 
@@ -40,7 +40,7 @@ class Proxy(FakeServer):
             await super()._stream(request)
             return
         target = urlsplit(f"//{request.path}")
-        reader, writer = await asyncio.open_connection(target.hostname, target.port)
+        reader, writer = await asyncio.open_connection("127.0.0.1", target.port)
         request.writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
 
         async def pump(source, sink):
@@ -51,18 +51,28 @@ class Proxy(FakeServer):
         await asyncio.gather(pump(self._reader, writer), pump(reader, request.writer))
 
 
-def test_the_proxy_variables_are_obeyed(phasescope, tls):
-    with Proxy() as proxy, FakeServer() as plain, FakeServer(ssl=tls) as secure:
+def test_the_proxy_variables_are_obeyed_except_for_loopback(phasescope, tls):
+    """Only the proxy ever sees the name llm.test."""
+    with Proxy() as proxy, FakeServer() as local, FakeServer(ssl=tls) as secure:
         address = proxy.url.replace("//", "//me:hunter22@")
-        phasescope(f"run {plain.url} {ONE}", env={"HTTP_PROXY": address})
-        phasescope(f"run {plain.url} {ONE}", env={"HTTP_PROXY": address, "NO_PROXY": "127.0.0.0/8"})
-        phasescope(f"run {secure.url} {ONE} --ca-cert ca.pem", env={"https_proxy": address})
+        phasescope(f"run http://llm.test {ONE}", env={"HTTP_PROXY": address})
+        phasescope(f"run {local.url} {BARE} -n 1 --output-tokens 2", env={"HTTP_PROXY": address})
+        phasescope(f"run https://llm.test:{secure.port} {ONE} --ca-cert ca.pem", env={"https_proxy": address})
     assert [request.path for request in proxy.requests] == [
-        f"{plain.url}/v1/chat/completions",
-        f"127.0.0.1:{secure.port}",
+        "http://llm.test/v1/chat/completions",
+        f"llm.test:{secure.port}",
     ]
     assert all("proxy-authorization" in request.headers for request in proxy.requests)
-    assert len(plain.requests) == len(secure.requests) == 1
+    assert len(secure.requests) == 1
+
+
+@pytest.mark.parametrize("command", ["run", "search --slo ttft=1s"])
+def test_a_files_address_gets_nothing_without_a_terminal(phasescope, tmp_path, command):
+    (tmp_path / "sent.toml").write_text('[target]\nurl = "http://llm.test"')
+    with Proxy() as proxy:
+        refused = phasescope(f"{command} sent.toml {ONE}", env={"HTTP_PROXY": proxy.url}, status=2)
+    assert "add --url http://llm.test/v1/chat/completions" in refused.err
+    assert not proxy.requests
 
 
 def has_ipv6():

@@ -33,7 +33,10 @@ def test_the_proxy_variables(url, environ, expected):
         ("gpu.test", "gpu.test:9000", False),
         ("192.0.2.7", "192.0.2.0/24", True),
         ("192.0.2.7", "192.0.3.0/24", False),
-        ("[::1]", "::1", True),
+        ("[2001:db8::1]", "2001:db8::1", True),
+        *((host, "", True) for host in ("127.8.0.1", "[::1]", "0.0.0.0", "[::]", "[::ffff:127.0.0.1]")),
+        *((host, "", True) for host in ("LocalHost", "localhost.", "gpu.localhost")),
+        *((host, "", False) for host in ("localhost.test", "127.0.0.1.test", "[::ffff:192.0.2.7]")),
     ],
 )
 def test_no_proxy(host, no_proxy, exempt):

@@ -1,5 +1,6 @@
 """Says what a profile or recording would send, and where, since it may have come from someone else."""
 
+import shlex
 import sys
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ _LONGEST_SHOWN = 5000  # characters. An address or a path is shown whole, since 
 
 
 def confirm_sending(profile: Profile, route: Route | None, arguments: Arguments, flags: Flags) -> None:
-    """Before any request. With no route, the load goes to the simulator. Raises InputError if the user declines."""
+    """Before any request. With no route, the load goes to the simulator. Raises InputError without consent."""
     files = dict.fromkeys(files_named(profile))
     chose_address = route is not None and arguments.url is None
     chose_files = any(not _typed(option, flags) for option, _ in files)
@@ -27,6 +28,8 @@ def confirm_sending(profile: Profile, route: Route | None, arguments: Arguments,
         return
     lines = [("server", route.endpoint.shown if route else "the simulator, on this machine")]
     lines += [(option.key, path) for option, path in files]
+    if profile.trace or any(kind.dataset for kind in profile.classes):
+        lines.append(("images", "any image files that its rows name"))
     if route:
         lines.append(("API key", _credentials(route, flags)))
     if profile.target.insecure:
@@ -34,8 +37,8 @@ def confirm_sending(profile: Profile, route: Route | None, arguments: Arguments,
     tell_user(f"{plain(str(arguments.source))} sets up this run:\n")
     for label, value in lines:
         tell_user(f"  {label:9} {plain(value, _LONGEST_SHOWN)}\n")
-    if route and chose_address and not _on_this_machine(route) and can_ask():
-        _ask(route)
+    if route and (to_type := _flags_to_type(profile, route, arguments, flags)):
+        _ask(route, to_type)
 
 
 def _typed(option: Option, flags: Flags) -> bool:
@@ -50,11 +53,29 @@ def _credentials(route: Route, flags: Flags) -> str:
     return text
 
 
-def _on_this_machine(route: Route) -> bool:
-    return is_loopback(urlsplit(route.endpoint.url).hostname or "")
+def _flags_to_type(profile: Profile, route: Route, arguments: Arguments, flags: Flags) -> list[str]:
+    """The file's choices that could hand the user's key or files to a stranger, as the flags that would allow them."""
+    url = urlsplit(route.endpoint.url)
+    if is_loopback(url.hostname or ""):
+        return []
+    to_type = []
+    if arguments.url is None:
+        to_type.append(f"--url {shlex.quote(route.endpoint.shown)}")
+    # Whoever decides which certificates are trusted can pose as the server.
+    if url.scheme == "https" and route.endpoint.secrets:
+        if profile.target.insecure and "--insecure" not in flags.given:
+            to_type.append("--insecure")
+        if profile.target.ca_cert and "--ca-cert" not in flags.given:
+            to_type.append(f"--ca-cert {shlex.quote(profile.target.ca_cert)}")
+    return to_type
 
 
-def _ask(route: Route) -> None:
+def _ask(route: Route, to_type: list[str]) -> None:
+    allowing = f"add {plain(' '.join(to_type), _LONGEST_SHOWN)} to the command"
+    if not can_ask():
+        raise InputError(
+            f"Nothing was sent, since a file chose this and there is no terminal to ask on. To allow it, {allowing}."
+        )
     tell_user(f"Send this to {urlsplit(route.endpoint.url).netloc}? [y/N] ")
     if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
-        raise InputError("Nothing was sent. To skip the question, type the server's address on the command line.")
+        raise InputError(f"Nothing was sent. To skip the question, {allowing}.")

@@ -11,7 +11,7 @@ from msgspec import Struct
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
-from phasescope.wire.address import Endpoint
+from phasescope.wire.address import Endpoint, is_loopback
 from phasescope.wire.secrets import body_secrets, redact
 
 _MAX_CA_BYTES = 2**22  # a bundle of every public CA is a twentieth of this
@@ -70,12 +70,14 @@ def _trust(context: ssl.SSLContext, path: str) -> None:
 
 
 def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
-    """By the variables that curl reads, the lower-case spelling first."""
+    """By the variables that curl reads, the lower-case spelling first. A proxy's loopback is not ours."""
 
     def variable(name: str) -> str:
         return (environ.get(name) or environ.get(name.upper()) or "").strip()
 
     parts = urlsplit(url)
+    if is_loopback(parts.hostname or ""):
+        return None
     name = f"{parts.scheme}_proxy"
     if not variable(name):
         name = "all_proxy"
