@@ -1,18 +1,26 @@
 """Turns the user's files into text, whatever their encoding, and whether or not they are gzipped."""
 
+import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
 from phasescope.errors import InputError
 
-# Left to choose among all code pages, the library takes short Western text for Baltic or Central European.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be", "cp1252"]
+# Unicode, and the code pages in which Windows saves text.
+_ENCODINGS = "ascii utf_8 utf_16 utf_16_le utf_16_be utf_32 utf_32_le utf_32_be cp874 cp932 gb18030 cp949 cp950".split()  # noqa: SIM905
+_ENCODINGS += [f"cp{page}" for page in range(1250, 1258)]
+# A short text fits many encodings, so the usual ones may look this much noisier to the library and still win.
+_ALLOWED_NOISE = {"ascii": 3, "utf_8": 3, "cp1252": 0.5}
 _SAMPLE_BYTES = 4 * 2**20  # how much of a stream decides its encoding
+# A character that is cut in two rules its encoding out, so a sample ends at a separator, outside any surrogate.
+_WHOLE_CHARACTERS = re.compile(rb'.*[\n ",](?=[^\xd8-\xdf])', re.DOTALL)
 
 # Text shrinks about 4 times under gzip, identical rows up to 400 times, and a run of one byte 1,000 times.
 _MAX_EXPANSION = 500
@@ -32,55 +40,48 @@ _OTHER_FORMATS = {
 }
 
 
-def decode_text(raw: bytes, name: str) -> str:
-    """A small file's bytes as text, with no byte-order mark and a newline for every kind of line end.
+def encoding_of(raw: bytes, name: str) -> str:
+    import charset_normalizer  # few runs need it, and every start would pay for it
 
-    Latin-1 can read any bytes, so a comment in some other code page does not keep a profile from opening.
-    """
-    return io.TextIOWrapper(io.BytesIO(raw), _encoding(raw, name, [*_ENCODINGS, "latin_1"])).read().lstrip("\ufeff")
+    # Prompts hold code and symbols, which any threshold rejects as noise. They may also quote a charset.
+    matches = charset_normalizer.from_bytes(raw, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    noise = {
+        encoding: match.chaos - _ALLOWED_NOISE.get(encoding, 0)
+        for match in matches
+        for encoding in match.could_be_from_charset
+    }
+    if not noise:
+        raise InputError(f"{name} is not text. Save it as UTF-8.")
+    return min(noise, key=noise.__getitem__).replace("ascii", "utf_8")  # ASCII so far may go on as UTF-8
+
+
+def is_certain(encoding: str) -> bool:
+    """Text in another encoding is hardly ever valid UTF-8, and the other two begin with a byte-order mark."""
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
 @contextmanager
-def open_text(path: str | Path, encoding: str | None = None) -> Iterator[TextIO]:
-    """A file of any size as a stream of text. Opening or reading it raises InputError for any fault.
-
-    Given the `encoding` of an earlier stream, it opens the same file again without the cost of detection.
-    """
-    encoding = encoding or _stream_encoding(Path(path))
+def open_text(path: str | Path, encoding: str = "") -> Iterator[TextIO]:
+    """A file of any size as a stream of text. Opening or reading it raises InputError for any fault."""
     with _open_bytes(Path(path)) as stream:
-        yield io.TextIOWrapper(stream, encoding, errors="replace")
+        encoding = encoding or encoding_of(_sample(Path(path)), str(path))
+        try:
+            yield io.TextIOWrapper(stream, encoding)
+        except UnicodeError as error:
+            fault = f"{path} is not all in {encoding}"
+            if isinstance(error, UnicodeDecodeError):
+                fault += f" (near {repr(error.object[max(0, error.start - 8) : error.end + 8])[1:]})"
+            raise InputError(f"{fault}. Name its encoding, as in --encoding cp1252, or save it as UTF-8.") from None
 
 
-def _stream_encoding(path: Path) -> str:
+def _sample(path: Path) -> bytes:
     with _open_bytes(path) as stream:
         sample = stream.read(_SAMPLE_BYTES)
     for magic, kind in _OTHER_FORMATS.items():
         if sample.startswith(magic):
             raise InputError(f"{path} is {kind}.")
-    if len(sample) == _SAMPLE_BYTES:
-        sample = _whole_characters(sample)
-    return _encoding(sample, str(path), _ENCODINGS)
-
-
-def _encoding(raw: bytes, name: str, encodings: list[str]) -> str:
-    # Prompts hold code and symbols, which the default threshold rejects as noise. They may also quote a charset.
-    import charset_normalizer  # few runs need it, and every start would pay for it
-
-    match = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=1, preemptive_behaviour=False).best()
-    if match is None:
-        raise InputError(f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    if match.encoding in ("ascii", "utf_8"):
-        return "utf_8_sig"  # ASCII so far may go on as UTF-8, and this codec drops a byte-order mark
-    return match.encoding
-
-
-def _whole_characters(sample: bytes) -> bytes:
-    """The library rejects an encoding in which the sample's last character is cut in two."""
-    for end in range(len(sample) - 4, len(sample) - 400, -4):
-        inside_utf8 = 0x80 <= sample[end] <= 0xBF
-        inside_utf16 = any(0xDC <= byte <= 0xDF for byte in sample[end : end + 2])
-        if not inside_utf8 and not inside_utf16:
-            return sample[:end]
+    if len(sample) == _SAMPLE_BYTES and (whole := _WHOLE_CHARACTERS.match(sample)):
+        return whole[0] + bytes(-whole.end() % 4)  # the rest of its last character, in UTF-16 or UTF-32
     return sample
 
 

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from phasescope.profile import model
@@ -67,6 +68,7 @@ def profiles(folder, traced):
         dataset_column=st.none() | names,
         images=st.integers(0, 100),
         image_size=st.sampled_from([(512, 512), (1024, 768)]),
+        given_defaults=st.just(UNSET),
     )
     setting = every_field(
         Setting,
@@ -108,6 +110,8 @@ def profiles(folder, traced):
         trace_time_unit=st.sampled_from([None, "s"]),
         repeat=st.just(1) if traced else st.integers(1, 5),
         trace_block_tokens=st.none() | tokens,
+        encoding=st.sampled_from([UNSET, "cp1251"]),
+        given_defaults=st.just(UNSET),
     )
 
 

@@ -94,7 +94,6 @@ def test_chunk_boundaries_in_an_array_change_nothing(prompts, chunk_chars, inden
         ("a.csv", "id,prompt\n1\n", "line 2: prompt is empty"),
         ("a.csv", "prompt,Prompt\na,b\n", "two columns have one name"),
         ("a.csv", "id,type,words\n1,question,Why?\n2,question,How?\n", "line 1: found the columns id, type, words"),
-        ("a.txt", "Привет, мир".encode("cp1251"), "Save it as UTF-8"),
         ("a.txt", bytes(range(256)) * 9, "is not text"),
         ("a.xlsx", b"PK\x03\x04", "workbook"),
     ],

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from phasescope.cli.click_flags import UNSET_VARIABLE
 from phasescope.cli.flags import Flags
-from phasescope.cli.writing import is_database, path_of
+from phasescope.cli.writing import is_database, path_of, tell_user
 from phasescope.errors import InputError
 from phasescope.profile import values
 from phasescope.profile.bundled import bundled_folder, bundled_names, bundled_path
@@ -92,7 +92,7 @@ def load_profile(path: Path | None) -> Profile:
         return profile_as_run(read_fold(path))
     from phasescope.profile.read import read_profile
 
-    return read_profile(path)
+    return read_profile(path, tell_user)
 
 
 def recording_path(typed: str | Path) -> Path:

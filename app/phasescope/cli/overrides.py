@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from phasescope.cli.arguments import Arguments
 from phasescope.cli.flags import Flags, LoadFlags
 from phasescope.errors import InputError
-from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform
+from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform, is_given, with_given
 from phasescope.profile.rules import conflicts
 from phasescope.wire.headers import merged
 
@@ -54,16 +54,16 @@ def bounded_for_headless(profile: Profile) -> Profile:
 
 def _classes(classes: tuple[RequestClass, ...], flags: Flags) -> tuple[RequestClass, ...]:
     fields = dict(flags.every_class)
-    default_length = RequestClass().input_tokens
     if "input_tokens" in fields:
         if "dataset" in fields:
             raise InputError("A dataset's prompts are sent as written, so --input-tokens cannot apply. Drop one.")
         fields["dataset"] = None
-    elif fields.get("prefix_tokens") and [kind.input_tokens for kind in classes] == [default_length]:
+    elif fields.get("prefix_tokens") and len(classes) == 1 and not is_given(classes[0], "input_tokens"):
+        default_length = classes[0].input_tokens
         assert isinstance(default_length, Uniform)
         prefix = fields["prefix_tokens"]
         fields["input_tokens"] = Uniform(prefix + default_length.min, prefix + default_length.max)
-    classes = tuple(replace(kind, **fields) for kind in classes)
+    classes = tuple(with_given(kind, fields) for kind in classes)
     if "dataset_column" in fields and not any(kind.dataset for kind in classes):
         raise InputError("--dataset-column names a column of a dataset. Give --dataset too.")
     return classes

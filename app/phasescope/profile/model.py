@@ -1,8 +1,12 @@
-"""The resolved profile. Recordings store these structs, so a field may be added but never renamed."""
+"""The resolved profile. Recordings store these structs, so a field may be added but never renamed.
 
-from typing import Any, Literal
+A new field's default is UNSET, which is not stored: a tune journal finds its experiment by a digest of the profile.
+"""
 
-from msgspec import Struct, field
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import replace
 
 MAX_USERS = 100_000
@@ -82,6 +86,7 @@ class RequestClass(Struct, frozen=True):
     dataset_column: str | None = None
     images: int = 0  # generated, in each user message
     image_size: tuple[int, int] = (512, 512)  # width and height in pixels
+    given_defaults: tuple[str, ...] | UnsetType = UNSET  # see `is_given`
 
 
 class Setting(Struct, frozen=True, omit_defaults=True):
@@ -171,3 +176,28 @@ class Profile(Struct, frozen=True):
     trace_time_unit: TimeUnit | None = None  # by default the format's own
     trace_block_tokens: int | None = None  # what one hash id stands for; by default found from the rows
     repeat: int = 1  # how many times the stages, or the search, are run
+    encoding: str | UnsetType = UNSET  # of the datasets and the trace; by default detected
+    given_defaults: tuple[str, ...] | UnsetType = UNSET  # see `is_given`
+
+
+Table = TypeVar("Table", Profile, RequestClass)
+
+# Their defaults give way to something else, such as a dataset's own lengths, unless the user wrote them.
+_YIELDING_FIELDS = ("input_tokens", "output_tokens", "think_time_s", "warmup_s")
+
+
+def is_given(table: Table, name: str) -> bool:
+    """Whether a flag or a profile set this field, even to the value that is its default."""
+    return not _has_default(table, name) or name in (table.given_defaults or ())
+
+
+def with_given(table: Table, fields: Mapping[str, Any]) -> Table:
+    """With the values that the user wrote in place of its own."""
+    given = [name for name in _YIELDING_FIELDS if name in fields or name in (table.given_defaults or ())]
+    table = replace(table, **fields)
+    given_defaults = tuple(name for name in given if _has_default(table, name))
+    return replace(table, given_defaults=given_defaults or UNSET)
+
+
+def _has_default(table: Table, name: str) -> bool:
+    return bool(getattr(table, name) == getattr(type(table)(), name))

@@ -137,6 +137,8 @@ _WORKLOAD = (
     Option(Section.TOP, "trace_block_tokens", partial(
         values.whole, least=1, most=MAX_TOKENS, unit=" tokens", hint="write a number such as 16"), Flag(
         "--trace-block-tokens --isl-block-size", "N", "Tokens for each hash id. Default: found from the trace.")),
+    Option(Section.TOP, "encoding", parsers.encoding, Flag(
+        "--encoding", "NAME", "The encoding of the dataset or trace, such as cp1251. Default: detected.")),
     Option(Section.STAGE, "speed", partial(_one_load, values.positive_number), Flag(
         "--speed", "X", "Play the trace X times as fast.")),
 )

@@ -71,6 +71,15 @@ def choice(choices: Sequence[str], value: object) -> str:
     raise ValueError(f"unknown value; the choices are {', '.join(choices)}")
 
 
+def encoding(value: object) -> str:
+    name = line(value)
+    try:
+        "".encode(name)
+    except (LookupError, UnicodeError):
+        raise ValueError(f"{shown(name)} is no encoding; name one such as utf-8, cp1252, cp1251 or gbk") from None
+    return name
+
+
 def path(value: object) -> str:
     """A path as a profile has it, which may be relative to the profile."""
     # "data\new.csv" is valid TOML, with a line break in it.

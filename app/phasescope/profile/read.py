@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from phasescope.display import plain
 from phasescope.profile import parsers, values
-from phasescope.profile.model import LongPrompt, Profile, RequestClass, Setting, Slo, Stage, Target
+from phasescope.profile.model import LongPrompt, Profile, RequestClass, Setting, Slo, Stage, Target, with_given
 from phasescope.profile.options import OPTIONS, Option, Parser, Section, options_in
 from phasescope.profile.rules import KeyPath, conflicts
 from phasescope.profile.source import fault_in, line_of, parse_toml, read_text
@@ -46,8 +46,8 @@ class _KeyFault(ValueError):
         self.path = path
 
 
-def read_profile(path: Path) -> Profile:
-    text = read_text(path)
+def read_profile(path: Path, tell: Callable[[str], None] | None = None) -> Profile:
+    text = read_text(path, tell)
     try:
         return _checked(path, parse_toml(path, text))
     except _KeyFault as fault:
@@ -90,7 +90,7 @@ class _Tables:
             fields.setdefault("arrival", "gamma")
         parse_stage = partial(self._stage, fields.get("slo", Slo()).attainment, "trace" in fields)
         stages = _at("stage", partial(_each, parse_stage), fields.pop("stage", []))
-        return Profile(name=name, stages=stages, **fields)
+        return with_given(Profile(name=name, stages=stages), fields)
 
     def _classes(self, tables: object) -> tuple[RequestClass, ...]:
         nested = {"slo": partial(self._slo, None)}
@@ -98,7 +98,7 @@ class _Tables:
         if len(classes) > 1:
             for number, fields in enumerate(classes, 1):
                 fields.setdefault("name", f"class{number}")
-        return tuple(RequestClass(**fields) for fields in classes)
+        return tuple(with_given(RequestClass(), fields) for fields in classes)
 
     def _stage(self, attainment: float, has_trace: bool, table: object) -> Stage:
         nested: dict[str, Parser] = {

@@ -3,10 +3,11 @@
 No message quotes a line, since it may hold a header's value or a URL's secret.
 """
 
+import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from phasescope.errors import InputError
 from phasescope.profile.model import MAX_PROFILE_BYTES
 from phasescope.profile.parsers import BACKSLASH_FIX
 from phasescope.profile.rules import KeyPath
-from phasescope.text_files import decode_text
+from phasescope.text_files import encoding_of, is_certain
 
 # The first pattern that matches a line which is not TOML gives its fix.
 _LINE_FIXES = (
@@ -43,7 +44,7 @@ _LINE_FIXES = (
 )
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, tell: Callable[[str], None] | None = None) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_PROFILE_BYTES + 1)
@@ -52,11 +53,15 @@ def read_text(path: Path) -> str:
     if len(raw) > MAX_PROFILE_BYTES:
         limit = f"{MAX_PROFILE_BYTES / 2**20:g} MiB"
         raise fault_in(path, None, f"past the limit of {limit} for a profile; prompts belong in a dataset file")
-    text = decode_text(raw, plain(str(path)))
+    name = plain(str(path))
+    encoding = encoding_of(raw, name)
+    text = io.TextIOWrapper(io.BytesIO(raw), encoding).read().lstrip("\ufeff")
     if "\0" in text:
         raise fault_in(path, None, "not a text file; save the profile as plain text in UTF-8")
     if not text.strip():  # as a failed `profiles NAME > FILE` leaves it
         raise fault_in(path, None, "the file is empty; start from one that `phasescope profiles` lists")
+    if tell and not is_certain(encoding):
+        tell(f"{name} is read as {encoding}. If that is not its encoding, save it as UTF-8.\n")
     # Files joined end to end keep their BOMs, and old DOS tools end a file with Ctrl-Z.
     return text.replace("\n\ufeff", "\n").removesuffix("\x1a")
 

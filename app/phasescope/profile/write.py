@@ -101,10 +101,12 @@ def _stage(stage: Stage, slo: Slo, folder: Path) -> Table:
 
 
 def _changed(struct: Struct, default: Struct, folder: Path, skip: tuple[str, ...] = ()) -> Table:
-    """The fields that differ from the default's, under their keys in the file."""
+    """The fields that were given or differ from the default's, under their keys in the file."""
     table: Table = {}
-    for name, value in asdict(struct).items():
-        if name in skip or value == getattr(default, name):
+    fields = asdict(struct)
+    given_defaults = fields.pop("given_defaults", ()) or ()
+    for name, value in fields.items():
+        if name in skip or (value == getattr(default, name) and name not in given_defaults):
             continue
         if name.endswith("_s"):
             table[name.removesuffix("_s")] = duration_text(value)

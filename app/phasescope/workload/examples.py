@@ -96,7 +96,7 @@ class RowParser:
         value = row.take(name)
         if key(name) in _LIST_KEYS:
             value = unpacked(value)
-        elif key(name) in ("turns", "texts"):
+        elif key(name) in ("turns", "texts") or (key(name) == "question" and row.find("function")):
             value = unpacked_if_json(value)
         if key(name) == "texts":
             value = text_in(value) or value
@@ -106,6 +106,8 @@ class RowParser:
             return _conversation([Turn([user_message(text)]) for text in value])
         if is_list_of(dict, value):
             return self._listed(value)
+        if is_list_of(list, value) and all(is_list_of(dict, turn) for turn in value if turn):  # BFCL
+            return _conversation([Turn(chat_messages(turn)) for turn in value if turn])
         if not isinstance(value, str) or is_blank(value):
             found = "empty" if is_blank(value) else shown(value)
             raise BadRow(f"{name} is {found}. It must be text or a list of messages. Fix or remove the row")

@@ -13,6 +13,7 @@ from phasescope.workload.images import data_url, is_image_file, is_url
 from phasescope.workload.messages import Message, with_system_text
 from phasescope.workload.prompt import Turn
 from phasescope.workload.row_values import (
+    bfcl_tools,
     chat_tool_choice,
     chat_tools,
     text_in,
@@ -142,6 +143,9 @@ class RowSettings:
             fields["tools"] = tools
             if row.find("function_call"):
                 fields["tool_choice"] = chat_tool_choice(unpacked(row.take("function_call")))
+        elif tools := bfcl_tools(row.peek("function")):
+            row.take("function")
+            fields["tools"] = tools
         extra_key = row.find("extra", "extra_body")
         if extra_key and isinstance(row.peek(extra_key), dict):
             for name, value in row.take(extra_key).items():

@@ -1,6 +1,7 @@
 """Brings the values in a dataset's row into the form of OpenAI's chat API."""
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -14,6 +15,15 @@ _ROLES = {  # by how OpenAI's form and the ShareGPT sets spell them
     **dict.fromkeys(("observation", "ipython", "functionresponse"), "tool"),
     "human": "user",
 }
+_SCHEMA_TYPES = {  # by how BFCL spells them, after Python, Java and JavaScript. Any other is sent as a string.
+    **dict.fromkeys(("object", "dict", "hashmap", "hashtable"), "object"),
+    **dict.fromkeys(("array", "list", "tuple", "arraylist", "queue", "stack"), "array"),
+    **dict.fromkeys(("number", "float", "double"), "number"),
+    **dict.fromkeys(("integer", "int", "long", "short", "byte", "bigint"), "integer"),
+    **dict.fromkeys(("boolean", "bool"), "boolean"),
+    "null": "null",
+}
+_DEEPEST_SCHEMA = 100
 
 
 def unpacked(value: Any) -> Any:
@@ -101,6 +111,33 @@ def _chat_tool(tool: dict[str, Any]) -> dict[str, Any]:
     if "input_schema" in function:
         function["parameters"] = function.pop("input_schema")
     return {"type": "function", "function": function}
+
+
+def bfcl_tools(value: Any) -> list[dict[str, Any]] | None:
+    """From BFCL's `function`. APIs refuse its dotted names, and types that are not JSON Schema's."""
+    tools = chat_tools(value)
+    if not tools or not all(isinstance(tool.get("function"), dict) for tool in tools):
+        return None
+    converted = []
+    for tool in tools:
+        function = dict(tool["function"])
+        function["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", str(function.get("name")))
+        function["parameters"] = _json_schema(function.get("parameters") or {"type": "object"})
+        converted.append(tool | {"function": function})
+    return converted
+
+
+def _json_schema(given: Any, depth: int = 0) -> Any:
+    if not isinstance(given, dict) or depth > _DEEPEST_SCHEMA:
+        return given
+    schema = dict(given)
+    if isinstance(schema.get("type"), str):
+        schema["type"] = _SCHEMA_TYPES.get(schema["type"].lower(), "string")
+    for name in schema.keys() & {"items", "additionalProperties"}:
+        schema[name] = _json_schema(schema[name], depth + 1)
+    if isinstance(schema.get("properties"), dict):
+        schema["properties"] = {name: _json_schema(each, depth + 1) for name, each in schema["properties"].items()}
+    return schema
 
 
 def chat_tool_choice(function_call: Any) -> Any:

@@ -66,7 +66,7 @@ def _completed(trace: "Trace", seen: SeenBlocks, notify: Notify) -> Iterator[Tra
 class Trace:
     def __init__(self, profile: Profile, skips: Skips) -> None:
         path = profile.trace or ""
-        self._file = RowFile(path, lambda keys: format_of(keys) is not None, _advice)
+        self._file = RowFile(path, lambda keys: format_of(keys) is not None, _advice, encoding=profile.encoding or "")
         self._skips = skips
         self._readers = Readers(Cells(profile.trace_time_unit), RowParser(path))
         self._format: TraceFormat | None = None
@@ -98,6 +98,10 @@ class Trace:
     @property
     def contents(self) -> RowContents:
         return self._readers.text.contents
+
+    @property
+    def notes(self) -> list[str]:
+        return self._file.notes
 
     def _settle_block_size(self) -> int:
         assert self._evidence

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from phasescope.display import plain
 from phasescope.errors import InputError
-from phasescope.profile.model import Length, Profile, RequestClass, Setting, Uniform
+from phasescope.profile.model import Length, Profile, RequestClass, Setting, Uniform, is_given
 from phasescope.workload.dataset import Dataset, DatasetChoice, left_out_note, uses_row_lengths
 from phasescope.workload.files.skips import Skips
 from phasescope.workload.lengths import quantile
@@ -59,6 +59,7 @@ def check_files(profile: Profile) -> FileFindings:
         trace.check()
         speed = next((stage.setting.speed for stage in profile.stages if stage.setting.speed), 1)
         findings.notes.append(trace.description(name, speed))
+        findings.notes += trace.notes
         findings.add(name, trace.contents)
     findings.notes = list(dict.fromkeys(findings.notes))
     return findings
@@ -72,7 +73,7 @@ def _overrides(name: str, dataset: Dataset, kind: RequestClass) -> list[str]:
         notes.append(f"Answer lengths come from {length_key} in {name}.")
     elif length_key:
         notes.append(f"{length_key} in {name} is not used, since --output-tokens or the profile sets the length.")
-    if dataset.contents.has_delays and kind.think_time_s:
+    if dataset.contents.has_delays and is_given(kind, "think_time_s"):
         notes.append(f"delay in {name} is not used, since --think-time or the profile sets the think time.")
     most_sent = quantile(kind.turns, 1)
     if dataset.most_turns > most_sent:

@@ -7,10 +7,10 @@ from typing import Any, TextIO
 
 import msgspec
 
-from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record, by_key, lines, shown
+from phasescope.workload.files.record import MARKDOWN_LINE, MAX_ROW_CHARS, TOO_LONG, Record, by_key, lines, shown
 
 _CHUNK_CHARS = 2**16
-_BETWEEN_ROWS = re.compile(r"[\s,\ufeff\x1a]*")
+_BETWEEN_ROWS = re.compile(r"(?:[\s,\ufeff\x1a]++|```\w*+(?=\s)|```\Z)*+")  # with Markdown's fences
 _LONGEST_ATOM = 16  # a number, a literal or an escape that the end of a chunk may have cut
 _DECODER = json.JSONDecoder()
 
@@ -51,7 +51,9 @@ def _one_a_line(file: TextIO) -> Iterator[Record]:
             yield Record(number, fault=TOO_LONG)
             continue
         text = line.strip().removesuffix(",")
-        if text:
+        if MARKDOWN_LINE.fullmatch(text):
+            yield Record(number, aside=text)
+        elif text:
             try:
                 yield _record(number, len(text), _decode(text))
             except (ValueError, RecursionError) as error:

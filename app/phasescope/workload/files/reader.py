@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+from phasescope.display import plain
 from phasescope.errors import InputError
-from phasescope.text_files import open_text
+from phasescope.text_files import is_certain, open_text
 from phasescope.workload.files.json_rows import json_records
 from phasescope.workload.files.parquet_rows import is_parquet, parquet_records
-from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record, lines, listed
+from phasescope.workload.files.record import MARKDOWN_LINE, MAX_ROW_CHARS, TOO_LONG, Record, lines, listed, shown
 from phasescope.workload.files.table_rows import (
     Header,
     Recognise,
@@ -23,6 +24,7 @@ _HEAD_CHARS = 2**14
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_START = re.compile(r'\s*(\[\s*)*\{\s*"[^"\n]*"\s*:|\s*\[\s*"')
+_BEYOND_ASCII = re.compile(r"[\w ]{0,12}[^\0-\x7f].{0,40}")
 
 Wanted = str | Callable[[Sequence[str]], str]  # advice, or a function of the columns found that gives it
 
@@ -34,16 +36,26 @@ class RowFile:
     any other file is plain text with that one value a line, unless its header has that column.
     """
 
-    def __init__(self, path: str, recognise: Recognise, wanted: Wanted, text_column: str | None = None) -> None:
+    def __init__(
+        self, path: str, recognise: Recognise, wanted: Wanted, text_column: str | None = None, encoding: str = ""
+    ) -> None:
         self.path = path
+        self.notes: list[str] = []  # how it was read, where the user may not expect that
+        self._name = plain(Path(path).name)
+        self._has_asides = False
         self._text_column = text_column
         self._header: Header | None = None
         self._is_parquet = is_parquet(path)
         if self._is_parquet:
             return
-        with open_text(path) as file:
+        with open_text(path, encoding) as file:
             self._encoding = file.encoding
-            self._head = file.read(_HEAD_CHARS).lstrip("\ufeff")
+            head = file.read(_HEAD_CHARS).lstrip("\ufeff")
+        if "\0" in head:
+            raise InputError(f"{path} is not text in {self._encoding}. Name its --encoding, or save it as UTF-8.")
+        if not is_certain(self._encoding):
+            self._note_encoding(head)
+        self._head = "\n".join("" if MARKDOWN_LINE.fullmatch(line) else line for line in head.split("\n"))
         suffix = Path(path.lower().removesuffix(".gz")).suffix
         self._is_json = suffix in _JSON_SUFFIXES or bool(_JSON_START.match(self._head))
         if self._is_json:
@@ -52,6 +64,18 @@ class RowFile:
             self._header = self._header_in_text_file(text_column)
         else:
             self._header = self._table_header(recognise, wanted)
+
+    def _note_encoding(self, head: str) -> None:
+        note = f"{self._name} is read as {self._encoding}"
+        if excerpt := _BEYOND_ASCII.search(head):
+            note += f", as in {shown(excerpt[0])}"
+        self.notes.append(f"{note}. If that is wrong, name its encoding with --encoding.")
+
+    def _note_aside(self, record: Record) -> None:
+        if not self._has_asides:
+            self._has_asides = True
+            aside = f"{self._name}, line {record.line}: {shown(record.aside)}"
+            self.notes.append(f"{aside} is left out, like any other row that is a total or Markdown.")
 
     def _header_in_text_file(self, column: str) -> Header | None:
         """A spreadsheet's "Unicode text" is a table with tabs, in a .txt file."""
@@ -75,13 +99,17 @@ class RowFile:
             yield from parquet_records(self.path)
             return
         line = 0
-        with open_text(self.path, self._encoding) as file:
-            try:
+        try:
+            with open_text(self.path, self._encoding) as file:
                 for record in self._records(file):
                     line = record.line
-                    yield record
-            except InputError as damage:  # of a gzip file, whose earlier rows are still good
-                yield Record(line + 1, fault=str(damage).replace(self.path, "this").rstrip("."))
+                    if record.aside:
+                        self._note_aside(record)
+                    else:
+                        yield record
+        except InputError as damage:  # to a gzip file or its encoding. The earlier rows are still good.
+            cause = str(damage).replace(self.path, "this").rstrip(".")
+            yield Record(line + 1, fault=f"the rest cannot be read, since {cause}")
 
     def _records(self, file: TextIO) -> Iterator[Record]:
         if self._is_json:
@@ -104,5 +132,7 @@ def _text_records(file: TextIO, column: str) -> Iterator[Record]:
     for number, line in enumerate(lines(file), 1):
         if len(line) >= MAX_ROW_CHARS:
             yield Record(number, fault=TOO_LONG)
+        elif MARKDOWN_LINE.fullmatch(line.strip()):
+            yield Record(number, aside=line.strip())
         elif line.strip():
             yield Record(number, len(line), {column: line.strip()})

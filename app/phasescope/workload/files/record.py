@@ -1,5 +1,6 @@
 """One row of a file, before it has a meaning."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
@@ -11,6 +12,9 @@ from phasescope.display import plain
 
 MAX_ROW_CHARS = 2**24
 TOO_LONG = f"the row is over the limit of {MAX_ROW_CHARS:,} characters. Shorten or remove it"
+
+# A fence around pasted text, or a rule such as the one under a table's header.
+MARKDOWN_LINE = re.compile(r"[ \t]*+(?:(?:`{3,}+|~{3,}+) ?[\w.+-]*+|[|: ]*+-{3}[-|: ]*+)[ \t]*+")
 
 _ROW_OVERHEAD_CHARS = 100
 
@@ -26,6 +30,7 @@ class Record(Struct, gc=False):
     names: Collection[str] = ()  # the keys as the file spells them
     separator: str = ""  # of a table's cells
     fault: str = ""  # why the row could not be read
+    aside: str = ""  # the text of a line that is no data, such as a spreadsheet's total
 
     @property
     def cost(self) -> int:

@@ -1,15 +1,22 @@
 """Rows from CSV with any usual separator, below any title lines."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator, Set
 from itertools import islice, zip_longest
 from typing import NamedTuple, TextIO
 
-from phasescope.workload.files.record import MAX_ROW_CHARS, Record, key, lines, listed
+from phasescope.workload.files.record import MARKDOWN_LINE, MAX_ROW_CHARS, Record, key, lines, listed
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is part of the text
 _TITLE_LINES = 50
+_LETTER = re.compile(r"[^\W\d_]")
+_LONGEST_LABEL = 20
+_TOTAL_LABELS = {  # as `key` spells them
+    *("total", "totals", "subtotal", "grandtotal", "sum", "average", "mean", "avg"),
+    *("summe", "gesamt", "gesamtergebnis", "totalgénéral", "totale", "итого", "всего", "合计", "总计", "合計", "합계"),
+}
 
 Recognise = Callable[[Set[str]], bool]
 
@@ -70,10 +77,18 @@ def table_records(file: TextIO, header: Header) -> Iterator[Record]:
         text = "".join(cells)
         if not text.strip() or (cells[0].strip() == header.names[0].strip() and list(map(key, cells)) == keys):
             continue  # a blank row, or the header again where two files were joined
-        if len(cells) > width and "".join(cells[width:]).strip():
+        if MARKDOWN_LINE.fullmatch(text) or _is_total(cells):
+            yield Record(line, aside=next(filter(str.strip, cells)))
+        elif len(cells) > width and "".join(cells[width:]).strip():
             fault = f"there are more cells than columns ({listed(header.names)}). Quote a cell that holds the separator"
             yield Record(line, fault=fault)
         elif twice and any(cells[a : a + 1] != cells[b : b + 1] for a, b in twice):
             yield Record(line, fault=f"two columns have one name ({listed(header.names)}). Rename one of them")
         else:
             yield Record(line, len(text), dict(zip_longest(keys, cells, fillvalue="")), header.names, header.separator)
+
+
+def _is_total(cells: list[str]) -> bool:
+    """A label such as "Total", with nothing but numbers beside it."""
+    worded = [cell for cell in cells if _LETTER.search(cell)]
+    return len(worded) == 1 and len(worded[0]) <= _LONGEST_LABEL and key(worded[0]) in _TOTAL_LABELS
