@@ -108,7 +108,7 @@ class Trial:
     @property
     def _missed_only_by_errors(self) -> bool:
         """The requests that did not fail met the SLO."""
-        failed = self._slo.misses.get("failed", 0)
+        failed = self._slo.misses.get("failed", 0) + self._slo.misses.get("turned_away", 0)
         good = round((self.attainment or 0) * self.judged)
         return failed > 0 and not self.passed and good >= self.target * (self.judged - failed)
 

@@ -85,6 +85,7 @@ class LiveRun:
         self._turned: Setting | None = None  # until the run's own thread has taken it
         self._schedule: asyncio.Task[None] | None = None
         self._failure: str | None = None
+        self.server_at_fault = False  # for the failure
         self._started: Future[None] = Future()
         self._thread = threading.Thread(target=self._run_thread, daemon=True)
 
@@ -259,7 +260,9 @@ class LiveRun:
             return
         if not isinstance(fault, PhasescopeError):
             fault = EngineError(f"phasescope failed ({type(fault).__name__}: {fault}). What was measured is kept.")
-        self._failure = self._failure or self._plan.setup.route.safe(str(fault))
+        if self._failure is None:
+            self._failure = self._plan.setup.route.safe(str(fault))
+            self.server_at_fault = isinstance(fault, ServerError)
         self._over.set()
 
     def _folded(self, level_began: bool) -> None:

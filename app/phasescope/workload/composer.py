@@ -70,7 +70,8 @@ class Composer:
         previous = answered.prompt
         history_tokens = answered.used_tokens
         if not history_tokens:
-            history_tokens = previous.input_tokens + round(estimated_tokens([answered.text, [*answered.tool_calls]]))
+            answer = [answered.text, [*answered.tool_calls], answered.reasoning]
+            history_tokens = previous.input_tokens + round(estimated_tokens(answer))
         if turn.messages:
             new = turn.messages
             new_tokens = estimated_tokens(new)
@@ -86,7 +87,14 @@ class Composer:
         new = with_images(new, images)
         return Prompt(
             self._class_index,
-            continued(previous.messages, answered.text, answered.tool_calls, new, synthetic=is_tool_result),
+            continued(
+                previous.messages,
+                answered.text,
+                answered.tool_calls,
+                new,
+                synthetic=is_tool_result,
+                reasoning=answered.reasoning,
+            ),
             input_tokens,
             output_tokens,
             extras=previous.extras | turn.extras,

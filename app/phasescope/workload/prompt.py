@@ -55,4 +55,5 @@ class Answered:
     prompt: Prompt
     text: str = ""
     tool_calls: tuple[dict[str, Any], ...] = ()
-    used_tokens: int | None = None  # the prompt and the answer without its reasoning, by the server's count
+    used_tokens: int | None = None  # the prompt and what goes back of the answer, by the server's count
+    reasoning: Message = field(default_factory=dict)  # the fields that take it back to the server with a tool call

@@ -24,6 +24,7 @@ from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import broken_limits
 from phasescope.analysis.fold.step_log import StepLog
 from phasescope.analysis.fold.tokens import Credit, TokenRatio, credit_for, pieces_of
+from phasescope.analysis.fold.turned_away import TurnedAway
 from phasescope.analysis.live.snapshot import RECENT_S, STREAMS_WINDOW_S
 from phasescope.batch import Batch
 from phasescope.events import (
@@ -74,6 +75,7 @@ class Fold:
         self.ended: deque[RequestState] = deque(maxlen=_ENDED_KEPT)
         self.totals = Counters()  # only the outcomes, since the start and with the warm-up
         self.levels = Levels()
+        self.turned_away = TurnedAway(self.levels)
         self.per_second = PerSecond()
         self.recent: defaultdict[int, TimeSlice] = defaultdict(TimeSlice)  # by the second of the measurement
         self.readings = ServerReadings()
@@ -154,6 +156,7 @@ class Fold:
                 left_over = [each for each in self.in_flight.values() if each.due.at_us < at_us]
                 if left_over and event.repeat > self.levels.spans[-1].repeat > 0:
                     self._cut_short(at_us)
+                self.turned_away.before_level(event.stage.setting, at_us)
                 self.levels.begin(event, left_over)
                 slos = [self.slo_for(event.stage.setting, index) for index in range(len(self._sharing))]
                 self._slos = [slo if slo.limits() else None for slo in slos]
@@ -185,6 +188,7 @@ class Fold:
         self.per_second.in_flight.change(class_index, at_us, 1)
         self.per_second.waiting.change(class_index, at_us, 1)
         self.levels.saw_due(request, in_flight=totals.sent - totals.ok - totals.failed - totals.cancelled)
+        self.turned_away.saw_due(request.due.user, at_us)
 
     def _sent(self, request: RequestState, sent: Sent) -> None:
         if request.sent_us is None:
@@ -229,6 +233,7 @@ class Fold:
         self._written -= request.sent_us is not None
         self.per_second.in_flight.change(due.class_index, at_us, -1)
         self.levels.saw_end(request, at_us, abandoned=ended.outcome in (HUNG_UP, "timeout"))
+        self.turned_away.saw_end(due.user, ended, request.cancelled)
         self.ended.append(request)
         if self._on_request:
             self._on_request(request, ended, credit, broken)

@@ -145,9 +145,5 @@ class Sender:
 
 def answer_of(exchange: Exchange) -> Answered:
     """What the next turn of a conversation needs of this one."""
-    assert exchange.ended
-    usage = exchange.ended.usage
-    used_tokens = None
-    if usage and usage.input_tokens and usage.output_tokens:
-        used_tokens = usage.input_tokens + usage.output_tokens - (usage.reasoning_tokens or 0)
-    return Answered(exchange.prompt, exchange.reader.text, tuple(exchange.reader.tool_calls), used_tokens)
+    reader = exchange.reader
+    return Answered(exchange.prompt, reader.text, tuple(reader.tool_calls), exchange.history_tokens, reader.reasoning)
