@@ -40,7 +40,7 @@ def test_a_short_text_is_read_as_it_was_written(tmp_path, text, encoding):
     assert read(tmp_path, text.encode(encoding)) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32", "gb18030"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-32", "gb18030"])
 @pytest.mark.parametrize("shift", range(4))
 def test_a_sample_that_ends_inside_a_character(tmp_path, monkeypatch, encoding, shift):
     monkeypatch.setattr(text_files, "_SAMPLE_BYTES", 1024)

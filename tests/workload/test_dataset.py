@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, RequestClass, Setting
 from phasescope.workload import dataset
-from phasescope.workload.files import json_rows
+from phasescope.workload.files import json_rows, json_stream
 from phasescope.workload.prompt import Answered
 from phasescope.workload.validate import check_files
 
@@ -70,7 +70,7 @@ def test_chunk_boundaries_in_an_array_change_nothing(prompts, chunk_chars, inden
     rows = [{"prompt": prompt, "n": -1.5e10, "flag": False} for prompt in prompts]
     text = json.dumps(rows, indent=indent)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(json_rows, "_CHUNK_CHARS", chunk_chars)
+        patch.setattr(json_stream, "_READ_CHARS", chunk_chars)
         records = list(json_rows.json_records(io.StringIO(text), text))
     assert [record.fields for record in records] == rows
     assert [record.line for record in records] == [2 + 5 * n if indent else 1 for n in range(len(rows))]

@@ -186,7 +186,8 @@ _TUNE = (
     Flag("--try", "NAME=A,B,...", "Values for {NAME}; the first is the starting point. Several multiply.", str,
          repeats=True),
     Flag("--budget", "T", "The most time for the whole experiment. Default 1h.", values.positive_duration_s),
-    Flag("--start-timeout", "T", "Give up on a server that is not ready after this long. Default 20m.",
+    Flag("--start-timeout", "T",
+         "Give up on a server that does not answer for this long. Default 20m, or less if the budget is short.",
          values.positive_duration_s),
 )
 _TUNE_FOLDER = Flag("--record", "FOLDER", "Where to record the trials. Default: a new folder in runs/.", output_path)

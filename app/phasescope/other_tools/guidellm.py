@@ -8,7 +8,6 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from phasescope.other_tools.json_stream import JsonStream
 from phasescope.other_tools.requests import BadResult
 from phasescope.other_tools.result import (
     MAX_LEVELS,
@@ -26,6 +25,7 @@ from phasescope.other_tools.result import (
     text_at,
 )
 from phasescope.profile.model import Setting
+from phasescope.workload.files.json_stream import JsonStream
 
 TOOL = "GuideLLM"
 LEVELS_KEY = "benchmarks"

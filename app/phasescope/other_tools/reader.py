@@ -6,10 +6,10 @@ from typing import Any
 
 from phasescope.errors import InputError
 from phasescope.other_tools import aiperf_records, aiperf_summary, guidellm, level_table, vllm
-from phasescope.other_tools.json_stream import MAX_CHARS, MAX_VALUE_CHARS, BadJson, JsonStream
 from phasescope.other_tools.requests import BadResult
 from phasescope.other_tools.result import ToolResult
 from phasescope.text_files import open_text
+from phasescope.workload.files.json_stream import MAX_CHARS, MAX_VALUE_CHARS, BadJson, JsonStream
 from phasescope.workload.files.record import key, listed
 from phasescope.workload.files.table_rows import candidate_headers, find_header
 

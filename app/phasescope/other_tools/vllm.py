@@ -17,7 +17,6 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from phasescope.display import counted, milliseconds
-from phasescope.other_tools.json_stream import JsonStream
 from phasescope.other_tools.lengths import statistics_of
 from phasescope.other_tools.requests import (
     BadResult,
@@ -41,6 +40,7 @@ from phasescope.other_tools.result import (
     divided,
     load_of,
 )
+from phasescope.workload.files.json_stream import JsonStream
 
 TOOL = "vllm bench serve"
 _US_PER_S = 1e6

@@ -1,18 +1,19 @@
 """Rows from JSON Lines, or from one JSON array of any size."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
 import msgspec
 
+from phasescope.workload.files.json_stream import BadJson, JsonStream, ValueTooLong
 from phasescope.workload.files.record import MARKDOWN_LINE, MAX_ROW_CHARS, TOO_LONG, Record, by_key, lines, shown
 
-_CHUNK_CHARS = 2**16
-_BETWEEN_ROWS = re.compile(r"(?:[\s,\ufeff\x1a]++|```\w*+(?=\s)|```\Z)*+")  # with Markdown's fences
-_LONGEST_ATOM = 16  # a number, a literal or an escape that the end of a chunk may have cut
-_DECODER = json.JSONDecoder()
+_ARRAY_START = re.compile(r"\[")
+_ARRAY_END = re.compile(r"\]")
+_BETWEEN_ROWS = re.compile(r"[,\s]|```\w*")  # with Markdown's fences
 
 
 def json_records(file: TextIO, head: str) -> Iterator[Record]:
@@ -38,11 +39,11 @@ def _record(line: int, chars: int, value: Any) -> Record:
     return Record(line, chars, by_key(value), tuple(value))
 
 
-def _not_json(line: int, error: Exception, where: str = "") -> Record:
+def _not_json(line: int, error: Exception) -> Record:
     reason = "too deep or too large"
     if isinstance(error, json.JSONDecodeError):
         reason = error.msg.removesuffix(" at")
-    return Record(line, fault=f"this is not valid JSON ({reason}{where}). Fix or remove the row")
+    return Record(line, fault=f"this is not valid JSON ({reason}). Fix or remove the row")
 
 
 def _one_a_line(file: TextIO) -> Iterator[Record]:
@@ -69,54 +70,23 @@ def _decode(text: str) -> Any:
 
 
 def _streamed(file: TextIO, in_array: bool) -> Iterator[Record]:
-    """Values that may span lines or share one. Nothing marks the next row after a fault, so that ends the file.
-
-    `text` is a buffer, and `at` the place in it. A value that fails to parse near the buffer's end may only be
-    cut, so the buffer grows and the value is tried again.
-    """
-    text = ""
-    at = 0
-    line = 1
-    file_ended = False
+    """Values that may span lines or share one. Nothing marks the next row after a fault, so that ends the file."""
+    stream = JsonStream(file, MAX_ROW_CHARS, max_chars=math.inf)
     array_is_open = False
-    while True:
-        between = _BETWEEN_ROWS.match(text, at)
-        assert between
-        line += text.count("\n", at, between.end())
-        at = between.end()
-        if at < len(text):
-            bracket = "]" if array_is_open else "["
-            if in_array and text[at] == bracket:
-                at += 1
+    try:
+        while stream.peek():
+            if in_array and stream.skip_text(_ARRAY_END if array_is_open else _ARRAY_START):
                 array_is_open = not array_is_open
-                continue
-            try:
-                value, end = _DECODER.raw_decode(text, at)
-            except (ValueError, RecursionError) as error:
-                if file_ended or not _may_be_cut(error, text):
-                    inside = text.count("\n", at, getattr(error, "pos", at))
-                    yield _not_json(line + inside, error, ", so nothing after it can be read")
-                    return
-            else:
-                yield _record(line, end - at, value)
-                line += text.count("\n", at, end)
-                at = end
-                continue
-        elif file_ended:
-            if array_is_open:
-                yield Record(line, fault="the JSON array never closes, so the file may be cut off. End it with ]")
-            return
-        if len(text) - at >= MAX_ROW_CHARS:
-            yield Record(line, fault=TOO_LONG)
-            return
-        # Doubling keeps the work on a long row linear.
-        more = file.read(max(_CHUNK_CHARS, len(text) - at))
-        text = text[at:] + more
-        at = 0
-        file_ended = not more
-
-
-def _may_be_cut(error: Exception, text: str) -> bool:
-    return isinstance(error, json.JSONDecodeError) and (
-        error.msg.startswith("Unterminated string") or error.pos > len(text) - _LONGEST_ATOM
-    )
+            elif not stream.skip_text(_BETWEEN_ROWS):
+                line, start = stream.line, stream.position
+                value = stream.value()
+                yield _record(line, stream.position - start, value)
+    except ValueTooLong:
+        yield Record(stream.line, fault=TOO_LONG)
+    except BadJson:
+        yield Record(
+            stream.line, fault="this is not valid JSON, so nothing after it can be read. Fix or remove the row"
+        )
+    else:
+        if array_is_open:
+            yield Record(stream.line, fault="the JSON array never closes, so the file may be cut off. End it with ]")

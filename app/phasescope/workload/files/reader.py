@@ -51,9 +51,9 @@ class RowFile:
         with open_text(path, encoding) as file:
             self._encoding = file.encoding
             head = file.read(_HEAD_CHARS).lstrip("\ufeff")
-        if "\0" in head:
-            raise InputError(f"{path} is not text in {self._encoding}. Name its --encoding, or save it as UTF-8.")
         if not is_certain(self._encoding):
+            if "\0" in head:
+                raise InputError(f"{path} is not text in {self._encoding}. Name its --encoding, or save it as UTF-8.")
             self._note_encoding(head)
         self._head = "\n".join("" if MARKDOWN_LINE.fullmatch(line) else line for line in head.split("\n"))
         suffix = Path(path.lower().removesuffix(".gz")).suffix

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from phasescope.other_tools.json_stream import BadJson, JsonStream
+from phasescope.workload.files.json_stream import BadJson, JsonStream
 
 
 def random_value(rng, depth=3):

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 # The gaps of an answer of 300,000 tokens fit. Decoded, the worst text of this length takes under 200 MB.
 MAX_VALUE_CHARS = 2**23
 MAX_CHARS = 4 * 2**30
-_READ_CHARS = 2**20
+_READ_CHARS = 2**16
 _NUMBER_CHARS = 64  # a value this near the end of the buffer may be a number that goes on
 _MAX_KEYS = 10_000  # of one object; results have under 200
 
@@ -25,15 +25,22 @@ class BadJson(Exception):
     """The message completes a sentence that begins with the file's name."""
 
 
+class ValueTooLong(BadJson):
+    pass
+
+
 class JsonStream:
     """Each of `value`, `skip`, `names` and `items` consumes the next value. NaN reads as None."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, max_value_chars: int = MAX_VALUE_CHARS, max_chars: float = MAX_CHARS) -> None:
         self._file = file
+        self._max_value_chars = max_value_chars
+        self._max_chars = max_chars
         self._buffer = ""
         self._at = 0
         self._chars_read = 0
-        self._lines_dropped = 0
+        self._line = 1
+        self._line_counted_to = 0
 
     def peek(self) -> str:
         """The next character that is not blank, or "" at the end."""
@@ -61,6 +68,16 @@ class JsonStream:
                 if end <= len(self._buffer) - _NUMBER_CHARS or not self._read_more():
                     self._at = end
                     return value
+
+    def skip_text(self, pattern: re.Pattern[str]) -> bool:
+        """Consumes a short text that is no value, if it comes next."""
+        self.peek()
+        while len(self._buffer) - self._at < _NUMBER_CHARS and self._read_more():
+            pass
+        found = pattern.match(self._buffer, self._at)
+        if found:
+            self._at = found.end()
+        return bool(found)
 
     def skip(self) -> None:
         """A list, or an object of lists, may be of any size."""
@@ -97,6 +114,13 @@ class JsonStream:
     def position(self) -> int:
         return self._chars_read - len(self._buffer) + self._at
 
+    @property
+    def line(self) -> int:
+        """Of the next character; after a BadJson, of the fault."""
+        self._line += self._buffer.count("\n", self._line_counted_to, self._at)
+        self._line_counted_to = self._at
+        return self._line
+
     def _skip_list_or_value(self) -> None:
         if self.peek() != "[":
             self.value()
@@ -122,22 +146,22 @@ class JsonStream:
     def _read_more(self) -> bool:
         """Keeps the value under way, and at least doubles it so that a long one is parsed only a few times."""
         kept = len(self._buffer) - self._at
-        if kept >= MAX_VALUE_CHARS:
-            raise BadJson(f"has a value that is over the limit of {MAX_VALUE_CHARS:,} characters")
-        text = self._file.read(min(max(_READ_CHARS, kept), MAX_VALUE_CHARS - kept))
+        if kept >= self._max_value_chars:
+            raise ValueTooLong(f"has a value that is over the limit of {self._max_value_chars:,} characters")
+        text = self._file.read(min(max(_READ_CHARS, kept), self._max_value_chars - kept))
         if not text:
             return False
         self._chars_read += len(text)
-        if self._chars_read > MAX_CHARS:
-            raise BadJson(f"unpacks to over the limit of {MAX_CHARS // 2**30} GiB")
-        self._lines_dropped += self._buffer.count("\n", 0, self._at)
+        if self._chars_read > self._max_chars:
+            raise BadJson(f"unpacks to over the limit of {self._max_chars / 2**30:g} GiB")
+        self._line, self._line_counted_to = self.line, 0
         self._buffer = self._buffer[self._at :] + text
         self._at = 0
         return True
 
     def _invalid(self, at: int) -> BadJson:
+        self._at = at
         if _LAST_WORD.fullmatch(self._buffer, at) and not self._file.read(1):
             return BadJson("is cut off before the end of its JSON. Copy it again, or wait for its run to end")
         near = self._buffer[at : at + 20]
-        line = 1 + self._lines_dropped + self._buffer.count("\n", 0, at)
-        return BadJson(f"is not valid JSON at line {line:,}, near {near!a}. Give it as it was saved")
+        return BadJson(f"is not valid JSON at line {self.line:,}, near {near!a}. Give it as it was saved")
