@@ -11,6 +11,7 @@ from phasescope.workload.files.record import MARKDOWN_LINE, MAX_ROW_CHARS, Recor
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is part of the text
 _TITLE_LINES = 50
+_FENCE = "```"
 _LETTER = re.compile(r"[^\W\d_]")
 _LONGEST_LABEL = 20
 _TOTAL_LABELS = {  # as `key` spells them
@@ -59,9 +60,10 @@ def is_data(header: Header, head: str) -> bool:
 
 def table_records(file: TextIO, header: Header) -> Iterator[Record]:
     csv.field_size_limit(MAX_ROW_CHARS - 1)
-    reader = csv.reader(
-        islice(lines(file), header.line, None), delimiter=header.separator, skipinitialspace=header.spaced, strict=True
-    )
+    text_lines = lines(file)
+    is_fenced = sum(title.startswith(_FENCE) for title in islice(text_lines, header.line)) > 0
+    is_prose = False  # after the fence around a pasted table has closed
+    reader = csv.reader(text_lines, delimiter=header.separator, skipinitialspace=header.spaced, strict=True)
     keys = [key(name) for name in header.names]
     twice = [(keys.index(name), column) for column, name in enumerate(keys) if name and keys.index(name) != column]
     width = max(column for column, name in enumerate(keys, 1) if name)
@@ -77,7 +79,10 @@ def table_records(file: TextIO, header: Header) -> Iterator[Record]:
         text = "".join(cells)
         if not text.strip() or (cells[0].strip() == header.names[0].strip() and list(map(key, cells)) == keys):
             continue  # a blank row, or the header again where two files were joined
-        if MARKDOWN_LINE.fullmatch(text) or _is_total(cells):
+        is_markdown = MARKDOWN_LINE.fullmatch(text)
+        if is_fenced and is_markdown and text.startswith(_FENCE):
+            is_prose = not is_prose
+        if is_markdown or is_prose or _is_total(cells):
             yield Record(line, aside=next(filter(str.strip, cells)))
         elif len(cells) > width and "".join(cells[width:]).strip():
             fault = f"there are more cells than columns ({listed(header.names)}). Quote a cell that holds the separator"
