@@ -55,6 +55,21 @@ def percent(share: float | None) -> str:
     return f"{share:.0%}"
 
 
+def percent_against(share: float | None, target: float) -> str:
+    """With as many digits as tell it from the target, so that 89.6% never reads as the 90% that it misses."""
+    if share is None or round(share, 2) != round(target, 2):
+        return percent(share)
+    for digits in (1, 2, 3):
+        if round(share, 2 + digits) != round(target, 2 + digits):
+            return f"{share:.{digits}%}"
+    return target_percent(target)
+
+
+def target_percent(target: float) -> str:
+    """As it was typed."""
+    return f"{target * 100:g}%"
+
+
 def change_text(change: float) -> str:
     """0.1 is a tenth more. From double on, a factor is easier to read."""
     if change >= 8.95:

@@ -57,10 +57,10 @@ def test_overload_does_not_flatter_ttft():
     assert "≥" in text and "still waiting" in text
 
 
-def test_the_big_figures_include_the_missed_limit_and_the_slo_box_names_it():
+def test_the_slo_box_names_the_missed_limit():
     dial = VirtualDial(8, slo=Slo(ttft_ms=60_000, tpot_ms=1)).run(8)
     text = drawn(headline.draw, dial)
-    assert all(words in text for words in ("TPOT p95", "✗ limit 1.0 ms", "missed: TPOT "))
+    assert all(words in text for words in ("In SLO", "✗ missed: TPOT "))
     assert "┊" not in drawn(latency.draw_itl, dial), "a TPOT limit is no limit on single gaps"
     assert "┊" in drawn(latency.draw_itl, VirtualDial(8, slo=Slo(stall_ms=500)).run(8))
 

@@ -18,4 +18,4 @@ async def test_it_runs_ahead_of_the_dial_and_is_marked():
         await type_in(pilot)
         text = screen_text(app)
     assert "limit ~24" in text and "·· PREDICTED" in text
-    assert "forecast was off by +3% in throughput, -10% in TTFT" in text
+    assert "The forecast was 3% too high in throughput, 10% too low in TTFT" in text

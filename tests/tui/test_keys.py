@@ -84,7 +84,9 @@ async def test_the_slo_the_mix_and_the_switches_are_edited_live():
         assert dial.setting().mix == {"chat": 9, "rag": 0}
         assert "out of range" in await after(pilot, "K", "1", "enter")
         await after(pilot, "escape")
-        assert "chunked prefill ON  d separate workers off  B batch 4" in await after(pilot, "c", "B", "4", "enter")
+        assert "chunked prefill ON [c]  batch limit 4 [B]  KV cache 262,144 tokens [K]" in await after(
+            pilot, "c", "B", "4", "enter"
+        )
 
 
 async def test_the_view_options_follow_the_keys():
@@ -93,7 +95,7 @@ async def test_the_view_options_follow_the_keys():
         assert "#2 16 users" in await after(pilot, "3", "up", "up", "p")
         assert dial.setting().concurrency == 64, "in a list, the arrows leave the dial alone"
         text = await after(pilot, "1", "v", "t", "a")
-        assert all(note in text for note in ("only chat", "last 10 s", "pinned #2", "TTFT p95 →", "░ 16 users"))
+        assert all(note in text for note in ("only chat", "last 10 s", "pinned #2", "tok/s per user →", "░ 16 users"))
         assert dial.view_options.streams == 0
         await after(pilot, "p", "2")
         assert dial.view_options.pinned is None and dial.view_options.streams > 0

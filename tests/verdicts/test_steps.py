@@ -103,7 +103,7 @@ def test_a_batch_limit_shows_without_metrics(engine):
     serve(script, range(24), limit=8, **engine)
     start = script.summary(4000).levels[0].diagnosis.start
     assert (start.cause, start.waits_for) == ("queue", "batch_limit")
-    assert "8 requests running" in start.evidence
+    assert "8 running" in start.evidence
 
 
 @pytest.mark.parametrize("replicas", [2, 4])

@@ -78,6 +78,7 @@ class WaitAccounts:
     unsplit_us: int = 0
 
     prompt_tokens: int = 0
+    computed_tokens: int = 0  # those of them that did not come from the cache
     shared_tokens: int = 0
     missed_us: int = 0  # the part of `prefill_us` that went on shared tokens
     told_wait_us: int = 0  # the waits for which the server gave its queue time

@@ -35,6 +35,7 @@ class WaitParts:
     """Each prompt's wait in parts that add up to it, and the steps in which requests were held back."""
 
     prompts: Prompts
+    computed_tokens: Floats
     overhead_us: Floats
     prefill_us: Floats
     missed_us: Floats
@@ -68,6 +69,7 @@ class WaitParts:
             behind_step_us=total(self.behind_step_us[due]),
             unsplit_us=total(self.unsplit_us[due]),
             prompt_tokens=total(prompts.tokens[due]),
+            computed_tokens=total(self.computed_tokens[due]),
             shared_tokens=total(prompts.shared_tokens[due]),
             missed_us=total(self.missed_us[due]),
             told_wait_us=total(prompts.wait_us[told]),
@@ -119,6 +121,7 @@ def wait_parts(window: Window, parts: StepParts) -> WaitParts:
     watched = count_until(end_us[holding], admitted_us) - count_until(end_us[holding], ready_us)
     return WaitParts(
         prompts=prompts,
+        computed_tokens=prefill.computed_tokens,
         overhead_us=own.overhead_us,
         prefill_us=own.prefill_us,
         missed_us=np.minimum(prefill.missed_us, own.prefill_us),

@@ -6,7 +6,7 @@ from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, RunWarning, Summary
 from phasescope.analysis.figures.turns import reuse_text
-from phasescope.display import clock, counted, number, percent, plain
+from phasescope.display import clock, counted, number, percent, plain, target_percent
 from phasescope.events import ResultSource, SearchResult
 
 SIMULATED = "SIMULATED"
@@ -94,7 +94,7 @@ def limits_text(summary: Summary) -> str:
     slo = summary.slo
     if slo is None:
         return ""
-    text = f"{slo_words.limits_text(slo) or 'no common limit'} for {slo.target * 100:g}% of requests"
+    text = f"{slo_words.limits_text(slo) or 'no common limit'} for {target_percent(slo.target)} of requests"
     for name, figures in summary.classes.items():
         if figures.slo and figures.slo.limits_ms != slo.limits_ms:
             text += f"; for {plain(name)}, {slo_words.limits_text(figures.slo)}"

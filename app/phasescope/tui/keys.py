@@ -84,7 +84,7 @@ PLAYBACK: list[Keys[playback.Action]] = [
 DISPLAY: list[Keys[Callable[[ScreenState], None]]] = [
     Keys("p", "pin a level to compare with", {"p": display.pin}),
     Keys("t", f"only the last {RECENT_S} s", {"t": display.narrow}),
-    Keys("a", "the trade-off's other axis", {"a": display.switch_axis}),
+    Keys("a", "trade-off: TTFT or user's speed", {"a": display.switch_axis}),
     Keys("v", "one class alone", {"v": display.next_class}),
     Keys("?", "this help; Esc goes back", {"question_mark f1": display.toggle_help, "escape": display.back}),
 ]

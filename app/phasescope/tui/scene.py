@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
 from phasescope.session.control import Position, Status
@@ -16,7 +16,7 @@ class Choices:
     view: str = "live"
     helping: bool = False  # the help covers the view
     view_options: ViewOptions = ViewOptions()  # noqa: RUF009 (it is frozen)
-    ttft_axis: bool = False  # of the trade-off
+    speed_axis: bool = False  # in place of TTFT, where the trade-off has room for only one
     selected: int | None = None  # a row of the levels view; None follows the newest
 
 
@@ -38,6 +38,20 @@ class Scene:
     @property
     def level(self) -> Level | None:
         return self.snapshot.levels[-1] if self.snapshot.levels else None
+
+    @property
+    def one_class(self) -> bool:
+        return self.choices.view_options.class_name is not None
+
+    @property
+    def classes(self) -> list[Figures]:
+        """Those that the current figures are made of, or none while one is shown alone."""
+        return list(self.level.classes.values()) if self.level and not self.one_class else []
+
+    @property
+    def metrics(self) -> ServerFigures | None:
+        """They cover every class, so they say nothing of one."""
+        return self.level.server if self.level and not self.one_class else None
 
     @property
     def selected(self) -> int:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from phasescope.analysis.compare.differences import difference_in
-from phasescope.analysis.diagnosis.verdicts import TtftSplit, Verdict
-from phasescope.analysis.figures.catalog import Figure, Phase, figures_for
+from phasescope.analysis.diagnosis.verdicts import TtftSplit
+from phasescope.analysis.figures.catalog import THIN, Figure, Phase, figures_for
 from phasescope.analysis.figures.slo import attainment_text
 from phasescope.analysis.figures.summary import Figures, SloResult
-from phasescope.analysis.live.sentences import cause_text, sum_text
-from phasescope.display import change_text
+from phasescope.display import counted
 from phasescope.tui.draw.table import TextColumn
 from phasescope.tui.draw.text import Line, Text, joined, stacked
 from phasescope.tui.scene import Scene
@@ -16,7 +15,6 @@ from phasescope.tui.scene import Scene
 PHASE_INKS: dict[Phase, str] = {"whole": "accent", "prefill": "prefill", "decode": "decode"}
 # The parts of a wait, in the order in which they pass.
 SPLIT_PARTS = (("overhead", "▂", "muted"), ("queue", "░", "queue"), ("prefill", "▆", "prefill"))
-_CAUSE_INKS = {"unclear": "muted", "client": "warning"}
 
 
 def heading(name: str, ink: str = "strong", gloss: str = "") -> list[Line]:
@@ -36,12 +34,17 @@ def labelled(label: str, value: str, ink: str = "strong") -> Line:
     return [Text(f"{label} ", "muted"), Text(value, ink)]
 
 
+def with_unit(load_label: str) -> str:
+    """A chart's label of a load, of which only a number of users is bare."""
+    return counted(int(load_label), "user") if load_label.isdecimal() else load_label
+
+
 def swatch(glyph: str, ink: str, meaning: str) -> Line:
     return [Text(glyph, ink), Text(f" {meaning}", "muted")]
 
 
-def arrow(scene: Scene, figure: Figure) -> Line:
-    """The current level against the one that it is compared with. Empty unless the change is beyond noise."""
+def was(scene: Scene, figure: Figure) -> Line:
+    """The figure of the level that the current one is compared with. Empty unless the change is beyond noise."""
     before = scene.snapshot.reference
     now = scene.snapshot.current
     if before is None or now is None:
@@ -49,9 +52,9 @@ def arrow(scene: Scene, figure: Figure) -> Line:
     difference = difference_in(figure, before.figures, now.figures)
     if difference is None or not difference.clear:
         return []
-    direction = "▲" if difference.change > 0 else "▼"
-    size = change_text(difference.change).lstrip("+-")
-    return [Text(f" {direction}{size}", "good" if difference.judgement == "better" else "bad")]
+    value = figure.read(before.figures)
+    earlier = figure.text(value) if figure.unit == "ms" else figure.bare_text(value)
+    return [Text(f"(was {earlier.removesuffix(THIN)})", "good" if difference.judgement == "better" else "bad")]
 
 
 def figure_text(figure: Figure, figures: Figures, ink: str = "strong") -> Text:
@@ -81,21 +84,11 @@ def attainment(slo: SloResult | None) -> Line:
     return [Text(attainment_text(slo), inks[slo.met])]
 
 
-def cause(verdict: Verdict, ink: str) -> Text:
-    return Text(cause_text(verdict), _CAUSE_INKS.get(verdict.cause, ink))
-
-
 def split_bar(split: TtftSplit | None, width: int) -> Line:
     if split is None:
         return []
     parts_ms = split.parts_ms()
     return stacked([(Text(glyph, ink), parts_ms[name]) for name, glyph, ink in SPLIT_PARTS], width)
-
-
-def split_text(split: TtftSplit | None) -> Line:
-    if split is None:
-        return []
-    return [Text(f"mean TTFT: {sum_text(split.parts_ms())}", "muted")]
 
 
 def split_legend() -> Line:

@@ -10,7 +10,7 @@ from phasescope.analysis.diagnosis.start import path_is_slow, start_verdict, ttf
 from phasescope.analysis.diagnosis.stream import gap_split, gap_totals, stream_verdict
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, Remedy, ServerTime, Stage, StepFigures, Verdict
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
-from phasescope.analysis.figures.slo import limit_figure, limit_title
+from phasescope.analysis.figures.slo import limit_figure, limit_title, missed_limits, misses_of
 from phasescope.analysis.fold.slo import FAILED
 from phasescope.display import counted, milliseconds, percent
 from phasescope.model.sample import StepSample
@@ -80,11 +80,11 @@ def step_figures(evidence: Evidence, sample: StepSample) -> StepFigures | None:
 
 
 def _missed_limit(evidence: Evidence) -> str | None:
+    """None also where errors alone miss the SLO, so that a few slow requests do not get the blame."""
     slo = evidence.figures.slo
-    if slo is None or slo.met is not False:
+    if slo is None:
         return None
-    limit = max(LIMIT_NAMES, key=lambda name: slo.misses.get(name, 0))
-    return limit if limit in slo.misses else None
+    return next((name for name in missed_limits(slo) if name in LIMIT_NAMES), None)
 
 
 def _missed_even_when_idle(evidence: Evidence) -> bool:
@@ -142,13 +142,13 @@ def _miss(evidence: Evidence, limit: str) -> str:
     slo = evidence.figures.slo
     assert slo is not None
     title = limit_title(limit)
+    miss = next(each for each in misses_of(slo, evidence.classes) if each.name == limit)
+    if miss.limit_ms is None:
+        return f"{miss.share} of requests miss their class's {title} limit."
+    sentence = f"{miss.share} of requests miss the {title} limit of {miss.limit}"
     figure = limit_figure(limit, slo.target)
-    missed = f"{percent(slo.misses[limit] / slo.judged)} of requests miss"
-    if limit not in slo.limits_ms:
-        return f"{missed} their class's {title} limit."
     value = figure.read(evidence.figures)
-    sentence = f"{missed} the {title} limit of {milliseconds(slo.limits_ms[limit])}"
-    if (value.number or 0) <= slo.limits_ms[limit]:
+    if (value.number or 0) <= miss.limit_ms or milliseconds(value.number) == miss.limit:
         return f"{sentence}."
     return f"{sentence}: {figure.heading[1]} is {figure.text(replace(value, thin=False))}."
 
@@ -158,6 +158,8 @@ def _healthy(evidence: Evidence) -> str:
     failed = evidence.requests.failed
     if slo and slo.met:
         return "The SLO is met."
+    if slo and "turned_away" in missed_limits(slo):
+        return "The server turned users away, and the errors say why."
     if failed and (not evidence.requests.ok or (slo and FAILED in slo.misses)):
         return f"{counted(failed, 'request')} failed, and the errors say why."
     if (

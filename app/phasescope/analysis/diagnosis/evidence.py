@@ -1,5 +1,6 @@
 """What a level's verdicts are drawn from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -34,6 +35,7 @@ class Evidence:
     config: ServerConfig
     idle: IdleTimings | None
     aligned: bool  # the requests' times are on one clock; some other tools' files do not say when each began
+    classes: Sequence[Figures] = ()
 
     @cached_property
     def requests(self) -> Counters:

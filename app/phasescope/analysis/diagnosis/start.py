@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.diagnosis.verdicts import StartCause, TtftSplit, Verdict, WaitsFor
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
-from phasescope.display import counted, milliseconds, percent
+from phasescope.display import milliseconds, percent
 
 # Even a quiet run leaves this much of its waits unexplained, so it does not count against a verdict.
 _NOISE_SHARE = 0.1
@@ -89,7 +89,7 @@ def start_verdict(evidence: Evidence) -> Verdict:
     }
     cause, second, _ = sorted(parts, key=lambda name: -parts[name])
     if parts[cause] < parts[second] + totals.unsplit_us - _NOISE_SHARE * totals.whole_us or not parts[cause]:
-        return Verdict("unclear", f"{_why_unsplit(evidence)}, so the wait cannot be split.")
+        return Verdict("unclear", f"The wait cannot be split: {_why_unsplit(evidence)}.")
     verdict = _largest_part(evidence, totals, cause, f"{percent(parts[cause] / totals.whole_us)} of the wait")
     if verdict.cause == cause and parts[cause] - parts[second] < _NOISE_SHARE * totals.whole_us:
         return replace(verdict, evidence=f"{verdict.evidence} About as much is {_PART_NAMES[second]}.")
@@ -103,8 +103,7 @@ def _largest_part(evidence: Evidence, totals: WaitTotals, cause: StartCause, sha
     if evidence.waits.unanswered == evidence.waits.count:
         return Verdict("unclear", "No request has had its first token yet.")
     if cause == "prefill":
-        tokens = evidence.waits.prompt_tokens / evidence.waits.count
-        return Verdict(cause, f"{share} is the request's own prefill, of {tokens:,.0f} prompt tokens on average.")
+        return Verdict(cause, f"{share} is the prefill of {_computed_tokens(evidence)}.")
     floor_ms = totals.overhead_us / evidence.waits.count / US_PER_MS
     if evidence.idle and not evidence.idle_was_busy:  # requests that have only just been sent would lower the mean
         floor_ms = evidence.idle.floor_ms
@@ -112,6 +111,15 @@ def _largest_part(evidence: Evidence, totals: WaitTotals, cause: StartCause, sha
     if path_is_slow(evidence):
         return Verdict(cause, f"{share} is outside the model: even a tiny prompt takes {floor}.")
     return Verdict(cause, f"{share} is the normal floor of {floor}, for the network and the model's first step.")
+
+
+def _computed_tokens(evidence: Evidence) -> str:
+    waits = evidence.waits
+    computed = round(waits.computed_tokens / waits.count)
+    prompt = round(waits.prompt_tokens / waits.count)
+    if computed > (1 - _NOISE_SHARE) * prompt:
+        return f"{computed:,} tokens, on average"
+    return f"about {computed:,} uncached tokens, in a mean prompt of {prompt:,}"
 
 
 def path_is_slow(evidence: Evidence) -> bool:
@@ -133,12 +141,12 @@ def _holds_whole_answers(evidence: Evidence) -> bool:
 
 def _why_unsplit(evidence: Evidence) -> str:
     if evidence.idle_was_busy:
-        return "The server was busy when the preflight timed it"
+        return "the server was busy when the preflight timed it"
     if not evidence.waits.overhead_us:
-        return "The idle server was not timed"
+        return "the idle server was not timed"
     if evidence.waits.alone > evidence.waits.count / 2:
-        return "Requests that ran alone took far longer than the idle timings say"
-    return "The server paused, or its steps held far more prompt tokens than the preflight timed"
+        return "requests that ran alone took far longer than the idle timings say"
+    return "the server paused, or its steps held far more prompt tokens than the preflight timed"
 
 
 def queue_cause(evidence: Evidence) -> WaitsFor | None:
@@ -197,11 +205,10 @@ def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
         case "step":
             return "for the running batch to finish its steps"
         case "batch_limit":
-            running = counted(evidence.batch_ceiling, "request")
             queued = evidence.waits.admission_us / max(1, evidence.length_us)
             if metrics and metrics.waiting:
                 queued = metrics.waiting
-            reason = f"for the batch limit: {running} running, and about {max(1, round(queued)):,} queued"
+            reason = f"for the batch limit: {evidence.batch_ceiling:,} running, about {max(1, round(queued)):,} queued"
             return f"probably {reason}" if batch_limit_is_a_guess(evidence) else reason
         case "kv_cache" if evidence.kv_usage is not None:
             return f"for room in the KV cache, which is {percent(evidence.kv_usage)} full"

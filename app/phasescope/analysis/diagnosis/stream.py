@@ -78,7 +78,7 @@ def stream_verdict(evidence: Evidence) -> Verdict:
         return Verdict("client", "phasescope itself was too late to time most of the gaps.")
     if not totals.preempted_us and _hanging_us(evidence) > totals.whole_us / 2:
         longest = milliseconds(evidence.requests.silence_us.quantiles([1])[0] / US_PER_MS)
-        return Verdict("unclear", f"Streams stopped mid-answer, and were silent for up to {longest} when last seen.")
+        return Verdict("unclear", f"Streams were silent for up to {longest} mid-answer, when last seen.")
     if len(gaps) < FEWEST_GAPS:
         return Verdict("unclear", f"There are only {counted(len(gaps), 'gap')} between tokens, too few to judge.")
     if evidence.clumped:
@@ -127,7 +127,7 @@ def _pace(evidence: Evidence) -> str:
         return f"A decode step takes {pace} with one stream."
     idle = evidence.idle
     if idle and idle.token_ms and not evidence.idle_was_busy:
-        return f"{sentence}, against {milliseconds(idle.token_ms * idle.tokens_per_event)} for a stream alone."
+        return f"{sentence}, against {milliseconds(idle.token_ms * idle.tokens_per_event)} alone."
     return f"{sentence}."
 
 
@@ -145,7 +145,7 @@ def _preempted(evidence: Evidence, share: str) -> str:
         return f"The KV cache ran out: {counted(evidence.preemptions, 'preemption')} took {share} of the streams' time."
     if evidence.kv_usage is not None:
         return f"The KV cache is {percent(evidence.kv_usage)} full, and stalls take {share} of the streams' time."
-    return f"Streams leave the batch for {share} of their time and return when others end, as preempted ones do."
+    return f"Streams leave the batch for {share} of their time, and return when others end, as preempted ones do."
 
 
 def _preemptions_aside(evidence: Evidence) -> str:

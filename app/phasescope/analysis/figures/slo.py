@@ -1,23 +1,27 @@
 """An SLO's limits as figures, and its result in words."""
 
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
 from phasescope.analysis.figures.catalog import END_TO_END, ITL, TPOT, TTFT, Figure, figures_for
 from phasescope.analysis.figures.intervals import PERCENTILES
 from phasescope.analysis.figures.summary import Figures, SloResult
-from phasescope.display import milliseconds, percent
+from phasescope.display import milliseconds, percent, percent_against
+from phasescope.profile.model import LIMIT_NAMES
 
 _LIMITED = {"ttft": TTFT, "tpot": TPOT, "e2e": END_TO_END, "itl": ITL, "stall": ITL}
-_TITLES = {"stall": "stall", "failed": "errors"}
+_TITLES = {"stall": "stall", "failed": "errors", "turned_away": "turned away"}
 # The limits on single gaps, which alone belong on their histogram. TPOT is a mean over an answer.
 GAP_LIMITS = ("itl", "stall")
 
 
 def limit_title(name: str) -> str:
-    """`name` is that of a limit, or "failed"."""
+    """`name` is that of a limit, or another reason for a miss, such as "failed"."""
     return _TITLES.get(name, name.upper())
 
 
 def limit_figure(name: str, target: float) -> Figure:
-    """The figure to hold against a limit: the percentile nearest to the share of requests that must meet it."""
+    """The figure that says by how much a limit is missed: the percentile nearest to the share that must meet it."""
     if name == "stall":
         return ITL.figure("max")
     if name == "itl":  # the limit itself is on each request's p95 gap
@@ -26,31 +30,15 @@ def limit_figure(name: str, target: float) -> Figure:
     return _LIMITED[name].figure(nearest)
 
 
-def limit_for(figure: Figure, slo: SloResult | None) -> float | None:
-    """The limit in milliseconds that this figure is held against, if there is one."""
-    if slo is None:
-        return None
-    for name, limit_ms in slo.limits_ms.items():
-        if limit_figure(name, slo.target).key == figure.key:
-            return limit_ms
-    return None
+def limit_lines(limits_ms: dict[str, float], names: Sequence[str]) -> dict[str, float]:
+    """By the label of their line on a histogram."""
+    return {f"{limit_title(name)} limit": limits_ms[name] for name in names if name in limits_ms}
 
 
-def headline_figures(figures: Figures) -> list[Figure]:
-    """The big figures, in the order in which a request meets them. Each limit of the SLO has its own."""
-    usual = [figure for figure in figures_for([figures]) if figure.headline]
-    limited = []
-    if figures.slo:
-        limited = [limit_figure(name, figures.slo.target) for name in figures.slo.limits_ms]
-    replaced = {figure.heading[0] for figure in limited}  # one statistic of a latency is enough
-    kept = [figure for figure in usual if figure.heading[0] not in replaced]
-    return sorted(kept + limited, key=_place_in_a_request)
-
-
-def _place_in_a_request(figure: Figure) -> int:
-    if figure.phase == "whole" and figure.unit != "ms":
-        return 0
-    return ("prefill", "decode", "whole").index(figure.phase) + 1
+def headline_figures(figures: Figures | None) -> list[Figure]:
+    """The big figures, in the order in which a request meets them."""
+    usual = [figure for figure in figures_for([figures] if figures else []) if figure.headline]
+    return sorted(usual, key=lambda figure: ("whole", "prefill", "decode").index(figure.phase))
 
 
 def limits_text(slo: SloResult) -> str:
@@ -69,6 +57,46 @@ def missed_limits(slo: SloResult) -> list[str]:
     return [name for name in reasons if slo.misses[name] > allowed] or reasons
 
 
+class Miss(NamedTuple):
+    """The share of requests that broke one limit, or failed. The SLO judges this, and a percentile can disagree."""
+
+    name: str
+    share: str
+    limit_ms: float | None  # None where the classes have different ones
+    decides: bool  # the SLO was missed for it
+
+    @property
+    def limit(self) -> str:
+        return "its limit" if self.limit_ms is None else milliseconds(self.limit_ms)
+
+    @property
+    def what(self) -> str:
+        """As in "TTFT over 2.00 s"."""
+        if self.name not in LIMIT_NAMES:
+            return self.name.replace("_", " ")
+        return f"{limit_title(self.name)} over {self.limit}"
+
+
+def misses_of(slo: SloResult | None, classes: Iterable[Figures]) -> list[Miss]:
+    """One for each limit, the most frequent first. `classes` are those that the result is made of."""
+    if slo is None or not slo.judged:
+        return []
+    own_limits = [each.slo.limits_ms for each in classes if each.slo]
+    counts = dict.fromkeys(slo.limits_ms, 0) | slo.misses
+    misses = []
+    for name in sorted(counts, key=lambda name: -counts[name]):
+        limit_ms = slo.limits_ms.get(name)
+        if any(limits.get(name) != limit_ms for limits in own_limits):
+            limit_ms = None
+        share = percent_against(counts[name] / slo.judged, 1 - slo.target)
+        misses.append(Miss(name, share, limit_ms, name in missed_limits(slo)))
+    return misses
+
+
+def misses_text(slo: SloResult, classes: Iterable[Figures]) -> str:
+    return "; ".join(f"{miss.what}: {miss.share}" for miss in misses_of(slo, classes))
+
+
 def missed_text(slo: SloResult) -> str:
     """As in "TTFT, TPOT"."""
     return ", ".join(map(limit_title, missed_limits(slo)))
@@ -78,4 +106,4 @@ def attainment_text(slo: SloResult) -> str:
     """As in "97% ✓"."""
     if slo.met is None:
         return percent(None)
-    return f"{percent(slo.attainment)} {'✓' if slo.met else '✗'}"
+    return f"{percent_against(slo.attainment, slo.target)} {'✓' if slo.met else '✗'}"

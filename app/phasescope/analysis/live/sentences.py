@@ -1,7 +1,7 @@
 """Words for a level's verdict and steps, and for the server's settings, which the screen and the reports share."""
 
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, GapSplit, ServerTime, Stage, StepFigures, Verdict
-from phasescope.analysis.figures.summary import Level
+from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.display import capitalized, counted, milliseconds, number, percent, plain
 from phasescope.events import ServerConfig
 from phasescope.model.costs import StepCosts
@@ -57,6 +57,14 @@ def preemptions_of(level: Level) -> int:
 
 def preemptions_text(count: int) -> str:
     return counted(count, "preemption") if count else ""
+
+
+def cached_note(figures: Figures, server: ServerFigures | None) -> str:
+    """Follows any amount of prompt tokens, which would else read as work that the server did."""
+    share = figures.tokens.cached_share
+    if share is None and server:
+        share = server.cache_hit_share
+    return f" ({percent(share)} cached)" if share else ""
 
 
 def gap_parts_ms(split: GapSplit) -> dict[str, float]:

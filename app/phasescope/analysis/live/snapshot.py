@@ -88,6 +88,8 @@ class StreamRow:
     user: int  # events.NO_USER in an open loop, events.LONG_PROMPT_USER for a dropped-in prompt
     class_name: str
     input_tokens: int
+    cached_tokens: int | None  # by the server's count, which comes with the end of a reply
+    reusable_tokens: int  # sent before, to a server that may cache them
     due_s: float
     first_s: float | None
     last_s: float | None  # its latest output: a stream that is silent since then is stalled now
@@ -96,6 +98,12 @@ class StreamRow:
     prefill_s: float | None  # how much of its wait, at the end, the idle timings put down to prefill
     stalls: list[tuple[float, float]]  # from and to
     froze: int  # how many other streams' stalls ended at its first token
+
+    @property
+    def computed_tokens(self) -> int:
+        """Where the server does not say, its cache is taken to work."""
+        cached = self.reusable_tokens if self.cached_tokens is None else self.cached_tokens
+        return max(self.input_tokens - cached, 0)
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,11 @@ def _clear_change(figure: Figure, before: Figures, after: Figures, least_factor:
     if difference is None or not difference.clear or 1 / least_factor < 1 + difference.change < least_factor:
         return []
     bounded = figure.read(before).lower_bound or figure.read(after).lower_bound
-    return [f"{figure.title} {change_text(difference.change)}{' or more' * bounded}"]
+    return [f"{figure.title} {_up_or_down(difference.change)}{' or more' * bounded}"]
+
+
+def _up_or_down(change: float) -> str:
+    return f"{'up' if change > 0 else 'down'} {change_text(change).lstrip('+-')}"
 
 
 def _move(before: str, after: str) -> str:

@@ -84,14 +84,19 @@ def _row(fold: Fold, request: RequestState, stalls: Stalls, froze: int) -> Strea
     first_us = request.first_us
     ended = request.ended
     curve = fold.curve
+    reusable = 0 if fold.steps.config.prefix_cache is False else min(due.shared_tokens, request.input_tokens)
+    cached = request.usage.cached_tokens
     prefill_us = None
     if curve and first_us is not None:
-        prefill_us = min(first_us - due.at_us, curve.cost_us(due.input_tokens, due.shared_tokens) + curve.first_step_us)
+        cost_us = curve.cost_us(request.input_tokens, reusable if cached is None else cached)
+        prefill_us = min(first_us - due.at_us, cost_us + curve.first_step_us)
     return StreamRow(
         request=due.request,
         user=due.user,
         class_name=fold.info.profile.classes[due.class_index].name,
         input_tokens=request.input_tokens,
+        cached_tokens=cached,
+        reusable_tokens=reusable,
         due_s=due.at_us / SECOND_US,
         first_s=_seconds(first_us),
         last_s=None if first_us is None else request.last_us / SECOND_US,

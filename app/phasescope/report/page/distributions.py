@@ -67,7 +67,7 @@ def _ttft_by_length(workload: WorkloadView) -> Html:
     plot = Plot(log_axis((x for x, _ in points), short_number, 1), linear_axis(max(y for _, y in points), short_time))
     dots = (plot.dot(point, "prefill", f"{number(point[0])} tokens: {milliseconds(point[1])}", 4) for point in points)
     drawn = plot.drawn("Median TTFT against prompt length", plot.line(points, "prefill"), dots)
-    return figure("Median TTFT", "by prompt tokens, all levels", drawn, ink="prefill")
+    return figure("Median TTFT", "by prompt tokens, cached ones included; all levels", drawn, ink="prefill")
 
 
 def _percentiles(latency: Latency, figures: Figures) -> Html:

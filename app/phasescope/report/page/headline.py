@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P50, USER_SPEED, Figure, Value
-from phasescope.analysis.figures.slo import headline_figures, limit_for, missed_text
+from phasescope.analysis.figures.catalog import MARK_MEANINGS, THIN, THROUGHPUT, TTFT_P50, USER_SPEED, Figure, Value
+from phasescope.analysis.figures.slo import headline_figures, misses_text
 from phasescope.analysis.figures.summary import Level, Summary
 from phasescope.analysis.live.curve import CurvePoint, curve_of
-from phasescope.display import counted, milliseconds, number, percent, plain
+from phasescope.display import counted, milliseconds, number, percent, percent_against, plain, target_percent
 from phasescope.report import wording
 from phasescope.report.page.markup import Html, tag
 
@@ -115,11 +115,10 @@ def _experience(level: Level) -> str:
 def tiles(level: Level) -> Html:
     drawn = [_figure_tile(figure, level) for figure in headline_figures(level)]
     slo = level.slo
-    if slo and slo.met:
-        drawn.append(tile("good", "SLO attainment", percent(slo.attainment), f"meets the {slo.target * 100:g}% needed"))
-    elif slo and slo.met is False:
-        note = f"{slo.target * 100:g}% needed; missed: {missed_text(slo)}"
-        drawn.append(tile("bad", "SLO attainment", percent(slo.attainment), note))
+    if slo and slo.met is not None:
+        note = f"{target_percent(slo.target)} needed. {misses_text(slo, level.classes.values())}"
+        share = percent_against(slo.attainment, slo.target)
+        drawn.append(tile("good" if slo.met else "bad", "Within the SLO", share, note))
     elif level.requests.sent is not None:
         failed = level.requests.failed
         drawn.append(tile("bad" if failed else "good", "Requests ok", f"{level.requests.ok:,}", f"{failed:,} failed"))
@@ -128,13 +127,7 @@ def tiles(level: Level) -> Html:
 
 def _figure_tile(figure: Figure, level: Level) -> Html:
     value = figure.read(level)
-    limit_ms = limit_for(figure, level.slo)
-    notes = []
-    if limit_ms is not None:
-        notes.append(f"limit {milliseconds(limit_ms)}")
-    if value.thin:
-        notes.append("too few samples")
-    return tile(figure.phase, figure.label, figure.text(value), "; ".join(notes) or figure.meaning)
+    return tile(figure.phase, figure.label, figure.text(value), MARK_MEANINGS[THIN] if value.thin else figure.meaning)
 
 
 def tile(ink: str, name: str, text: str, note: str) -> Html:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis
 from phasescope.analysis.figures.catalog import MARK_MEANINGS, THROUGHPUT, UNSETTLED
-from phasescope.analysis.figures.slo import GAP_LIMITS, limit_title, missed_text
+from phasescope.analysis.figures.slo import GAP_LIMITS, limit_lines, missed_text
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.analysis.live import sentences
 from phasescope.analysis.live.snapshot import LevelView, Snapshot
 from phasescope.analysis.live.story import story
-from phasescope.display import milliseconds, percent, plain
+from phasescope.display import milliseconds, percent_against, plain
 from phasescope.report.page.distributions import itl_figure, shared_axis, ttft_figure
 from phasescope.report.page.headline import Headline
 from phasescope.report.page.markup import Html, tag
@@ -78,9 +78,7 @@ def _wait_part(name: str, part_ms: float, longest_ms: float) -> Html:
 
 
 def _limits(view: LevelView, names: Sequence[str]) -> dict[str, float]:
-    """By the label of their line on a histogram."""
-    limits_ms = view.figures.slo.limits_ms if view.figures.slo else {}
-    return {f"{limit_title(name)} limit": limits_ms[name] for name in names if name in limits_ms}
+    return limit_lines(view.figures.slo.limits_ms, names) if view.figures.slo else {}
 
 
 def _title(level: Level) -> Html:
@@ -98,9 +96,10 @@ def _title(level: Level) -> Html:
 def _slo_badge(slo: SloResult | None) -> Html | None:
     if slo is None or slo.met is None:
         return None
+    share = percent_against(slo.attainment, slo.target)
     if slo.met:
-        return tag("span.badge.good", f"SLO met · {percent(slo.attainment)}")
-    return tag("span.badge.bad", f"SLO missed ({missed_text(slo)}) · {percent(slo.attainment)}")
+        return tag("span.badge.good", f"SLO met · {share}")
+    return tag("span.badge.bad", f"SLO missed ({missed_text(slo)}) · {share}")
 
 
 def _answer(diagnosis: Diagnosis) -> Html:

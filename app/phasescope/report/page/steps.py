@@ -57,7 +57,7 @@ def steps_figures(level: Level, view: LevelView) -> Html:
         "div.steps",
         figure("Steps", gloss, times),
         figure("Batch", "the streams that got a token", batch, ink="whole"),
-        figure("Prompt tokens", "estimated", prompts, ink="prefill"),
+        figure("Prompt tokens", "computed, estimated", prompts, ink="prefill"),
         tag("p", sentences.costs_text(level.steps.costs), " ", tag("small", sentences.steps_text(level.steps))),
     )
 

@@ -29,7 +29,7 @@ def narrow(state: ScreenState) -> None:
 
 
 def switch_axis(state: ScreenState) -> None:
-    state.choose(ttft_axis=not state.choices.ttft_axis)
+    state.choose(speed_axis=not state.choices.speed_axis)
 
 
 def next_class(state: ScreenState) -> None:

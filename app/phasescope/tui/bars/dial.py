@@ -2,10 +2,11 @@
 
 from phasescope.analysis.figures.summary import Spread
 from phasescope.analysis.fold.levels import workload_of
+from phasescope.analysis.live.sentences import cached_note
 from phasescope.display import DASH, clock, plain
 from phasescope.profile.model import Setting
 from phasescope.session.control import Position
-from phasescope.tui.draw.text import Line, Text, apart, leading, width_of
+from phasescope.tui.draw.text import Line, Text, apart, joined, leading, width_of
 from phasescope.tui.scene import Scene
 
 
@@ -18,7 +19,9 @@ def lines(scene: Scene, width: int) -> list[Line]:
     dial = _dial(scene)
     left = leading(width, [dial, *flight], " ") or dial
     room = width - width_of(left) - 2
-    right = leading(room, [_progress(scene), _lengths(scene, wordy=width >= 118)], " · ")
+    progress = _progress(scene)
+    wordings = [joined([progress, lengths], " · ") for lengths in _lengths(scene)]
+    right = next((line for line in (*wordings, progress) if width_of(line) <= room), [])
     row = apart(left, right, width)
     if scene.position:
         return [_playhead(scene, scene.position, width), row]
@@ -40,27 +43,27 @@ def _dial(scene: Scene) -> Line:
     return [Text("◀ ", "key", "minus"), knob, Text(" ▶", "key", "plus")]
 
 
-def _lengths(scene: Scene, *, wordy: bool) -> Line:
-    """As really sent, beside the scale that was asked for."""
+def _lengths(scene: Scene) -> list[Line]:
+    """As really sent, beside the scale that was asked for. The longest wording comes first."""
     snapshot = scene.snapshot
     setting = scene.setting or Setting()
     # In a young level only the short answers have ended, so the whole run's mean is truer while it applies.
     figures = snapshot.workload.figures
     if snapshot.current and any(workload_of(level.setting) != workload_of(setting) for level in snapshot.levels):
         figures = snapshot.current.figures
-    prompt = _length(figures.input_length, setting.input_scale)
-    answer = _length(figures.output_length, setting.output_scale)
-    if wordy:
-        return [Text("prompt ", "muted"), *prompt, Text(" · answer ", "muted"), *answer, Text(" tokens", "muted")]
-    return [Text("in ", "muted"), *prompt, Text(" out ", "muted"), *answer]
+    prompt = [Text("prompt ", "muted"), *_length(figures.input_length, setting.input_scale)]
+    answer = [Text(", answer ", "muted"), *_length(figures.output_length, setting.output_scale)]
+    unit = Text(" tokens", "muted")
+    in_full = [Text("mean ", "muted"), *prompt, unit, Text(cached_note(figures, scene.metrics), "muted"), *answer, unit]
+    return [in_full, [*prompt, *answer, unit], [*prompt, *answer]]
 
 
 def _length(lengths: Spread | None, scale: float) -> Line:
     line = [Text(f"{lengths.mean:,.0f}" if lengths else DASH)]
     if scale > 1:
-        line.append(Text(f" ×{scale:g}", "accent"))
+        line.append(Text(f" (×{scale:g})", "accent"))
     elif scale < 1:
-        line.append(Text(f" ×1/{1 / scale:.4g}", "accent"))
+        line.append(Text(f" (×1/{1 / scale:.4g})", "accent"))
     return line
 
 

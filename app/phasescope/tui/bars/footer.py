@@ -1,16 +1,15 @@
 """The rows below every view: the simulator's switches, and the keys that matter most or the reply to the last one."""
 
 from phasescope.analysis.live.snapshot import RECENT_S
-from phasescope.tui.draw.chart import brief
 from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, leading, width_of, wrapped
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import hint
 
 _SWITCHES = (
-    ("chunked_prefill", "c", "chunked prefill", "chunked prefill"),
-    ("separate_workers", "d", "separate prefill workers", "separate workers"),
-    ("batch_limit", "B", "batch limit", "batch"),
-    ("cache_tokens", "K", "KV cache", "cache"),
+    ("chunked_prefill", "c", "chunked prefill {}"),
+    ("batch_limit", "B", "batch limit {}"),
+    ("cache_tokens", "K", "KV cache {} tokens"),
+    ("separate_workers", "d", "separate prefill workers {}"),
 )
 
 
@@ -18,15 +17,15 @@ def switches(scene: Scene, width: int) -> list[Line]:
     if scene.status.tuning or not (scene.setting and scene.setting.simulator):
         return []
     values = scene.setting.simulator
-    wordy = [[Text("Simulated server", "muted")]]
-    terse = []
-    for name, key, long_name, short_name in _SWITCHES:
+    parts = {}
+    for name, key, wording in _SWITCHES:
         if name in values:
-            button = [Text(f"{key} ", "key", key)] if scene.live else []
-            value = _switch_value(values[name])._replace(target=key)
-            wordy.append([*button, Text(f"{long_name} ", "muted", key), value])
-            terse.append([*button, Text(f"{short_name} ", "muted", key), value])
-    return [first_fit(width, joined(wordy, "   "), joined(terse), joined(terse[:2]), joined(terse[:1]))]
+            before, after = (Text(text, "muted", key) for text in wording.split("{}"))
+            button = [Text(f" [{key}]", "key", key)] if scene.live else []
+            parts[name] = [before, _switch_value(values[name])._replace(target=key), after, *button]
+    everything = joined([[Text("Simulated server", "muted")], *parts.values()], "   ")
+    turned_on_first = sorted(parts, key=lambda name: values[name] is not True)
+    return [first_fit(width, everything, leading(width, (parts[name] for name in turned_on_first)))]
 
 
 def _switch_value(value: bool | int) -> Text:
@@ -34,7 +33,7 @@ def _switch_value(value: bool | int) -> Text:
         return Text("ON", "accent-strong")
     if value is False:
         return Text("off")
-    return Text(f"{value:,}" if value < 10_000 else brief(value))
+    return Text(f"{value:,}")
 
 
 def hints(scene: Scene, width: int) -> list[Line]:
@@ -51,7 +50,7 @@ def _pair(one: str, other: str, meaning: str) -> Line:
 
 def _hints(scene: Scene) -> list[Line]:
     """The most useful first, since those that do not fit are left out."""
-    filters = [hint("p", "pin"), hint("t", f"last {RECENT_S} s")]
+    filters = [hint("p", "pin level"), hint("t", f"last {RECENT_S} s")]
     classes = []
     mix = []
     if len(scene.weights) > 1:
@@ -73,8 +72,8 @@ def _hints(scene: Scene) -> list[Line]:
         hint("s", "save"),
         *classes,
         *mix,
-        _pair("i", "o", "longer"),
-        hint("e", "SLO"),
+        _pair("i", "o", "longer prompts/answers"),
+        hint("e", "set SLO"),
         hint("w", "sweep"),
         hint("f", "find limit"),
         *filters,

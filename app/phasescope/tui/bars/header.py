@@ -2,7 +2,7 @@
 
 from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.display import clock, counted, plain
-from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, leading, width_of, wrapped
+from phasescope.tui.draw.text import Line, Text, apart, first_fit, in_whole_clauses, joined, leading, width_of, wrapped
 from phasescope.tui.scene import Scene
 from phasescope.tui.views import VIEWS, views_for
 
@@ -111,7 +111,7 @@ def _trouble(scene: Scene, width: int) -> list[Line]:
         return [[Text(f"✗ {plain(error.kind)}: ", "bad", _ERRORS_KEY), Text(plain(error.message), "text", _ERRORS_KEY)]]
     for warning in snapshot.warnings:
         if warning.kind in _MISLEADING_WITHOUT:
-            return wrapped([Text(f"! {plain(warning.message)}", "warning", _ERRORS_KEY)], width, most=1)
+            return in_whole_clauses([Text(f"! {plain(warning.message)}", "warning", _ERRORS_KEY)], width, rows=2)
     return []
 
 
@@ -121,7 +121,7 @@ def _schedule(scene: Scene, width: int) -> list[Line]:
     name = status.schedule_step
     if search and search.message and (search.done or name or not scene.live):
         text = [Text(plain(name or "search"), "accent-strong"), Text(" · ", "faint"), Text(plain(search.message))]
-        return wrapped(text, width, label=[Text("▸ ", "accent")], most=2)
+        return wrapped(text, width, label=[Text("▸ ", "accent")], most=3)
     if not name:
         return []
     line = [Text("▸ ", "accent"), Text(plain(name), "accent-strong")]

@@ -8,6 +8,9 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 Target = str | int  # what a click does: press this key, or select this level
 
+# What comes before "or" or "but" may be untrue by itself.
+_CLAUSE_END = re.compile(r"[.,:;] (?!or |but |$)")
+
 
 class Text(NamedTuple):
     text: str
@@ -94,6 +97,16 @@ def wrapped(line: Line, width: int, *, label: Line | None = None, most: int | No
     for row in filter(None, lines):
         row[-1] = row[-1]._replace(text=row[-1].text.rstrip())
     return [[*(label or []), *lines[0]], *([Text(" " * indent), *row] for row in lines[1:])]
+
+
+def in_whole_clauses(line: Line, width: int, rows: int) -> list[Line]:
+    """As much of a sentence as fits, so that it never ends in the middle of a thought. It may be nothing."""
+    wordings = [line]
+    for index, span in reversed(list(enumerate(line))):
+        for end in reversed(list(_CLAUSE_END.finditer(span.text))):
+            wordings.append([*line[:index], span._replace(text=span.text[: end.start()] + ".")])
+    fitting = (lines for wording in wordings if len(lines := wrapped(wording, width)) <= rows)
+    return next(fitting, [])
 
 
 def side_by_side(left: list[Line], right: list[Line], left_width: int) -> list[Line]:

@@ -1,19 +1,22 @@
 """The few figures to read from across a room."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from phasescope.analysis.figures.catalog import ATTAINMENT, FIGURES, THROUGHPUT, Figure, Value
-from phasescope.analysis.figures.slo import headline_figures, limit_figure, limit_for, missed_limits, missed_text
+from phasescope.analysis.figures.catalog import MARK_MEANINGS, THIN, Figure, Value
+from phasescope.analysis.figures.slo import headline_figures, missed_text, misses_of
 from phasescope.analysis.figures.summary import Figures, SloResult
-from phasescope.display import DASH, milliseconds, percent
+from phasescope.display import DASH, percent_against, target_percent
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Text, first_fit, width_of
+from phasescope.tui.draw.text import Line, Text, apart, first_fit, width_of
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import PHASE_INKS, arrow, heading
+from phasescope.tui.wording import PHASE_INKS, heading, was
 
 TILE_WIDTH = 26
 _UNIT_WIDTH = 6
+_MISSES_FROM_TILES = 5
 
 _DIGIT_ROWS = (
     "▄▄▄  ▄  ▄▄▄ ▄▄▄ ▄ ▄ ▄▄▄ ▄▄▄ ▄▄▄ ▄▄▄ ▄▄▄ ",
@@ -33,95 +36,70 @@ class Tile(NamedTuple):
     ink: str
     text: str  # a number, then its unit after a space
     thin: bool
-    note: Line  # beside the number
     footnote: Line
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
-    tiles = _tiles(scene, room=max(canvas.width // TILE_WIDTH, 1))
-    edges = [canvas.width * index // len(tiles) for index in range(len(tiles) + 1)]
-    for tile, (left, right) in zip(tiles, pairwise(edges), strict=True):
-        frame = canvas.part(left, 0, right - left)
-        inside = frame.framed(*heading(tile.name, f"{tile.ink}-strong", tile.gloss))
-        _draw_value(inside, tile, blocks=not scene.ascii_only)
-        frame.footnote(first_fit(frame.width - 6, tile.footnote))
-
-
-def _tiles(scene: Scene, room: int) -> list[Tile]:
+    room = max(canvas.width // TILE_WIDTH, 1)
     current = scene.snapshot.current
-    if current is None:
-        usual = [figure for figure in FIGURES if figure.headline and not figure.is_optional]
-        return [_figure_tile(scene, figure, None) for figure in usual[:room]]
-    figures = current.figures
-    slo_tiles = []
-    if figures.slo and room > 1:
-        slo_tiles.append(_slo_tile(figures, figures.slo))
-    wanted = headline_figures(figures)
-    kept = sorted(wanted, key=lambda figure: _need(figure, figures.slo))[: room - len(slo_tiles)]
-    return [_figure_tile(scene, figure, figures) for figure in wanted if figure in kept] + slo_tiles
-
-
-def _need(figure: Figure, slo: SloResult | None) -> int:
-    """Where room is short, the highest goes first."""
-    if figure is THROUGHPUT:
-        return 0
-    if _is_missed(figure, slo):
-        return 1
-    if limit_for(figure, slo) is not None:
-        return 2
-    if figure.is_optional:
-        return 3
-    return 4
-
-
-def _is_missed(figure: Figure, slo: SloResult | None) -> bool:
-    if slo is None:
-        return False
-    missed = [name for name in missed_limits(slo) if name in slo.limits_ms]
-    return any(limit_figure(name, slo.target).key == figure.key for name in missed)
+    figures = current.figures if current else None
+    slo = figures.slo if figures else None
+    panels: list[Callable[[Canvas], None]] = []
+    if slo and room > 1:
+        panels.append(partial(_draw_tile, scene, _slo_tile(slo)))
+    if slo and room >= _MISSES_FROM_TILES:
+        panels.append(partial(_draw_misses, scene, slo))
+    shown = headline_figures(figures)[: room - len(panels)]
+    panels[:0] = [partial(_draw_tile, scene, _figure_tile(scene, figure, figures)) for figure in shown]
+    edges = [canvas.width * index // len(panels) for index in range(len(panels) + 1)]
+    for draw_panel, (left, right) in zip(panels, pairwise(edges), strict=True):
+        draw_panel(canvas.part(left, 0, right - left))
 
 
 def _figure_tile(scene: Scene, figure: Figure, figures: Figures | None) -> Tile:
-    value = Value()
-    slo = None
-    if figures:
-        value = figure.read(figures)
-        slo = figures.slo
-    limit_ms = limit_for(figure, slo)
-    footnote = []
-    if _is_missed(figure, slo):
-        footnote = [Text(f"✗ limit {milliseconds(limit_ms)}", "bad")]
-    elif limit_ms is not None:
-        footnote = [Text(f"limit {milliseconds(limit_ms)}", "muted")]
-    ink = PHASE_INKS[figure.phase]
-    return Tile(figure.label, figure.meaning, ink, figure.text(value), value.thin, arrow(scene, figure), footnote)
+    value = figure.read(figures) if figures else Value()
+    footnote = was(scene, figure)
+    if value.thin:
+        footnote = [Text(MARK_MEANINGS[THIN], "muted")]
+    return Tile(figure.label, figure.meaning, PHASE_INKS[figure.phase], figure.text(value), value.thin, footnote)
 
 
-def _slo_tile(figures: Figures, slo: SloResult) -> Tile:
-    note = []
+def _slo_tile(slo: SloResult) -> Tile:
     footnote = []
     if slo.met:
-        note = [Text(" ✓ met", "good")]
+        footnote = [Text("✓ met", "good")]
     elif slo.met is False:
-        note = [Text(" ✗ missed", "bad")]
-        footnote = [Text(f"missed: {missed_text(slo)}", "bad")]
-    text = ATTAINMENT.text_of(figures).replace("%", " %")
-    return Tile("SLO", f"needs {percent(slo.target)}", "accent", text, False, note, footnote)
+        footnote = [Text(f"✗ missed: {missed_text(slo)}", "bad")]
+    text = percent_against(slo.attainment, slo.target).replace("%", " %")
+    return Tile("In SLO", f"needs {target_percent(slo.target)}", "accent", text, False, footnote)
+
+
+def _draw_misses(scene: Scene, slo: SloResult, canvas: Canvas) -> None:
+    """The SLO judges each request and no percentile, so this is the figure that decides."""
+    inside = canvas.framed(*heading("Misses", "accent-strong", f"{target_percent(1 - slo.target)} allowed"))
+    for y, miss in enumerate(misses_of(slo, scene.classes)):
+        share = [Text(miss.share, "bad" if miss.decides else "strong")]
+        inside.write(0, y, apart([Text(miss.what, "muted")], share, inside.width))
+
+
+def _draw_tile(scene: Scene, tile: Tile, canvas: Canvas) -> None:
+    inside = canvas.framed(*heading(tile.name, f"{tile.ink}-strong", tile.gloss))
+    _draw_value(inside, tile, blocks=not scene.ascii_only)
+    canvas.footnote(first_fit(canvas.width - 6, tile.footnote))
 
 
 def _draw_value(canvas: Canvas, tile: Tile, *, blocks: bool) -> None:
     amount, _, unit = tile.text.partition(" ")
     dim = tile.thin or amount == DASH
     rows = _big(amount)
-    beside = max(width_of(tile.note), _UNIT_WIDTH + tile.thin)
+    beside = _UNIT_WIDTH + tile.thin
     if not blocks or amount == DASH or len(rows[0]) + beside > canvas.width:
-        line = [Text(amount, "faint" if dim else "strong"), Text(f" {unit}", "muted"), *tile.note]
+        line = [Text(amount, "faint" if dim else "strong"), Text(f" {unit}", "muted")]
         canvas.write(max((canvas.width - width_of(line)) // 2, 0), 1, line)
         return
     x = (canvas.width - len(rows[0]) - beside) // 2
     for y, row in enumerate(rows):
         canvas.put(x, y, row, "faint" if dim else tile.ink)
-    canvas.write(x + len(rows[0]), 1, tile.note)
     canvas.put(x + len(rows[0]) + 1, 2, unit, "muted")
 
 

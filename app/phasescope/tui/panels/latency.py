@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from phasescope.analysis.figures.catalog import ITL, TPOT_P50, TTFT, TTFT_ON_A_HIT, TTFT_ON_A_MISS, Latency, figures_for
-from phasescope.analysis.figures.slo import GAP_LIMITS, limit_figure, limit_title
+from phasescope.analysis.figures.slo import GAP_LIMITS, limit_lines, misses_of
 from phasescope.analysis.figures.summary import Figures, Spread
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import counted, plain
@@ -12,7 +12,7 @@ from phasescope.tui.draw.chart import brief_ms
 from phasescope.tui.draw.histogram import GHOST, HATCH, LogAxis, draw_bars, draw_shaded, heights
 from phasescope.tui.draw.text import Line, Text, first_fit, joined, leading, width_of
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import arrow, figure_text, heading, labelled, swatch
+from phasescope.tui.wording import figure_text, heading, labelled, swatch, was
 
 TTFT_RANGE_MS = (30, 10_000)  # the least that each axis covers
 ITL_RANGE_MS = (10, 1000)
@@ -28,8 +28,8 @@ def draw_ttft(canvas: Canvas, scene: Scene) -> None:
     if now is None or not now.ttft.count + now.waiting.count:
         canvas.framed(*titles).say(_awaited(scene, "the first token"), "That wait is the queue, then prefill.")
         return
-    inside = canvas.framed(*titles, corner=[Text(counted(now.ttft.count, "request"), "faint")])
-    limits = _limits(scene, ["ttft"])
+    inside = canvas.framed(*titles, corner=[Text(f"{now.ttft.count:,} answered", "faint")])
+    limits = limit_lines(scene.snapshot.slo.limits(), ["ttft"])
     axis = _axis(scene, TTFT, TTFT_RANGE_MS, limits, inside.width)
     percentiles = _percentiles(scene, now.figures, TTFT, "p95", inside.width)
     plot = _lay_out(inside, axis, percentiles, leading(inside.width, _other_waits(now.figures)))
@@ -65,7 +65,7 @@ def draw_itl(canvas: Canvas, scene: Scene) -> None:
         canvas.framed(*titles).say(_awaited(scene, "tokens"), "Each gap is one step of decode.")
         return
     inside = canvas.framed(*titles, corner=[Text(counted(now.itl.count, "gap"), "faint")])
-    limits = _limits(scene, GAP_LIMITS)
+    limits = limit_lines(scene.snapshot.slo.limits(), GAP_LIMITS)
     axis = _axis(scene, ITL, ITL_RANGE_MS, limits, inside.width)
     percentiles = _percentiles(scene, now.figures, ITL, "p99", inside.width)
     plot = _lay_out(inside, axis, percentiles, leading(inside.width, _per_token(scene, now.figures)))
@@ -97,12 +97,6 @@ def _awaited(scene: Scene, what: str) -> str:
     return f"Waiting for {what}"
 
 
-def _limits(scene: Scene, names: Sequence[str]) -> dict[str, float]:
-    """In milliseconds, by the label of their line."""
-    limits_ms = scene.snapshot.slo.limits()
-    return {f"{limit_title(name)} limit": limits_ms[name] for name in names if name in limits_ms}
-
-
 def _axis(scene: Scene, latency: Latency, range_ms: tuple[int, int], limits: dict[str, float], width: int) -> LogAxis:
     """Wide enough for every level so far, so that a change of load moves the bars and not the axis."""
     snapshot = scene.snapshot
@@ -119,20 +113,26 @@ def _axis(scene: Scene, latency: Latency, range_ms: tuple[int, int], limits: dic
 
 
 def _percentiles(scene: Scene, figures: Figures, latency: Latency, tail: str, width: int) -> Line:
-    def part(statistic: str, *, compared: bool = True) -> Line:
-        figure = latency.figure(statistic)
-        change = arrow(scene, figure) if compared else []
-        return [Text(f"{statistic} ", "muted"), figure_text(figure, figures), *change]
+    """A percentile with too few samples gives way to the longest time, which is a fact however few they are."""
+    tails = [statistic for statistic in ("p95", "p99") if not latency.read(figures, statistic).thin]
+    if tail not in tails:
+        tail = tails[-1] if tails else "max"
+
+    def parts(statistics: Sequence[str], compared: Sequence[str]) -> Line:
+        shown = []
+        for statistic in statistics:
+            figure = latency.figure(statistic)
+            change = was(scene, figure) if statistic in compared else []
+            shown.append(joined([[Text(statistic, "muted")], [figure_text(figure, figures)], change], " "))
+        return joined(shown)
 
     return first_fit(
         width,
-        joined(map(part, ("p50", "p95", "p99", "max")), "   "),
-        joined(map(part, ("p50", "p95", "p99"))),
-        joined(map(part, ("p50", tail))),
-        joined([part("p50"), part(tail, compared=False)]),
-        joined([part("p50", compared=False), part(tail, compared=False)]),
-        part("p50", compared=False),
-        [figure_text(latency.figure("p50"), figures)],
+        parts(["p50", *tails, "max"], compared=["p50", tail]),
+        parts(["p50", tail], compared=["p50", tail]),
+        parts(["p50", tail], compared=["p50"]),
+        parts(["p50", tail], compared=[]),
+        parts(["p50"], compared=[]),
     )
 
 
@@ -142,7 +142,7 @@ def _other_waits(figures: Figures) -> list[Line]:
     for figure in figures_for([figures]):
         if figure.headline and figure.is_optional and figure.phase == "prefill":
             parts.append(labelled(figure.title, figure.text_of(figures), "text"))
-    for name, latency in (("cache hit", TTFT_ON_A_HIT), ("miss", TTFT_ON_A_MISS)):
+    for name, latency in (("cached", TTFT_ON_A_HIT), ("uncached", TTFT_ON_A_MISS)):
         if latency.applies(figures) and latency.spread(figures):
             parts.append(labelled(name, latency.figure("p50").text_of(figures), "text"))
     return parts
@@ -150,14 +150,12 @@ def _other_waits(figures: Figures) -> list[Line]:
 
 def _per_token(scene: Scene, figures: Figures) -> list[Line]:
     """TPOT, where the SLO limits it or the gaps do not show it. It is a mean, so it has no line among the gaps."""
-    slo = scene.snapshot.slo
     parts = []
-    if slo.tpot_ms is not None:
-        figure = limit_figure("tpot", slo.attainment)
-        parts.append(labelled(figure.title, figure.text_of(figures), "text"))
-        parts.append([Text(f"limit {brief_ms(slo.tpot_ms)}", "muted")])
-    elif figures.tokens.several_per_event:
+    if scene.snapshot.slo.tpot_ms is not None or figures.tokens.several_per_event:
         parts.append(labelled(TPOT_P50.title, TPOT_P50.text_of(figures), "text"))
+    for miss in misses_of(figures.slo, scene.classes):
+        if miss.name == "tpot":
+            parts.append([Text(f"{miss.share} over {miss.limit}", "bad" if miss.decides else "muted")])
     if figures.tokens.several_per_event:
         parts.append(labelled("tokens a chunk", f"{figures.tokens.per_event:.1f}", "text"))
     return parts
@@ -184,7 +182,9 @@ def _draw_limits(plot: Canvas, axis: LogAxis, limits: dict[str, float]) -> None:
             if y == 0 or plot.is_blank(x, y):
                 plot.put(x, y, "┊", "text")
     for name, limit_ms in limits.items():
-        _label_line(plot, axis.column(limit_ms), (f"{name} {brief_ms(limit_ms)}", name, "SLO"))
+        _label_line(
+            plot, axis.column(limit_ms), (f"{name} {brief_ms(limit_ms)}", f"limit {brief_ms(limit_ms)}", "limit")
+        )
 
 
 def _label_line(plot: Canvas, x: int, wordings: Sequence[str]) -> None:

@@ -1,7 +1,6 @@
 """One level in full: its answer and advice, then every figure, by class too."""
 
 from phasescope.analysis.figures.catalog import (
-    ATTAINMENT,
     GOODPUT,
     INPUT_THROUGHPUT,
     LATENCIES,
@@ -9,13 +8,20 @@ from phasescope.analysis.figures.catalog import (
     THROUGHPUT,
     USER_SPEED,
 )
-from phasescope.analysis.figures.slo import limit_title
+from phasescope.analysis.figures.slo import misses_text
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures, Spread
-from phasescope.analysis.live.sentences import gap_parts_ms, share_text, sum_text, time_shares, verdicts_in_order
-from phasescope.display import DASH, clock, number, percent, plain
+from phasescope.analysis.live.sentences import (
+    cached_note,
+    gap_parts_ms,
+    share_text,
+    sum_text,
+    time_shares,
+    verdicts_in_order,
+)
+from phasescope.display import DASH, clock, number, percent, percent_against, plain, target_percent
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import TextColumn, table
-from phasescope.tui.draw.text import Line, Text, joined, side_by_side, wrapped
+from phasescope.tui.draw.text import Line, Text, side_by_side, wrapped
 from phasescope.tui.panels import verdicts
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import PHASE_INKS, attainment, figure_columns, figure_text, heading
@@ -30,7 +36,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     two_columns = canvas.width >= TWO_COLUMNS_FROM
     width = (canvas.width - 8) // 2 if two_columns else canvas.width - 4
     why = _why(level, width)
-    facts = [*_latencies(figures, width), [], *_totals(level, figures, width)]
+    facts = [*_latencies(figures, width), [], *_totals(level, figures, width, one_class=scene.one_class)]
     if len(level.classes) > 1:
         facts += [[], *_classes(level.classes, width)]
     when = f"from {clock(level.start_s)} for {number(level.duration_s)} s, {number(level.settle_s)} s of it settling"
@@ -46,14 +52,14 @@ def _classes(classes: dict[str, Figures], width: int) -> list[Line]:
         TextColumn("class", [[Text(plain(name, 16), "strong")] for name in classes], left=True),
         TextColumn("sent", [[Text(f"{each.requests.sent:,}")] for each in rows], 3),
         *figure_columns(rows),
-        TextColumn("SLO", [attainment(each.slo) for each in rows]),
+        TextColumn("in SLO", [attainment(each.slo) for each in rows]),
     ]
     return table(columns, width)
 
 
 def _why(level: Level, width: int) -> list[Line]:
     diagnosis = level.diagnosis
-    lines = wrapped(joined([verdicts.preemptions(level), verdicts.answer(diagnosis)], " · "), width)
+    lines = wrapped(verdicts.answer(level), width)
     for stage, verdict in verdicts_in_order(diagnosis):
         lines += wrapped(verdicts.evidence(diagnosis, stage, verdict), width)
     if diagnosis.advice:
@@ -92,26 +98,26 @@ def _latencies(figures: Figures, width: int) -> list[Line]:
     return table(columns, width)
 
 
-def _totals(level: Level, figures: Figures, width: int) -> list[Line]:
+def _totals(level: Level, figures: Figures, width: int, *, one_class: bool) -> list[Line]:
     requests = figures.requests
     tokens = figures.tokens
-    cached = "" if tokens.cached_share is None else f" ({percent(tokens.cached_share)} cached)"
+    cached = cached_note(figures, None if one_class else level.server)
     counted_by = "the server's count" if tokens.counted_by == "usage" else "estimated"
     facts = {
         "Requests": f"{requests.sent:,} sent, {requests.ok:,} ok, {requests.failed:,} failed, "
         f"{requests.cancelled:,} cancelled; {REQUEST_RATE.text_of(figures)}",
-        "Tokens": f"{tokens.input:,} in{cached}, {tokens.output:,} out; {counted_by}",
-        "Rates": f"{INPUT_THROUGHPUT.text_of(figures)} in, {THROUGHPUT.text_of(figures)} out, "
+        "Tokens": f"prompts {tokens.input:,}{cached}, answers {tokens.output:,}; {counted_by}",
+        "Rates": f"prompts {INPUT_THROUGHPUT.text_of(figures)}{cached}, answers {THROUGHPUT.text_of(figures)}, "
         f"{USER_SPEED.text_of(figures)} per user",
     }
     slo = figures.slo
     if slo:
         facts["SLO"] = (
-            f"{ATTAINMENT.text_of(figures)} of {slo.judged:,} requests met it and {percent(slo.target)} must; "
-            f"goodput {GOODPUT.text_of(figures)}"
+            f"{percent_against(slo.attainment, slo.target)} of {slo.judged:,} requests met it "
+            f"and {target_percent(slo.target)} must; goodput {GOODPUT.text_of(figures)}"
         )
     if slo and slo.misses:
-        facts["Misses"] = ", ".join(f"{limit_title(name)} {count:,}" for name, count in slo.misses.items())
+        facts["Misses"] = misses_text(slo, [] if one_class else level.classes.values())
     facts |= _splits(level)
     if level.server:
         facts["Server"] = _server_text(level.server)
@@ -124,6 +130,6 @@ def _totals(level: Level, figures: Figures, width: int) -> list[Line]:
 def _server_text(server: ServerFigures) -> str:
     preemptions = DASH if server.preemptions is None else server.preemptions
     return (
-        f"{number(server.running)} running, {number(server.waiting)} queued, "
-        f"KV cache {percent(server.kv_usage)}, preemptions {preemptions}"
+        f"on average {number(server.running)} running, {number(server.waiting)} queued, "
+        f"KV cache {percent(server.kv_usage)} full; preemptions {preemptions}"
     )

@@ -1,46 +1,44 @@
 """What the last move did."""
 
-from phasescope.analysis.figures.slo import missed_text
 from phasescope.display import change_text, plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, width_of
+from phasescope.tui.draw.text import Line, Text, apart, in_whole_clauses, joined, leading, width_of
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import attainment
 
-IN_FULL_FROM_WIDTH = 130
-
 
 def draw(canvas: Canvas, scene: Scene) -> None:
-    right = joined([_forecast(scene, canvas.width), _slo(scene)])
-    story = _story(scene.snapshot.story, canvas.width - width_of(right) - 2)
-    canvas.write(0, 0, apart(story, right, canvas.width))
+    slo = _slo(scene)
+    room = canvas.width - width_of(slo) - 2
+    story = joined(in_whole_clauses([Text(plain(scene.snapshot.story))], room, rows=1))
+    forecast = leading(room - width_of(story) - 3, _forecast(scene), "")
+    canvas.write(0, 0, apart(story, joined([forecast, slo], " · "), canvas.width))
 
 
-def _forecast(scene: Scene, width: int) -> Line:
+def _forecast(scene: Scene) -> list[Line]:
     """How close it was at this level; before the first move, the limit that it predicts."""
     error = scene.snapshot.forecast_error
     forecast = scene.snapshot.forecast
-    if error is None:
-        if forecast and forecast.limit:
-            return [Text(f"PREDICTED limit {forecast.setting.at_load(forecast.limit.load).label()}", "muted")]
-        return []
-    if width < IN_FULL_FROM_WIDTH:
-        return [Text(f"forecast {change_text(error.throughput)} tok/s", "muted")]
-    text = f"forecast was off by {change_text(error.throughput)} in throughput"
-    if error.ttft is not None:
-        text += f", {change_text(error.ttft)} in TTFT"
-    return [Text(text, "muted")]
+    clauses = []
+    if error:
+        clauses.append(f"The forecast was {_off_by(error.throughput)} in throughput")
+        if error.ttft is not None:
+            clauses.append(f", {_off_by(error.ttft)} in TTFT")
+    elif forecast and forecast.limit:
+        clauses.append(f"PREDICTED: the SLO holds up to {forecast.setting.at_load(forecast.limit.load).label()}")
+    return [[Text(clause, "muted")] for clause in clauses]
+
+
+def _off_by(error: float) -> str:
+    size = change_text(error).lstrip("+-")
+    if size == "0%":
+        return "right"
+    return f"{size} too {'high' if error > 0 else 'low'}"
 
 
 def _slo(scene: Scene) -> Line:
     current = scene.snapshot.current
     slo = current.figures.slo if current else None
-    if slo is None:
+    if slo is None or slo.met is None:
         return []
-    return [Text("SLO ", "muted"), *attainment(slo), Text(f" {missed_text(slo)}".rstrip(), "bad")]
-
-
-def _story(sentence: str, width: int) -> Line:
-    """Its last clauses give way whole."""
-    clauses = plain(sentence).split(", ")
-    return first_fit(width, *([Text(", ".join(clauses[:kept]))] for kept in range(len(clauses), 0, -1)))
+    return [Text("in SLO ", "muted"), *attainment(slo)]

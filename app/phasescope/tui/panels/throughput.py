@@ -3,12 +3,13 @@
 import numpy as np
 
 from phasescope.analysis.figures.catalog import INPUT_THROUGHPUT, THROUGHPUT
+from phasescope.analysis.live.sentences import cached_note
 from phasescope.display import DASH
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Text, joined, width_of
 from phasescope.tui.panels import timechart
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import arrow, swatch
+from phasescope.tui.wording import swatch, was
 
 SMOOTHING_S = 10
 BURSTY_SWING = 0.2  # where one second differs from the next by this share of the mean, their line is a comb
@@ -21,15 +22,17 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     if snapshot.current:
         output = THROUGHPUT.text_of(snapshot.current.figures)
         prompts = INPUT_THROUGHPUT.text_of(snapshot.current.figures)
+        prompts += cached_note(snapshot.current.figures, scene.metrics)
     name = [Text("Throughput", "accent-strong")]
-    figure = [Text(output, "strong"), *arrow(scene, THROUGHPUT)]
-    inside = canvas.framed(joined([name, figure], " · "), figure)
+    figure = [Text(output, "strong")]
+    title = joined([name, figure], " · ")
+    inside = canvas.framed(joined([title, was(scene, THROUGHPUT)], " "), title, figure)
     tokens = snapshot.timeline.output_tokens
     if not tokens.any():
         inside.say("No tokens yet", "This will show the output of all streams together, second by second.")
         return
     series = [timechart.by_second(tokens, "accent", timechart.AREA)]
-    notes = [[Text("input ", "muted"), Text(prompts, "prefill")]]
+    notes = [[Text("prompts ", "muted"), Text(prompts, "prefill")]]
     if _is_bursty(scene):
         sums = np.convolve(tokens, np.ones(SMOOTHING_S))[: len(tokens)]
         means = sums / np.minimum(np.arange(1, len(tokens) + 1), SMOOTHING_S)

@@ -12,6 +12,7 @@ from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import DOTS_ACROSS, Chart, brief, round_up
 from phasescope.tui.draw.text import Text
 from phasescope.tui.scene import Scene
+from phasescope.tui.wording import with_unit
 
 SPANS_S = (30, 45, 60, 90, 120, 180, 300, 450, 600)
 AREA = Text("⣿", "accent-fill")
@@ -70,7 +71,8 @@ def _draw_mark(chart: Chart, x: int, mark: Mark) -> None:
     for y in range(chart.plot.height):
         if x and chart.plot.is_blank(x, y):
             chart.plot.put(x, y, "┊", "border")
-    for text in (f"▏{plain(mark.label, 12)}", "▏"):
+    label = plain(mark.label, 12)
+    for text in (f"▏{with_unit(label)}", f"▏{label}", "▏"):
         if chart.below.is_blank(x, 0, len(text)):
             chart.below.put(x, 0, text)
             return

@@ -13,20 +13,39 @@ from phasescope.tui.draw.chart import Chart, Place, brief, brief_ms, round_up
 from phasescope.tui.draw.histogram import LogAxis
 from phasescope.tui.draw.text import Line, Text, leading
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import heading, hint, swatch
+from phasescope.tui.wording import heading, hint, swatch, with_unit
 
 HEADROOM = 1.08  # for the label of the outermost point
 BASELINE_MARKER = Text("+", "muted")
 LIMIT_MARKER = Text("◇", "muted")
 LEAST_SPAN = 0.3  # of the speed axis, as a share of the highest speed
+_BOTH_FROM_WIDTH = 70
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
     snapshot = scene.snapshot
-    x_axis = x_axis_of(scene)
-    titles = heading("Trade-off", "accent-strong", f"throughput against {x_axis.title}")
-    titles.insert(1, heading("Trade-off", "accent-strong", "total tok/s")[0])
-    inside = canvas.framed(*titles, corner=hint("a", "axis"))
+    charts = charts_in(canvas, scene)
+    if not snapshot.curve + snapshot.baseline_curve:
+        canvas.part(2, 1, canvas.width - 4, canvas.height - 2).say("No point yet", "Each load that you try adds one.")
+        return
+    for room, x_axis in charts:
+        _draw_curve(room, scene, x_axis)
+    canvas.footnote(leading(canvas.width - 6, _legend(scene, snapshot.curve)))
+
+
+def charts_in(canvas: Canvas, scene: Scene) -> list[tuple[Canvas, "XAxis"]]:
+    """Draws the frame. Users pay for throughput in TTFT and in speed, so each has a chart where there is room."""
+    if canvas.width >= _BOTH_FROM_WIDTH:
+        inside = canvas.framed(*heading("Trade-off", "accent-strong", "total tok/s against TTFT and each user's speed"))
+        half = inside.width // 2
+        return [(inside.part(width=half - 1), _BY_TTFT), (inside.part(half), _BY_SPEED)]
+    shown, other = (_BY_SPEED, _BY_TTFT) if scene.choices.speed_axis else (_BY_TTFT, _BY_SPEED)
+    inside = canvas.framed(*heading("Trade-off", "accent-strong", "tok/s"), corner=hint("a", f"by {other.title}"))
+    return [(inside, shown)]
+
+
+def _draw_curve(inside: Canvas, scene: Scene, x_axis: "XAxis") -> None:
+    snapshot = scene.snapshot
 
     def placed(curve: list[CurvePoint]) -> list[tuple[CurvePoint, float]]:
         places = [(point, x_axis.value_of(point)) for point in curve]
@@ -35,7 +54,6 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     points = placed(snapshot.curve)
     baseline = placed(snapshot.baseline_curve)
     if not points + baseline:
-        inside.say("No point yet", "Each load that you try adds one to the curve.")
         return
     ahead = placed(_ahead(scene))
     top = round_up(max(point.output_tok_s for point, _ in points + baseline + ahead) * HEADROOM)
@@ -53,14 +71,11 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     marks += [(chart.cell(at(point, x)), point, LIMIT_MARKER) for point, x in ahead if point.slo_met]
     in_order = sorted(points, key=lambda each: (each[0].current, each[0].comparable))
     marks += [(chart.cell(at(point, x)), point, _marker(point)) for point, x in in_order]
-    taken = {cell for cell, _, _ in marks}
+    taken = {cell for cell, _, _ in marks} | x_axis.write_unit(chart.plot)
     for cell, _, marker in marks:
         chart.plot.write(*cell, [marker])
     for cell, point, marker in reversed(marks):
         _label(chart.plot, cell, point, marker, taken)
-    if len(marks) == 1 and not ahead and scene.live and chart.plot.height >= 7:
-        chart.plot.part(0, chart.plot.height - 3).say("", "Change the load to draw the curve.")
-    canvas.footnote(leading(canvas.width - 6, [[x_axis.unit], *_legend(scene, [point for point, _ in points])]))
 
 
 def _ahead(scene: Scene) -> list[CurvePoint]:
@@ -107,19 +122,23 @@ def _ttft_axis(chart: Chart, waits_ms: list[float]) -> Callable[[float], float]:
     return axis.share
 
 
-class _XAxis(NamedTuple):
+class XAxis(NamedTuple):
     title: str
     unit: Text
     value_of: Callable[[CurvePoint], float | None]
     draw: Callable[[Chart, list[float]], Callable[[float], float]]  # returns where a value lies, from 0 to 1
+    rises: bool  # with the load
+
+    def write_unit(self, plot: Canvas) -> set[tuple[int, int]]:
+        """In the lower corner that the curve leaves free. Returns the cells that it took."""
+        width = len(self.unit.text)
+        x = max(plot.width - width, 0) if self.rises else 0
+        plot.write(x, plot.height - 1, [self.unit])
+        return {(column, plot.height - 1) for column in range(x, x + width)}
 
 
-_BY_SPEED = _XAxis("per-user speed", Text("tok/s per user →", "decode"), attrgetter("per_user_tok_s"), _speed_axis)
-_BY_TTFT = _XAxis("TTFT", Text("TTFT p95 →", "prefill"), attrgetter("ttft_p95_ms"), _ttft_axis)
-
-
-def x_axis_of(scene: Scene) -> _XAxis:
-    return _BY_TTFT if scene.choices.ttft_axis else _BY_SPEED
+_BY_SPEED = XAxis("speed", Text("tok/s per user →", "decode"), attrgetter("per_user_tok_s"), _speed_axis, rises=False)
+_BY_TTFT = XAxis("TTFT", Text("TTFT p95 →", "prefill"), attrgetter("ttft_p95_ms"), _ttft_axis, rises=True)
 
 
 def _marker(point: CurvePoint) -> Text:
@@ -135,7 +154,9 @@ def _marker(point: CurvePoint) -> Text:
 def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Text, taken: set[tuple[int, int]]) -> None:
     """Beside its point, off the line if it can be, and never over another point or label."""
     label = plain(point.label, 12)
-    text = label + " now" * point.current + " knee" * point.knee
+    text = label + " knee" * point.knee
+    if point.current:  # it also says what the other points' numbers count
+        text = with_unit(label) + " knee" * point.knee
     ink = "strong" if point.current else "text"
     if marker == LIMIT_MARKER:
         text = f"limit ~{label}"
@@ -172,6 +193,10 @@ def _legend(scene: Scene, points: list[CurvePoint]) -> list[Line]:
         entries.append(swatch("+", "muted", plain(scene.snapshot.baseline_name, 24)))
     if any(point.slo_met is False for point in points):
         entries.append(swatch("✗", "bad", "misses SLO"))
+    if any(point.knee for point in points):
+        entries.append([Text("knee: more load adds little", "muted")])
+    if len(points) == 1 and scene.live:
+        entries.append([Text("change the load to draw a curve", "muted")])
     if not all(point.comparable for point in points):
         entries.append(swatch("○", "faint", "other settings"))
     return entries

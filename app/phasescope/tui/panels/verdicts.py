@@ -5,14 +5,14 @@ from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live import sentences
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Text, first_fit, joined, wrapped
+from phasescope.tui.draw.text import Line, Text, first_fit, in_whole_clauses, joined, wrapped
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import cause, heading, hint, split_text
+from phasescope.tui.wording import heading
 
 FRAMED_FROM_HEIGHT = 6
 ADVICE_BESIDE_FROM_WIDTH = 130
 _STAGE_INKS: dict[Stage, str] = {"start": "prefill", "stream": "decode"}
-_MORE = hint("3", "more advice")
+_MORE = [Text("more in view ", "muted", "3"), Text("3", "key", "3")]
 
 
 def draw(canvas: Canvas, scene: Scene) -> None:
@@ -34,22 +34,20 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     if diagnosis.advice:
         frame = canvas.part(width=canvas.width // 2)
         _draw_advice(canvas.part(frame.width), diagnosis)
-    inside = frame.framed(*titles, corner=preemptions(level))
-    lines = wrapped(answer(diagnosis), inside.width)
-    for stage, verdict in sentences.verdicts_in_order(diagnosis):
-        if len(lines) < inside.height:
-            lines += wrapped(evidence(diagnosis, stage, verdict), inside.width, most=inside.height - len(lines))
-    inside.write_lines(lines)
-    frame.footnote(split_text(diagnosis.ttft_split))
+    inside = frame.framed(*titles)
+    inside.write_lines(_findings(level, inside.width, inside.height))
+    if diagnosis.ttft_split:
+        frame.footnote([Text(f"mean TTFT: {sentences.sum_text(diagnosis.ttft_split.parts_ms())}", "muted")])
 
 
-def answer(diagnosis: Diagnosis) -> Line:
-    return [Text(plain(diagnosis.answer, 800), "bad" if diagnosis.limit else "strong")]
-
-
-def preemptions(level: Level) -> Line:
-    text = sentences.preemptions_text(sentences.preemptions_of(level))
-    return [Text(text, "bad")] if text else []
+def answer(level: Level) -> Line:
+    """Preemptions come first, so that they never give way."""
+    diagnosis = level.diagnosis
+    sentence = Text(plain(diagnosis.answer, 800), "bad" if diagnosis.limit else "strong")
+    preemptions = sentences.preemptions_text(sentences.preemptions_of(level))
+    if not preemptions:
+        return [sentence]
+    return [Text(preemptions, "bad"), Text(" · ", "faint"), sentence]
 
 
 def evidence(diagnosis: Diagnosis, stage: Stage, verdict: Verdict) -> Line:
@@ -57,8 +55,7 @@ def evidence(diagnosis: Diagnosis, stage: Stage, verdict: Verdict) -> Line:
     is_slow = stage == diagnosis.slow
     return [
         Text(f"{stage.capitalize()}: ", _STAGE_INKS[stage] + "-strong" * is_slow),
-        cause(verdict, "strong" if is_slow else "text"),
-        Text(f". {plain(verdict.evidence, 800)}", "text" if is_slow else "muted"),
+        Text(plain(verdict.evidence, 800), "text" if is_slow else "muted"),
     ]
 
 
@@ -90,20 +87,19 @@ def _draw_advice(canvas: Canvas, diagnosis: Diagnosis) -> None:
 
 
 def _in_brief(level: Level, width: int, height: int) -> list[Line]:
-    """The answer with any preemptions, then the first advice, and as much evidence between them as fits."""
+    advice = [_first_advice(each, width) for each in level.diagnosis.advice[:1]]
+    return _findings(level, width, height - len(advice)) + advice
+
+
+def _findings(level: Level, width: int, height: int) -> list[Line]:
+    """The answer, then the evidence for each phase. Where room is short, each has a row before either has two."""
     diagnosis = level.diagnosis
-    advice = []
-    if diagnosis.advice:
-        advice = [_first_advice(diagnosis.advice[0], width)]
-    opening = joined([preemptions(level), answer(diagnosis)], " · ")  # first, so that they are never cut off
-    lines = wrapped(opening, width, most=max(height - len(advice), 1))
-    for stage, verdict in sentences.verdicts_in_order(diagnosis):
-        room = height - len(lines) - len(advice)
-        if diagnosis.slow is None and stage == "start":  # neither phase matters more, so the stream keeps a line
-            room -= 1
-        if room > 0:
-            lines += wrapped(evidence(diagnosis, stage, verdict), width, most=room)
-    return lines + advice
+    lines = in_whole_clauses(answer(level), width, height)
+    verdicts = sentences.verdicts_in_order(diagnosis)[: height - len(lines)]
+    for place, (stage, verdict) in enumerate(verdicts, 1):
+        rows = height - len(lines) - (len(verdicts) - place)
+        lines += in_whole_clauses(evidence(diagnosis, stage, verdict), width, rows)
+    return lines
 
 
 def _first_advice(advice: Advice, width: int) -> Line:
@@ -115,8 +111,7 @@ def _first_advice(advice: Advice, width: int) -> Line:
         change = [*action, Text(": "), setting]
         terse = [action[0], setting]
     in_full = [*change, Text(f". Trade-off: {plain(advice.tradeoff)}.", "muted")]
-    rest = hint("3", "trade-off")
-    choices = [joined([in_full, _MORE]), in_full, joined([change, rest]), joined([terse, rest]), terse]
+    choices = [joined([in_full, _MORE]), in_full, joined([change, _MORE]), change, joined([terse, _MORE]), terse]
     if advice.effect:
         effect = Text(f". PREDICTED: {advice.effect}", "muted")
         gain = Text(effect.text.partition(", ")[0], "muted")

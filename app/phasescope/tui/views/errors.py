@@ -62,7 +62,7 @@ def _client(snapshot: Snapshot) -> list[Line]:
         "Event loop lag, p99": milliseconds(client.lag_ms_p99),
         "Send delay, p99": milliseconds(client.send_late_ms_p99),
         "Gaps too late to time": f"{client.blurred_gaps:,}",
-        "Clock": client.clock,
+        "Arrivals timed by": "the kernel" if client.clock == "kernel" else "the worker, as it reads them",
     }
     rows = ([Text(f"  {name:24}", "muted"), Text(fact)] for name, fact in facts.items())
     return [[Text("This load generator", "strong")], *rows]

@@ -31,20 +31,23 @@ LIFE = (
     [Text(f"╰{' TTFT ':─^20}╯", "prefill"), Text(f"╰{' ITL: each gap in here ':─^30}╯", "decode")],
 )
 TERMS = (
-    ("prefill", "prefill", "The server processes the whole prompt before the first token. Longer prompts take longer."),
+    ("prefill", "prefill", "The server processes the prompt, less what it has cached, before the first token."),
     ("decode", "decode", "It then generates one token a step for all running requests together (the batch)."),
     ("step", "decode", "One pass of the model. A step that also holds prompt tokens keeps the whole batch waiting."),
     ("TTFT", "prefill", "Time to first token: overhead, queue and prefill. At a rate, from when a request was due."),
     ("ITL", "decode", "Inter-token latency: each gap within an answer. A stall is a gap far above the usual one."),
     ("TPOT", "decode", "Time per output token: the mean gap of one answer, which hides its stalls."),
+    ("E2E", "accent", "End to end: from sending a request to its last token."),
+    ("KV cache", "accent", "Memory for the tokens of running requests. When it is full, some are preempted."),
     ("trade-off", "accent", "A larger batch gives more tokens a second in total, and fewer to each user."),
     ("knee", "accent", "The load past which more load adds little throughput."),
     ("level", "strong", "A period with one setting. Its figures leave out the time that it took to settle."),
     ("SLO", "strong", "Latency limits for each request, and the share of requests that must meet them."),
+    ("goodput", "strong", "The requests a second that meet the SLO."),
     ("p95", "strong", "95% of the samples are at or below it."),
     ("≥", "strong", "A lower bound: requests that are still waiting could raise it."),
     ("? ~ *", "strong", "Too few samples; token counts are estimated; the level had not settled."),
-    ("▲ ▼", "strong", "A significant change against the previous, pinned or baseline level."),
+    ("(was …)", "strong", "The previous, pinned or baseline level's figure, where the change is beyond noise."),
     ("░", "strong", "That earlier level, behind the current one. A bar's height is the square root of its count."),
 )
 

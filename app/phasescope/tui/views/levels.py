@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.catalog import ESSENTIAL, MARK_MEANINGS, UNSETTLED
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.live.sentences import preemptions_of
+from phasescope.analysis.live.sentences import cause_text, preemptions_of
 from phasescope.display import clock, milliseconds, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import TextColumn, table
@@ -16,13 +16,14 @@ from phasescope.tui.draw.text import Line, Text, joined, leading, padded, width_
 from phasescope.tui.pane import Pane
 from phasescope.tui.panels import level_detail
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import attainment, cause, figure_columns, heading, hint, split_bar, split_legend
+from phasescope.tui.wording import attainment, figure_columns, heading, hint, split_bar, split_legend
 
 FRAME_AND_HEADING = 3
 DETAIL_ROWS = 18
 DETAIL_FROM_HEIGHT = 12
 WIDE_FROM = 130
 TOTAL_WIDTH = 9  # of the time after a wait's bar
+_CAUSE_INKS = {"unclear": "muted", "client": "warning"}
 
 
 def compose() -> ComposeResult:
@@ -71,7 +72,7 @@ def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> lis
         TextColumn("wait", waits, ESSENTIAL - 1, "prefill", left=True),
         TextColumn("slowed by", causes, ESSENTIAL + 1, left=True),
         TextColumn("preempted", preempted, ESSENTIAL),
-        TextColumn("SLO", [attainment(row.slo) for row in rows]),
+        TextColumn("in SLO", [attainment(row.slo) for row in rows]),
         TextColumn("failed", failed),
     ]
 
@@ -83,7 +84,7 @@ def _slow_cause(diagnosis: Diagnosis, *, with_queue: bool) -> Line:
     verdict: Verdict = getattr(diagnosis, diagnosis.slow)
     if not with_queue:
         verdict = replace(verdict, waits_for=None)
-    return [cause(verdict, "text")]
+    return [Text(cause_text(verdict), _CAUSE_INKS.get(verdict.cause, "text"))]
 
 
 def _name(scene: Scene, index: int, limit: int) -> Line:

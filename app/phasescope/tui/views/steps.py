@@ -59,7 +59,7 @@ def _draw_charts(canvas: Canvas, steps: StepSample) -> None:
     batch = canvas.part(0, time_rows, height=rows)
     _draw_chart(batch, "Batch: streams that got a token", steps.batch, ["accent-fill"] * len(inks), brief)
     prompts = canvas.part(0, time_rows + rows, height=rows)
-    _draw_chart(prompts, "Prompt tokens, estimated", steps.prompt_tokens, inks, brief)
+    _draw_chart(prompts, "Prompt tokens computed, estimated", steps.prompt_tokens, inks, brief)
 
 
 def _draw_chart(canvas: Canvas, title: str, values: Singles, inks: list[str], label: Callable[[float], str]) -> None:

@@ -98,7 +98,8 @@ class Streams:
             if lane:
                 inside.part(0, y, left - 1, 1).write_right(0, _name(scene, lane[-1], wordy=left > SHORT_NAME_WIDTH))
                 inside.write(left + track.width + 1, y, _state(lane[-1], track.now_s, stall_ms))
-        inside.part(0, 0, left - 1).write_right(0, [Text("prompt", "muted")])
+        for y, word in enumerate(("prompt", "tokens")):
+            inside.part(0, 0, left - 1).write_right(y, [Text(word, "muted")])
         _name_culprit(plot, track, rows)
 
     def _lanes(self, rows: list[StreamRow]) -> list[list[StreamRow]]:
@@ -185,16 +186,24 @@ def _name_culprit(plot: Canvas, track: Track, rows: list[StreamRow]) -> None:
     for _, first_s in culprits:
         plot.put(track.column(first_s), 1, "▼", "prefill")
     if culprits:
-        row, first_s = max(culprits, key=lambda each: (each[0].input_tokens * each[0].froze, each[1]))
+        row, first_s = max(culprits, key=lambda each: (each[0].computed_tokens * each[0].froze, each[1]))
         x = track.column(first_s)
         froze = f"stalled {counted(row.froze, 'stream')} "
-        for text in (f" prefill of {row.input_tokens:,} tokens {froze}", f" this prefill {froze}", f" {froze}"):
+        for text in (f" prefill of {_prompt_text(row)} {froze}", f" this prefill {froze}", f" {froze}"):
             if len(text) <= x:
                 plot.put(x - len(text), 1, text, "prefill-strong")
                 return
             if len(text) < track.width - x:
                 plot.put(x + 1, 1, text, "prefill-strong")
                 return
+
+
+def _prompt_text(row: StreamRow) -> str:
+    if row.cached_tokens:
+        return counted(row.computed_tokens, "uncached token")
+    if row.cached_tokens is None and row.reusable_tokens:
+        return f"{row.input_tokens:,} tokens ({row.reusable_tokens:,} reusable)"
+    return counted(row.input_tokens, "token")
 
 
 def _name(scene: Scene, row: StreamRow, *, wordy: bool) -> Line:

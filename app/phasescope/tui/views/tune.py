@@ -9,11 +9,11 @@ from phasescope.session.control import TuneStatus
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import Chart, brief, round_up
 from phasescope.tui.draw.table import TextColumn, table
-from phasescope.tui.draw.text import Line, Text, leading, wrapped
+from phasescope.tui.draw.text import Line, Text, wrapped
 from phasescope.tui.pane import CHART_PERIOD_S, Pane
-from phasescope.tui.panels.tradeoff import HEADROOM, x_axis_of
+from phasescope.tui.panels.tradeoff import HEADROOM, XAxis, charts_in
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import heading, hint, swatch
+from phasescope.tui.wording import heading, swatch
 from phasescope.tuning.outcome import SetupResult, values_text
 
 _INKS = ("muted", "accent", "good", "decode", "prefill", "warning")  # the first five are the page's
@@ -85,11 +85,14 @@ def _curves(scene: Scene, status: TuneStatus) -> list[tuple[SetupResult, list[Cu
 
 
 def draw_curves(canvas: Canvas, scene: Scene) -> None:
+    for room, x_axis in charts_in(canvas, scene):
+        _draw_chart(room, scene, x_axis)
+    canvas.footnote(swatch("✗", "text", "misses SLO"))
+
+
+def _draw_chart(inside: Canvas, scene: Scene, x_axis: XAxis) -> None:
     status = scene.status.tuning
     assert status
-    x_axis = x_axis_of(scene)
-    titles = heading("Trade-off", "accent-strong", f"total tok/s against {x_axis.title}")
-    inside = canvas.framed(*titles, corner=hint("a", "axis"))
     curves = [
         (setup, [(point, x) for point in curve if (x := x_axis.value_of(point))])
         for setup, curve in _curves(scene, status)
@@ -103,10 +106,10 @@ def draw_curves(canvas: Canvas, scene: Scene) -> None:
     share = x_axis.draw(chart, [x for _, x in points])
     for setup, curve in curves:
         chart.line([(share(x), point.output_tok_s / top) for point, x in curve], _ink(status, setup))
+    x_axis.write_unit(chart.plot)
     for missed in (True, False):  # a letter is never hidden by a cross
         for setup, curve in curves:
             for point, x in curve:
                 if (point.slo_met is False) == missed:
                     cell = chart.cell((share(x), point.output_tok_s / top))
                     chart.plot.put(*cell, "✗" if missed else setup.name[0], _ink(status, setup))
-    canvas.footnote(leading(canvas.width - 6, [[x_axis.unit], swatch("✗", "text", "misses SLO")]))

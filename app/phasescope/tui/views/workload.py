@@ -6,6 +6,7 @@ from textual.containers import Horizontal
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, Spread
 from phasescope.analysis.figures.turns import TURN_COLUMNS, reuse_text
+from phasescope.analysis.live.sentences import cached_note
 from phasescope.analysis.live.snapshot import Shape
 from phasescope.display import percent, plain
 from phasescope.profile.values import length_text
@@ -28,13 +29,15 @@ def compose() -> ComposeResult:
 
 def _draw_prompts(canvas: Canvas, scene: Scene) -> None:
     workload = scene.snapshot.workload
-    inside = canvas.framed(*heading("Prompts", "prefill-strong", "tokens to prefill"))
+    inside = canvas.framed(
+        *heading("Prompts", "prefill-strong", "tokens" + cached_note(workload.figures, scene.metrics))
+    )
     _draw_lengths(inside, scene, workload.input_tokens, workload.figures.input_length, "prefill")
 
 
 def _draw_answers(canvas: Canvas, scene: Scene) -> None:
     workload = scene.snapshot.workload
-    inside = canvas.framed(*heading("Answers", "decode-strong", "tokens to decode"))
+    inside = canvas.framed(*heading("Answers", "decode-strong", "tokens"))
     _draw_lengths(inside, scene, workload.output_tokens, workload.figures.output_length, "decode")
 
 
@@ -54,7 +57,9 @@ def _draw_lengths(canvas: Canvas, scene: Scene, shape: Shape, spread: Spread | N
 
 
 def _draw_cost(canvas: Canvas, scene: Scene) -> None:
-    inside = canvas.framed(*heading("TTFT by prompt length", "prefill-strong", "over the whole run"))
+    inside = canvas.framed(
+        *heading("TTFT by prompt length", "prefill-strong", "cached tokens included, over the whole run")
+    )
     bands = scene.snapshot.workload.ttft_by_length
     if not bands:
         inside.say("Waiting for the first token", "Longer prompts take longer to prefill.")
@@ -70,14 +75,14 @@ def _draw_cost(canvas: Canvas, scene: Scene) -> None:
         chart.plot.put(*chart.cell((across.share(band.input_tokens), up.share(band.ttft_p95_ms))), "○", "muted")
     for point in medians:
         chart.plot.put(*chart.cell(point), "●", "prefill")
-    legend = [swatch("●", "prefill", "p50"), swatch("○", "muted", "p95"), [Text("tokens →", "muted")]]
+    legend = [swatch("●", "prefill", "p50"), swatch("○", "muted", "p95"), [Text("prompt tokens →", "muted")]]
     canvas.footnote(joined(legend))
 
 
 def _draw_mix(canvas: Canvas, scene: Scene) -> None:
     width = canvas.width - 4
     figures = scene.snapshot.workload.figures
-    sections = [_classes(scene, width), _turns(figures, width), _cache(figures, scene.snapshot.info.server, width)]
+    sections = [_classes(scene, width), _cache(figures, scene.snapshot.info.server, width), _turns(figures, width)]
     keys = []
     if len(scene.weights) > 1:
         keys.append(hint("v", "one class"))
@@ -102,7 +107,9 @@ def _classes(scene: Scene, width: int) -> list[Line]:
         TextColumn("share", [[Text(percent(weights[each.name] / total))] for each in classes]),
         TextColumn("prompt", [[Text(text)] for text in prompts], 1, "prefill", left=True),
         TextColumn("answer", [[Text(text)] for text in answers], 2, "decode", left=True),
-        TextColumn("prefix", [[Text(f"{each.prefix_tokens:,}")] if each.prefix_tokens else [] for each in classes], 3),
+        TextColumn(
+            "shared prefix", [[Text(f"{each.prefix_tokens:,}")] if each.prefix_tokens else [] for each in classes], 3
+        ),
     ]
     return table(columns, width)
 
