@@ -1,5 +1,11 @@
 """What to try for each kind of error."""
 
+UNDER_IGNORE_EOS = " (sent with ignore_eos)"  # ends the message of an error that the field may have caused
+
+_IGNORE_EOS_HINT = (
+    "ignore_eos makes a model go on past its end, which some parsers and grammars refuse. "
+    """Unless the server's log shows another cause, leave it out: --extra-body '{"ignore_eos": null}'."""
+)
 _HINTS = {
     "connect": "Check that the server is running and that the host and port are right.",
     "tls": "Give a private CA with --ca-cert, skip the check with --insecure, or use http:// if there is no TLS.",
@@ -9,6 +15,8 @@ _HINTS = {
     "bad_event": "The reply does not follow the API. Check --api, and any proxy that rewrites replies.",
     "too_large": "One event was over 16 MiB. Check that the address is a streaming LLM API.",
     "truncated": "The server died or gave up (Ollama does on a repeating answer), or a proxy cut the stream.",
+    "cut_short": "The server forces the length, so a gateway hid a broken stream, or something caps the answers.",
+    "other_model": "A gateway fell back on another model. Turn its fallbacks off, or lower the load.",
     "empty": "The model said nothing. A reasoning model may need more --output-tokens.",
     "endless": "The server ignores max_tokens. Give it a limit of its own, or name one that it obeys in --extra-body.",
     "client_limit": "The limit is phasescope's or this machine's. Lower the load, add --workers or raise ulimit -n.",
@@ -31,6 +39,8 @@ _HINTS = {
 }
 
 
-def hint_for(kind: str) -> str:
+def hint_for(kind: str, message: str = "") -> str:
+    if message.endswith(UNDER_IGNORE_EOS):
+        return _IGNORE_EOS_HINT
     status_class = kind[: len("http_5")]
     return _HINTS.get(kind) or _HINTS.get(status_class, "Check the address and --api.")

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.events import CANCELLED, Pulse, Usage
+from phasescope.events import CANCELLED, Due, Pulse, ServerReading, Usage
 from tests.analysis.runs import Script
 
 
@@ -37,6 +37,22 @@ def users_in_turn(overlap):
     return script
 
 
+def from_a_dataset(cached):
+    script = answered(cached=cached)
+    script.events = [replace(each, synthetic=False) if type(each) is Due else each for each in script.events]
+    return script
+
+
+def with_hits_in_the_metrics(hits):
+    script = from_a_dataset(None)
+    script.events += [ServerReading(n * 10**6, cache_hits=n * hits, cache_queries=n * 1000) for n in range(1, 5)]
+    return script
+
+
+def with_prefill_of(prefill_ms):
+    return answered().request(4000, [4100, 4110], length=1000, usage=Usage(1000, 2, prefill_ms=prefill_ms))
+
+
 def worker_using(cpu):
     script = answered()
     script.events += [Pulse(second * 10**6, 0, 10**6, round(cpu * 10**6), (40,)) for second in range(1, 5)]
@@ -52,6 +68,10 @@ def worker_using(cpu):
         ("prompts_cut", "in 20 prompts", answered, 400, 1000),
         ("prompt_length", "110% of the asked length", answered, 1100, 1040),
         ("cached_prompts", "of the prompt tokens", lambda cached: answered(cached=cached), 800, 48),
+        ("cached_prompts", "took 75%", from_a_dataset, 800, 48),
+        ("cached_prompts", "took 75%", with_hits_in_the_metrics, 800, 48),
+        ("bogus_usage", "20 of 20 answers", lambda cached: answered(cached=cached), 1001, 0),
+        ("bogus_usage", "1 of 21 answers", with_prefill_of, 900, 90),
         ("load_not_reached", "never had more than 1 request in flight", users_in_turn, False, True),
         ("client_lag", "use --workers 2", worker_using, 0.95, 0.5),
     ],

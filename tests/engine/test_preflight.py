@@ -134,7 +134,7 @@ def test_a_model_that_refuses_tiny_answers_is_timed_with_longer_ones(least, mess
         plan = plan_for(server)
     assert plan.setup.dialect.ignore_eos
     assert plan.info.idle.prefill
-    assert server.requests[-1].asked == asked
+    assert server.requests[-2].asked == asked  # the last one tries ignore_eos
 
 
 def test_a_workload_whose_own_answers_are_too_short_gets_the_fix():
@@ -250,3 +250,18 @@ def test_the_cached_count_of_ollama_is_not_believed():
 def test_a_prompt_that_the_server_cut_does_not_bend_the_calibration():
     replies = [TimedReply(words, None, 0, [1], Usage(tokens)) for words, tokens in ((40, 50), (240, 250), (3000, 1024))]
     assert calibration_from(replies, None).tokens_per_word == 1
+
+
+def test_a_compile_for_each_new_length_does_not_reach_the_idle_timings():
+    compiled = set()
+
+    async def compile_once(request):
+        shape = (len(request.words).bit_length(), request.asked)
+        if shape not in compiled:
+            compiled.add(shape)
+            await asyncio.sleep(0.4)
+
+    with FakeServer(compile_once) as server:
+        idle = plan_for(server).info.idle
+    assert idle.prefill[-1][0] >= 300
+    assert max(idle.floor_ms, *(ttft_ms for _, ttft_ms in idle.prefill)) < 400

@@ -158,7 +158,8 @@ def test_quirks_do_not_fail_a_stream(event, outputs, text):
 )
 def test_only_believable_counts_are_taken(sent, tokens):
     reading = read("chat", chunk(content="a", usage={"prompt_tokens": 5, "completion_tokens": sent}), END)
-    assert (reading.outputs, reading.usage) == ([(1, tokens or 0, 0)], Usage(5, tokens))
+    usage = Usage(5, tokens, impossible=sent in (-1, 2**31 + 1))
+    assert (reading.outputs, reading.usage) == ([(1, tokens or 0, 0)], usage)
 
 
 def test_running_usage_is_cumulative_and_survives_a_blank_one():

@@ -92,7 +92,7 @@ def test_several_choices_are_timed_as_one_stream_until_the_longest_ends(together
     [
         ({"total_tokens": 50, "reasoning_tokens": 30}, 41, 30),
         ({"total_tokens": 80, "reasoning_tokens": 30}, 71, 30),
-        ({"reasoning_tokens": 200}, 241, 200),
+        ({"reasoning_tokens": 200}, 41, None),
         ({"total_tokens": 80}, 71, 30),
         ({"total_tokens": 80, "cached_tokens": 30}, 41, None),
     ],

@@ -144,6 +144,7 @@ async def scrape(
     history = _CounterHistory()
     warned: set[str] = set()
     misses = 0
+    every_s = EVERY_S / 4  # at first, so that even a short run has a rise of the counters
     async with _open_session() as session:
         fetchers = [_PageFetcher(replica, session) for replica in replicas]
         while typed or fetchers[0].found or misses < _ATTEMPTS:
@@ -165,7 +166,8 @@ async def scrape(
                 return
             else:
                 on_page(history.starting_at_zero(result))
-            await asyncio.sleep(max(EVERY_S / 4, began_s + EVERY_S - loop.time()))
+            await asyncio.sleep(max(EVERY_S / 4, began_s + every_s - loop.time()))
+            every_s = EVERY_S
 
 
 def _open_session() -> aiohttp.ClientSession:

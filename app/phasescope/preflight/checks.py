@@ -14,6 +14,7 @@ from phasescope.events import IdleTimings
 from phasescope.hints import hint_for
 from phasescope.preflight.discovery import ServerFacts, list_models, read_settings
 from phasescope.preflight.findings import Findings
+from phasescope.preflight.forced_length import try_ignore_eos
 from phasescope.preflight.idle import OnProgress, time_idle
 from phasescope.preflight.images import ImagesRefused, time_images, with_images_timed
 from phasescope.preflight.negotiation import (
@@ -26,6 +27,8 @@ from phasescope.preflight.negotiation import (
 )
 from phasescope.profile.model import Profile
 from phasescope.wire.faults import Fault
+from phasescope.wire.ignore_eos import breaks_model
+from phasescope.wire.precedent import Precedent
 from phasescope.workload.lengths import typical
 from phasescope.workload.text import MIN_WORDS
 from phasescope.workload.validate import check_fit
@@ -65,6 +68,7 @@ async def preflight(
     http.dialect = replace(http.dialect, counts_cached=facts.server != "ollama")
     longest_prompt = facts.max_input_tokens or facts.context_tokens
     idle, calibration = await time_idle(client, profile, longest_prompt, first, progress)
+    await try_ignore_eos(client, profile, facts, idle, progress)
     calibration = replace(calibration, context_tokens=facts.context_tokens, max_input_tokens=facts.max_input_tokens)
 
     notes = [f"{_identity(facts)} {_idle_speed(facts, idle)}"]
@@ -77,7 +81,7 @@ async def preflight(
     if idle:
         idle = with_images_timed(idle, images, profile)
     notes += images.notes
-    if caveats := dialect_notes(http.api, http.dialect, facts.server) + _caveats(facts, first):
+    if caveats := dialect_notes(http.api, http.dialect) + _caveats(facts, first):
         notes.append(" ".join(caveats))
     return Findings(
         http.model, facts.server, facts.context_tokens, facts.config, http.dialect, calibration, idle, notes
@@ -117,9 +121,11 @@ async def _find_dialect(
     http = client.http
     progress("sending a first request")
     tried = [fullest_dialect(http.api, client.route.endpoint.vendor, facts.server)]
+    if http.api.name != "completions" and breaks_model(http.model, facts.weights):  # completions are not parsed
+        tried = [replace(tried[0], ignore_eos=False)]
     longer_answers = (_ROOMIER_ANSWER_TOKENS, max(typical(kind.output_tokens) for kind in profile.classes))
     while True:
-        http.dialect = tried[-1]
+        http.dialect = replace(tried[-1], precedent=Precedent())  # so that replies change none of `tried`
         reply = await _patiently(lambda: _tiny_request(client), lambda reply: reply.fault, progress)
         fault = reply.fault
         longer = next((tokens for tokens in longer_answers if tokens > http.min_output_tokens), None)
@@ -187,7 +193,7 @@ def _hopeless(client: SingleRequestClient, fault: Fault, fix: str | None = None)
         cause = capitalized(cause)
     else:
         cause = f"{client.route.endpoint.shown} answered with {fault.kind}: {cause}"
-    return ServerError(f"{cause} {fix or hint_for(fault.kind)}")
+    return ServerError(f"{cause} {fix or hint_for(fault.kind, fault.message)}")
 
 
 def _identity(facts: ServerFacts) -> str:

@@ -14,7 +14,7 @@ from phasescope.events import ServerConfig
 from phasescope.metrics.config import llama_cpp_config, sglang_config, tgi_config
 from phasescope.wire.address import for_model
 from phasescope.wire.faults import Fault
-from phasescope.wire.values import count, dig
+from phasescope.wire.values import count, dig, objects
 
 _LIST_TIMEOUT_S = 10
 _SETTINGS_TIMEOUT_S = 2  # these pages are optional, so a run does not wait long for them
@@ -36,6 +36,7 @@ JsonObject = dict[str, Any]
 class ServerFacts:
     models: list[str] = field(default_factory=list)
     model: str | None = None
+    weights: str = ""  # where the model was loaded from, which vLLM gives beside its served name
     server: str | None = None
     context_tokens: int | None = None
     max_input_tokens: int | None = None  # a limit on the prompt alone, which TGI has beside the context length
@@ -56,6 +57,7 @@ async def list_models(client: SingleRequestClient, wanted: str | None) -> Server
     facts.server = facts.server or _SERVERS_BY_OWNER.get(str(entry.get("owned_by")))
     if facts.model in entries or facts.server == "llama.cpp":  # it serves its one model under any name
         facts.context_tokens = _context_tokens(entry)
+        facts.weights = str(entry.get("root") or "")
     return facts
 
 
@@ -77,7 +79,7 @@ async def _model_entries(client: SingleRequestClient) -> dict[str, JsonObject] |
 
 def _entries_by_name(page: Any) -> dict[str, JsonObject]:
     entries = {}
-    for entry in _objects(dig(page, "data") or dig(page, "models") or page):
+    for entry in objects(dig(page, "data") or dig(page, "models") or page):
         name = entry.get("id") or entry.get("name")
         if isinstance(name, str):
             entries[name] = entry
@@ -126,7 +128,7 @@ async def _ask_ollama(client: SingleRequestClient, facts: ServerFacts) -> None:
     loaded = (await _settings(client, "/api/ps")).get("models")
     if isinstance(loaded, list):
         facts.server = "ollama"
-    for entry in _objects(loaded):
+    for entry in objects(loaded):
         if entry.get("name") in (facts.model, f"{facts.model}:latest"):
             facts.context_tokens = count(entry.get("context_length")) or None
 
@@ -143,9 +145,3 @@ async def _ask_tgi(client: SingleRequestClient, facts: ServerFacts) -> None:
 async def _settings(client: SingleRequestClient, path: str) -> JsonObject:
     page = await client.get(path, _SETTINGS_TIMEOUT_S)
     return page if isinstance(page, dict) else {}
-
-
-def _objects(listed: Any) -> list[JsonObject]:
-    if not isinstance(listed, list):
-        return []
-    return [entry for entry in listed if isinstance(entry, dict)]

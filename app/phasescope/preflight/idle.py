@@ -2,6 +2,7 @@
 
 It sends a few tiny prompts for the least TTFT, one stream for the pace of decode, and then longer and longer prompts
 for prefill. Each prompt is sized from the earlier ones to fit a time budget, so a slow server gets shorter prompts.
+A server may compile a kernel for each new length, so a prompt that takes longer than expected is timed again.
 """
 
 import math
@@ -36,8 +37,9 @@ _SEVERAL_TOKENS_AN_EVENT = 1.25  # below this, the extra tokens may be only the 
 _TOKENS_PER_WORD = (0.2, 10)  # outside this range, the server's count does not follow the prompt
 _CUT_SHARE = 0.75  # of the count that shorter prompts predict; Ollama cuts to half of its context
 
-_FLOOR_SAMPLES = 3  # one tiny prompt alone may meet a hiccup
-_FLOOR_TOTAL_S = 0.9
+_MOST_RETRIES = 2
+_NOISE_FACTOR = 1.2  # two timings this near, give or take the slack, are the same
+_NOISE_SLACK_MS = 5
 # The workload's usual lengths may take this long, and are scaled down on a server that is slower.
 _NEEDED_PROMPT_S = 6
 _NEEDED_TOTAL_S = 10
@@ -53,20 +55,37 @@ async def time_idle(
     """`first` is the reply that settled the dialect. It paid for any cold start, so its time is not used."""
     began_us = client.clock.now_us()
     answer_tokens = 1 if first.usage.reasoning_tokens is None else _REASONING_ROOM_TOKENS
+    stalled_s = 0.0
 
     def spent_s() -> float:
-        return (client.clock.now_us() - began_us) / 1e6
+        return (client.clock.now_us() - began_us) / 1e6 - stalled_s
+
+    async def call(words: int, output_tokens: int, shorter: list[TimedReply]) -> TimedReply:
+        """The quickest of as many tries as it takes to get the expected TTFT, or the same one twice."""
+        nonlocal stalled_s
+        best = await client.call(client.text(words), output_tokens)
+        for _ in range(_MOST_RETRIES):
+            if not best.times_us or (shorter and _within(best.ttft_ms, expected_ttft_ms(best.input_tokens, shorter))):
+                break
+            again = await client.call(client.text(words), output_tokens)
+            if again.fault:
+                break
+            best, worse = sorted([best, again], key=lambda reply: reply.ttft_ms)
+            stalled_s += (worse.ttft_ms - best.ttft_ms) / 1000
+            if _within(worse.ttft_ms, best.ttft_ms):
+                break
+        return best
 
     progress("timing a short prompt")
-    tiny = [await client.call(client.text(MIN_WORDS), answer_tokens)]
-    while len(tiny) < _FLOOR_SAMPLES and spent_s() * (1 + 1 / len(tiny)) < _FLOOR_TOTAL_S:
-        tiny.append(await client.call(client.text(MIN_WORDS), answer_tokens))
-    tiny = [reply for reply in tiny if reply.times_us]
+    quickest = await call(MIN_WORDS, answer_tokens, [])
+    if not quickest.times_us:  # it may have met a passing error
+        quickest = await call(MIN_WORDS, answer_tokens, [])
+    tiny = [quickest] if quickest.times_us else []
 
     progress("timing a stream")
-    stream = await client.call(client.text(SHORT_WORDS), _STREAM_TOKENS)
+    stream = await call(SHORT_WORDS, _STREAM_TOKENS, tiny)
     if tiny and not stream.times_us:  # nothing else gives the pace
-        stream = await client.call(client.text(SHORT_WORDS), _STREAM_TOKENS)
+        stream = await call(SHORT_WORDS, _STREAM_TOKENS, tiny)
     counted = [first, stream]
     timed = [stream] if stream.times_us else []
 
@@ -81,7 +100,7 @@ async def time_idle(
             continue
         progress(f"timing a prompt of {affordable:,} tokens")
         words = words_for(affordable, calibration_from(counted, context_tokens))
-        reply = await client.call(client.text(words), answer_tokens)
+        reply = await call(words, answer_tokens, tiny + timed)
         if reply.fault and reply.fault.kind != "empty":
             break
         counted.append(reply)
@@ -120,12 +139,28 @@ def _tokens_within(seconds: float, replies: list[TimedReply]) -> int:
     """The longest prompt whose first token should come within that time."""
     if not replies:
         return _CALIBRATING_TOKENS
+    floor_ms, token_ms = _floor_and_slope_ms(replies)
+    room_ms = max(0, seconds * 1000 - floor_ms)
+    longest = max(reply.input_tokens for reply in replies)
+    return min(round(room_ms / max(_SLOPE_MARGIN * token_ms, 0.001)), _FURTHEST_LEAP * longest)
+
+
+def expected_ttft_ms(tokens: int, shorter: list[TimedReply]) -> float:
+    floor_ms, token_ms = _floor_and_slope_ms(shorter)
+    return floor_ms + token_ms * (tokens - min(reply.input_tokens for reply in shorter))
+
+
+def _floor_and_slope_ms(replies: list[TimedReply]) -> tuple[float, float]:
     shortest = min(replies, key=lambda reply: reply.input_tokens)
     longest = max(replies, key=lambda reply: reply.input_tokens)
     floor_ms = min(reply.ttft_ms for reply in replies)
-    token_ms = (longest.ttft_ms - floor_ms) / max(1, longest.input_tokens - shortest.input_tokens)
-    room_ms = max(0, seconds * 1000 - floor_ms)
-    return min(round(room_ms / max(_SLOPE_MARGIN * token_ms, 0.001)), _FURTHEST_LEAP * longest.input_tokens)
+    if longest is shortest:
+        return floor_ms, 0
+    return floor_ms, (longest.ttft_ms - floor_ms) / (longest.input_tokens - shortest.input_tokens)
+
+
+def _within(ttft_ms: float, expected_ms: float) -> bool:
+    return ttft_ms <= _NOISE_FACTOR * expected_ms + _NOISE_SLACK_MS
 
 
 def calibration_from(replies: list[TimedReply], context_tokens: int | None) -> Calibration:
@@ -171,8 +206,7 @@ def _timings(tiny: list[TimedReply], stream: TimedReply, timed: list[TimedReply]
     if not tiny and not timed:
         return None
     quickest = min(tiny or timed, key=lambda reply: reply.ttft_ms)
-    usual_ms = statistics.median_low(reply.ttft_ms for reply in tiny or [quickest])
-    floor_ms = min([usual_ms, *(reply.ttft_ms for reply in timed)])
+    floor_ms = min(reply.ttft_ms for reply in tiny + timed)
     prefill = [(reply.uncached_tokens, reply.ttft_ms) for reply in timed]
     timings = IdleTimings(floor_ms, quickest.uncached_tokens, floor_model_ms=quickest.usage.prefill_ms)
     if len(stream.gaps_ms) >= _MIN_GAPS:

@@ -9,7 +9,6 @@ from phasescope.wire.faults import Fault
 
 _REFUSALS = ("http_400", "http_422", "stream_error")
 _LIMIT_TOO_LOW = re.compile(r"max_\w*tokens.{0,80}(at least|minimum|greater than|limit was reached)", re.IGNORECASE)
-_IGNORE_EOS_DOES_NOTHING = ("ollama", "tgi")  # although they take the field
 
 
 def fullest_dialect(api: Api, vendor: str | None, server: str | None) -> Dialect:
@@ -37,9 +36,11 @@ def with_other_limit(api: Api, dialect: Dialect) -> Dialect:
 
 def next_dialect(api: Api, tried: list[Dialect], fault: Fault) -> Dialect | None:
     """What to try after the last of `tried` was refused: first without a field that the server names."""
+    last = tried[-1]
+    if fault.kind == "http_500" and last.ignore_eos and "ignore_eos" in fault.message:
+        return replace(last, ignore_eos=False)
     if fault.kind not in _REFUSALS:
         return None
-    last = tried[-1]
     has_options = "stream_options" in api.optional_fields
     no_token_details = replace(last, running_usage=False, timings_per_token=False, special_tokens=False)
     remedies = [
@@ -71,10 +72,10 @@ def ran_out_of_tokens(fault: Fault) -> bool:
     return fault.kind == "empty" or (wants_longer_answer(fault) and "limit was reached" in fault.message)
 
 
-def dialect_notes(api: Api, dialect: Dialect, server: str | None) -> list[str]:
+def dialect_notes(api: Api, dialect: Dialect) -> list[str]:
     """What the fields that were left out mean for the run."""
     notes = []
-    if not dialect.ignore_eos or server in _IGNORE_EOS_DOES_NOTHING:
+    if not dialect.precedent.forced_tokens:
         notes.append("Answers may end early, since ignore_eos is not in force.")
     if "stream_options" in api.optional_fields and not dialect.stream_usage:
         notes.append("The server refuses stream_options.")

@@ -8,7 +8,15 @@ from phasescope.engine.http.single_request import SingleRequestClient, TimedRepl
 from phasescope.hints import hint_for
 from phasescope.model.idle import IdleCurve
 from phasescope.preflight.findings import Findings
-from phasescope.preflight.idle import BUFFERED_SHARE, CONTEXT_SHARE, PAID_TOKENS, SHORT_WORDS, OnProgress, words_for
+from phasescope.preflight.idle import (
+    BUFFERED_SHARE,
+    CONTEXT_SHARE,
+    PAID_TOKENS,
+    SHORT_WORDS,
+    OnProgress,
+    expected_ttft_ms,
+    words_for,
+)
 from phasescope.preflight.probe_figures import LONG_TOKENS, Measured, cache_trial, decode_tok_s, stall_trial, with_curve
 from phasescope.workload.text import MIN_WORDS
 
@@ -35,6 +43,7 @@ _CACHE_TOKENS = 2048  # hosted models cache nothing under about half of this
 
 _TINY_SAMPLES = 7
 _SAMPLES = 3
+_STALL_FACTOR = 2  # times what shorter prompts predict; attention alone rarely adds as much
 _CHEAP_MS = 800  # a TTFT that there is time to repeat
 _CHEAP_STALL_MS = 1000
 _FEW_TOKENS = 2
@@ -154,8 +163,16 @@ class Experiment:
             by_length.append(replies)
             if pace := decode_tok_s(reply):
                 self._token_ms = 1000 / pace
+            if reply.ttft_ms >= _CHEAP_MS and self._may_have_stalled(reply):
+                again = await self._call(self._text(tokens), max(self._stream_tokens(), self._few_tokens))
+                reply = replies[0] = min(reply, again, key=lambda each: each.ttft_ms)
             while reply.ttft_ms < _CHEAP_MS and len(replies) < _SAMPLES:
                 replies.append(await self._call(self._text(tokens), self._few_tokens))
+
+    def _may_have_stalled(self, reply: TimedReply) -> bool:
+        shorter = [min(replies, key=lambda each: each.ttft_ms) for replies in self.measured.by_length[:-1]]
+        slow = reply.ttft_ms > _STALL_FACTOR * expected_ttft_ms(reply.input_tokens, self.measured.tiny + shorter)
+        return slow and reply.ttft_ms / 1000 < self._left_s() / 2
 
     def _affordable(self, wanted: int) -> int:
         last = self.measured.by_length[-1][0]
@@ -236,7 +253,7 @@ class Experiment:
         if fault.kind == "empty" and output_tokens < _MOST_STREAM_TOKENS and request is None:
             self._few_tokens = _MOST_STREAM_TOKENS  # a model that reasons may say nothing so soon
             return await self._call(self._client.text(reply.words), self._few_tokens)
-        raise _StepFailed(f"{fault.kind}: {fault.message.rstrip('.')}. {hint_for(fault.kind)}")
+        raise _StepFailed(f"{fault.kind}: {fault.message.rstrip('.')}. {hint_for(fault.kind, fault.message)}")
 
     def _text(self, tokens: int) -> str:
         return self._client.text(max(SHORT_WORDS, words_for(tokens, self._calibration)))

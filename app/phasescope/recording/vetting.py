@@ -72,6 +72,7 @@ def vet(batch: Batch, longest_us: int = MAX_LENGTH_US) -> None:
         if type(event) is Ended:
             event.outcome = _plain(event.outcome)
             event.message = _plain(event.message)
+            event.other_model = _plain(event.other_model)
         elif type(event) is Pulse and not 0 <= event.worker < _MAX_WORKERS:
             raise ValueError(f"over {_MAX_WORKERS:,} workers")
         elif isinstance(event, LevelBegan | Notice | Identified | Searched):

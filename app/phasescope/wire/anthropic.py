@@ -10,9 +10,11 @@ from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.headers import bearer_token
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import count, dig, total
+from phasescope.wire.usage import stated, stated_length, stated_sum
+from phasescope.wire.values import dig, objects
 
 _VERSION = "2023-06-01"
+_THINKING = "thinking_blocks"  # the field of a message in the chat form, as LiteLLM names it
 _OWN_ENDINGS = ("end_turn", "stop_sequence", "tool_use")
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -20,8 +22,11 @@ _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_inpu
 class _Content(Struct, gc=False):
     """The start of a content block, or a delta."""
 
+    type: Any = None
     text: str | None = None
     thinking: str | None = None
+    signature: Any = None
+    data: Any = None  # of redacted thinking
     id: Any = None  # of a tool call
     name: str | None = None
     partial_json: str | None = None
@@ -52,6 +57,7 @@ class _MessagesReader(Reader):
             self._report(event.error or event.message)
         elif event.type == "message_start":  # its output_tokens is a placeholder
             self._note_inputs(dig(event.message, "usage"))
+            self._note_model(dig(event.message, "model"))
         elif event.type == "message_delta":
             self._note_ending(event)
         elif event.type == "message_stop":
@@ -59,8 +65,18 @@ class _MessagesReader(Reader):
                 self._fail("stream_error", "the server ended the answer with no stop reason")
             self._end()
         elif content := event.delta or event.content_block:
+            self._keep_thinking(event.index, content)
             return self._output(event, content)
         return None
+
+    def _keep_thinking(self, place: Any, content: _Content) -> None:
+        if not self._kept:
+            return
+        if content.thinking or content.signature:
+            piece = {"type": "thinking", "thinking": content.thinking or "", "signature": content.signature or ""}
+            self._kept.add_to_block(_THINKING, place, piece)
+        elif content.type == "redacted_thinking":
+            self._kept.add_to_block(_THINKING, place, {"type": content.type, "data": content.data})
 
     def _output(self, event: _MessagesEvent, content: _Content) -> Output | None:
         if content.text:
@@ -84,7 +100,7 @@ class _MessagesReader(Reader):
     def _note_inputs(self, counts: Any) -> None:
         found = {}
         for name in _INPUT_COUNTS:
-            tokens = count(dig(counts, name))
+            tokens = stated(dig(counts, name))
             if tokens is not None:
                 found[name] = tokens
         if any(found.values()):  # gateways fill what they do not know with zeros
@@ -92,10 +108,10 @@ class _MessagesReader(Reader):
 
     def _usage(self) -> Usage:
         return Usage(
-            input_tokens=total(sum(self._inputs.values())),
-            output_tokens=total(dig(self._last_counts, "output_tokens")),
+            input_tokens=stated_sum(*self._inputs.values()),
+            output_tokens=stated_length(dig(self._last_counts, "output_tokens")),
             cached_tokens=self._inputs.get("cache_read_input_tokens"),
-            reasoning_tokens=count(dig(self._last_counts, "output_tokens_details", "thinking_tokens")),
+            reasoning_tokens=stated(dig(self._last_counts, "output_tokens_details", "thinking_tokens")),
         )
 
 
@@ -119,7 +135,7 @@ def _turn(message: Message) -> Message:
     ]
     content = message.get("content")
     if calls or not isinstance(content, str):
-        content = [*map(_block, parts(message)), *calls]
+        content = [*objects(message.get(_THINKING)), *map(_block, parts(message)), *calls]
     return {"role": message.get("role"), "content": content}
 
 

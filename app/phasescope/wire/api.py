@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from phasescope.wire.headers import bearer_token
+from phasescope.wire.precedent import Precedent
 from phasescope.wire.reader import PlainText, Reader
 
 Message = dict[str, Any]  # in the form of OpenAI's chat API
@@ -22,6 +23,7 @@ class Dialect(Struct, frozen=True):
     timings_per_token: bool = False  # llama.cpp's way to the same
     special_tokens: bool = False  # vLLM's Responses sends no event for a special token unless it is shown as text
     counts_cached: bool = True  # Ollama reports 0 cached tokens whatever it reused
+    precedent: Precedent = field(default_factory=Precedent)  # it grows with each reply
 
 
 def _never_plain(_: bytes) -> tuple[int, int]:

@@ -7,13 +7,16 @@ from msgspec import Struct
 from msgspec.json import Decoder
 
 from phasescope.events import Usage
+from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.chat_text import plain_text
 from phasescope.wire.messages import text_of
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import MAX_COUNT, chars, count, dig, first_count, total, with_reasoning, with_timings
+from phasescope.wire.usage import stated, stated_length, stated_sum, with_reasoning, with_timings
+from phasescope.wire.values import MAX_COUNT, chars, count, dig
 
 _OWN_ENDINGS = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn")
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _MAX_CHOICES = 1024  # OpenAI allows 128
 
 
@@ -63,6 +66,7 @@ class _Chunk(Struct, gc=False):
     error: Any = None
     message: Any = None  # with `object`, the flat error of SGLang and older vLLM
     object: Any = None
+    model: Any = None
 
 
 class _ChunkReader(Reader):
@@ -81,13 +85,17 @@ class _ChunkReader(Reader):
     @property
     def is_in_plain_text(self) -> bool:
         has_answered = self.events > self.reasoning_events and not self.has_tool_call
-        is_simple = not (self._kept or self.finished) and self._choice_events is None
+        is_simple = not (self._kept or self.finished or self._tags.alert) and self._choice_events is None
         return has_answered and is_simple and self._expects_data_line
 
     def _read(self, event: _Chunk) -> Output | None:
         if event.error or (event.message and event.object == "error"):
             self._report(event.error or event.message)
             return None
+        if event.model != self.model:
+            self._note_model(event.model)
+            if self.fault:
+                return None
         answer = 0
         reasoning = 0
         timed = None
@@ -132,6 +140,8 @@ class _ChunkReader(Reader):
                 thought = chars(reasoning)
             elif delta.reasoning_details:
                 thought = _details_chars(delta.reasoning_details)
+            if self._kept and not choice.index:
+                _keep_reasoning(self._kept, delta)
             if type(text) is list:
                 thought += sum(len(_text_in(dig(part, "thinking"))) for part in text)
                 text = _text_in(text)
@@ -139,8 +149,8 @@ class _ChunkReader(Reader):
                 said = self._calls_chars(choice, delta)
         if text:
             said += len(text)
-            if self._kept and not choice.index:
-                self._kept.add_text(text)
+            if not choice.index:
+                self._note_text(text)
         return said, thought
 
     def _calls_chars(self, choice: _Choice, delta: _Delta) -> int:
@@ -152,6 +162,8 @@ class _ChunkReader(Reader):
                 size += chars(name) + chars(arguments)
             else:
                 size += self._tool_call_chars(dig(call, "index"), dig(call, "id"), name, arguments)
+                if self._kept and dig(call, "extra_content"):
+                    self._kept.sign_call(call["extra_content"])
         return size
 
     def _leads(self, choice: _Choice, size: int, events_of: Counter[int]) -> bool:
@@ -214,26 +226,34 @@ class _ChunkReader(Reader):
 
     def _usage(self) -> Usage:
         counts = self._counts
-        cached = count(dig(self._timings, "cache_n"))
-        computed = count(dig(self._timings, "prompt_n"))
+        cached = dig(self._timings, "cache_n")
+        computed = dig(self._timings, "prompt_n")
         timed_prompt = None
         if cached is not None and computed is not None:  # without cache_n, prompt_n may be only part of the prompt
-            timed_prompt = total(cached + computed)
+            timed_prompt = stated_sum(cached, computed)
         usage = Usage(
-            input_tokens=total(counts.prompt_tokens) or timed_prompt,
-            output_tokens=total(counts.completion_tokens) or total(dig(self._timings, "predicted_n")),
-            cached_tokens=first_count(
+            input_tokens=stated_length(counts.prompt_tokens, timed_prompt),
+            output_tokens=stated_length(counts.completion_tokens, dig(self._timings, "predicted_n")),
+            cached_tokens=stated(
                 dig(counts.prompt_tokens_details, "cached_tokens"),
                 counts.prompt_cache_hit_tokens,
                 counts.cached_tokens,
                 cached,
             ),
-            reasoning_tokens=first_count(
-                dig(counts.completion_tokens_details, "reasoning_tokens"), counts.reasoning_tokens
-            ),
+            reasoning_tokens=stated(dig(counts.completion_tokens_details, "reasoning_tokens"), counts.reasoning_tokens),
         )
         usage = with_reasoning(usage, counts.total_tokens)
         return with_timings(usage, self._timings, self._metrics)
+
+
+def _keep_reasoning(kept: KeptAnswer, delta: _Delta) -> None:
+    for name in _REASONING_FIELDS:
+        text = getattr(delta, name)
+        if text and isinstance(text, str):
+            kept.add_reasoning(name, text)
+    if isinstance(delta.reasoning_details, list):
+        for detail in delta.reasoning_details:
+            kept.add_to_block("reasoning_details", dig(detail, "index"), detail)
 
 
 def _has_role(choice: _Choice) -> bool:

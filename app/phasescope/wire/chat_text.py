@@ -56,8 +56,8 @@ def plain_text(event: bytes) -> tuple[int, int]:
     (choice,) = chunk.choices
     delta = choice.delta
     text = choice.text if delta is None else delta.content
-    if text is None:
-        raise ValueError("no text")
+    if text is None or "<" in text:
+        raise ValueError("no text, or what may be a tag around reasoning")
     if chunk.usage is not None:
         return len(text), chunk.usage.completion_tokens
     if chunk.timings is not None:

@@ -13,6 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 MAX_MESSAGE_CHARS = 4000
+LONGEST_RETRY_AFTER_S = 600
 MAX_DOCUMENT_BYTES = 2**16  # how much of a reply that is no stream is searched for a message
 
 _MESSAGE_KEYS = ("error", "message", "detail", "errors", "msg", "error_description", "Message", "title")

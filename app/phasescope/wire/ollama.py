@@ -10,7 +10,8 @@ from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.framing import JsonLines
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import dig, duration_ms, total
+from phasescope.wire.usage import stated_length, stated_ms
+from phasescope.wire.values import count, dig
 
 _NS_PER_MS = 10**6
 
@@ -23,6 +24,7 @@ class _OllamaMessage(Struct, gc=False):
 
 class _OllamaLine(Struct, gc=False):
     message: _OllamaMessage | str | None = None
+    model: Any = None
     done: bool | None = None
     done_reason: Any = None
     error: Any = None
@@ -41,6 +43,9 @@ class _OllamaReader(Reader):
     def _read(self, event: _OllamaLine) -> Output | None:
         if event.error or isinstance(event.message, str):
             self._report(event.error or event.message)
+            return None
+        self._note_model(event.model)
+        if self.fault:
             return None
         message = event.message or _OllamaMessage()
         if not self.events and _is_whole_answer(event, message):
@@ -66,8 +71,9 @@ class _OllamaReader(Reader):
             )
         if message.content:
             answer += len(message.content)
-            if self._kept:
-                self._kept.add_text(message.content)
+            self._note_text(message.content)
+        if self._kept and message.thinking:
+            self._kept.add_reasoning("thinking", message.thinking)
         reasoning = len(message.thinking or "")
         if answer:
             return answer + reasoning, 0, 0
@@ -77,10 +83,10 @@ class _OllamaReader(Reader):
 
     def _usage(self) -> Usage:
         return Usage(
-            input_tokens=total(self._last.prompt_eval_count),
-            output_tokens=total(self._last.eval_count),
-            prefill_ms=duration_ms(self._last.prompt_eval_duration, _NS_PER_MS),
-            decode_ms=duration_ms(self._last.eval_duration, _NS_PER_MS),
+            input_tokens=stated_length(self._last.prompt_eval_count),
+            output_tokens=stated_length(self._last.eval_count),
+            prefill_ms=stated_ms(self._last.prompt_eval_duration, _NS_PER_MS),
+            decode_ms=stated_ms(self._last.eval_duration, _NS_PER_MS),
         )
 
 
@@ -88,7 +94,7 @@ def _is_whole_answer(first: _OllamaLine, message: _OllamaMessage) -> bool:
     """Either another API's JSON, or a closing line with more text than one token and the end of sequence."""
     if first.done is None:
         return first.message is None
-    return first.done and bool(message.content) and (total(first.eval_count) or 0) > 2
+    return first.done and bool(message.content) and (count(first.eval_count) or 0) > 2
 
 
 def _turn(message: Message) -> Message:
@@ -98,6 +104,8 @@ def _turn(message: Message) -> Message:
         if image := inline_image(image_url(part) or ""):  # Ollama fetches no image from a URL
             _, data = image
             turn.setdefault("images", []).append(data)
+    if thinking := message.get("thinking"):
+        turn["thinking"] = thinking
     if calls := tool_calls(message):
         turn["tool_calls"] = [{"function": {"name": name, "arguments": arguments}} for _, name, arguments in calls]
     return turn

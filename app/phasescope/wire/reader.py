@@ -19,6 +19,8 @@ from phasescope.events import Usage
 from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, body_message, bounded, document_fault, error_message
 from phasescope.wire.framing import BOM, MAX_EVENT_BYTES, JsonLines, ServerSentEvents
+from phasescope.wire.think_tags import ThinkTags
+from phasescope.wire.usage import possible
 from phasescope.wire.values import chars
 
 Output = tuple[int, int, int]  # characters; the server's running token count, or 0; 1 for reasoning
@@ -26,6 +28,7 @@ Output = tuple[int, int, int]  # characters; the server's running token count, o
 # one of UNREADABLE. It keeps no state, which makes it quick.
 PlainText = Callable[[bytes], tuple[int, int]]
 
+OTHER_MODEL = "other_model"
 UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 _PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 # Finish reasons by which the server, or a filter in front of it, broke an answer off. Each vendor has its own.
@@ -55,6 +58,9 @@ class Reader(ABC):
         self.blanks_before = 0  # blank events before the first output
         self.other_events = 0  # left untimed, with `n` above 1
         self.has_tool_call = False
+        self.model = ""  # as the reply names it
+        self.accepts_model: Callable[[str], bool] = bool  # by default any
+        self._tags = ThinkTags()
         self._kept = KeptAnswer() if keep_text else None
         self._decode = self.decoder.decode
         self._frames = self.framing()
@@ -71,13 +77,13 @@ class Reader(ABC):
     @property
     def usage(self) -> Usage | None:
         """What the server has said of this request so far."""
-        usage = self._usage()
+        usage = possible(self._usage())
         return None if usage == Usage() else usage
 
     @property
     def text(self) -> str:
         """The answer without its reasoning, if it was to be kept."""
-        return self._kept.text if self._kept else ""
+        return self._tags.answer_in(self._kept.text) if self._kept else ""
 
     @property
     def tool_calls(self) -> list[dict[str, Any]]:
@@ -87,7 +93,20 @@ class Reader(ABC):
     @property
     def reasoning(self) -> dict[str, Any]:
         """The fields that take the reasoning back to the server, which wants it only with a tool call."""
-        return {}
+        if not (self._kept and self.has_tool_call):
+            return {}
+        if self.thought_events:
+            return {"content": self._kept.text}
+        return self._kept.reasoning
+
+    @property
+    def thought_events(self) -> int:
+        """How many of the first output events were reasoning, by the tags in their text."""
+        return self._tags.thought_events(self.events)
+
+    @property
+    def answer_events(self) -> int:
+        return self.events - max(self.reasoning_events, self.thought_events)
 
     @property
     def is_in_plain_text(self) -> bool:
@@ -206,11 +225,24 @@ class Reader(ABC):
     def _text_output(self, text: str) -> Output | None:
         if not text:
             return self._blank_output()
-        if self._kept:
-            self._kept.add_text(text)
+        self._note_text(text)
         return len(text), 0, 0
 
+    def _note_text(self, text: str) -> None:
+        if self._tags.alert or "<" in text:
+            self._tags.see(text, self.events)
+        if self._kept:
+            self._kept.add_text(text)
+
+    def _note_model(self, name: Any) -> None:
+        if name and name != self.model and isinstance(name, str):
+            self.model = name
+            if not self.accepts_model(name):
+                self._fail(OTHER_MODEL, f"the reply came from the model {name}")
+
     def _reasoning_output(self, size: int, running: int = 0) -> Output:
+        if not self.reasoning_events:  # the server sets reasoning apart itself
+            self._tags.end_at(self.events)
         self.reasoning_events += 1
         return size, running, 1
 
@@ -228,6 +260,7 @@ class Reader(ABC):
     def _tool_call_chars(self, place: Any, call_id: Any, name: Any, arguments: Any) -> int:
         """Takes note of a piece of a tool call."""
         self.has_tool_call = True
+        self._tags.end_at(self.events)
         if self._kept:
             self._kept.add_to_call(place, call_id, name, arguments)
         return chars(name) + chars(arguments)

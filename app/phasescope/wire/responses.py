@@ -10,11 +10,13 @@ from phasescope.events import Usage
 from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.messages import image_url, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.values import chars, count, dig, total, with_reasoning, with_timings
+from phasescope.wire.usage import stated, stated_length, with_reasoning, with_timings
+from phasescope.wire.values import chars, dig, objects
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta", "response.reasoning.delta")
 _TOOL_INPUT = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
+_REASONING_ITEMS = "reasoning_items"  # the field that holds them in a message in the chat form
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.cancelled")
 
 
@@ -45,7 +47,10 @@ class _ResponsesReader(Reader):
             return self._tool_call_chars(event.output_index, None, None, event.delta), 0, 0
         if kind == "response.output_item.added" and (name := dig(event.item, "name")):  # a tool call's first tokens
             return self._tool_call_chars(event.output_index, dig(event.item, "call_id"), name, None), 0, 0
-        if kind in _ENDINGS:
+        self._note_model(dig(event.response, "model"))
+        if self._kept and kind == "response.output_item.done" and dig(event.item, "type") == "reasoning":
+            self._kept.add_to_block(_REASONING_ITEMS, event.output_index, event.item)
+        elif kind in _ENDINGS:
             self._note_ending(event)
         elif kind == "error" or event.error:
             self._report(event.error or event.message)
@@ -69,10 +74,10 @@ class _ResponsesReader(Reader):
 
     def _usage(self) -> Usage:
         usage = Usage(
-            input_tokens=total(dig(self._counts, "input_tokens")),
-            output_tokens=total(dig(self._counts, "output_tokens")),
-            cached_tokens=count(dig(self._counts, "input_tokens_details", "cached_tokens")),
-            reasoning_tokens=count(dig(self._counts, "output_tokens_details", "reasoning_tokens")),
+            input_tokens=stated_length(dig(self._counts, "input_tokens")),
+            output_tokens=stated_length(dig(self._counts, "output_tokens")),
+            cached_tokens=stated(dig(self._counts, "input_tokens_details", "cached_tokens")),
+            reasoning_tokens=stated(dig(self._counts, "output_tokens_details", "reasoning_tokens")),
         )
         usage = with_reasoning(usage, dig(self._counts, "total_tokens"))
         return with_timings(usage, self._timings, self._metrics)
@@ -97,9 +102,10 @@ def _items(message: Message) -> list[dict[str, Any]]:
         {"type": "function_call", "call_id": call_id, "name": name, "arguments": json.dumps(arguments)}
         for call_id, name, arguments in tool_calls(message)
     ]
+    reasoning = objects(message.get(_REASONING_ITEMS))
     if calls and not content:
-        return calls
-    return [{"type": "message", "role": role, "content": content}, *calls]
+        return [*reasoning, *calls]
+    return [*reasoning, {"type": "message", "role": role, "content": content}, *calls]
 
 
 def _body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect) -> dict[str, Any]:

@@ -1,16 +1,17 @@
 """Warnings about the answers themselves: ones that hang, have the wrong length, or cannot be counted or timed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from phasescope.analysis.figures.summary import RunWarning
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.slo import HANG_US
-from phasescope.display import counted, milliseconds, number
+from phasescope.display import counted, milliseconds, number, plain
 
 # Below this share of the asked length, the load is no longer the one that was planned.
 _SHORT_MEAN_SHARE = 0.8
 # A silence up to this many times the longest gap may be one more of the stalls that the run has shown.
 _LONGEST_GAP_FACTOR = 2
+_MODELS_SHOWN = 3
 
 
 def answer_warnings(requests: Counters) -> Iterator[RunWarning]:
@@ -36,9 +37,29 @@ def answer_warnings(requests: Counters) -> Iterator[RunWarning]:
     if requests.bogus_usages:
         yield RunWarning(
             "bogus_usage",
-            f"The usage of {_out_of(requests.bogus_usages, requests)} had a token count that cannot be true for the "
-            "text and the time, so an estimate stands in for it. Check any gateway in front of the server.",
+            f"The usage of {_out_of(requests.bogus_usages, requests)} had a count or a time that cannot be true. "
+            "It is left out, and an estimate stands in for a length. Check any gateway in front of the server.",
         )
+    message = _other_models(requests)
+    if message:
+        yield RunWarning("other_model", message)
+
+
+def _other_models(requests: Counters) -> str:
+    sentences = []
+    if requests.fallbacks:
+        sentences.append(f"{_answers_by(requests.fallbacks)}, a fallback for the model asked for, and count as failed.")
+    if requests.aliases:
+        sentences.append(
+            f"{_answers_by(requests.aliases)} and are in the figures. "
+            "Unless that is another name for the model asked for, the figures are not that model's."
+        )
+    return " ".join(sentences)
+
+
+def _answers_by(models: Mapping[str, int]) -> str:
+    names = sorted(models, key=lambda name: (-models[name], name))[:_MODELS_SHOWN]
+    return f"{counted(sum(models.values()), 'answer')} came from {', '.join(plain(name, 80) for name in names)}"
 
 
 def _silent_streams(requests: Counters) -> str | None:
@@ -63,9 +84,8 @@ def _short_answers(requests: Counters) -> str | None:
         )
     if requests.short_answers:
         return (
-            f"{_out_of(requests.short_answers, requests)} ended well before the length asked for, yet counted as "
-            "complete. Where the server obeys ignore_eos, that means a broken stream which a gateway such as "
-            "LiteLLM reported as a normal stop."
+            f"{_out_of(requests.short_answers, requests)} ended well before the length asked for. They count as "
+            "complete, since the server is not known to force their length with ignore_eos."
         )
     return None
 

@@ -75,6 +75,8 @@ def stretch_of(
         open_loop=bool(open_loops),
         capped=any(setting.concurrency for setting in open_loops),
         too_short=too_short_for_rates((to_us - from_us + settling_us) / SECOND_US, finished, users),
+        turned_away_us=totals.turned_away_us + fold.turned_away.uncounted_us(from_us, to_us),
+        user_us=fold.turned_away.user_us(from_us, to_us),
     )
     return Stretch(fold, totals, period, last.setting)
 
@@ -106,6 +108,8 @@ def _pooled(repeats: Sequence[Stretch]) -> Stretch:
         first.period,
         parts_us=[part for each in repeats for part in each.period.parts_us],
         too_short=all(each.period.too_short for each in repeats),
+        turned_away_us=sum(each.period.turned_away_us for each in repeats),
+        user_us=sum(each.period.user_us for each in repeats),
     )
     return replace(first, totals=merged_slices(each.totals for each in repeats), period=period, repeats=repeats)
 
@@ -176,11 +180,17 @@ def _server_figures(server: ServerCounters) -> ServerFigures | None:
         waiting=_mean(server.waiting),
         kv_usage=_mean(server.kv_usage),
         preemptions=round(server.preemptions.total) if server.preemptions.readings else None,
-        cache_hit_share=ratio(server.cache_hits.total, server.cache_queries.total),
+        cache_hit_share=cache_hit_share(server),
     )
     if all(value is None for value in asdict(figures).values()):
         return None
     return figures
+
+
+def cache_hit_share(server: ServerCounters) -> float | None:
+    """None where the counters claim more hits than queries."""
+    share = ratio(server.cache_hits.total, server.cache_queries.total)
+    return None if share and share > 1 else share
 
 
 def _mean(gauge: MetricSum) -> float | None:

@@ -29,7 +29,7 @@ from phasescope.analysis.figures.summary import (
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.fold.per_second import SECOND_US, PerSecond, SecondMoments
-from phasescope.analysis.fold.slo import FAILED
+from phasescope.analysis.fold.slo import FAILED, TURNED_AWAY
 from phasescope.profile.model import LIMIT_NAMES, Slo
 
 US_PER_MS = 1000
@@ -48,6 +48,8 @@ class Period:
     open_loop: bool
     capped: bool  # requests may have waited in the client before they were sent
     too_short: bool  # to measure a rate in
+    turned_away_us: int = 0  # how long users sat out after a refusal
+    user_us: int = 0  # the time of all users together
 
     @property
     def length_us(self) -> int:
@@ -124,7 +126,7 @@ def figures_of(counters: Counters, period: Period, slo: Slo, class_index: int | 
     throughput = _throughput(counters, period, tokens)
     latencies = _latency_samples(counters, period, class_index)
     spreads: dict[str, Any] = {name: spread(each.measured, each.per_ms) for name, each in latencies.items()}
-    slo_result = _slo_result(counters, slo, period.length_s)
+    slo_result = _slo_result(counters, slo, period)
     figures = Figures(
         requests=Requests(counters.sent, counters.ok, counters.failed, counters.cancelled),
         tokens=tokens,
@@ -210,19 +212,33 @@ def _tidy_interval(interval: Interval, per_unit: float = 1) -> Interval:
     return tidy(interval[0] / per_unit), tidy(interval[1] / per_unit)
 
 
-def _slo_result(counters: Counters, slo: Slo, length_s: float) -> SloResult | None:
-    judged = counters.good + counters.bad
-    if not judged and not slo.limits():
+def _turned_away(counters: Counters, period: Period) -> int:
+    """The requests that users would have sent, at the others' pace, while they sat out. Failures stand for some."""
+    if not period.turned_away_us:
+        return 0
+    failed = counters.misses[FAILED]
+    served = counters.good + counters.bad - failed
+    active_us = period.user_us - period.turned_away_us
+    if not served or active_us <= 0:
+        return int(not failed)
+    return max(0, round(served * period.turned_away_us / active_us) - failed)
+
+
+def _slo_result(counters: Counters, slo: Slo, period: Period) -> SloResult | None:
+    if not (counters.good or counters.bad or slo.limits()):
         return None
+    misses = {name: counters.misses[name] for name in (*LIMIT_NAMES, FAILED)}
+    misses[TURNED_AWAY] = _turned_away(counters, period)
+    judged = counters.good + counters.bad + misses[TURNED_AWAY]
     return SloResult(
         attainment=ratio(counters.good, judged),
         # Requests are judged where they were due, but a rate is unbiased only where they finish.
-        goodput_requests_s=ratio(counters.finished * counters.ok_good / max(1, counters.ok), length_s),
+        goodput_requests_s=ratio(counters.finished * counters.ok_good / max(1, counters.ok), period.length_s),
         met=counters.good >= slo.attainment * judged - _ROUNDING if judged else None,
         target=slo.attainment,
         judged=judged,
         limits_ms=slo.limits(),
-        misses={name: counters.misses[name] for name in (*LIMIT_NAMES, FAILED) if counters.misses[name]},
+        misses={name: missed for name, missed in misses.items() if missed},
     )
 
 

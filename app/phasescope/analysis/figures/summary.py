@@ -80,7 +80,7 @@ class SloResult(Struct, frozen=True):
     target: float
     judged: int
     limits_ms: dict[str, float]
-    misses: dict[str, int]  # bad requests by the limit that they broke, or "failed"
+    misses: dict[str, int]  # bad requests by the limit that they broke, "failed" or "turned_away"
 
 
 class TurnFigures(Struct, frozen=True):

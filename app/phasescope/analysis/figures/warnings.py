@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator
 
 from phasescope.analysis.figures.answer_warnings import answer_warnings
+from phasescope.analysis.figures.level import Stretch, cache_hit_share
 from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.figures.summary import ClientFigures, RunWarning
-from phasescope.analysis.fold.counters import COMFORTABLE_CPU, ClientCounters, Counters
+from phasescope.analysis.fold.counters import COMFORTABLE_CPU, ClientCounters, Counters, ServerCounters
 from phasescope.analysis.fold.levels import Span
 from phasescope.display import counted, milliseconds, percent
-from phasescope.events import RunInfo
 from phasescope.profile.model import Profile
 
 _SATURATED_CPU = 0.9
@@ -17,19 +17,26 @@ _TOLERABLE_BLURRED_SHARE = 0.01  # leaving out more of the gaps could move their
 _TOLERABLE_LATE_SHARE = 0.05  # of the run; a busy machine costs a little even when all is well
 _PROMPT_LENGTH_TOLERANCE = 0.05  # calibrated prompts land within a few percent
 _TOLERABLE_CACHED_SHARE = 0.1  # less than this moves TTFT by less than noise does
+_TOLERABLE_TURNED_AWAY_SHARE = 0.05
 _LOAD_REACHED_SHARE = 0.9  # of the users; the first few may finish before the last have started
 _FEW_UNANSWERED = 0.1  # of the answered requests; a healthy run ends with about this many just sent
 
 
-def warnings_for(
-    requests: Counters, health: ClientCounters, client: ClientFigures, info: RunInfo
-) -> Iterator[RunWarning]:
-    lag = _client_lag(requests, health, client)
+def warnings_for(run: Stretch, client: ClientFigures) -> Iterator[RunWarning]:
+    requests = run.counters(None)
+    info = run.fold.info
+    lag = _client_lag(requests, run.totals.client, client)
     if lag:
         yield RunWarning("client_lag", lag)
     unanswered = _unanswered(requests)
     if unanswered:
         yield RunWarning("unanswered", unanswered)
+    if run.period.turned_away_us > _TOLERABLE_TURNED_AWAY_SHARE * run.period.user_us > 0:
+        yield RunWarning(
+            "turned_away",
+            f"Users spent {percent(run.period.turned_away_us / run.period.user_us)} of their time waiting to try "
+            "again after an error, so the figures are those of a lighter load. That time counts against any SLO.",
+        )
     yield from answer_warnings(requests)
     if requests.clipped:
         yield RunWarning(
@@ -48,13 +55,25 @@ def warnings_for(
         fix = "The chat template may be longer than the prompt." if info.idle else "The preflight calibrates this."
         landed = percent(requests.landed_input_tokens / requests.aimed_input_tokens)
         yield RunWarning("prompt_length", f"By the server's count, prompts were {landed} of the asked length. {fix}")
-    if requests.unasked_cached_tokens > _TOLERABLE_CACHED_SHARE * requests.cacheable_tokens:
-        share = percent(requests.unasked_cached_tokens / requests.cacheable_tokens)
+    cached_share = _unasked_cached_share(requests, run.totals.server)
+    if cached_share > _TOLERABLE_CACHED_SHARE:
         yield RunWarning(
             "cached_prompts",
-            f"The server took {share} of the prompt tokens "
-            "from its prefix cache although they were not meant to be shared, so TTFT is too optimistic.",
+            f"The server took {percent(cached_share)} of the prompt tokens from its prefix cache although they were "
+            "not meant to be shared, so TTFT is too optimistic. If an earlier run left them there, restart the server.",
         )
+
+
+def _unasked_cached_share(requests: Counters, server: ServerCounters) -> float:
+    """By the replies, or else by the server's metrics."""
+    if requests.cacheable_tokens:
+        return requests.unasked_cached_tokens / requests.cacheable_tokens
+    if not requests.answered_prompt_tokens:
+        return 0
+    meant_share = requests.shareable_tokens / requests.answered_prompt_tokens
+    unasked_share = (cache_hit_share(server) or 0) - meant_share
+    # The readings do not cover the same requests exactly, which matters as far as some share and others do not.
+    return unasked_share if unasked_share > meant_share / 2 else 0
 
 
 def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:

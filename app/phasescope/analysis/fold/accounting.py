@@ -8,6 +8,7 @@ from phasescope.analysis.fold.slo import hangs, tpot_us, tpot_with_silence_us
 from phasescope.analysis.fold.tokens import Credit, finished_us
 from phasescope.events import CANCELLED, HUNG_UP, OK, Ended
 from phasescope.model.idle import IdleCurve
+from phasescope.wire.reader import OTHER_MODEL
 
 LAST_TURN = 20  # later turns are counted with this one
 
@@ -44,6 +45,9 @@ def count_end(
     counters.clipped += request.due.clipped
     if request.sent_us is not None:
         counters.input_length.add(request.input_tokens)
+    if ended.other_model:
+        by_model = counters.fallbacks if ended.outcome == OTHER_MODEL else counters.aliases
+        by_model[ended.other_model] += 1
     if request.connect_us is not None:
         counters.connect_us.add(request.connect_us)
     if ended.outcome in (CANCELLED, "timeout") or (ended.outcome == HUNG_UP and credit is None):
@@ -52,6 +56,8 @@ def count_end(
             count_hang(counters, request, credit, ended.at_us)
     if credit is None:
         return
+    counters.answered_prompt_tokens += request.input_tokens
+    counters.shareable_tokens += _shareable_tokens(request)
     if not request.ttft_blurred:
         _count_ttft_by_kind(counters, request)
     if ended.outcome == OK:
@@ -77,7 +83,7 @@ def count_hang(counters: Counters, request: RequestState, credit: Credit, now_us
 def count_cached(counts: CacheCounts, request: RequestState) -> None:
     cached = request.usage.cached_tokens
     if cached is not None:
-        counts.cached_tokens += min(cached, request.input_tokens)
+        counts.cached_tokens += cached
         counts.reported_prompt_tokens += request.input_tokens
     elif request.usage.input_tokens and request.ended and request.ended.outcome == OK:
         counts.unreported_prompt_tokens += request.input_tokens
@@ -95,8 +101,7 @@ def _count_answer(counters: Counters, request: RequestState, credit: Credit) -> 
         counters.ok_estimated += 1
     usage = request.usage
     bogus_output = bool(usage.output_tokens) and not credit.counted
-    bogus_input = bool(usage.input_tokens) and not request.counted_input_tokens
-    counters.bogus_usages += bogus_output or bogus_input
+    counters.bogus_usages += bogus_output or usage.impossible
     _count_length(counters, request, credit)
 
 
@@ -121,15 +126,29 @@ def _count_length(counters: Counters, request: RequestState, credit: Credit) -> 
 def _count_prompt(counters: Counters, request: RequestState, context_tokens: int | None) -> None:
     """Holds the server's count of a prompt against what was meant to be sent."""
     due = request.due
-    counted = request.counted_input_tokens
+    counted = request.usage.input_tokens
     if counted and _was_cut(request, counted, context_tokens):
         counters.prompts_cut += 1
     elif counted and due.synthetic:
         counters.aimed_input_tokens += due.input_tokens
         counters.landed_input_tokens += counted
-    if request.usage.cached_tokens and due.synthetic:
-        cached = min(request.usage.cached_tokens, request.input_tokens)
-        counters.unasked_cached_tokens += max(0, cached - due.shared_tokens - TEMPLATE_TOKENS)
+    counters.unasked_cached_tokens += max(0, (request.usage.cached_tokens or 0) - _shareable_tokens(request))
+
+
+def _reusable_tokens(request: RequestState) -> int:
+    due = request.due
+    if not due.synthetic and due.shared_tokens >= due.input_tokens:
+        return request.input_tokens  # a repeated row, whose length was only estimated
+    return min(due.shared_tokens, request.input_tokens)
+
+
+def _shareable_tokens(request: RequestState) -> int:
+    """The most that the cache may rightly hold of a prompt."""
+    due = request.due
+    reusable = _reusable_tokens(request)
+    if not due.synthetic:  # its shared part may be as far from the estimate as the whole is
+        reusable = max(reusable, due.shared_tokens * request.input_tokens // max(1, due.input_tokens))
+    return min(reusable + TEMPLATE_TOKENS, request.input_tokens)
 
 
 def _was_cut(request: RequestState, counted: int, context_tokens: int | None) -> bool:
@@ -170,9 +189,7 @@ def count_reuse(counters: Counters, request: RequestState, curve: IdleCurve | No
         return
     turn = counters.by_turn[min(request.due.turn, LAST_TURN)]
     length = request.input_tokens
-    reusable = min(request.due.shared_tokens, length)
-    if not request.due.synthetic and request.due.shared_tokens >= request.due.input_tokens:
-        reusable = length  # a repeated row, whose length was only estimated
+    reusable = _reusable_tokens(request)
     turn.reusable_tokens += reusable
     cached = request.usage.cached_tokens or 0
     if cached >= reusable or not request.usage.input_tokens:  # no miss, or one that was cut off before its usage

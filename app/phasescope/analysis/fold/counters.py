@@ -88,6 +88,11 @@ class Counters(CacheCounts):
     aimed_input_tokens: int = 0  # the lengths that generated prompts were meant to have
     landed_input_tokens: int = 0  # the server's count of the same prompts
     unasked_cached_tokens: int = 0  # cached although the workload did not share them
+    answered_prompt_tokens: int = 0  # of the requests that had any output
+    shareable_tokens: int = 0  # those of them that a prefix cache may rightly have held
+    # By the name, the replies that named another model than the one asked for.
+    fallbacks: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))  # these failed
+    aliases: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))  # these are in the figures
     good: int = 0  # requests that met every limit of the SLO
     bad: int = 0
     ok_good: int = 0  # those of `good` that ran to their end

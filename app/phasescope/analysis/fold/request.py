@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from phasescope.events import CANCELLED, HUNG_UP, Due, Ended, Untimed, Usage
 from phasescope.profile.model import Setting, Slo
+from phasescope.wire.usage import possible, without
 
 # One row an output event. A gap is the time since the previous event, or NO_GAP if first or blurred.
 ROW = np.dtype([("at_us", "<i8"), ("chars", "<i4"), ("gap_us", "<i4")])
@@ -48,9 +49,8 @@ class RequestState:
     input_tokens: int = field(init=False)  # the server's count, or else what was expected
     # These are empty until it ends, and stay so if the server did not say.
     ended: Ended | None = None
-    usage: Usage = field(init=False)
+    usage: Usage = field(init=False)  # without the figures that cannot be true
     untimed: Untimed = field(init=False)
-    counted_input_tokens: int | None = None  # the server's count, if it is believable
 
     def __post_init__(self) -> None:
         self.input_tokens = self.due.input_tokens
@@ -59,12 +59,26 @@ class RequestState:
 
     def end(self, ended: Ended) -> None:
         self.ended = ended
-        self.usage = ended.usage or _NO_USAGE
         self.untimed = ended.untimed or _NOTHING_UNTIMED
-        counted = self.usage.input_tokens
-        if counted and counted <= _BOGUS_PROMPT_FACTOR * self.due.input_tokens + _BOGUS_PROMPT_SLACK_TOKENS:
-            self.counted_input_tokens = counted
-            self.input_tokens = counted
+        if ended.usage:
+            self.usage = self._believable(ended.usage, ended.at_us)
+        self.input_tokens = self.usage.input_tokens or self.input_tokens
+        if ended.thought_events > 0 and self.events:
+            self._take_as_reasoning(min(ended.thought_events, self.events))
+
+    def _believable(self, usage: Usage, ended_us: int) -> Usage:
+        expected = self.due.input_tokens
+        if (usage.input_tokens or 0) > _BOGUS_PROMPT_FACTOR * expected + _BOGUS_PROMPT_SLACK_TOKENS:
+            usage = without(usage, "input_tokens")
+        if not usage.input_tokens and (usage.cached_tokens or 0) > expected:
+            usage = without(usage, "cached_tokens")
+        first_us = ended_us if self.first_us is None else self.first_us
+        return possible(usage, (first_us - self.written_us) / 1000, (ended_us - self.written_us) / 1000)
+
+    def _take_as_reasoning(self, events: int) -> None:
+        self.reasoning_events = events
+        self.reasoning_chars = int(self.chars_so_far()[events - 1])
+        self.answer_us = self.times_us()[events] if events < self.events else None
 
     @property
     def span_us(self) -> int:

@@ -10,6 +10,7 @@ from phasescope.events import CANCELLED, HUNG_UP, OK
 from phasescope.profile.model import Slo
 
 FAILED = "failed"
+TURNED_AWAY = "turned_away"
 
 # A stream that is silent for this long looks broken to its reader. Another request's prefill rarely takes longer.
 HANG_US = 2_000_000

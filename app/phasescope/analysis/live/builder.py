@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec.structs import asdict
 
+from phasescope.analysis.compare.cache_state import either_is_warmer
 from phasescope.analysis.compare.matching import level_in_baseline
 from phasescope.analysis.figures.capacity import Capacity, think_time_of, with_pauses_said
 from phasescope.analysis.figures.catalog import ITL_P50
@@ -182,6 +183,8 @@ class SnapshotBuilder:
             return views[view_options.pinned]
         if self._baseline and baseline and levels:
             index = level_in_baseline(baseline.levels, levels, len(levels) - 1)
+            if index is not None and either_is_warmer(baseline.levels[index], levels[-1]):
+                return None  # the server's cache, and not its speed, would make the difference
             if index is not None:
                 view = baseline.level_views[index]
                 same = view.label == levels[-1].label
@@ -222,7 +225,7 @@ class SnapshotBuilder:
             stretch = self._after_warmup()
             client = self._client(stretch)
             workload = workload_view(stretch.totals.of_class(class_index), stretch.figures(class_index))
-            warnings = warnings_for(stretch.totals.of_class(None), stretch.totals.client, client, self._fold.info)
+            warnings = warnings_for(stretch, client)
             self._whole = _WholeRun(second, workload, client, list(warnings))
         return self._whole
 
@@ -251,7 +254,12 @@ class SnapshotBuilder:
     def _errors(self) -> list[ErrorGroup]:
         groups = [
             ErrorGroup(
-                kind, found.count, found.message, hint_for(kind), found.first_us / SECOND_US, found.last_us / SECOND_US
+                kind,
+                found.count,
+                found.message,
+                hint_for(kind, found.message),
+                found.first_us / SECOND_US,
+                found.last_us / SECOND_US,
             )
             for kind, found in self._fold.health.errors.items()
         ]

@@ -20,6 +20,7 @@ from phasescope.engine.http.loop import LoopClock
 from phasescope.engine.http.quick_path import QuickPath
 from phasescope.engine.http.route import Route
 from phasescope.engine.worker.outbox import Outbox
+from phasescope.wire import ignore_eos
 from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import Fault
@@ -88,7 +89,7 @@ class Client:
             prompt = replace(prompt, output_tokens=self.min_output_tokens)
         reader = self.api.reader(prompt.continues)
         exchange = Exchange(request, prompt, reader, self._clock, self._outbox, self.route.safe)
-        exchange.counts_cached = self.dialect.counts_cached
+        exchange.dialect = self.dialect
         return exchange
 
     async def send(self, exchange: Exchange) -> None:
@@ -151,10 +152,14 @@ class Client:
         prompt = exchange.prompt
         body = self.api.body(self.model, prompt.messages, prompt.output_tokens, self.dialect)
         max_tokens = prompt.output_tokens
+        adds_ignore_eos = "ignore_eos" in body and "ignore_eos" not in prompt.extras | self.route.extra_body
         if prompt.extras or self.route.extra_body:
             body = _overlaid(body, in_form_of(self.api.name, prompt.extras))
             body = _overlaid(body, self.route.extra_body)
             max_tokens = self._limit_in(body)
+            if adds_ignore_eos and ignore_eos.breaks_request(body):
+                del body["ignore_eos"]
+        exchange.expect_reply_to(body)
         most_events = _EVENTS_PER_TOKEN * (max_tokens or _UNLIMITED_TOKENS) + self.overrun_events
         exchange.limit_answer(max_tokens, most_events)
         return msgspec.json.encode(body)

@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,7 +12,11 @@ from phasescope.engine.http.loop import LoopClock
 from phasescope.engine.http.quick_path import Taken
 from phasescope.engine.worker.outbox import ROW, Outbox
 from phasescope.events import HUNG_UP, OK, Ended, Sent, Untimed, Usage
-from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, refusal, retry_after_s
+from phasescope.hints import UNDER_IGNORE_EOS
+from phasescope.wire import ignore_eos
+from phasescope.wire.api import Dialect
+from phasescope.wire.faults import LONGEST_RETRY_AFTER_S, MAX_DOCUMENT_BYTES, Fault, refusal, retry_after_s
+from phasescope.wire.model_names import MAX_NAME_CHARS, same_model
 from phasescope.wire.quotes import without_quotes
 from phasescope.wire.reader import Output, Reader
 from phasescope.workload.prompt import Prompt
@@ -48,7 +54,7 @@ class Exchange:
         self.ready_us = clock.now_us()  # from when only this worker could delay it
         self.sent_us: int | None = None
         self.last_us = 0  # its latest event of any kind
-        self.counts_cached = True  # the server's count of cached tokens means something
+        self.dialect = Dialect()
         self.needs_new_connection = False
         self.reused_connection = False
         self.heard = False  # any byte of a reply has come
@@ -59,6 +65,9 @@ class Exchange:
         self._outbox = outbox
         self._safe = safe
         self._connect_us: int | None = None
+        self._asked_model = ""
+        self._ignores_eos = False
+        self._length_is_forced = False
         self._status = 0
         self._streaming = False
         self._refusal = bytearray()
@@ -69,7 +78,8 @@ class Exchange:
 
     @property
     def retry_after_s(self) -> float | None:
-        return retry_after_s(self.headers, time.time())
+        wait_s = retry_after_s(self.headers, time.time())
+        return wait_s and min(wait_s, LONGEST_RETRY_AFTER_S)
 
     @property
     def history_tokens(self) -> int | None:
@@ -80,9 +90,15 @@ class Exchange:
             return None
         dropped = 0
         if not reader.reasoning:
-            streamed = round(usage.output_tokens * reader.reasoning_events / max(1, reader.events))
+            streamed = round(usage.output_tokens * (reader.events - reader.answer_events) / max(1, reader.events))
             dropped = usage.reasoning_tokens or streamed
         return usage.input_tokens + usage.output_tokens - dropped
+
+    def expect_reply_to(self, body: dict[str, Any]) -> None:
+        self._asked_model = str(body.get("model") or "")
+        self._ignores_eos = bool(body.get("ignore_eos"))
+        self._length_is_forced = ignore_eos.forces_length(body)
+        self.reader.accepts_model = partial(self.dialect.precedent.accepts, self._asked_model)
 
     def limit_answer(self, max_tokens: int, most_events: int) -> None:
         """`max_tokens` is what the body asks for. An answer that reaches `most_events` is ended as endless."""
@@ -197,10 +213,9 @@ class Exchange:
 
     def _end_if_long_enough(self) -> None:
         reader = self.reader
-        answer_events = reader.events - reader.reasoning_events
         if reader.events >= (self.prompt.hang_up_after or _NEVER):
             self.end(HUNG_UP)
-        elif answer_events >= self._most_events or reader.reasoning_events >= _REASONING_FACTOR * self._most_events:
+        elif reader.answer_events >= self._most_events or reader.events >= _REASONING_FACTOR * self._most_events:
             limit = f"max_tokens was {reader.max_tokens:,}" if reader.max_tokens else "no max_tokens was sent"
             self.fail(Fault(ENDLESS, f"the answer was still going after {reader.events:,} chunks, where {limit}"))
 
@@ -212,8 +227,11 @@ class Exchange:
             return
         if outputs := self.reader.close():
             self._record_with_doubt(outputs, None)
-        if self.reader.fault:
-            self.fail(self.reader.fault)
+        fault = self.reader.fault
+        if not fault and self._length_is_forced:
+            fault = self.dialect.precedent.cut_short(self.reader)
+        if fault:
+            self.fail(fault)
         else:
             self.end(OK)
 
@@ -223,6 +241,8 @@ class Exchange:
         from_server = fault.kind.startswith("http_") or fault.kind in ("stream_error", "not_a_stream")
         if from_server and (not prompt.synthetic or prompt.turn > 1):  # it holds a dataset's text, or real answers
             message = without_quotes(message, [prompt.messages, prompt.extras])
+        if self._ignores_eos and ignore_eos.may_have_caused(fault, mid_answer=self.reader.events > 0):
+            message += UNDER_IGNORE_EOS
         self.end(fault.kind, message)
 
     def end(self, outcome: str, message: str = "", at_us: int | None = None) -> None:
@@ -236,7 +256,18 @@ class Exchange:
         # Some servers call an answer complete although it ran into the limit.
         at_limit = usage is not None and usage.output_tokens == self.prompt.output_tokens
         stopped = self.reader.stopped and not at_limit
-        self.ended = Ended(at_us, self.request, outcome, message, stopped, usage, self._untimed())
+        self.ended = Ended(
+            at_us,
+            self.request,
+            outcome,
+            message,
+            stopped,
+            usage,
+            self._untimed(),
+            retry_after_us=0 if outcome == OK else round((self.retry_after_s or 0) * 1e6),
+            thought_events=self.reader.thought_events,
+            other_model=self._other_model(),
+        )
         self._outbox.events.append(self.ended)
         self._streaming = False
         if self._timer:
@@ -248,9 +279,15 @@ class Exchange:
         self.on_end = None
         self.catch_up = _nothing
 
+    def _other_model(self) -> str:
+        named = self.reader.model
+        if not named or same_model(self._asked_model, named):
+            return ""
+        return self._safe(named[-MAX_NAME_CHARS:].encode(errors="replace").decode())
+
     def _usage(self) -> Usage | None:
         usage = self.reader.usage
-        if usage and usage.cached_tokens == 0 and not self.counts_cached:
+        if usage and usage.cached_tokens == 0 and not self.dialect.counts_cached:
             return replace(usage, cached_tokens=None)
         return usage
 

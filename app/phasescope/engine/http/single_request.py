@@ -19,6 +19,8 @@ from phasescope.engine.http.route import Route
 from phasescope.engine.worker.outbox import ROW, Outbox
 from phasescope.events import OK, Usage
 from phasescope.wire.faults import Fault, refusal
+from phasescope.wire.precedent import CUT_SHORT
+from phasescope.wire.usage import possible
 from phasescope.workload.messages import user_message, with_images
 from phasescope.workload.prompt import Prompt
 from phasescope.workload.text import Writer
@@ -40,6 +42,7 @@ class TimedReply:
     times_us: list[int]  # of its output events
     usage: Usage
     overran: bool = False  # the answer went far past its limit
+    reasoning_events: int = 0
 
     @property
     def ttft_ms(self) -> float:
@@ -92,20 +95,24 @@ class SingleRequestClient:
         ended = exchange.ended
         assert ended
         fault = None
-        if ended.outcome not in (OK, ENDLESS):  # an endless answer can still be timed
+        if ended.outcome not in (OK, ENDLESS, CUT_SHORT):  # an answer of any length can be timed
             fault = Fault(ended.outcome, ended.message)
-        usage = ended.usage or Usage()
+        sent_us = exchange.sent_us or 0
+        times_us = self.events_of(request)
+        first_us = times_us[0] if times_us else ended.at_us
+        usage = possible(ended.usage or Usage(), (first_us - sent_us) / 1000, (ended.at_us - sent_us) / 1000)
         reader = exchange.reader
-        answer_events = reader.events - reader.reasoning_events
+        answer_events = reader.answer_events
         # Some gateways split a token over several events, so the usage has the last word.
         answer_tokens = min(answer_events, usage.output_tokens or answer_events)
         return TimedReply(
             words=words,
             fault=fault,
-            sent_us=exchange.sent_us or 0,
-            times_us=self.events_of(request),
+            sent_us=sent_us,
+            times_us=times_us,
             usage=usage,
             overran=ended.outcome == ENDLESS or 0 < _OVERRUN_FACTOR * reader.max_tokens < answer_tokens,
+            reasoning_events=reader.events - answer_events,
         )
 
     async def get(self, path: str, timeout_s: float) -> Any:

@@ -1,0 +1,42 @@
+"""What a server's earlier replies have shown, against which each new one is held."""
+
+from msgspec import Struct
+
+from phasescope.wire.faults import Fault
+from phasescope.wire.model_names import same_model
+from phasescope.wire.reader import Reader
+
+CUT_SHORT = "cut_short"
+
+_UNCOUNTED_TOKENS = 2  # an answer at its limit may be counted without its end of sequence
+_RECOUNTED_SHARE = 0.8  # a gateway may count an answer that reached its limit with another tokenizer
+
+
+class Precedent(Struct):
+    model: str = ""  # the name under which it answers
+    forced_tokens: int = 0  # the longest answer that it is known to force under ignore_eos; 0 if it does not obey
+    context_tokens: int | None = None
+
+    def accepts(self, asked: str, named: str) -> bool:
+        """The first name is taken for an alias, since gateways and llama.cpp answer under names of their own."""
+        if not self.model or same_model(asked, named):
+            self.model = named
+        return same_model(self.model, named)
+
+    def cut_short(self, reader: Reader) -> Fault | None:
+        """For an answer that ended properly, and whose request forces its length."""
+        if not self.forced_tokens or reader.has_tool_call:
+            return None
+        usage = reader.usage
+        tokens = max(reader.events, (usage and usage.output_tokens) or 0)
+        least = float(reader.max_tokens - _UNCOUNTED_TOKENS)
+        if reader.finished and not reader.stopped:
+            least *= _RECOUNTED_SHARE
+        if tokens >= least:
+            self.forced_tokens = max(self.forced_tokens, tokens)
+            return None
+        used_tokens = tokens + ((usage and usage.input_tokens) or 0)
+        fills_context = self.context_tokens and used_tokens + _UNCOUNTED_TOKENS >= self.context_tokens
+        if fills_context or tokens >= self.forced_tokens:
+            return None
+        return Fault(CUT_SHORT, f"the answer ended after {tokens:,} of {reader.max_tokens:,} tokens")
