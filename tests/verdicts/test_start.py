@@ -129,6 +129,14 @@ def test_a_full_cache_gets_the_flag_that_is_in_force(config, setting):
     assert (found.start.waits_for, found.advice[0].setting) == ("kv_cache", setting)
 
 
+def test_a_batch_that_stops_far_below_the_reported_limit_is_not_held_by_it():
+    script = with_metrics(crowded(6, 2), running=2, waiting=4, kv_usage=0.4)
+    found = diagnosis(script, server="sglang", config=ServerConfig(batch_limit=500))
+    assert found.start.waits_for == "kv_cache"
+    assert "2 running, below the batch limit of 500" in found.start.evidence
+    assert "--max-running-requests" not in [each.flag for each in found.advice]
+
+
 def test_a_queue_that_the_server_does_not_report_is_not_its_batch_limit():
     found = diagnosis(with_metrics(crowded(6, 2), running=2, waiting=0, kv_usage=0.1), server="vllm")
     assert (found.start.cause, found.start.waits_for) == ("queue", None)

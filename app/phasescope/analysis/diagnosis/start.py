@@ -176,6 +176,8 @@ def _admission_cause(evidence: Evidence) -> WaitsFor | None:
         return "batch_limit"
     if evidence.cache_is_full or evidence.streams_were_preempted:
         return "kv_cache"
+    if _stops_below_its_limit(evidence) and not brief:
+        return "kv_cache"
     if at_largest or (evidence.reported_ceiling and not brief):
         return "batch_limit"
     if brief:
@@ -183,6 +185,12 @@ def _admission_cause(evidence: Evidence) -> WaitsFor | None:
     if evidence.cache_is_full is None and evidence.shows_steps and waits.holding_steps and evidence.batch_mean > 1:
         return "kv_cache"
     return None
+
+
+def _stops_below_its_limit(evidence: Evidence) -> bool:
+    """SGLang keeps room for the answers to come, so it holds requests back while its cache looks half empty."""
+    ceiling = evidence.reported_ceiling
+    return ceiling is not None and ceiling < (1 - _NOISE_SHARE) * (evidence.config.batch_limit or 0)
 
 
 def batch_limit_is_a_guess(evidence: Evidence) -> bool:
@@ -210,6 +218,9 @@ def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
                 queued = metrics.waiting
             reason = f"for the batch limit: {evidence.batch_ceiling:,} running, about {max(1, round(queued)):,} queued"
             return f"probably {reason}" if batch_limit_is_a_guess(evidence) else reason
+        case "kv_cache" if _stops_below_its_limit(evidence) and not evidence.cache_is_full:
+            running = f"{evidence.batch_ceiling:,} running, below the batch limit"
+            return f"probably for room in the KV cache: {running} of {evidence.config.batch_limit:,}"
         case "kv_cache" if evidence.kv_usage is not None:
             return f"for room in the KV cache, which is {percent(evidence.kv_usage)} full"
         case "kv_cache":
