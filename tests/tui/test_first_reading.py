@@ -101,6 +101,7 @@ def test_misses_of_a_class_s_own_limit_are_not_put_down_to_the_common_one():
     dial = VirtualDial(8, classes=(strict, RAG), slo=Slo(ttft_ms=60_000)).run(8)
     big = drawn(headline.draw, scene_of(dial.snapshot()), 160, 5)
     assert "TTFT over its limit" in big and "60.0 s" not in big
+    assert "miss their class's TTFT limit" in dial.snapshot().levels[-1].diagnosis.answer
 
 
 def test_a_few_slow_requests_are_not_blamed_where_errors_miss_the_slo():
@@ -130,6 +131,14 @@ async def test_signs_are_words_at_80_columns():
     assert re.search(r"TTFT p\d\d up \d+×", text)
     assert "KV cache 262,144 tokens [K]" in text
     assert "▲" not in text
+
+
+def test_a_load_that_meets_the_slo_is_never_named_beside_another_s_cross():
+    snapshot = past_the_batch_limit(10, slo=Slo(ttft_ms=1000)).snapshot()
+    *_, full, overfull = snapshot.curve
+    assert (full.label, full.slo_met, overfull.slo_met) == ("32", True, False)
+    by_speed = drawn(tradeoff.draw, scene_of(snapshot, speed_axis=True), 40, 7)
+    assert "64 users" in by_speed and not re.search(r"32( knee)? ✗|✗ 32", by_speed)
 
 
 def test_the_first_trade_off_has_ttft_and_a_wide_one_has_speed_too():

@@ -25,7 +25,9 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
         grid(uncertainty, width) if uncertainty else [],
         grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
         _turns(summary, width),
-        paragraph(f"{wording.cache_text(summary)} {wording.bundling_text(summary)}".strip(), width),
+        paragraph(
+            f"{wording.cache_text(summary, summary.target.server)} {wording.bundling_text(summary)}".strip(), width
+        ),
         *verdict_blocks(summary, width),
         _limit(summary, width),
         _section("Errors", [line for error in summary.errors for line in _error(error, width)]),

@@ -104,8 +104,8 @@ def limits_text(summary: Summary) -> str:
     return text
 
 
-def cache_text(summary: Summary) -> str:
-    return f"{_hits_text(summary)} {reuse_text(summary.turns, summary.target.server)}".strip()
+def cache_text(figures: Figures, server: str | None) -> str:
+    return f"{_hits_text(figures)} {reuse_text(figures.turns, server)}".strip()
 
 
 def _hits_text(figures: Figures) -> str:

@@ -105,7 +105,7 @@ class _Advisor:
         return self._advice("test beside the server, without the gateway", None, "off", tradeoff)
 
     def no_buffering(self) -> Advice:
-        action = "turn off the proxy's buffering and compression (nginx: proxy_buffering off; gzip off;)"
+        action = "turn off the proxy's buffering (nginx: proxy_buffering off; gzip off;)"
         return Advice(action, None, "off", None, "more and smaller packets", _STALLS)
 
     def higher_batch_limit(self) -> Advice | None:

@@ -124,6 +124,7 @@ def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tu
     duration_us = sum(span.until(fold.now_us) - span.start_us for span in spans)
     figures = stretch.figures(None)
     server = _server_figures(totals.server)
+    classes = stretch.figures_by_class(figures)
     evidence = Evidence(
         totals=totals,
         figures=figures,
@@ -134,6 +135,7 @@ def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tu
         config=fold.steps.config_at(setting),
         idle=fold.info.idle,
         aligned=fold.steps.aligned,
+        classes=list(classes.values()),
     )
     level = Level(
         **asdict(figures),
@@ -146,7 +148,7 @@ def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tu
         settle_s=(duration_us - stretch.period.length_us) / SECOND_US,
         settled=all(counted_from_us(fold, span)[1] and not span.disturbed for span in spans),
         repeats=len(spans),
-        classes=stretch.figures_by_class(figures),
+        classes=classes,
         server=server,
         diagnosis=diagnose(evidence),
         steps=step_figures(evidence, sample),

@@ -141,7 +141,7 @@ def config_text(config: ServerConfig) -> str:
         "batch limit {:,}": config.batch_limit,
         "up to {:,} prompt tokens a step": config.chunk_tokens,
         "KV cache of {:,} tokens": config.cache_tokens,
-        "blocks of {:,} tokens": config.block_tokens,
+        "block size {:,}": config.block_tokens,
     }
     phrases += [wording.format(size) for wording, size in sizes.items() if size]
     if config.cache_bytes:  # it overrides the memory share

@@ -30,7 +30,8 @@ def _marks(fold: Fold) -> list[Mark]:
         if span.warmup:
             marks.append(Mark(at_s, "warm-up", "warmup"))
         elif setting.paused and not span.passing:
-            marks.append(Mark(at_s, "pause", "pause"))
+            if not fold.search:  # a search's pauses only let the server drain
+                marks.append(Mark(at_s, "pause", "pause"))
             previous = setting
         elif not span.passing:
             marks.append(Mark(at_s, move_label(setting, previous), "level"))

@@ -65,7 +65,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
         section("Over time", "The load on the server, second by second.", _cards(over_time)),
         section(
             "The workload",
-            f"{workload}. {wording.cache_text(summary)}",
+            f"{workload}. {wording.cache_text(summary, summary.target.server)}",
             _workload(summary, snapshot, levels),
         ),
         tag("footer", glossary(), tag("p", _method(summary, snapshot))),

@@ -100,8 +100,8 @@ def _figure(
 
 
 def _moves(snapshot: Snapshot, plot: Plot) -> list[Html]:
-    """A dashed line for each, labelled where there is room. A search's pauses only let the server drain."""
-    moves = [move for move in snapshot.timeline.marks if not (snapshot.search and move.kind == "pause")]
+    """A dashed line for each, labelled where there is room."""
+    moves = snapshot.timeline.marks
     taken: list[tuple[float, float]] = []
     rules = []
     for move in sorted(moves, key=lambda move: move.kind == "pause"):  # loads get their labels first

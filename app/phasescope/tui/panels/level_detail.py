@@ -19,6 +19,7 @@ from phasescope.analysis.live.sentences import (
     verdicts_in_order,
 )
 from phasescope.display import DASH, clock, number, percent, percent_against, plain, target_percent
+from phasescope.report.wording import requests_text
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.table import TextColumn, table
 from phasescope.tui.draw.text import Line, Text, side_by_side, wrapped
@@ -99,13 +100,11 @@ def _latencies(figures: Figures, width: int) -> list[Line]:
 
 
 def _totals(level: Level, figures: Figures, width: int, *, one_class: bool) -> list[Line]:
-    requests = figures.requests
     tokens = figures.tokens
     cached = cached_note(figures, None if one_class else level.server)
     counted_by = "the server's count" if tokens.counted_by == "usage" else "estimated"
     facts = {
-        "Requests": f"{requests.sent:,} sent, {requests.ok:,} ok, {requests.failed:,} failed, "
-        f"{requests.cancelled:,} cancelled; {REQUEST_RATE.text_of(figures)}",
+        "Sent": f"{requests_text(figures)}; {REQUEST_RATE.text_of(figures)}",
         "Tokens": f"prompts {tokens.input:,}{cached}, answers {tokens.output:,}; {counted_by}",
         "Rates": f"prompts {INPUT_THROUGHPUT.text_of(figures)}{cached}, answers {THROUGHPUT.text_of(figures)}, "
         f"{USER_SPEED.text_of(figures)} per user",

@@ -57,9 +57,8 @@ def draw(
     for mark in reversed(scene.snapshot.timeline.marks):
         if mark.at_s < start_s:
             break
-        if not (scene.snapshot.search and mark.kind == "pause"):  # a search's pauses only let the server drain
-            x, _ = chart.cell(((mark.at_s - start_s) / (end_s - start_s), 0))
-            _draw_mark(chart, x, mark)
+        x, _ = chart.cell(((mark.at_s - start_s) / (end_s - start_s), 0))
+        _draw_mark(chart, x, mark)
     chart.label_below(1, clock(end_s))
 
 

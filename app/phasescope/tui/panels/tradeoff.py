@@ -67,14 +67,14 @@ def _draw_curve(inside: Canvas, scene: Scene, x_axis: "XAxis") -> None:
     chart.dotted([at(*each) for each in ahead], "muted")
     chart.line([at(*each) for each in baseline], "faint")
     chart.line([at(*each) for each in points if each[0].comparable], "accent")
-    marks = [(chart.cell(at(point, x)), point, BASELINE_MARKER) for point, x in baseline]
-    marks += [(chart.cell(at(point, x)), point, LIMIT_MARKER) for point, x in ahead if point.slo_met]
+    # One to a cell, so that a hidden point's label never stands beside another's mark.
+    marks = {chart.cell(at(point, x)): (point, BASELINE_MARKER) for point, x in baseline}
+    marks |= {chart.cell(at(point, x)): (point, LIMIT_MARKER) for point, x in ahead if point.slo_met}
     in_order = sorted(points, key=lambda each: (each[0].current, each[0].comparable))
-    marks += [(chart.cell(at(point, x)), point, _marker(point)) for point, x in in_order]
-    taken = {cell for cell, _, _ in marks} | x_axis.write_unit(chart.plot)
-    for cell, _, marker in marks:
+    marks |= {chart.cell(at(point, x)): (point, _marker(point)) for point, x in in_order}
+    taken = marks.keys() | x_axis.write_unit(chart.plot)
+    for cell, (point, marker) in reversed(marks.items()):
         chart.plot.write(*cell, [marker])
-    for cell, point, marker in reversed(marks):
         _label(chart.plot, cell, point, marker, taken)
 
 
@@ -154,9 +154,8 @@ def _marker(point: CurvePoint) -> Text:
 def _label(plot: Canvas, cell: tuple[int, int], point: CurvePoint, marker: Text, taken: set[tuple[int, int]]) -> None:
     """Beside its point, off the line if it can be, and never over another point or label."""
     label = plain(point.label, 12)
-    text = label + " knee" * point.knee
-    if point.current:  # it also says what the other points' numbers count
-        text = with_unit(label) + " knee" * point.knee
+    # The current point's unit also says what the others' numbers count.
+    text = (with_unit(label) if point.current else label) + " knee" * point.knee
     ink = "strong" if point.current else "text"
     if marker == LIMIT_MARKER:
         text = f"limit ~{label}"

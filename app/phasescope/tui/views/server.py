@@ -33,7 +33,7 @@ def _draw_reading(canvas: Canvas, scene: Scene) -> None:
     settings = Text(config_text(snapshot.config))
     if not settings.text:
         settings = Text("not reported", "muted")
-    canvas.part(0, 1).write_lines(wrapped([settings], canvas.width, label=[Text("Settings ", "muted")], most=2))
+    canvas.part(0, 1).write_lines(wrapped([settings], canvas.width, label=[Text("Settings ", "muted")], most=3))
     if not snapshot.server:
         lack = "No metrics from the server."
         advice = f"{lack} Name its Prometheus page with --metrics URL."
@@ -47,7 +47,9 @@ def _draw_reading(canvas: Canvas, scene: Scene) -> None:
     figures = scene.level.server if scene.level else None
     facts = [[Text(plain(snapshot.info.server or "server"), "strong")]]
     if figures and figures.preemptions is not None:
-        facts.append(labelled("preemptions", f"{figures.preemptions:,}", "bad" if figures.preemptions else "text"))
+        facts.append(
+            labelled("preemptions in this level", f"{figures.preemptions:,}", "bad" if figures.preemptions else "text")
+        )
     if figures and figures.cache_hit_share is not None:
         facts.append(labelled("prefix cache hits", percent(figures.cache_hit_share), "text"))
     canvas.write(0, 0, apart(joined(facts, " · "), [age], canvas.width))
@@ -91,7 +93,7 @@ def _draw_cache(canvas: Canvas, scene: Scene) -> None:
             "Not reported", "When it is full, the server preempts requests to make room."
         )
         return
-    inside = canvas.framed(*heading("KV cache", "strong", f"{percent(usage[-1])} full"))
+    inside = canvas.framed(*heading("KV cache", "strong", f"{percent(usage[-1])} full now"))
     timechart.draw(inside, scene, [TimeSeries(at_s, usage, "accent", timechart.AREA)], top=1, label=percent)
     if total := scene.snapshot.preemptions():
         canvas.footnote([Text(f"preemptions in this run: {total:,.0f}", "bad")])

@@ -3,13 +3,13 @@
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
-from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, Spread
-from phasescope.analysis.figures.turns import TURN_COLUMNS, reuse_text
+from phasescope.analysis.figures.turns import TURN_COLUMNS
 from phasescope.analysis.live.sentences import cached_note
 from phasescope.analysis.live.snapshot import Shape
 from phasescope.display import percent, plain
 from phasescope.profile.values import length_text
+from phasescope.report.wording import cache_text
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import GUTTER, Chart, brief, brief_ms
 from phasescope.tui.draw.histogram import LogAxis, draw_bars, heights
@@ -82,7 +82,8 @@ def _draw_cost(canvas: Canvas, scene: Scene) -> None:
 def _draw_mix(canvas: Canvas, scene: Scene) -> None:
     width = canvas.width - 4
     figures = scene.snapshot.workload.figures
-    sections = [_classes(scene, width), _cache(figures, scene.snapshot.info.server, width), _turns(figures, width)]
+    cache = cache_text(figures, scene.snapshot.info.server) or "The replies report no cached prompt tokens."
+    sections = [_classes(scene, width), wrapped([Text(cache)], width), _turns(figures, width)]
     keys = []
     if len(scene.weights) > 1:
         keys.append(hint("v", "one class"))
@@ -112,20 +113,6 @@ def _classes(scene: Scene, width: int) -> list[Line]:
         ),
     ]
     return table(columns, width)
-
-
-def _cache(figures: Figures, server: str | None, width: int) -> list[Line]:
-    share = figures.tokens.cached_share
-    reuse = reuse_text(figures.turns, server)
-    if share is None:
-        return wrapped([Text(reuse or "The server does not report cached prompt tokens.", "muted")], width)
-    lines = wrapped([Text(percent(share), "strong"), Text(" of prompt tokens came from the prefix cache.")], width)
-    if reuse:
-        lines += wrapped([Text(reuse)], width)
-    for name, latency in (("hit", TTFT_ON_A_HIT), ("miss", TTFT_ON_A_MISS)):
-        if latency.applies(figures) and latency.spread(figures):
-            lines.append(labelled(f"TTFT p50 on a {name:4}", latency.figure("p50").text_of(figures), "prefill"))
-    return lines
 
 
 def _turns(figures: Figures, width: int) -> list[Line]:
