@@ -7,6 +7,7 @@ import pytest
 from phasescope.errors import InputError
 from phasescope.tuning.command import ServerCommand
 from phasescope.tuning.grid import grid_of
+from phasescope.tuning.leads import with_slots
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,22 @@ def test_no_secret_is_shown(typed):
 def test_a_command_without_secrets_pastes_back_to_itself():
     typed = "CUDA_VISIBLE_DEVICES='0 1' vllm serve a/b --max-num-batched-tokens 4096 --tokenizer t --j '{\"a\": 1}'"
     assert ServerCommand.parse(typed).shown() == typed
+
+
+@pytest.mark.parametrize(
+    ("typed", "reported", "words"),
+    [
+        ("s -c 8192", 8192, "s --parallel 4 --ctx-size 32768"),
+        ("s", 4096, "s --parallel 4 --ctx-size 16384"),
+        ("s -np 2 -c 8192", None, "s --parallel 4 --ctx-size 16384"),
+        ("s -kvu -c 8192", 8192, "s -kvu -c 8192 --parallel 4"),
+        ("docker run -c 512 image", 4096, "docker run -c 512 image --parallel 4 --ctx-size 16384"),
+        ("s", None, "s"),
+    ],
+)
+def test_each_of_llama_cpp_s_slots_keeps_its_context(typed, reported, words):
+    command = ServerCommand.parse(typed)
+    assert command.with_values(with_slots(4, command, reported)).shown() == words
 
 
 def test_several_tries_multiply_from_their_first_values():

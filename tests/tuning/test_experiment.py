@@ -2,13 +2,19 @@
 
 import json
 import os
+import resource
 import shlex
+import shutil
 import signal
 import sys
 from pathlib import Path
 
 import pytest
 
+from phasescope.cli.arguments import sort_arguments
+from phasescope.cli.flags import flags_from
+from phasescope.cli.tune import tune as tune_command
+from phasescope.cli.tune_spec import tune_spec
 from tests.fake_server import FakeServer, until
 from tests.program import BARE
 
@@ -47,7 +53,7 @@ def test_it_resumes_finds_the_best_and_shows_no_secret(phasescope, tmp_path):
     run = phasescope(line)
     assert "Resuming" in run.err
     seen = [start["slots"] for start in starts(tmp_path)]
-    assert (seen[:3], seen[-4:], seen.count("broken"), seen.count("1")) == (["broken", "1", "2"], list("1221"), 1, 3)
+    assert (seen[:3], seen[-4:], seen.count("broken"), seen.count("1")) == (["broken", "1", "2"], list("1221"), 2, 3)
     assert (run["best.values"], run["confirmed"], run["tie"], run["best.capacity.replicas"]) == (
         {"slots": 2},
         True,
@@ -88,6 +94,69 @@ def test_not_even_a_detached_child_outlives_a_killed_phasescope(phasescope, tmp_
     assert all(map(is_alive, start["pids"]))
     os.killpg(started.process.pid, signal.SIGKILL)
     assert until(lambda: not any(map(is_alive, start["pids"])))
+
+
+def test_a_server_is_gone_before_the_next_starts_and_a_second_ctrl_c_kills_it(phasescope, tmp_path):
+    serve = shlex.quote(f"{SERVER} --port {{port}} --slots 2 --stop-s {{stop}}")
+    started = phasescope.start(f"tune --serve {serve} --try stop=3.5,100 {LOAD}")
+    until(lambda: len(starts(tmp_path)) == 2)
+    assert starts(tmp_path)[1]["after_a_stop"]
+    (tmp_path / "stopping").unlink()
+    started.process.send_signal(signal.SIGINT)
+    assert any("Press Ctrl-C to kill it" in line for line in started.process.stderr)
+    assert (tmp_path / "stopping").exists() and is_alive(starts(tmp_path)[1]["pids"][0])
+    started.process.send_signal(signal.SIGINT)
+    started.process.wait(30)
+    started.finish(130)
+    assert not is_alive(starts(tmp_path)[1]["pids"][0])
+
+
+def test_a_failed_start_is_tried_again_on_resuming(phasescope, tmp_path):
+    line = tune("3,crashes") + " --record experiment"
+    (tmp_path / "gpu-in-use").touch()
+    phasescope(line, status=3)
+    (tmp_path / "gpu-in-use").unlink()
+    assert phasescope(line)["best.values"] == {"slots": 3}
+    assert [start["slots"] for start in starts(tmp_path)] == ["3", "crashes", "3"]
+
+
+def test_a_recording_that_cannot_be_written_is_no_failure_of_a_set_up(phasescope, tmp_path):
+    run = phasescope(tune("1,2"), 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)))
+    assert "Cannot record" in run.err
+    assert ([setup["standing"] for setup in run["setups"]], len(starts(tmp_path))) == (["untried"] * 2, 1)
+
+
+def test_a_server_that_is_ready_and_never_answers_is_given_up(phasescope):
+    run = phasescope(tune("mute").replace("--no-preflight", "--start-timeout 4s"), status=3)
+    assert "gave no answer for 00:04" in run["setups.0.error"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "left_s", "slowest_start_s", "patience_s"),
+    [
+        ([], 3600, None, 900),
+        ([], 36_000, None, 1200),
+        ([], 3600, 20, 300),
+        ([], 400, 200, 600),
+        (["--start-timeout", "40m"], 3600, 20, 2400),
+    ],
+)
+def test_a_mute_server_gets_only_a_part_of_the_budget(flags, left_s, slowest_start_s, patience_s):
+    parsed = tune_command.make_context("tune", ["--serve", "s --port {port}", "--slo", "ttft=1s", *flags]).params
+    words = parsed.pop("words")
+    spec = tune_spec(sort_arguments(words, flags_from(parsed)), flags_from(parsed))
+    assert spec.patience_s(left_s, slowest_start_s) == patience_s
+
+
+def test_a_journal_of_format_1_opens(phasescope, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    shutil.copy(Path(__file__).with_name("journal-1.json"), tmp_path / "experiment" / "journal.json")
+    run = phasescope(
+        "tune --serve 'phasescope simulate --port {port} --batch-limit {batch}' --try batch=0,8 --slo ttft=1s "
+        "--input-tokens 100 --duration 2s --warmup 0 --max 1 --record experiment"
+    )
+    assert (run["best.values"], run["best.trials.0.recording"]) == ({"batch": 8}, "experiment/B.db")
+    assert not list(tmp_path.rglob("*.db"))
 
 
 def test_a_port_in_use_is_refused_before_any_start(phasescope, tmp_path):

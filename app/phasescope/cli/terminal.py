@@ -23,6 +23,7 @@ class Interruption:
 
     def __init__(self) -> None:
         self.signal_number: int | None = None
+        self.count = 0
         self._deferred = False
 
     @property
@@ -43,6 +44,7 @@ class Interruption:
 
     def _note(self, number: int, _: object) -> None:
         self.signal_number = self.signal_number or number
+        self.count += 1
         if not self._deferred:
             raise SystemExit(self.exit_status)
 

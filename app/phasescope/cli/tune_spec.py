@@ -1,6 +1,7 @@
 """From a command line to the TuneSpec of `tune`."""
 
 import dataclasses
+import os
 import sys
 from urllib.parse import urlsplit
 
@@ -29,6 +30,8 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
     if flags.serve is None:
         raise InputError("Give the command that starts the server, as in --serve 'vllm serve MODEL --port {port}'.")
     command = ServerCommand.parse(flags.serve)
+    if command.program == "sudo" and os.geteuid():
+        raise InputError("phasescope could not stop a server that sudo starts. Start it as your own user.")
     grid = grid_of(flags.tries, command)
     if not (grid or command.takes_flags):
         raise InputError("No flag can be added inside `sh -c`. Give --try, or a script that passes its arguments on.")
@@ -54,6 +57,7 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
         port=port,
         budget_s=flags.budget,
         start_timeout_s=flags.start_timeout,
+        start_timeout_given="--start-timeout" in flags.given,
         rounds=profile.repeat if profile.repeat > 1 else None,
         sizing=Sizing(flags.wanted, flags.price),
         runs=RUNS,

@@ -22,6 +22,8 @@ from phasescope.tuning.leads import SELF_LED_SERVERS
 from phasescope.tuning.outcome import Outcome, SetupResult, values_text
 from phasescope.tuning.trial import Trial
 
+_QUICK_STOP_S = 1
+
 
 def run_experiment(words: Sequence[str], flags: Flags) -> int:
     arguments = sort_arguments(words, flags)
@@ -40,6 +42,7 @@ def run_experiment(words: Sequence[str], flags: Flags) -> int:
                 show_dashboard(experiment, flags, interruption)
             else:
                 _show_progress(experiment, progress, interruption)
+            _wait_for_the_server(experiment, progress, interruption)
         outcome = experiment.outcome
         documents: list[tuple[str | None, Pieces]] = [
             (flags.json, lambda: [json_text(outcome)]),
@@ -78,6 +81,16 @@ def _show_progress(experiment: Experiment, progress: Progress, interruption: Int
             progress.show(_progress_line(experiment))
             logged_s = time.monotonic()
     progress.clear()
+
+
+def _wait_for_the_server(experiment: Experiment, progress: Progress, interruption: Interruption) -> None:
+    signals = interruption.count
+    experiment.stop()
+    if not experiment.ended.wait(_QUICK_STOP_S):
+        progress.say("Waiting for the server to shut down. Press Ctrl-C to kill it.")
+    while not experiment.ended.wait(PROGRESS_EVERY_S):
+        if interruption.count > min(signals, 1):
+            experiment.hurry()
 
 
 def _trial_line(setup: SetupResult, trial: Trial) -> str:

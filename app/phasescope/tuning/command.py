@@ -21,6 +21,7 @@ _SHELL_WORD = re.compile(r"\|\|?|&&?|;|<|[012&]?>>?\S*")
 _JSON_PAIR = re.compile(r'"([^"]+)"\s*:\s*"([^"]+)"')
 _SHORT_NAMES = {"-np": "--parallel", "-b": "--batch-size", "-c": "--ctx-size"}  # llama.cpp's
 _WRAPPERS = ("taskset", "srun")  # each has a -c of its own
+_CONTAINERS = ("docker", "podman", "nerdctl")  # and so has each of these, anywhere before the image
 _SHELLS = ("sh", "bash", "zsh", "dash")
 
 
@@ -42,6 +43,10 @@ class ServerCommand:
         if any(_SHELL_WORD.fullmatch(word) for word in words):
             raise InputError("--serve runs with no shell, so |, &, ; and > cannot work. Put them in a script.")
         return ServerCommand(tuple(words[:first]), tuple(words[first:]))
+
+    @property
+    def program(self) -> str:
+        return self.words[0].rpartition("/")[2]
 
     @property
     def placeholders(self) -> set[str]:
@@ -80,6 +85,7 @@ class ServerCommand:
         for index, word in enumerate(self.words):
             name, equals, value = word.partition("=")
             is_wrapper_s = name in _SHORT_NAMES and self.words[index - 1].endswith(_WRAPPERS)
+            is_wrapper_s |= name == "-c" and any(word.endswith(_CONTAINERS) for word in self.words[:index])
             if is_wrapper_s or _SHORT_NAMES.get(name, name.replace("_", "-")) != flag:
                 continue
             following = self.words[index + 1 : index + 2]

@@ -32,6 +32,8 @@ SELF_LED_SERVERS = ("vllm", "sglang", "llama.cpp", "simulator")
 _WORTH_A_START = 1.04  # the predicted gain. A search resolves little less.
 _BATCH_FACTORS = (2, 4, 8, 16, 32, 0.5)
 _MOST_BATCH = 1024
+_MOST_SLOTS = 256  # of llama.cpp
+_ONE_CACHE_FOR_ALL_SLOTS = {"-kvu", "--kv-unified"}
 _CHUNKS = (128, 256, 512, 1024, 2048, 4096, 8192)
 
 
@@ -63,7 +65,7 @@ def leads_from(setup: Setup, command: ServerCommand, observations: Observations,
     for each in (*gains, *guesses):
         values = dict(setup.values)
         for advice in each.plan:
-            values |= _values_for(advice, command, flags)
+            values |= _values_for(advice, command, observations)
         reason = " and ".join(advice.action for advice in each.plan)
         predicted = each.load and rounded_load(by, trial.load * (each.gain or 1) or each.load)
         leads.setdefault(_flags_in(each.plan), Setup(values, reason, predicted))
@@ -83,16 +85,23 @@ def _is_ours_to_take(advice: Advice, flags: ServerFlags) -> bool:
     return advice.flag in sizes and bool(advice.value)
 
 
-def _values_for(advice: Advice, command: ServerCommand, flags: ServerFlags) -> Values:
+def _values_for(advice: Advice, command: ServerCommand, observations: Observations) -> Values:
     assert advice.flag
     if advice.direction in ("on", "off") or advice.value is None:
         return {advice.flag: advice.direction == "on"}
-    values = {advice.flag: advice.value}
-    context_tokens = command.number_of("--ctx-size")
-    slots = command.number_of("--parallel")
-    if advice.flag == flags.batch_limit == "--parallel" and context_tokens and slots:  # llama.cpp's slots share it
-        values["--ctx-size"] = context_tokens // slots * int(advice.value)
-    return values
+    if advice.flag == "--parallel":
+        return with_slots(min(int(advice.value), _MOST_SLOTS), command, observations.identity.context_tokens)
+    return {advice.flag: advice.value}
+
+
+def with_slots(slots: int, command: ServerCommand, slot_tokens: int | None) -> Values:
+    """llama.cpp divides --ctx-size among its slots. `slot_tokens` is the context that it reports for each now."""
+    if _ONE_CACHE_FOR_ALL_SLOTS & set(command.words):
+        return {"--parallel": slots}
+    slot_tokens = slot_tokens or (command.number_of("--ctx-size") or 0) // (command.number_of("--parallel") or 1)
+    if not slot_tokens:  # more slots could cut each one's context
+        return {}
+    return {"--parallel": slots, "--ctx-size": slots * slot_tokens}
 
 
 def _model_of(observations: Observations, command: ServerCommand, flags: ServerFlags) -> ServerModel | None:

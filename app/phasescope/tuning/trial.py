@@ -38,6 +38,11 @@ class Trial(Struct, frozen=True, kw_only=True):
     curve: tuple[CurvePoint, ...] = ()
 
     @property
+    def never_started(self) -> bool:
+        """It failed before any load, which may be for a reason that passes, such as a GPU that was in use."""
+        return bool(self.error) and self.recording is None
+
+    @property
     def load(self) -> float:
         return (self.search and self.search.best) or 0
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import select
+import signal
 import socket
 import ssl
 import subprocess
@@ -20,7 +21,7 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from phasescope.display import clock, plain
-from phasescope.errors import InputError, ServerError
+from phasescope.errors import EngineError, InputError, ServerError
 from phasescope.host import users_environment
 from phasescope.profile.model import SwitchValues, Target
 from phasescope.tuning.command import PORT, ServerCommand
@@ -32,6 +33,7 @@ LOOPBACK = "127.0.0.1"
 _LOOK_EVERY_S = 0.25
 _ANSWER_TIMEOUT_S = 2
 _PORT_RELEASE_S = 30  # a container may hold its port for a while after its client has gone
+_HUNG_GRACE_S = 10  # a server that hangs may wait for its own requests for ever
 _KEPT_LOG_BYTES = 2**18
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
@@ -54,25 +56,30 @@ class CommandServer:
         self,
         command: ServerCommand,
         origin: str | None,
-        start_timeout_s: float,
+        patience_s: float,
+        folder: Path,
         secrets: tuple[str, ...],
         on_wait: Callable[[str], None],
     ) -> None:
-        """With no origin, the server gets a free port on loopback."""
+        """With no origin, the server gets a free port on loopback. Its log is kept in `folder` while it runs."""
+        self.start_s: float | None = None  # how long it took to be ready
+        self.hang: str | None = None  # why it was given up
         self.log = ""  # its end, without secrets
         self.ending: str | None = None  # if it ended by itself
         self._origin = origin or f"http://{LOOPBACK}:{_free_port()}"
         self._command = command.with_values({PORT: _address(self._origin)[1]})
-        self._start_timeout_s = start_timeout_s
+        self.patience_s = patience_s
+        self._folder = folder
         self._secrets = secrets
         self._on_wait = on_wait
         self._keeper: subprocess.Popen[bytes] | None = None
         self._aborted = threading.Event()
+        self._hurried = threading.Event()
 
     @contextlib.contextmanager
     def running(self, target: Target) -> Iterator[Target]:
         # A file, since an unread pipe would fill and stall the server.
-        with tempfile.TemporaryFile() as log:
+        with tempfile.TemporaryFile(dir=self._folder) as log:
             keeper = subprocess.Popen(
                 [sys.executable, "-I", Path(__file__).with_name("keeper.py")],
                 stdin=subprocess.PIPE,
@@ -94,7 +101,7 @@ class CommandServer:
                 keeper.stdout.close()
                 keeper.wait()
                 self.log = self._end_of(log.fileno(), _KEPT_LOG_BYTES)
-                self._wait_for_the_port()
+                self._wait_until_gone(keeper)
 
     def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
         return {}
@@ -104,6 +111,20 @@ class CommandServer:
         self._aborted.set()
         if self._keeper and self._keeper.stdin:
             self._keeper.stdin.close()
+
+    def hurry(self) -> None:
+        """From any thread, once it has been told to end. It is killed."""
+        self._hurried.set()
+        if self._keeper:
+            self._keeper.send_signal(signal.SIGUSR1)
+
+    def give_up(self, reason: str) -> None:
+        """From any thread."""
+        self.hang = f"{reason} If it only needs more time, give a longer --start-timeout."
+        self.abort()
+        timer = threading.Timer(_HUNG_GRACE_S, self.hurry)
+        timer.daemon = True
+        timer.start()
 
     @property
     def has_ended(self) -> bool:
@@ -115,12 +136,10 @@ class CommandServer:
         while not _is_ready(self._origin):
             if self._aborted.wait(_LOOK_EVERY_S) or self.has_ended:
                 raise ServerError("It never took a request.")
-            if time.monotonic() - began_s > self._start_timeout_s:
-                raise ServerError(
-                    f"The server did not answer at {self._origin} within {clock(self._start_timeout_s)}. "
-                    "Check its port, or give a longer --start-timeout."
-                )
+            if time.monotonic() - began_s > self.patience_s:
+                self.give_up(f"The server was not ready at {self._origin} within {clock(self.patience_s)}.")
             self._on_wait(plain(self._end_of(log, 2**12).rpartition("\n")[2], 200))
+        self.start_s = time.monotonic() - began_s
 
     def _end_of(self, log: int, size: int) -> str:
         start = max(0, os.fstat(log).st_size - size)
@@ -128,10 +147,18 @@ class CommandServer:
         lines = redact(text, self._secrets).splitlines()[bool(start) :]  # a cut line could hold half a secret
         return "\n".join(line for line in lines if line.strip())
 
-    def _wait_for_the_port(self) -> None:
+    def _wait_until_gone(self, keeper: subprocess.Popen[bytes]) -> None:
+        """The next server would share the GPU with this one."""
         deadline_s = time.monotonic() + _PORT_RELEASE_S
         while _takes_connections(self._origin) and time.monotonic() < deadline_s:
+            if self._hurried.is_set() and not self.hang:
+                return
             time.sleep(_LOOK_EVERY_S)
+        if keeper.returncode == 1 or _takes_connections(self._origin):
+            raise EngineError(
+                f"The server at {self._origin} could not be stopped. Stop it yourself, and give the same command to go "
+                "on. It must run in the foreground and as your own user, and a container needs --rm --init."
+            )
 
 
 def _address(origin: str) -> tuple[str, int]:

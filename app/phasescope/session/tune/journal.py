@@ -6,6 +6,7 @@ The journal holds results alone. They are looked up by set-up, and none of its t
 import fcntl
 import itertools
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from phasescope.tuning.outcome import Ending
 from phasescope.tuning.trial import Trial
 
 _FILE = "journal.json"
+_NEARLY_FULL_BYTES = 2**22
 
 
 class _Saved(Struct):
@@ -47,6 +49,10 @@ class Journal:
         return self._saved.trials.get(key)
 
     def add(self, key: str, trial: Trial) -> None:
+        """A set-up that starts at last changes the finals, whose trials count only if they ran in alternation."""
+        trials = self._saved.trials
+        if key in trials and not trial.error:
+            self._saved.trials = {name: each for name, each in trials.items() if each.round <= trial.round}
         self._saved.trials[key] = trial
         self.save("running", self._saved.budget_s)
 
@@ -62,6 +68,18 @@ class Journal:
             draft.replace(self.folder / _FILE)
         except OSError as fault:
             raise _not_writable(self.folder, fault) from None
+
+    def write_log(self, path: Path, text: str) -> None:
+        try:
+            path.write_text(text + "\n", encoding="utf-8")
+        except OSError as fault:
+            raise _not_writable(self.folder, fault) from None
+
+    def refuse_full_disk(self) -> None:
+        if shutil.disk_usage(self.folder).free < _NEARLY_FULL_BYTES:
+            raise InputError(
+                f"The disk of {self.folder}/ is full. Free some space, and give the same command to go on."
+            )
 
     def unused_path(self, stem: str, suffix: str) -> Path:
         """A trial that was cut off keeps its recording."""
@@ -115,4 +133,4 @@ def _locked(folder: Path) -> int | None:
 
 
 def _not_writable(folder: Path, fault: OSError) -> InputError:
-    return InputError(f"{folder}/ cannot be written: {fault.strerror}. Give --record another folder.")
+    return InputError(f"{folder}/ cannot be written: {fault.strerror}. Mend that, or give --record another folder.")

@@ -13,15 +13,15 @@ from phasescope.analysis.figures.slo import limit_title
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
-from phasescope.display import milliseconds, plain
-from phasescope.errors import InputError, ServerError
+from phasescope.display import clock, milliseconds, plain
+from phasescope.errors import EngineError, InputError, ServerError
 from phasescope.events import RunInfo
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Slo, Target
 from phasescope.session.control import Status, TuneStatus
 from phasescope.session.live import LiveRun
 from phasescope.session.models import observe_file
-from phasescope.session.plan import RANDOM_SEEDS
+from phasescope.session.plan import RANDOM_SEEDS, Plan
 from phasescope.session.results import Results
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
@@ -33,6 +33,7 @@ from phasescope.tuning.outcome import Ending, Outcome, name_of, values_text, wit
 from phasescope.tuning.trial import FIRST_LOOK, Setup, Trial, trial_of
 from phasescope.tuning.tuner import Aim, Stopped, Tuner
 from phasescope.wire.secrets import redact
+from phasescope.workload.validate import check_files
 
 _LOOK_EVERY_S = 0.1
 _LOG_LINES = 12  # in an error
@@ -64,6 +65,10 @@ class Experiment(Observer):
         self._current: str | None = None
         self._run: LiveRun | None = None
         self._server: CommandServer | None = None
+        self._slowest_start_s: float | None = None
+        self._preflight_step_began_s: float | None = None  # None outside the preflight
+        self._load_began = False
+        self._own_fault: Exception | None = None  # of the current trial's load
         self._view_options = ViewOptions()
         self._between_runs = SnapshotBuilder(Fold(RunInfo(replace(profile, target=Target())))).snapshot()
         self._stopping: Ending | None = None
@@ -73,13 +78,24 @@ class Experiment(Observer):
     def __enter__(self) -> "Experiment":
         self.journal.save("running", self._spec.budget_s)
         self._thread.start()
-        threading.Thread(target=self._keep_to_budget, daemon=True).start()
+        threading.Thread(target=self._keep_time, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stop("interrupted")
+        self.stop()
         self._thread.join()
         self.journal.close()
+
+    def stop(self, ending: Ending = "interrupted") -> None:
+        """Returns at once. A search ends before its server does, so that its recording has no false errors."""
+        self._stopping = self._stopping or ending
+        if self._server and not self._run:
+            self._server.abort()
+
+    def hurry(self) -> None:
+        """After `stop`, kills a server that takes long to shut down."""
+        if self._server:
+            self._server.hurry()
 
     @property
     def outcome(self) -> Outcome:
@@ -93,7 +109,7 @@ class Experiment(Observer):
         run = self._run
         status = run.status() if run else Status()
         step = " · ".join(filter(None, [self._step, status.schedule_step]))
-        tuning = TuneStatus(self._outcome, self._current, "" if run else self._detail, int(max(0, self.left_s)))
+        tuning = TuneStatus(self._outcome, self._current, self._detail, int(max(0, self.left_s)))
         return Status(status.recording, step, status.remaining_s, over=self.ended.is_set(), tuning=tuning)
 
     def look(self, view_options: ViewOptions) -> None:
@@ -115,7 +131,7 @@ class Experiment(Observer):
         name = name_of(self._tuner.setups.index(setup))
         key = self._spec.digest(name, self._spec.shown(setup.values)[1], round_number)
         trial = self.journal.get(key)
-        if trial:
+        if trial and not trial.never_started:
             self._began_s -= trial.seconds
             return trial
         self._current = name
@@ -138,15 +154,30 @@ class Experiment(Observer):
         return leads_from(setup, self._spec.command.with_values(setup.values), observations, demand, self._spec.by)
 
     def preflight_step(self, step: str) -> None:
-        self._detail = f"preflight: {step}"
+        detail = f"preflight: {step}"
+        if detail != self._detail:
+            self._preflight_step_began_s = time.monotonic()
+        self._detail = detail
+
+    def ready(self, plan: Plan) -> None:
+        self._preflight_step_began_s = None
+        self._load_began = True
 
     def watch(self, run: LiveRun) -> None:
         assert self._server
         run.look(self._view_options)
         self._run = run
+        self._detail = ""
         while not (run.ended.wait(_LOOK_EVERY_S) or self._stopping or self._server.has_ended):
-            pass
+            if run.status().recording is None:
+                break
         self._detail = "stopping the server"
+        status = run.status()
+        if status.recording is None:
+            fix = "Free some space, and give the same command to go on."
+            self._own_fault = InputError(f"A recording in {self.journal.folder}/ could not be written. {fix}")
+        elif status.failure and not run.server_at_fault:
+            self._own_fault = EngineError(status.failure)
 
     def _try(self, setup: Setup, name: str, round_number: int, aim: Aim) -> Trial:
         spec = self._spec
@@ -155,7 +186,9 @@ class Experiment(Observer):
             refuse_used_port(spec.origin)
         began_s = time.monotonic()
         self._detail = "starting the server"
-        server = CommandServer(command, spec.origin, spec.start_timeout_s, spec.secrets, self._show_log_line)
+        self.journal.refuse_full_disk()
+        patience_s = spec.patience_s(self.left_s, self._slowest_start_s)
+        server = CommandServer(command, spec.origin, patience_s, self.journal.folder, spec.secrets, self._show_log_line)
         self._server = server
         if self._stopping:
             raise Stopped
@@ -169,14 +202,9 @@ class Experiment(Observer):
             api_key=spec.search.api_key or command.api_key,
             label=f"{name} {values_text(spec.shown(setup.values)[0])}",
         )
-        results: Results | None = None
-        try:
-            results = execute(run_spec, self)
-            failure = results.failure
-        except (ServerError, InputError) as fault:  # the workload may not fit this set-up's context
-            failure = str(fault)
-        finally:
-            self._run = None
+        results, failure = self._execute(run_spec)
+        if server.start_s is not None:
+            self._slowest_start_s = max(server.start_s, self._slowest_start_s or 0)
         seconds = time.monotonic() - began_s
         search = results and results.summary.search
         if results and search and search.done and not (failure or server.ending):
@@ -184,6 +212,27 @@ class Experiment(Observer):
         if self._stopping:
             raise Stopped
         return self._failed(server, failure, Trial(round=round_number, seconds=round(seconds, 1)), recording)
+
+    def _execute(self, run_spec: RunSpec) -> tuple[Results | None, str | None]:
+        """The results, and how the set-up failed. A fault that is not the set-up's is raised."""
+        self._load_began = False
+        try:
+            results = execute(run_spec, self)
+        except ServerError as fault:
+            return None, str(fault)
+        except InputError as fault:
+            if self._load_began:
+                raise
+            check_files(run_spec.profile)
+            return None, str(fault)  # the workload does not fit this set-up's context
+        except OSError as fault:
+            raise EngineError(f"No trial can be run: {fault}. Mend that, and give the same command to go on.") from None
+        finally:
+            self._run = None
+            self._preflight_step_began_s = None
+        if self._own_fault:
+            raise self._own_fault
+        return results, results.failure
 
     def _search_from(self, aim: Aim, round_number: int) -> RunSpec:
         """Within a round, every set-up gets the same lengths and arrivals."""
@@ -194,12 +243,14 @@ class Experiment(Observer):
         return dataclasses.replace(spec, search=search, profile=profile)
 
     def _failed(self, server: CommandServer, failure: str | None, trial: Trial, recording: Path) -> Trial:
+        self.journal.refuse_full_disk()  # the server could not write its log
+        failure = server.hang or failure
         lines = [f"The server {server.ending}." if server.ending else redact(failure or "", self._spec.secrets)]
         if server.log:
             lines[0] += " Its log ends:"
             lines += [plain(line) for line in server.log.splitlines()[-_LOG_LINES:]]
             log = recording.with_suffix(".log")
-            log.write_text(server.log + "\n", encoding="utf-8")
+            self.journal.write_log(log, server.log)
             trial = replace(trial, log=str(log))
         return replace(trial, error="\n".join(lines), recording=str(recording) if recording.exists() else None)
 
@@ -225,16 +276,14 @@ class Experiment(Observer):
             self._publish(ending)
             self.ended.set()
 
-    def _keep_to_budget(self) -> None:
+    def _keep_time(self) -> None:
         while not self.ended.wait(_LOOK_EVERY_S):
             if self.left_s <= 0:
-                self._stop("budget")
-
-    def _stop(self, ending: Ending) -> None:
-        """A search ends before its server does, so that its recording has no false errors."""
-        self._stopping = self._stopping or ending
-        if self._server and not self._run:
-            self._server.abort()
+                self.stop("budget")
+            server = self._server
+            began_s = self._preflight_step_began_s
+            if server and began_s and not server.hang and time.monotonic() - began_s > server.patience_s:
+                server.give_up(f"The server was ready, but then gave no answer for {clock(server.patience_s)}.")
 
 
 def _slo_text(profile: Profile) -> str:

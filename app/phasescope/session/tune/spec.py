@@ -16,6 +16,10 @@ from phasescope.tuning.command import PORT, ServerCommand, Values
 from phasescope.wire.secrets import MASK, body_secrets, public_body, redact
 
 _USUAL_PORT = 8000  # in a command to paste, where phasescope picked the port
+_WAITING_SHARE = 0.25  # of the budget that is left, for a server that does not answer
+_LEAST_PATIENCE_S = 10
+_START_FACTOR = 3  # another set-up may start this much more slowly than the slowest so far
+_COMPILING_S = 300  # or compile its kernels anew
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class TuneSpec:
     port: int | None
     budget_s: float
     start_timeout_s: float
+    start_timeout_given: bool
     rounds: int | None  # of the finals; None is as many as it takes
     sizing: Sizing
     runs: Path
@@ -43,6 +48,15 @@ class TuneSpec:
         found = [secret for command in commands for secret in command.secrets]
         inherited = body_secrets({name: value for name, value in os.environ.items() if not value.startswith("/")})
         return tuple(dict.fromkeys([*found, *inherited]))
+
+    def patience_s(self, left_s: float, slowest_start_s: float | None) -> float:
+        """How long a server may take to get ready, and then over each step of the preflight."""
+        if self.start_timeout_given:
+            return self.start_timeout_s
+        affordable_s = max(_WAITING_SHARE * left_s, _LEAST_PATIENCE_S)
+        if slowest_start_s is not None:
+            affordable_s = max(min(affordable_s, _COMPILING_S), _START_FACTOR * slowest_start_s)
+        return min(self.start_timeout_s, affordable_s)
 
     def shown(self, values: Values) -> tuple[Values, str]:
         """The values and the command to paste, without their secrets."""
