@@ -76,6 +76,13 @@ def test_a_lead_that_the_budget_left_unconfirmed_is_said_to_be():
     assert not outcome.confirmed and "not confirmed" in outcome.message
 
 
+def test_one_round_of_finals_confirms_nothing():
+    lab = ToldLab(lambda values, _: values["batch"])
+    tuner = Tuner(lab, [{"batch": 8}, {"batch": 9}], rounds=1)
+    tuner.run()
+    assert (lab.order, outcome_of(tuner).confirmed) == ([8, 9, 8, 9], False)
+
+
 def test_a_guess_is_followed_only_while_it_pays():
     def doubled(setup):
         return [Setup({"--n": 2 * setup.values.get("--n", 1)})]
@@ -123,6 +130,6 @@ async def test_the_dashboard_opens_on_the_set_ups_and_leaves_the_load_to_the_exp
     async with opened(Watched(VirtualDial(8).run(4).run(4, concurrency=16), status)) as pilot:
         text = await after(pilot)
         assert all(part in text for part in ("A batch=0", "out of memory", "running", "B holds 8 users", "10:00"))
-        assert text.split("Trade-off")[1].split("Set-ups")[0].count("C") == 2
+        assert text.split("Trade-off")[1].split("Set-ups")[0].count("C") == 4  # two levels, in each of two charts
         assert "The experiment sets the load" in await after(pilot, "+")
         assert "ITL" in await after(pilot, "1")

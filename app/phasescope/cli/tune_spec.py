@@ -14,6 +14,7 @@ from phasescope.cli.overrides import with_flags
 from phasescope.cli.specs import as_search, spec_of
 from phasescope.cli.writing import path_of
 from phasescope.errors import InputError
+from phasescope.profile.model import is_given
 from phasescope.session.servers import ExternalServer, find_route
 from phasescope.session.tune.command_server import LOOPBACK, refuse_used_port
 from phasescope.session.tune.spec import TuneSpec
@@ -39,7 +40,7 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
     # The address is the started server's, and never one that a file names.
     profile = replace(profile, target=replace(profile.target, url=None))
     profile = with_flags(profile, dataclasses.replace(arguments, url=arguments.url or _url_in(command)), flags)
-    if not profile.warmup_s and "--warmup" not in flags.given:
+    if not is_given(profile, "warmup_s") and "--warmup" not in flags.given:
         profile = replace(profile, warmup_s=_WARMUP_S)
     check_files(profile)  # before a server has taken minutes to start
     origin = port = None
@@ -58,7 +59,7 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
         budget_s=flags.budget,
         start_timeout_s=flags.start_timeout,
         start_timeout_given="--start-timeout" in flags.given,
-        rounds=profile.repeat if profile.repeat > 1 else None,
+        rounds=profile.repeat if profile.repeat > 1 or "--repeat" in flags.given else None,
         sizing=Sizing(flags.wanted, flags.price),
         runs=RUNS,
         folder=path_of(flags.record) if flags.record else None,
