@@ -17,7 +17,7 @@ from phasescope.session.control import Status
 from phasescope.tui.bars import dial as dial_bar
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Text, in_whole_clauses
-from phasescope.tui.panels import headline, latency, throughput, tradeoff, verdicts
+from phasescope.tui.panels import headline, latency, story, throughput, tradeoff, verdicts
 from phasescope.tui.scene import Choices, Scene
 from phasescope.tui.views.streams import Streams
 from tests.analysis.runs import folded
@@ -131,6 +131,11 @@ async def test_signs_are_words_at_80_columns():
     assert re.search(r"TTFT p\d\d up \d+×", text)
     assert "KV cache 262,144 tokens [K]" in text
     assert "▲" not in text
+
+
+def test_a_move_that_keeps_the_load_names_only_what_changed():
+    snapshot = VirtualDial(4).run(8).run(8, input_scale=2).snapshot()
+    assert drawn(story.draw, scene_of(snapshot), 78, 1).startswith("With prompts ×2: ")
 
 
 def test_a_load_that_meets_the_slo_is_never_named_beside_another_s_cross():

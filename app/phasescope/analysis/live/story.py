@@ -71,6 +71,8 @@ def _move(before: str, after: str) -> str:
     """Says a shared unit once, as in "16 → 32 users"."""
     if before == after:
         return f"{after}, again"
+    if after.startswith(f"{before}, "):
+        return f"With {after.removeprefix(f'{before}, ')}"
     old_load, _, old_rest = before.partition(" ")
     new_rest = after.partition(" ")[2]
     if old_rest.replace("users", "user") == new_rest.replace("users", "user"):

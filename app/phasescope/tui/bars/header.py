@@ -69,7 +69,7 @@ def tabs(scene: Scene, width: int) -> list[Line]:
     views = views_for(scene.status)
     for named, gap in ((True, " "), (True, ""), (False, "")):
         row = joined((_tab(scene, digit, view.name, named=named) for digit, view in enumerate(views, 1)), gap)
-        if width_of(row) + width_of(joined(filters, " ")) < width:
+        if width_of(row) + width_of(joined(filters, " ")) + bool(filters) <= width:
             break
     return [apart(row, leading(width - width_of(row) - 1, filters, " "), width)]
 
@@ -108,7 +108,8 @@ def _trouble(scene: Scene, width: int) -> list[Line]:
         return []
     error = max(snapshot.errors, key=lambda group: group.last_s, default=None)
     if error and (snapshot.now_s - error.last_s < FRESH_S or not snapshot.requests.ok):
-        return [[Text(f"✗ {plain(error.kind)}: ", "bad", _ERRORS_KEY), Text(plain(error.message), "text", _ERRORS_KEY)]]
+        kind = Text(f"✗ {plain(error.kind)}: ", "bad", _ERRORS_KEY)
+        return wrapped([kind, Text(plain(error.message), "text", _ERRORS_KEY)], width, most=2)
     for warning in snapshot.warnings:
         if warning.kind in _MISLEADING_WITHOUT:
             return in_whole_clauses([Text(f"! {plain(warning.message)}", "warning", _ERRORS_KEY)], width, rows=2)

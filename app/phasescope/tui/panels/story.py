@@ -10,7 +10,10 @@ from phasescope.tui.wording import attainment
 def draw(canvas: Canvas, scene: Scene) -> None:
     slo = _slo(scene)
     room = canvas.width - width_of(slo) - 2
-    story = joined(in_whole_clauses([Text(plain(scene.snapshot.story))], room, rows=1))
+    move, colon, effects = plain(scene.snapshot.story).partition(": ")
+    story = joined(in_whole_clauses([Text(effects)], room - len(move + colon), rows=1))
+    if story:  # a move without its effect says nothing
+        story.insert(0, Text(move + colon))
     forecast = leading(room - width_of(story) - 3, _forecast(scene), "")
     canvas.write(0, 0, apart(story, joined([forecast, slo], " · "), canvas.width))
 
