@@ -84,6 +84,7 @@ class LevelBegan(_Event, tag=4):
     by_hand: bool = False
     repeat: int = 0  # from 1, while --repeat sets the load. The pause before a repeat has its number.
     cool_down: bool = False  # the load goes on uncounted, so that the requests of the level before end under it
+    suspended: bool = False  # a pause in which phasescope itself was not running
 
 
 class Pulse(_Event, tag=5):
