@@ -118,3 +118,12 @@ def test_the_first_answer_comes_after_the_closing_tag(phasescope):
     with FakeServer(script) as server:
         run = phasescope(f"run {server.url} {BARE} -n 1 --output-tokens 7")
     assert run["first_answer_ms.max"] == run["e2e_ms.max"] >= 300
+
+
+def test_a_search_ends_where_a_gateway_begins_to_turn_users_away(phasescope):
+    def gateway(request):
+        return server.open > 2 and request.refuse(429, "Too many at once.", {"Retry-After": "30"})
+
+    with FakeServer(gateway) as server:
+        run = phasescope(f"search {server.url} {BARE} -c 2 --max 3 -d 0.6s --output-tokens 5 --slo ttft=5s")
+    assert (run["search.best"], run["search.first_failing"]) == (2, 3)

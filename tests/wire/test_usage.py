@@ -4,7 +4,10 @@ import pytest
 
 from phasescope.events import Usage
 from phasescope.wire.apis import APIS
+from phasescope.wire.faults import Fault
+from phasescope.wire.ignore_eos import may_have_caused
 from phasescope.wire.model_names import same_model
+from phasescope.wire.precedent import Precedent
 from tests.wire.streams import DONE, chunk, data, line, named, read
 
 
@@ -69,3 +72,24 @@ def test_a_reply_from_another_model_fails_before_any_output(api, event):
     reader.accepts_model = lambda name: name == "m"
     assert not reader.feed(event)
     assert reader.fault.kind == "other_model"
+
+
+@pytest.mark.parametrize(
+    ("asked", "accepted"), [("m", [True, False, True, False]), ("openrouter/auto", [True, True, True, True])]
+)
+def test_the_first_name_is_an_alias_until_the_asked_one_comes(asked, accepted):
+    precedent = Precedent()
+    assert [precedent.accepts(asked, name) for name in ("a", "b", "m", "a")] == accepted
+
+
+@pytest.mark.parametrize(
+    ("message", "mid_answer", "blamed"),
+    [
+        ("Unexpected token 200002", False, True),
+        ("Internal error", True, True),
+        ("Internal error", False, False),
+        ("The KV cache is full", True, False),
+    ],
+)
+def test_ignore_eos_is_not_blamed_for_an_error_with_another_cause(message, mid_answer, blamed):
+    assert may_have_caused(Fault("stream_error", message), mid_answer) is blamed

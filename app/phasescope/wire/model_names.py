@@ -14,6 +14,11 @@ def same_model(one: str, other: str) -> bool:
     return one == other or _bare(one[-MAX_NAME_CHARS:]) == _bare(other[-MAX_NAME_CHARS:])
 
 
+def is_router(name: str) -> bool:
+    """Such as openrouter/auto or Azure's model-router, which are asked to choose a model for each request."""
+    return _bare(name) == "auto" or _bare(name).endswith("router")
+
+
 @lru_cache(maxsize=64)
 def _bare(name: str) -> str:
     last_part = re.split(r"[/\\]", name.lower().strip("/ "))[-1]

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from phasescope.wire.faults import Fault
-from phasescope.wire.model_names import same_model
+from phasescope.wire.model_names import is_router, same_model
 from phasescope.wire.reader import Reader
 
 CUT_SHORT = "cut_short"
@@ -19,7 +19,7 @@ class Precedent(Struct):
 
     def accepts(self, asked: str, named: str) -> bool:
         """The first name is taken for an alias, since gateways and llama.cpp answer under names of their own."""
-        if not self.model or same_model(asked, named):
+        if not self.model or same_model(asked, named) or is_router(asked):
             self.model = named
         return same_model(self.model, named)
 
