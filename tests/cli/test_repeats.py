@@ -29,4 +29,4 @@ def test_a_search_is_repeated_from_its_last_result(phasescope):
     with FakeServer(slots=2, ttft_s=0, gap_s=0.6) as server:
         run = phasescope(f"search {server.url} {BARE} -c 2 -n 3 --output-tokens 2 --slo ttft=400ms --repeat 2")
     assert (run["search.best"], run["search.repeats"], run["capacity.range"]) == (2, [2, 2], [2, 3])
-    assert [(level["concurrency"], level["repeats"]) for level in run["levels"]] == [(2, 2), (3, 2)]
+    assert [(level["concurrency"], level["repeats"]) for level in run["levels"]] == [(2, 2), (3, 2), (2, 2)]

@@ -8,9 +8,31 @@ def test_it_finds_the_number_of_slots_and_the_recording_keeps_the_result(phasesc
     with FakeServer(slots=2, ttft_s=0, gap_s=0.6) as server:
         run = phasescope(f"search {server.url} {BARE} -n 4 --output-tokens 2 --slo ttft=400ms --record a.db")
     assert (run["search.best"], run["search.first_failing"]) == (2, 3)
-    assert [level["concurrency"] for level in run["levels"]] == [1, 4, 2, 3]
+    assert [level["concurrency"] for level in run["levels"]] == [1, 4, 2, 3, 1]
+    assert {level["requests"]["sent"] for level in run["levels"]} == {4}
     assert "2 users" in run.out
     assert phasescope("report a.db")["search"] == run["search"]
+
+
+def test_the_load_stays_on_until_a_levels_requests_have_ended(phasescope):
+    with FakeServer(ttft_s=0, gap_s=0.05) as server:
+        line = f"search {server.url} {BARE} -c 3 --max 3 -n 3 --output-tokens 2..30 --slo ttft=20s --csv rows.csv"
+        run = phasescope(line)
+    counted = server.requests[:3]
+    last = max(counted, key=lambda request: request.ended)
+    assert run["levels.0.requests.sent"] == 3
+    assert all(any(later.at > each.ended for later in server.requests) for each in counted if each is not last)
+
+
+def test_a_server_that_slows_down_gets_low_confidence(phasescope):
+    def slow_down(request):
+        if server.open > 1:
+            server.gap_s = 0.02
+
+    with FakeServer(slow_down, ttft_s=0, gap_s=0.001) as server:
+        run = phasescope(f"search {server.url} {BARE} --max 2 -n 24 --output-tokens 3 --slo ttft=20s --attainment 50%")
+    assert (run["search.best"], run["search.confidence"]) == (2, "low")
+    assert "the server changed during the search. At 1 user, TPOT p50 went from" in run["search.message"]
 
 
 def test_a_hopeless_level_is_cut_short(phasescope):

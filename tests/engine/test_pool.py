@@ -3,9 +3,10 @@
 import asyncio
 import time
 
-from phasescope.engine.pool.messages import Drive, Failed, Ready, Report, Setup, Start, Stop
+from phasescope.engine.pool.messages import Failed, Ready, Report, Setup, Start, Stop
 from phasescope.engine.pool.pool import WorkerPool
 from phasescope.events import Finished, LevelBegan
+from phasescope.load.drive import Drive
 from phasescope.profile.model import Setting, Stage
 
 SETUP = Setup(None, None, None, None, 0)

@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 
 import pytest
 
-from phasescope.engine.worker.pacer import random_arrivals
+from phasescope.load.pacer import random_arrivals
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.session import growth
 from phasescope.session.run import Observer, execute
@@ -87,5 +87,5 @@ def test_every_arrival_of_an_open_loop_is_sent_once_and_on_schedule(monkeypatch)
         summary, rows = grown(monkeypatch, server, Stage(Setting(rate=40), 60), UntilAllSend(10))
     assert summary.client.workers == 3
     whole = rows[:-20]  # the workers do not stop at the same moment
-    schedule = [position / 40 for position, _ in islice(random_arrivals("poisson", 1, 1), len(whole))]
+    schedule = [position / 40 for position, _ in islice(random_arrivals("poisson", 1, "1 40 0"), len(whole))]
     assert [row.due_s for row in whole] == pytest.approx(schedule, abs=1e-5)

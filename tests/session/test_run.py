@@ -116,7 +116,11 @@ def test_a_search_gives_up_on_a_silent_server_long_before_the_stall_timeout(quic
 
 def test_a_search_repeats_a_level_that_an_outage_spoiled(quick_search):
     numbers = itertools.count()
-    with FakeServer(lambda request: next(numbers) == 5 and request.refuse(503, "restarting")) as server:
+
+    def refuse_a_third_user_once(request):
+        return server.open > 2 and next(numbers) == 0 and request.refuse(503, "restarting")
+
+    with FakeServer(refuse_a_third_user_once, ttft_s=0.1) as server:
         results = execute(spec_for(server.url, slo=Slo(ttft_ms=20_000), search=Search()))
-    assert [level.concurrency for level in results.summary.levels] == [2, 4, 4]
+    assert [level.concurrency for level in results.summary.levels] == [2, 4, 4, 2]
     assert (results.summary.search.best, results.failure) == (4, None)

@@ -44,7 +44,6 @@ def test_workers_and_the_preflight_send_different_prompts():
     writer = Writer(1)
     openings = [" ".join(words(prompt)[:4]) for share in prompts for prompt in share]
     assert len({*openings, *(writer.prompt(serial, 4) for serial in range(100))}) == 400
-    assert len({tuple(prompt.input_tokens for prompt in share) for share in prompts}) == 3
 
 
 def test_lengths_follow_the_calibration_and_the_scales():
@@ -106,14 +105,14 @@ def test_a_conversation_carries_the_answers_and_ends():
         (3, 5, False),
     ]
     assert third.messages[3]["content"]
-    assert source.following(Answered(third, "Bye", used_tokens=300), PLAIN).turn == 1
+    assert source.following(Answered(third, "Bye", used_tokens=300), PLAIN) is None
 
 
 def test_a_conversation_that_outgrows_the_context_starts_anew():
     source = workload(Calibration(context_tokens=500), input_tokens=100, output_tokens=50, turn_tokens=10, turns=9)
     first = source.first(PLAIN)
     assert source.following(Answered(first, "a", used_tokens=400), PLAIN).input_tokens == 410
-    assert len(source.following(Answered(first, "a", used_tokens=450), PLAIN).messages) == 1
+    assert source.following(Answered(first, "a", used_tokens=450), PLAIN) is None
 
 
 def test_the_order_of_answers_does_not_change_a_conversations_lengths():

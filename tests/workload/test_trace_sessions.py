@@ -9,7 +9,6 @@ from phasescope.profile.model import Profile, Setting
 from phasescope.workload.prompt import Answered
 from phasescope.workload.source import Workload
 from phasescope.workload.text import Calibration
-from phasescope.workload.trace import read_trace
 
 PLAIN = Setting()
 
@@ -53,7 +52,7 @@ def test_the_reuse_that_is_claimed_is_in_the_text(tmp_path, size):
     path.write_text(lines(*rows))
     profile = Profile(trace=str(path), trace_block_tokens=size)
     source = Workload(profile, Calibration(), 1)
-    prompts = [source.for_row(row, PLAIN) for row in read_trace(profile, print, source.frame_tokens)]
+    prompts = [source.for_row(row, PLAIN) for row in source.trace_rows()]
     first, second, third = (prompt.messages[0]["content"].split() for prompt in prompts)
     common = [[a == b for a, b in zip(other, second, strict=False)].index(False) for other in (first, third)]
     assert [prompt.shared_tokens for prompt in prompts] == [0, *common]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from phasescope.cli.flags import Flags
 from phasescope.cli.progress import Progress, is_terminal
 from phasescope.cli.writing import takes_unicode
+from phasescope.errors import PhasescopeError
 
 if TYPE_CHECKING:
     from phasescope.session.control import Viewer
@@ -56,6 +57,10 @@ def interruptions() -> Iterator[Interruption]:
     interruption.catch_signals()
     try:
         yield interruption
+    except PhasescopeError:
+        if interruption.exit_status is None:
+            raise
+        raise SystemExit(interruption.exit_status) from None  # the signal reached a child that was still starting
     finally:
         for number, handler in handlers_before.items():
             signal.signal(number, handler)

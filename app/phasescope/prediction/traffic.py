@@ -10,11 +10,9 @@ from phasescope.prediction.observed import Lengths
 from phasescope.profile.model import Profile, Setting
 from phasescope.simulator.cache import prefix_keys, text_keys
 from phasescope.simulator.request import Request
-from phasescope.workload.files.skips import ignore
 from phasescope.workload.prompt import Answered, Prompt
 from phasescope.workload.source import Workload
 from phasescope.workload.text import Calibration
-from phasescope.workload.trace import read_trace
 
 _CHARS_PER_TOKEN = 4  # as the workload estimates for text that no tokenizer has seen
 _ANSWER_WORD = "word"
@@ -82,10 +80,8 @@ class ProfileTraffic:
         self._shares = [bool(profile.trace or kind.prefix_tokens or kind.turns != 1) for kind in profile.classes]
 
     def prompt(self, after: Prompt | None = None) -> Prompt:
-        if after and after.continues:
-            prompt = self._workload.following(_answered(after), self._setting)
-        else:
-            prompt = self._workload.first(self._setting)
+        prompt = after and self._workload.following(_answered(after), self._setting)
+        prompt = prompt or self._workload.first(self._setting)
         if self._prompts:
             prompt.input_tokens = max(1, round(next(self._prompts) * self._setting.input_scale))
             prompt.shared_tokens = int(prompt.input_tokens * self._cached_share)
@@ -95,7 +91,7 @@ class ProfileTraffic:
 
     def trace(self) -> Iterator[tuple[float, Prompt]]:
         """Each row at its own time, even if the turn before it would still be streaming."""
-        rows = read_trace(self._profile, ignore, self._workload.frame_tokens)
+        rows = self._workload.trace_rows()
         parents: dict[int | None, Answered] = {}
         for row in rows:
             prompt = self._workload.for_row(row, self._setting, parents.pop(row.parent, None))

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from phasescope.engine.worker.pacer import random_arrivals
 from phasescope.errors import InputError
 from phasescope.events import NO_USER, ServerReading
+from phasescope.load.pacer import random_arrivals
 from phasescope.prediction.observed import Lengths, Load, strata_of
 from phasescope.prediction.server_model import Engine
 from phasescope.prediction.traffic import Traffic, Trip
@@ -216,7 +216,7 @@ class Replica:
 def _arrival_times_s(load: Load, schedule: Schedule, seed: int) -> list[float]:
     """Stretched so that each part gets just its rate. Near saturation, a few percent of chance would change all."""
     assert load.rate
-    positions = (position for position, _ in random_arrivals(load.arrival, load.burstiness, seed))
+    positions = (position for position, _ in random_arrivals(load.arrival, load.burstiness, str(seed)))
     first = round(load.rate * schedule.counted_from_s)
     last = max(first + 1, round(load.rate * schedule.end_s))
     marks = [0, first, last, last + 1 + round(load.rate * schedule.cool_down_s)]

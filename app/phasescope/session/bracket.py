@@ -5,6 +5,9 @@ there is a miss, and the bracket is then bisected. Where a model predicts the li
 Only a miss that the load caused may become an end. A miss that an
 outage would explain is tried once more, and the second trial replaces it. If the server then answers nothing, or the
 client was the limit, the search stops and claims no limit there.
+
+Levels that were measured minutes apart say nothing about a limit if the server changed between them. So the first load
+is run once more at the end, and a result that rests on a changed server has low confidence.
 """
 
 import math
@@ -13,7 +16,9 @@ from typing import Literal
 
 import numpy as np
 
+from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.figures.capacity import By, load_text
+from phasescope.analysis.figures.catalog import TPOT_P50, TTFT_P50
 from phasescope.analysis.figures.intervals import share_range
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.analysis.fold.per_second import Floats
@@ -30,7 +35,8 @@ _AROUND_A_PREDICTION = (1, 1.08, 1.3)
 _LONGEST_JUMP = 16  # times the best load so far. A model that far out is a guess, and the server may be in use.
 _NARROWS = 1.03  # a load any nearer to an end of the bracket is not worth a level
 _FEWEST_JUDGED = 8  # requests, below which no attainment means anything
-_FEWEST_REQUEST_LENGTHS = 3  # in a level's measured time, or over a third of its requests end after the load has
+_DRIFT = 1.2  # a latency that changed by less moves the limit by little more than the search's precision
+_DRIFT_MS = 3  # less is the client's and the network's own
 _HOPELESS_MARGIN = 0.15  # below the target attainment
 _HIGHEST_PROVABLE_TARGET = 0.99  # no sample proves 100%
 # A server that sends nothing to anyone for this long, and for far longer than its median TTFT, was probably down.
@@ -60,14 +66,6 @@ class Trial:
         if self.passed:
             return low >= min(self.target, _HIGHEST_PROVABLE_TARGET)
         return self.backlog_grew or high < self.target
-
-    @property
-    def too_short(self) -> bool:
-        """Many of its requests ended after the load had stopped, and so streamed faster than under it."""
-        e2e_ms = self.level.e2e_ms
-        if e2e_ms is None or e2e_ms.p50 is None:
-            return False
-        return (self.level.measured_s or 0) < _FEWEST_REQUEST_LENGTHS * e2e_ms.p50 / 1000
 
     @property
     def target(self) -> float:
@@ -122,6 +120,21 @@ def hopeless(level: Level) -> bool:
     return highest_attainment < slo.target - _HOPELESS_MARGIN
 
 
+def _drift(first: Trial, again: Trial) -> str | None:
+    """In words, how the server's speed differs between two trials of one load, if noise cannot explain it."""
+    # Past the limit, TTFT follows the length of the queue and of the level.
+    for figure in (TPOT_P50, TTFT_P50) if first.passed else (TPOT_P50,):
+        difference = difference_in(figure, first.level, again.level)
+        if difference is None or not difference.clear:
+            continue
+        low_ms, high_ms = sorted(figure.read(each.level).number or 0 for each in (first, again))
+        if high_ms > max(_DRIFT * low_ms, low_ms + _DRIFT_MS):
+            return f"{figure.title} went from {figure.text_of(first.level)} to {figure.text_of(again.level)}"
+    if first.passed != again.passed and first.significant and again.significant:
+        return f"attainment went from {percent(first.attainment)} to {percent(again.attainment)}"
+    return None
+
+
 def backlog_grows(in_flight: Floats, rate: float) -> bool:
     """By the number waiting, or in flight, in each second. The first third only fills the pipeline."""
     if len(in_flight) < 3:
@@ -145,7 +158,12 @@ class Bracket:
     predicted: float | None = None  # a model's limit. It only chooses the loads to try.
     floor: float | None = None  # the least load that is of interest
 
+    recheck: Trial | None = None  # the first load, run again at the end
+
     def add(self, trial: Trial) -> None:
+        if self._next_new_load() is None:
+            self.recheck = trial
+            return
         if trial.may_be_outage and self.repeating is None:
             self.repeating = trial.load
             return
@@ -177,6 +195,12 @@ class Bracket:
 
     def next_load(self) -> float | None:
         """None when the search is over."""
+        load = self._next_new_load()
+        if load is None and len(self.trials) > 1 and not (self.recheck or self.obstacle):
+            return self.trials[0].load
+        return load
+
+    def _next_new_load(self) -> float | None:
         if self.repeating is not None:
             return self.repeating
         if self.obstacle:
@@ -201,7 +225,7 @@ class Bracket:
         """Several levels are still to come."""
         best = self.best
         failing = self.failing
-        if best is None or self.repeating is not None or self.next_load() is None:
+        if best is None or self.repeating is not None or self._next_new_load() is None:
             return False
         return failing is None or failing.load > _SHORT_STRIDE * best.load
 
@@ -255,6 +279,8 @@ class Bracket:
         upcoming = self.next_load()
         if upcoming is not None:
             again = " again, since the miss may have been an outage" if self.repeating else ""
+            if self._next_new_load() is None:
+                again = " again, to see that the server has not changed"
             message = f"{so_far}Trying {self.label(upcoming)}{again}."
             return SearchResult(self.by, best_load, failing_load, message=message)
         if self.obstacle:
@@ -262,11 +288,6 @@ class Bracket:
             return SearchResult(self.by, best_load, failing_load, True, "low", message)
         confidence, reason = self._confidence()
         message = f"{self._finding()} Confidence is {confidence}: {reason}"
-        if self.best and self.best.too_short:
-            message += (
-                f" The level of {self.label(self.best.load)} was short, so many of its requests ended on an emptying "
-                "server, which flatters TPOT, E2E and attainment. Let a level last six requests' time."
-            )
         if self.outages:
             loads = " and ".join(map(self.label, self.outages))
             message += f" At {loads}, a first attempt missed the SLO in what looks like an outage, and a second met it."
@@ -287,6 +308,12 @@ class Bracket:
         return f"The highest load that met the SLO is {self.label(best.load)}; at {self.label(failing.load)}, {why}."
 
     def _confidence(self) -> tuple[Confidence, str]:
+        drift = self.recheck and _drift(self.trials[0], self.recheck)
+        if drift:
+            return "low", (
+                f"the server changed during the search. At {self.label(self.trials[0].load)}, {drift}. "
+                "Search again when nothing else uses it."
+            )
         ends = [trial for trial in (self.best, self.failing) if trial]
         unsure = [trial for trial in ends if not trial.significant]
         if not unsure and len(ends) == 2:

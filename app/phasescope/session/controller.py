@@ -3,12 +3,15 @@
 A level is begun in two places at once: the workers get a Drive, and the event stream gets a LevelBegan with the same
 time. It normally ends where the next one begins. A timed level's Drive also carries its end, so the workers stop
 sending then even if this process is held up. When that happens, the stream gets a pause at the same moment, or the
-level's tokens would be divided by time in which nothing was sent.
+level's tokens would be divided by time in which nothing was sent. The time of a suspension is left out alike.
+
+A level that cools down has no end in its Drive. Only the stream is told of it, and the load goes on uncounted.
 """
 
 import asyncio
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
@@ -20,10 +23,10 @@ from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.batch import Batch
 from phasescope.display import counted
 from phasescope.engine.pool.local import WorkerHandle
-from phasescope.engine.pool.messages import Drive
 from phasescope.engine.pool.pool import WorkerPool
 from phasescope.errors import EngineError
-from phasescope.events import Event, LevelBegan, Notice
+from phasescope.events import LONG_PROMPT_USER, Due, Event, LevelBegan, Notice
+from phasescope.load.drive import Drive
 from phasescope.profile.model import Setting, Stage
 from phasescope.recording.writer import Recorder
 from phasescope.session.fold_cache import FoldCache
@@ -37,6 +40,7 @@ _ONE_MOVE_US = 1_000_000  # key presses closer than this make one level
 _SHORTEST_LEVEL_S = 0.001
 # A level that runs over by this much gets its end put right. Timers on a busy machine are late by less.
 _OVERDUE_US = 100_000
+LONGEST_COOL_DOWN_S = 180
 
 
 class RunOver(Exception):
@@ -60,7 +64,7 @@ class LoadController:
         self._unread_until_us = 0 if for_screen else NEVER_READ_US
         self._for_screen = for_screen
         self.plan = plan
-        self.pool = WorkerPool(workers, self._fold_in, self._carry_on_without)
+        self.pool = WorkerPool(workers, self._fold_in, self._carry_on_without, self._leave_out_suspension)
         self.recorder: Recorder | None = None
         self._fold_cache = FoldCache(None)
         self.silence = Silence()
@@ -71,7 +75,13 @@ class LoadController:
         self.until_us: int | None = None  # the end of a timed level
         self._on_failure = on_failure
         self._on_change = on_change  # gets true when a level has just begun
+        self.suspensions = 0
+        self._resumed_us = 0
         self._serials = itertools.count()
+        self._visits: Counter[float] = Counter()  # by load
+        self._cools_down = False
+        self._counted_left: int | None = None  # the requests before a cool-down
+        self._all_counted = asyncio.Event()
         self._drive: Drive | None = None
         self._began: LevelBegan | None = None
         self._overdue_ends: list[LevelBegan] = []  # pauses that the stream has yet to reach
@@ -98,10 +108,12 @@ class LoadController:
             self.recorder.close()
             self._fold_cache.name(None if self.recorder.failure else self.recorder.fingerprint.text)
 
-    async def hold(self, stage: Stage, *, warmup: bool = False, by_hand: bool = False) -> None:
-        """Begins a level, and returns at its bound."""
+    async def hold(
+        self, stage: Stage, *, warmup: bool = False, by_hand: bool = False, cools_down: bool = False
+    ) -> None:
+        """Begins a level, and returns at its bound. With `cools_down`, the load then goes on: see `cool_down`."""
         stage, is_last = self._within_allowance(stage)
-        drive = self._begin(stage, warmup, by_hand)
+        drive = self._begin(stage, warmup, by_hand, cools_down)
         self.silence.restart()
         loop = asyncio.get_running_loop()
         timers = [
@@ -110,12 +122,18 @@ class LoadController:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self.remaining_s()):
-                    await self.pool.drained(drive.serial)
+                    await (self._all_counted.wait() if cools_down else self.pool.drained(drive.serial))
         finally:
             for timer in timers:
                 timer.cancel()
         if is_last or self.pool.exhausted:
             raise RunOver
+
+    def cool_down(self) -> int:
+        """Ends a level that was held with `cools_down`, and returns when that was. Its load goes on uncounted."""
+        if not self._all_counted.is_set():
+            self.pool.insert(self._begin_cool_down(self.pool.now_us()))
+        return self.level_began_us
 
     def pause(self) -> None:
         """Ends the level. Requests in flight go on, and no new one is sent."""
@@ -210,7 +228,7 @@ class LoadController:
             is_last = is_last or stage.duration_s is None
         return stage, is_last
 
-    def _begin(self, stage: Stage, warmup: bool, by_hand: bool) -> Drive:
+    def _begin(self, stage: Stage, warmup: bool, by_hand: bool, cools_down: bool = False) -> Drive:
         stage = replace(stage, setting=self._with_switches_set(stage.setting))
         ramp_us = round(self._ramp_s(stage) * 1e6)
         self._end_overdue_level()
@@ -223,10 +241,38 @@ class LoadController:
         until_us = None
         if stage.duration_s is not None:
             until_us = at_us + round(stage.duration_s * 1e6)
-        self._drive = Drive(next(self._serials), at_us, stage.setting, ramp_us, until_us, stage.requests)
-        self.pool.drive(self._drive)
+        visit = self._visits[stage.setting.load]
+        self._visits[stage.setting.load] += not stage.setting.paused
+        drive = Drive(next(self._serials), at_us, stage.setting, ramp_us, until_us, stage.requests, visit, self.repeat)
+        self._cools_down = cools_down
+        self._counted_left = None
+        self._all_counted.clear()
+        if cools_down:
+            self._counted_left = stage.requests
+            drive = replace(drive, until_us=until_us and until_us + LONGEST_COOL_DOWN_S * 10**6, requests=None)
+        self._drive = drive
+        self.pool.drive(drive)
         self.until_us = until_us
-        return self._drive
+        return drive
+
+    def _begin_cool_down(self, at_us: int) -> LevelBegan:
+        self.stage = Stage(self.stage.setting)
+        self.until_us = None
+        self._counted_left = None
+        self._all_counted.set()
+        self._began = LevelBegan(at_us, self.stage, repeat=self.repeat, cool_down=True)
+        return self._began
+
+    def _cool_down_in(self, batch: Batch) -> LevelBegan | None:
+        """It begins with the first request beyond the level's number."""
+        for event in batch.events:
+            if self._counted_left is None:
+                break
+            if type(event) is Due and event.user != LONG_PROMPT_USER and event.at_us >= self.level_began_us:
+                if not self._counted_left:
+                    return self._begin_cool_down(event.at_us)
+                self._counted_left -= 1
+        return None
 
     def _with_switches_set(self, setting: Setting) -> Setting:
         """Sets those of the server's switches that the setting names, and returns it with all of them."""
@@ -256,12 +302,15 @@ class LoadController:
     def _end_overdue_level(self) -> None:
         if self.until_us is None or self.stage.setting.paused or self.pool.now_us() < self.until_us + _OVERDUE_US:
             return
-        end = LevelBegan(max(self.until_us, self.fold.now_us + 1), self._paused_stage(), repeat=self.repeat)
+        if self._cools_down:
+            return
+        ended_us = max(self.until_us, self.fold.now_us + 1)
+        end = LevelBegan(ended_us, self._paused_stage(), repeat=self.repeat, suspended=True)
         late_s = (self.pool.now_us() - self.until_us) / 1e6
         self.until_us = None
         self._overdue_ends.append(end)
         # The users leave, so that the next level ramps them up again and they do not return in step.
-        self.pool.drive(Drive(next(self._serials), end.at_us, end.stage.setting, 0, None, None))
+        self.pool.drive(Drive(next(self._serials), end.at_us, end.stage.setting))
         self.warn(
             "held_up",
             f"phasescope was held up at the end of a load level, and sent nothing for {late_s:.1f} s. "
@@ -271,6 +320,9 @@ class LoadController:
     def _fold_in(self, batch: Batch) -> None:
         self._end_overdue_level()
         # The pool has released this batch already, so an end that falls inside it can only be added here.
+        cool_down = self._cool_down_in(batch)
+        if cool_down:
+            self._overdue_ends.append(cool_down)
         while self._overdue_ends and self._overdue_ends[0].at_us <= batch.watermark_us:
             events = sorted([self._overdue_ends.pop(0), *batch.events], key=lambda event: event.at_us)
             batch = Batch(batch.watermark_us, events, batch.outputs)
@@ -303,12 +355,39 @@ class LoadController:
             f"Worker {worker + 1} stopped at {from_us / 1e6:.1f} s: {cause}. "
             f"The level was ended there, and its load moved to the {counted(self.pool.size, 'worker')} left.",
         )
+        rest = self._begin_rest_of_level()
+        requests = None if self._cools_down else rest.stage.requests
+        self.pool.drive(replace(self._drive, at_us=rest.at_us, requests=requests))
+
+    def _leave_out_suspension(self, from_us: int) -> None:
+        """The workers go on by themselves. Only the stream is told, and has the rest as a level of its own."""
+        if from_us <= self._resumed_us:  # another worker has told of it
+            return
+        if self.stage.requests is not None and self._requests_left() == 0:
+            return
+        self.suspensions += 1
+        self._resumed_us = self.pool.now_us()
+        self.pool.insert(LevelBegan(from_us, self._paused_stage(), repeat=self.repeat, suspended=True))
+        self.warn(
+            "held_up",
+            f"phasescope was suspended or held up for {(self._resumed_us - from_us) / 1e6:.1f} s, and sent nothing. "
+            "The figures leave that time out, and what came after it is a level of its own.",
+        )
+        is_overdue = self.until_us is not None and self.until_us < self._resumed_us
+        if not (is_overdue or self._overdue_ends or self.level_began_us > from_us):
+            self._begin_rest_of_level()
+
+    def _requests_left(self) -> int | None:
+        if self.stage.requests is None:
+            return None
+        return max(0, self.stage.requests - (self.pool.requests_due - self._due_before_level))
+
+    def _begin_rest_of_level(self) -> LevelBegan:
+        assert self._began
         at_us = self.pool.now_us()
-        rest = Stage(self.stage.setting)
-        if self.stage.requests is not None:
-            sent = self.pool.requests_due - self._due_before_level
-            rest = replace(rest, requests=max(0, self.stage.requests - sent))
-        if self._drive.until_us is not None:
-            rest = replace(rest, duration_s=max(_SHORTEST_LEVEL_S, (self._drive.until_us - at_us) / 1e6))
-        self.pool.insert(LevelBegan(at_us, rest, self._began.warmup, repeat=self.repeat))
-        self.pool.drive(replace(self._drive, at_us=at_us, requests=rest.requests))
+        rest = Stage(self.stage.setting, requests=self._requests_left())
+        if self.until_us is not None:
+            rest = replace(rest, duration_s=max(_SHORTEST_LEVEL_S, (self.until_us - at_us) / 1e6))
+        began = replace(self._began, at_us=at_us, stage=rest, merges=False)
+        self.pool.insert(began)
+        return began

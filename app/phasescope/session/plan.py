@@ -25,6 +25,7 @@ from phasescope.wire.secrets import public_body
 from phasescope.workload.validate import check_files
 
 RANDOM_SEEDS = 1_000_000  # short enough to type again
+_SALTING_SERVERS = ("vllm", "sglang", "simulator")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
         label=plain(spec.label),
     )
     sent = replace(profile, target=Target(model=found.model))
-    setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(63))
+    setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(62), found.server in _SALTING_SERVERS)
     return Plan(spec, setup, info, server, switches, allowance)
 
 
@@ -85,7 +86,7 @@ def _check_workload(profile: Profile, api: str) -> list[str]:
 
 def _with_defaults(profile: Profile, route: Route) -> Profile:
     if profile.seed is None:
-        profile = replace(profile, seed=secrets.randbelow(RANDOM_SEEDS))
+        profile = replace(profile, seed=0)  # two runs then send the same lengths, and differ only by the server
     model = profile.target.model or route.endpoint.model_hint
     return replace(profile, target=replace(profile.target, model=model))
 

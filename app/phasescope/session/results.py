@@ -109,7 +109,7 @@ def profile_as_run(fold: Fold) -> Profile:
     # Repeats that were all left to the schedule are its stages once. Any others are written out.
     repeat = profile.repeat if all(span.repeat for span in spans if not span.warmup) else 1
     for span in spans:
-        if not span.warmup and (repeat == 1 or span.repeat == 1):
+        if not (span.warmup or span.cool_down or span.suspended) and (repeat == 1 or span.repeat == 1):
             move.append(span)
             if not span.passing:
                 stages.append(_stage_as_run(fold, move))

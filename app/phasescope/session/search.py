@@ -12,13 +12,14 @@ from phasescope.errors import EngineError, ServerError
 from phasescope.events import Searched, SearchResult
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
-from phasescope.session.controller import LoadController
+from phasescope.session.controller import LONGEST_COOL_DOWN_S, LoadController
 from phasescope.session.forecasting import predicted_limit
 from phasescope.session.schedules import LONGEST_LEVEL_S, hand_over, level_length_s, warm_up
 from phasescope.session.spec import Search
 
 _LOOK_EVERY_S = 0.5
 _MOST_PREDICTIONS = 2  # the second has a level near the limit to go by
+_MOST_SUSPENSIONS = 3  # a level that one cuts in two is run again, but a starved client must not search for ever
 _FEWEST_ARRIVALS = 20  # in a level at a low rate
 _EARLIEST_CUT_SHARE = 1 / 3  # of a level. Its start is a burst of new users, which proves nothing yet.
 _RECOVERY_S = 2  # the wait before a level is repeated, so that one short outage cannot spoil both attempts
@@ -68,7 +69,10 @@ async def _search(controller: LoadController, first: Stage, search: Search, repe
         if bracket.repeating:
             await asyncio.sleep(_RECOVERY_S)
         stage = _with_bound(controller, replace(first, setting=first.setting.at_load(load)))
-        bracket.add(await _try(controller, bracket, stage))
+        suspensions = controller.suspensions
+        trial = await _try(controller, bracket, stage)
+        if controller.suspensions == suspensions or suspensions >= _MOST_SUSPENSIONS:
+            bracket.add(trial)
         if predictions < _MOST_PREDICTIONS and bracket.wants_prediction:
             controller.schedule_step = "search, predicting the limit"
             limit = await predicted_limit(controller, stage.setting)
@@ -96,7 +100,8 @@ def _with_bound(controller: LoadController, stage: Stage) -> Stage:
 
 
 async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Trial:
-    holding = asyncio.ensure_future(controller.hold(stage))
+    cools_down = controller.plan.allowance is None  # a paid API is not emptied by our leaving, and each request costs
+    holding = asyncio.ensure_future(controller.hold(stage, cools_down=cools_down))
     try:
         await asyncio.sleep(0)  # lets the level begin
         began_us = controller.level_began_us
@@ -105,9 +110,13 @@ async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Tr
             await asyncio.wait([holding], timeout=_LOOK_EVERY_S)
         if holding.done():
             holding.result()
+        elif stage.setting.open_loop:  # its queue keeps the server full, and more would take long to drain
+            cools_down = False
     finally:
         holding.cancel()
     controller.schedule_step = f"search, waiting for the requests of level {len(bracket.trials) + 1} to finish"
+    if cools_down:
+        await _cool_down(controller)
     await _drain(controller)
     level = controller.latest_level()
     return Trial(
@@ -128,6 +137,16 @@ def _already_lost(controller: LoadController, stage: Stage) -> bool:
         return True
     level = controller.latest_level()
     return (level.duration_s or 0) >= _EARLIEST_CUT_SHARE * (stage.duration_s or 0) and hopeless(level)
+
+
+async def _cool_down(controller: LoadController) -> None:
+    """Keeps the load on until the level's requests have ended. On an emptying server they would stream faster."""
+    ended_us = controller.cool_down()
+    await controller.caught_up()
+    while any(request.due.at_us < ended_us for request in controller.fold.in_flight.values()):
+        if _out_of_patience(controller) or controller.fold.now_us > ended_us + LONGEST_COOL_DOWN_S * 1e6:
+            return
+        await controller.caught_up()
 
 
 async def _drain(controller: LoadController) -> None:

@@ -113,7 +113,7 @@ def _mean_request(profile: Profile, setting: Setting) -> _MeanRequest:
         while len(prompts) < _SAMPLED_REQUESTS:
             last = prompts[-1]
             answered = Answered(last, used_tokens=last.input_tokens + last.output_tokens)
-            prompts.append(workload.following(answered, setting))
+            prompts.append(workload.following(answered, setting) or workload.first(setting))
     return _MeanRequest(
         input_tokens=fmean(prompt.input_tokens for prompt in prompts),
         output_tokens=fmean(prompt.output_tokens for prompt in prompts),

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 BLOCK_TOKENS = 16
 
 
-def text_keys(words: Sequence[str]) -> list[int]:
+def text_keys(words: Sequence[str], salt: str | None = None) -> list[int]:
     """A key for each whole block, chained so that equal keys mean equal text from the start."""
     keys = []
-    key = 0
+    key = hash(salt)
     for end in range(BLOCK_TOKENS, len(words) + 1, BLOCK_TOKENS):
         key = hash((key, *words[end - BLOCK_TOKENS : end]))
         keys.append(key)

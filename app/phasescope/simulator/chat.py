@@ -50,6 +50,7 @@ class _ChatBody(Struct):
     max_tokens: _Count | None = None
     max_completion_tokens: _Count | None = None
     ignore_eos: bool = False
+    cache_salt: str | None = None
 
 
 def error_json(message: str, status: int) -> bytes:
@@ -94,7 +95,7 @@ class Completion:
         if not body.ignore_eos:
             output_tokens = min(limit, NATURAL_ANSWER_TOKENS)
         # The answer has keys too, so that a conversation's next turn finds it in the cache.
-        keys = text_keys([*prompt, *islice(cycle(_ANSWER), output_tokens)])
+        keys = text_keys([*prompt, *islice(cycle(_ANSWER), output_tokens)], body.cache_salt)
         self.request = Request(0, len(prompt), output_tokens, keys)
         self.streamed = bool(body.stream)
         options = body.stream_options or _StreamOptions()

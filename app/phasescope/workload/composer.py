@@ -10,7 +10,7 @@ from phasescope.workload.synthetic import SyntheticText
 from phasescope.workload.text import MIN_WORDS, Calibration
 
 WriteText = Callable[[int], str]  # gives text of so many words
-PrefixChoice = tuple[int, int]  # which prefix, and its words
+PrefixChoice = tuple[int, int, bool | None]  # which prefix, its words, and whether it is new to the run
 
 _TURN_OVERHEAD_TOKENS = 10  # about what a chat template puts around one more exchange
 
@@ -19,6 +19,7 @@ class Composer:
     def __init__(self, class_index: int, kind: RequestClass, text: SyntheticText, calibration: Calibration) -> None:
         self._class_index = class_index
         self._text = text
+        self._opening: object = None  # the tools and the system message of the latest row
         self._images = kind.images
         self._image_maker = ImageMaker(kind.image_size) if kind.images else None
         self._image_tokens = round(kind.images * calibration.tokens_per_image(kind.image_size))
@@ -29,8 +30,8 @@ class Composer:
     ) -> Prompt:
         """`seen_tokens` is how much of the start of the written text an earlier request had."""
         fit = self._text.fit(input_tokens, output_tokens, self._image_tokens)
-        prefix_number, prefix_words = choice
-        prefix = self._text.prefix(prefix_number, min(prefix_words, fit.words - MIN_WORDS))
+        prefix_number, prefix_words, is_new = choice
+        prefix = self._text.prefix(prefix_number, min(prefix_words, fit.words - MIN_WORDS), is_new)
         own_words = fit.words - prefix.words
         shared_tokens = prefix.shared_tokens
         if shared_tokens or not prefix.words:  # behind a new prefix, nothing can be reused
@@ -52,6 +53,11 @@ class Composer:
             messages = with_system_text(prefix.text, messages)
         text_tokens = max(1, self._text.tokens(prefix.words) + round(estimated_tokens([turn.messages, turn.extras])))
         input_tokens = text_tokens + self._image_tokens
+        shared_tokens = prefix.shared_tokens
+        opening = [turn.extras.get("tools"), [each for each in turn.messages[:1] if each["role"] == "system"]]
+        if opening == self._opening and (shared_tokens or not prefix.words):
+            shared_tokens += round(estimated_tokens(opening))
+        self._opening = opening
         answer_room = self._text.room_tokens - input_tokens
         clipped = 0 < answer_room < output_tokens
         return Prompt(
@@ -60,7 +66,7 @@ class Composer:
             input_tokens,
             answer_room if clipped else output_tokens,
             extras=turn.extras,
-            shared_tokens=text_tokens if repeated else prefix.shared_tokens,
+            shared_tokens=text_tokens if repeated else shared_tokens,
             clipped=clipped,
             synthetic=False,
         )

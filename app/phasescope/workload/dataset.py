@@ -1,11 +1,12 @@
-"""Shares the user's own prompts out among the workers, reading the file as it goes."""
+"""The user's own prompts, read from the file as they are needed."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from phasescope.display import counted
 from phasescope.errors import InputError
-from phasescope.profile.model import RequestClass
+from phasescope.profile.model import RequestClass, is_given
 from phasescope.workload.examples import (
     LENGTH_KEYS,
     PROMPT_KEYS,
@@ -18,10 +19,8 @@ from phasescope.workload.files.reader import RowFile
 from phasescope.workload.files.record import BadRow, key, listed
 from phasescope.workload.files.skips import HEAD_COST, Notify, Skips, ignore
 from phasescope.workload.row_settings import RowContents
-from phasescope.workload.sharing import Share
 from phasescope.workload.trace_formats import format_of
 
-_DEFAULT_CLASS = RequestClass()
 _KEPT_COST = 2**20  # a file this small stays in memory, or each of its many rounds would open it again
 _MOST_SESSION_ROWS = 1000  # a file in which every row has the same session must not be held whole
 
@@ -39,19 +38,26 @@ class DatasetChoice(NamedTuple):
 
 
 def uses_row_lengths(kind: RequestClass) -> bool:
-    """A row's own answer length applies unless a flag or the profile has changed the default."""
-    return kind.output_tokens == _DEFAULT_CLASS.output_tokens
+    """A row's own answer length applies unless a flag or the profile gives one."""
+    return not is_given(kind, "output_tokens")
+
+
+class DatasetRow(NamedTuple):
+    example: Example
+    round: int  # how often the file has run out
 
 
 class Dataset:
-    def __init__(self, choice: DatasetChoice) -> None:
+    def __init__(self, choice: DatasetChoice, encoding: str = "") -> None:
+        self.path = choice.path
         self._column = choice.column
         self._parser = RowParser(choice.path, choice.column, joins_sessions=choice.joins_sessions)
         self._cost_read = 0  # in this pass through the file
         self.most_turns = 1
         known = {key(choice.column)} if choice.column else set(map(key, PROMPT_KEYS + LENGTH_KEYS))
         text_column = key(choice.column or "prompt")
-        self._file = RowFile(choice.path, lambda keys: not known.isdisjoint(keys), self._advice, text_column)
+        self._file = RowFile(choice.path, lambda keys: not known.isdisjoint(keys), self._advice, text_column, encoding)
+        self.notes = self._file.notes
 
     @property
     def contents(self) -> RowContents:
@@ -69,36 +75,19 @@ class Dataset:
             if self._cost_read > HEAD_COST:
                 return
 
-    def share(self, worker: int, workers: int, skips: Skips, notify: Notify) -> Share[tuple[Example, int]]:
-        return Share(self._rounds(skips, notify), worker, workers)
-
-    def examples_of(self, share: Share[tuple[Example, int]], notify: Notify) -> Iterator[tuple[Example, bool]]:
-        """A worker's examples without end, and whether each is a repeat."""
-        repeats = False
-        for example, rows_in_file in share:
-            if rows_in_file and example.first.messages and not repeats:
-                repeats = True
-                whose = "A worker's share of " if share.workers > 1 else ""
-                notify(
-                    "dataset_repeats",
-                    f"{whose}{self._file.path} ran out after {counted(rows_in_file, 'prompt')} and now repeats, so "
-                    "prefix cache hits may make TTFT look better than it is. Use a larger dataset or a shorter run.",
-                )
-            yield example, repeats
-
-    def _rounds(self, skips: Skips, notify: Notify) -> Iterator[tuple[Example, int]]:
-        """Every example, over and over; after the first round, with the number that the file has."""
+    def rounds(self, skips: Skips, notify: Notify) -> Iterator[DatasetRow]:
+        """Every example, over and over."""
         kept = []
         rows = 0
         for example in self._examples(skips, notify):
             rows += 1
             if self._cost_read <= _KEPT_COST:
                 kept.append(example)
-            yield example, 0
+            yield DatasetRow(example, 0)
         skips.tell()
-        while True:
+        for number in itertools.count(1):
             again = kept if len(kept) == rows else self._examples(Skips())
-            yield from ((example, rows) for example in again)
+            yield from (DatasetRow(example, number) for example in again)
 
     def _examples(self, skips: Skips, notify: Notify = ignore) -> Iterator[Example]:
         session: list[Example] = []
@@ -136,6 +125,38 @@ class Dataset:
                 f"{self._file.path} has no prompts. Give JSON Lines, JSON, CSV with a prompt column, "
                 "or text with one prompt a line."
             )
+
+
+class Rounds:
+    """A run's way through a dataset. It says so when the rows begin to repeat."""
+
+    def __init__(self, dataset: Dataset, skips: Skips, notify: Notify, salted: bool) -> None:
+        self.read = 0
+        self._path = dataset.path
+        self._rows = dataset.rounds(skips, notify)
+        self._first = next(self._rows)  # now, so that opening the file holds up no stream
+        self._notify = notify
+        self._salted = salted
+        self._repeats = False
+
+    def skip_to(self, row: int) -> None:
+        while self.read < row:
+            self.take()
+
+    def take(self) -> DatasetRow:
+        row = next(self._rows) if self.read else self._first
+        if row.round and row.example.first.messages and not self._repeats:
+            self._repeats = True
+            effect = "so prefix cache hits may make TTFT look better than it is"
+            if self._salted:
+                effect = "each time with an empty prefix cache, even for text that its rows share"
+            self._notify(
+                "dataset_repeats",
+                f"{self._path} ran out after {counted(self.read, 'prompt')} and now repeats, {effect}. "
+                "Use a larger dataset or a shorter run.",
+            )
+        self.read += 1
+        return row
 
 
 def left_out_note(name: str, contents: RowContents) -> str:

@@ -28,6 +28,8 @@ class Conversation:
     turns: int
     rng: random.Random  # its own, so that a seed fixes its lengths in whatever order the answers end
     later_turns: tuple[Turn, ...] | None = None  # a dataset's own; without them, the later turns are synthetic
+    prefix: int = 0  # which of its class's pool
+    file_round: int = 0  # of its dataset
 
 
 @dataclass(slots=True)

@@ -1,26 +1,24 @@
 """Decides what each request is: its class, its lengths, its row of a file and what its user does next."""
 
 import random
-from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
 
 from msgspec.structs import replace
 
-from phasescope.profile.model import MAX_TOKENS, Profile, RequestClass, Setting
+from phasescope.profile.model import MAX_TOKENS, Profile, RequestClass, Setting, is_given
 from phasescope.workload.composer import Composer, PrefixChoice, WriteText
-from phasescope.workload.dataset import Dataset, DatasetChoice, uses_row_lengths
-from phasescope.workload.files.skips import Notify, Skips, ignore
-from phasescope.workload.lengths import StratifiedSampler, draw, quantile
+from phasescope.workload.dataset import uses_row_lengths
+from phasescope.workload.draws import Draws
+from phasescope.workload.files.skips import Notify, ignore
+from phasescope.workload.lengths import draw
 from phasescope.workload.messages import user_message
 from phasescope.workload.prompt import Answered, Conversation, Prompt, Turn
 from phasescope.workload.synthetic import SyntheticText
 from phasescope.workload.text import Calibration
+from phasescope.workload.trace import read_trace
 from phasescope.workload.trace_formats import TraceRow
 
-_LENGTH_STRATA = 8  # few, so that even a short level covers them all
-_MOST_CLASS_STRATA = 100
 _LONG_PROMPT_ANSWER_TOKENS = 8
 
 
@@ -35,70 +33,66 @@ class Workload:
         worker: int = 0,
         workers: int = 1,
         notify: Notify = ignore,
+        salts_cache: bool = False,
     ) -> None:
+        """With `salts_cache`, a file's own text carries a salt, so that no earlier run has it in the cache."""
+        self.draws = Draws(profile, notify, salts_cache)
+        self._profile = profile
         self._classes = profile.classes
+        self._notify = notify
+        self._nonce = nonce
+        self._salts_cache = salts_cache
+        self._repeat = 1
         self._text = SyntheticText(calibration, nonce, worker, workers)
         self._composers = [Composer(index, kind, self._text, calibration) for index, kind in enumerate(self._classes)]
-        self._rng = random.Random(f"lengths {profile.seed} {worker}")
-        self._class_sampler = StratifiedSampler(self._rng)
-        self._input_samplers = [StratifiedSampler(self._rng) for _ in self._classes]
-        self._output_samplers = [StratifiedSampler(self._rng) for _ in self._classes]
-        skips = Skips(notify)
-        self._shares = []
-        self._datasets = {}
-        for choice in dict.fromkeys(DatasetChoice.of(kind) for kind in self._classes if kind.dataset):
-            dataset = Dataset(choice)
-            self._shares.append(dataset.share(worker, workers, skips, notify))
-            self._datasets[choice] = dataset.examples_of(self._shares[-1], notify)
 
-    @property
-    def dataset_rows(self) -> tuple[int, ...]:
-        """How far it has read each dataset."""
-        return tuple(share.read for share in self._shares)
+    def begin_level(self, draw: str, repeat: int = 0, dataset_rows: Sequence[int] = (), users: int = 0) -> None:
+        if repeat > self._repeat:
+            self._repeat = repeat
+            self._text.renew(repeat)
+            self.draws.forget_prefixes()
+        self.draws.begin_level(draw, dataset_rows, users)
 
-    def skip_dataset_rows(self, rows: Sequence[int]) -> None:
-        for share, row in zip(self._shares, rows, strict=False):
-            share.skip_to(row)
+    def trace_rows(self) -> Iterator[TraceRow]:
+        if not self._profile.trace:
+            return iter(())
+        return read_trace(self._profile, self._notify, self._text.frame_tokens)
 
-    def reshare_datasets(self, from_rows: Sequence[int], worker: int, workers: int) -> None:
-        for share, row in zip(self._shares, from_rows, strict=True):
-            share.change(row, worker, workers)
-
-    @property
-    def frame_tokens(self) -> int:
-        return self._text.frame_tokens
-
-    def first(self, setting: Setting) -> Prompt:
-        """A single request, or the opening of a conversation."""
-        index = self._pick_class(setting)
+    def first(self, setting: Setting, number: int | None = None) -> Prompt:
+        """A single request, or the opening of a conversation: the level's next, or the one with that number."""
+        drawn = self.draws.take(self.draws.drawn if number is None else number, setting)
+        index = drawn.class_index
         kind = self._classes[index]
-        input_tokens = quantile(kind.input_tokens, self._input_samplers[index].share(_LENGTH_STRATA))
-        output_tokens = quantile(kind.output_tokens, self._output_samplers[index].share(_LENGTH_STRATA))
-        prefix = self._pick_prefix(index, setting)
-        turns = draw(kind.turns, self._rng)
-        conversation_seed = self._rng.getrandbits(64)
-
-        turn = Turn(input_tokens=input_tokens)
+        turn = Turn(input_tokens=drawn.input_tokens)
+        turns = drawn.turns
         later_turns = None
-        repeated = False
-        if kind.dataset:
-            example, repeated = next(self._datasets[DatasetChoice.of(kind)])
+        file_round = 0
+        if drawn.row:
+            example, file_round = drawn.row
             turn = example.first
             later_turns = example.later
         if later_turns is not None:
             turns = min(turns, 1 + len(later_turns))
-        output_tokens = _answer_tokens(kind, turn, output_tokens, setting)
+        output_tokens = _answer_tokens(kind, turn, drawn.output_tokens, setting)
+        prefix = self._prefix(index, drawn.prefix, setting, drawn.prefix_is_new)
+        repeated = file_round > 0 and not self._salts_cache
         prompt = self._opening(index, turn, output_tokens, prefix, setting, repeated=repeated)
+        if drawn.row:
+            self._salt(prompt, file_round)
+        if turns == 1 and not kind.hang_up:  # seeding a generator takes as long as all the rest
+            prompt.think_time_s = kind.think_time_s
+            return prompt
+        rng = random.Random(drawn.seed)
         if turns > 1:
-            prompt.conversation = Conversation(turns, random.Random(conversation_seed), later_turns)
-        return _with_habits(prompt, kind, self._rng)
+            prompt.conversation = Conversation(turns, rng, later_turns, drawn.prefix, file_round)
+        return _with_habits(prompt, kind, rng)
 
-    def following(self, answered: Answered, setting: Setting) -> Prompt:
-        """The next turn; or a new opening, if the conversation is over or has outgrown the context."""
+    def following(self, answered: Answered, setting: Setting) -> Prompt | None:
+        """The next turn; or None, if the conversation is over or has outgrown the context."""
         previous = answered.prompt
         conversation = previous.conversation
         if conversation is None or not previous.continues:
-            return self.first(setting)
+            return None
         index = previous.class_index
         kind = self._classes[index]
         output_tokens = draw(kind.output_tokens, conversation.rng)
@@ -111,12 +105,15 @@ class Workload:
         output_tokens = _answer_tokens(kind, turn, output_tokens, setting)
         prompt: Prompt | None
         if turn.has_history:
-            prompt = self._opening(index, turn, output_tokens, self._pick_prefix(index, setting), setting)
+            prompt = self._opening(
+                index, turn, output_tokens, self._prefix(index, conversation.prefix, setting), setting
+            )
+            self._salt(prompt, conversation.file_round)
             prompt.shared_tokens = max(prompt.shared_tokens, _repeated_tokens(previous, prompt))
         else:
             prompt = self._composers[index].after(answered, _at_scale(turn, setting), output_tokens, self._text.unique)
         if prompt is None:
-            return self.first(setting)
+            return None
         prompt.turn = previous.turn + 1
         prompt.conversation = conversation
         return _with_habits(prompt, kind, conversation.rng)
@@ -131,9 +128,10 @@ class Workload:
         """A trace's request. `parent` is the turn before it in its session, if the row needs that."""
         kind = self._classes[0]
         composer = self._composers[0]
+        rng = random.Random(f"row {self._profile.seed} {row.number}")
         output_tokens = row.output_tokens
         if output_tokens is None:
-            output_tokens = draw(kind.output_tokens, self._rng)
+            output_tokens = draw(kind.output_tokens, rng)
         output_tokens = _scaled(output_tokens, setting.output_scale)
         turn = _at_scale(row.content or Turn(input_tokens=row.input_tokens), setting)
         write = self._text_of(row, setting)
@@ -142,20 +140,21 @@ class Workload:
         if parent and adds_to_history:
             prompt = composer.after(parent, turn, output_tokens, write)
         if prompt is None:
-            prefix = self._pick_prefix(0, setting)
+            prefix = self._prefix(0, int(rng.random() * kind.prefix_pool), setting)
             if turn.messages:
                 prompt = composer.as_written(turn, output_tokens, prefix)
             else:
                 seen_tokens = round(row.seen_tokens * setting.input_scale)
                 prompt = composer.synthetic(turn.input_tokens, output_tokens, prefix, write, seen_tokens)
                 prompt.extras = turn.extras
+            self._salt(prompt, 0)
             prompt.clipped |= adds_to_history  # its history is lost
             if parent and turn.messages:
                 prompt.shared_tokens = max(prompt.shared_tokens, _repeated_tokens(parent.prompt, prompt))
         prompt.trace_row = row.number
         prompt.turn = row.turn
         prompt.continues = row.continues
-        return _with_habits(prompt, kind, self._rng)
+        return _with_habits(prompt, kind, rng)
 
     def _text_of(self, row: TraceRow, setting: Setting) -> WriteText:
         if row.hash_ids:
@@ -175,19 +174,13 @@ class Workload:
         prompt.extras = turn.extras
         return prompt
 
-    def _pick_class(self, setting: Setting) -> int:
-        weights = [setting.mix.get(kind.name, kind.weight) for kind in self._classes]
-        if not any(weights):
-            weights = [1] * len(weights)
-        total = sum(weights)
-        rarest = min(filter(None, weights))
-        share = self._class_sampler.share(round(min(total / rarest, _MOST_CLASS_STRATA)))
-        return bisect_right(list(accumulate(weights)), share * total, hi=len(weights) - 1)
+    def _prefix(self, index: int, of_pool: int, setting: Setting, is_new: bool | None = None) -> PrefixChoice:
+        words = round(self._classes[index].prefix_tokens * setting.input_scale / self._text.tokens_per_word)
+        return of_pool * len(self._classes) + index, words, is_new
 
-    def _pick_prefix(self, index: int, setting: Setting) -> PrefixChoice:
-        kind = self._classes[index]
-        number = int(self._rng.random() * kind.prefix_pool) * len(self._classes) + index
-        return number, round(kind.prefix_tokens * setting.input_scale / self._text.tokens_per_word)
+    def _salt(self, prompt: Prompt, file_round: int) -> None:
+        if self._salts_cache and not prompt.synthetic:
+            prompt.extras = {"cache_salt": f"{self._nonce:x}-{self._repeat}-{file_round}"} | prompt.extras
 
 
 def _answer_tokens(kind: RequestClass, turn: Turn, drawn_tokens: int, setting: Setting) -> int:
@@ -213,7 +206,7 @@ def _with_habits(prompt: Prompt, kind: RequestClass, rng: random.Random) -> Prom
         prompt.hang_up_after = 1 + int(patience * (prompt.output_tokens - 1))
     elif conversation and prompt.turn < conversation.turns:
         prompt.continues = True
-        if conversation.later_turns and not kind.think_time_s:
+        if conversation.later_turns and not is_given(kind, "think_time_s"):
             prompt.think_time_s = conversation.later_turns[prompt.turn - 1].delay_s or 0
     return prompt
 

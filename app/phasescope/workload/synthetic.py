@@ -24,7 +24,7 @@ class Fit(NamedTuple):
 class Prefix(NamedTuple):
     text: str = ""  # with a space after it
     words: int = 0
-    shared_tokens: int = 0  # how much of it this worker has sent before
+    shared_tokens: int = 0  # how much of it the run has sent before
 
 
 class SyntheticText:
@@ -34,6 +34,7 @@ class SyntheticText:
         self._writer = Writer(nonce)
         self._serials = (_UNIQUE_SERIALS + number for number in own_numbers(worker, workers))
         self._prefix_words_sent: dict[int, int] = {}
+        self._nonce = nonce
         self.room_tokens = _with_margin(calibration.context_tokens)  # for a prompt and its answer
         self.prompt_room_tokens = _with_margin(calibration.max_input_tokens)
 
@@ -62,6 +63,11 @@ class SyntheticText:
         words = self.words(min(input_tokens, room - output_tokens) - self._overhead_tokens)
         return Fit(words, output_tokens, clipped)
 
+    def renew(self, repeat: int) -> None:
+        """Makes all text new, or a repeat would find the prefixes of the one before it in the cache."""
+        self._writer = Writer(self._nonce + repeat)
+        self._prefix_words_sent.clear()
+
     def unique(self, words: int) -> str:
         return self._writer.prompt(next(self._serials), words)
 
@@ -69,10 +75,13 @@ class SyntheticText:
         """A longer prompt of one session starts with the text of a shorter one."""
         return self._writer.prompt(_SESSION_SERIALS + session, words)
 
-    def prefix(self, number: int, words: int) -> Prefix:
+    def prefix(self, number: int, words: int, is_new: bool | None) -> Prefix:
+        """Without `is_new`, only what this worker has sent is known."""
         if words <= 0:
             return Prefix()
-        sent = self._prefix_words_sent.get(number, 0)
+        sent = 0
+        if not is_new:
+            sent = self._prefix_words_sent.get(number, 0 if is_new is None else words)
         self._prefix_words_sent[number] = max(sent, words)
         text = self._writer.passage(_PREFIX_SERIALS + number, words) + " "
         return Prefix(text, words, round(min(sent, words) * self.tokens_per_word))

@@ -49,11 +49,14 @@ def check_files(profile: Profile) -> FileFindings:
         choice = DatasetChoice.of(kind)
         name = plain(Path(choice.path).name)
         if choice not in datasets:
-            datasets[choice] = Dataset(choice)
+            datasets[choice] = Dataset(choice, profile.encoding or "")
             datasets[choice].check()
+            findings.notes += datasets[choice].notes
             findings.add(name, datasets[choice].contents)
         findings.notes += _overrides(name, datasets[choice], kind)
     if profile.trace:
+        if is_given(profile.classes[0], "input_tokens") or is_given(profile.classes[0], "output_tokens"):
+            findings.notes.append("The trace's lengths are used in place of --input-tokens and --output-tokens.")
         name = plain(Path(profile.trace).name)
         trace = Trace(profile, Skips(strict=True))
         trace.check()

@@ -81,6 +81,21 @@ def stretch_of(
     return Stretch(fold, totals, period, last.setting)
 
 
+def without_suspensions(run: Stretch) -> Stretch:
+    """Of a time in which phasescope sent nothing, only as much counts as its tokens would have taken under load."""
+    levels = run.fold.levels
+    ((from_us, to_us),) = run.period.parts_us
+    spans = [span for span in levels.spans if span.suspended and span.start_us >= from_us]
+    tokens = [merged_slices(levels.slices_of(span, span.start_us)).of_class(None).output_tokens for span in spans]
+    running_us = to_us - from_us - sum(span.until(to_us) - span.start_us for span in spans)
+    token_us = running_us / max(1, run.counters(None).output_tokens - sum(tokens))
+    parts_us = []
+    for span, its_tokens in zip(spans, tokens, strict=True):
+        parts_us.append((from_us, min(span.start_us + round(its_tokens * token_us), span.until(to_us))))
+        from_us = span.until(to_us)
+    return replace(run, period=replace(run.period, parts_us=[*parts_us, (from_us, to_us)]))
+
+
 def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:
     """Where a level's figures begin, and whether it had settled. One that would have no TTFT is whole."""
     from_us, settled = fold.levels.cut_us(span, fold.now_us)

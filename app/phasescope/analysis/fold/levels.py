@@ -28,13 +28,15 @@ _AFTERMATH_US = 5_000_000  # how long a timeout or a hang-up is held against the
 
 @dataclass(eq=False)
 class Span:
-    """A level, or a stretch that is none: the warm-up, a pause, or a step inside one move of the dial."""
+    """A level, or a stretch that is none: a warm-up, a cool-down, a pause, or a step inside a move of the dial."""
 
     stage: Stage
     start_us: int
     warmup: bool
     by_hand: bool
     repeat: int
+    cool_down: bool = False
+    suspended: bool = False
     passing: bool = False  # the dial moved on so soon that this belongs to the next span's move
     end_us: int | None = None
     settled_us: int | None = None
@@ -46,7 +48,7 @@ class Span:
 
     @property
     def is_level(self) -> bool:
-        return not (self.warmup or self.passing or self.stage.setting.paused)
+        return not (self.warmup or self.cool_down or self.passing or self.stage.setting.paused)
 
     @property
     def whole(self) -> bool:
@@ -132,7 +134,9 @@ class Levels:
             previous = self.spans[-1]
             previous.end_us = event.at_us
             previous.passing = event.merges
-        span = Span(event.stage, event.at_us, event.warmup, event.by_hand, event.repeat)
+        span = Span(
+            event.stage, event.at_us, event.warmup, event.by_hand, event.repeat, event.cool_down, event.suspended
+        )
         span.disturbed = self._disturbed_us is not None and event.at_us - self._disturbed_us < _AFTERMATH_US
         self.spans.append(span)
         self._span_starts_us.append(event.at_us)

@@ -8,7 +8,7 @@ from phasescope.analysis.compare.cache_state import either_is_warmer
 from phasescope.analysis.compare.matching import level_in_baseline
 from phasescope.analysis.figures.capacity import Capacity, think_time_of, with_pauses_said
 from phasescope.analysis.figures.catalog import ITL_P50
-from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of
+from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of, without_suspensions
 from phasescope.analysis.figures.measure import spread, tidy
 from phasescope.analysis.figures.summary import (
     ClientFigures,
@@ -217,7 +217,7 @@ class SnapshotBuilder:
         from_us = next((span.start_us for span in levels.spans if not span.warmup), fold.now_us)
         totals = merged_slices([self._summed, *open_slices])
         stages = [span.stage for span in levels.spans] or [Stage(Setting())]
-        return stretch_of(fold, totals, stages, from_us, fold.now_us)
+        return without_suspensions(stretch_of(fold, totals, stages, from_us, fold.now_us))
 
     def _whole_run(self, class_index: int | None) -> _WholeRun:
         second = self._fold.now_us // _WHOLE_RUN_EVERY_US

@@ -33,7 +33,7 @@ def _marks(fold: Fold) -> list[Mark]:
             if not fold.search:  # a search's pauses only let the server drain
                 marks.append(Mark(at_s, "pause", "pause"))
             previous = setting
-        elif not span.passing:
+        elif span.is_level:
             marks.append(Mark(at_s, move_label(setting, previous), "level"))
             previous = setting
         marks += [Mark(at_us / SECOND_US, "long prompt", "long_prompt") for at_us, _ in span.long_prompts]

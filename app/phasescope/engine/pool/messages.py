@@ -9,27 +9,10 @@ from msgspec import Struct
 
 from phasescope.engine.http.route import Route
 from phasescope.events import Event
-from phasescope.profile.model import Profile, Setting
+from phasescope.load.drive import Drive, Place, Reshare, UserHandedOver
+from phasescope.profile.model import Profile
 from phasescope.wire.api import Dialect
 from phasescope.workload.text import Calibration
-
-
-class Pace(Struct, frozen=True):
-    """A Pacer's state."""
-
-    taken: int = 0  # arrivals so far
-    from_us: int = 0  # when the pace last changed
-    from_position: float = 0  # and where it was then
-    per_s: float = 0
-
-
-class Place(Struct, frozen=True):
-    """How far a worker has come in what all workers walk through alike. One that joins later goes on from here."""
-
-    serial: int = -1  # of the Drive
-    pace: Pace = Pace()
-    arrivals_left: int | None = None  # of the Drive's requests
-    dataset_rows: tuple[int, ...] = ()  # read of each dataset
 
 
 class Setup(Struct, tag=True):
@@ -38,6 +21,7 @@ class Setup(Struct, tag=True):
     dialect: Dialect
     calibration: Calibration
     nonce: int  # makes this run's text new
+    salts_cache: bool = False  # the server keeps its prefix cache apart for each `cache_salt`
     worker: int = 0
     workers: int = 1  # at the start of the run. One that joins later has a number beyond them.
     place: Place = Place()
@@ -49,37 +33,19 @@ class Start(Struct, tag=True):
     joined_us: int = 0  # it may date nothing before this
 
 
-class Drive(Struct, tag=True):
-    """A new setting. This worker sends the part numbered `share` of `shares`."""
+class GivePlaces(Struct, tag=True):
+    """Asks for free places of a cap, for a worker that has a queue."""
 
+    to_worker: int
+    places: int
+
+
+class PlacesGiven(Struct, tag=True):
+    """The answer, which the main process passes on."""
+
+    to_worker: int
+    places: int
     serial: int
-    at_us: int
-    setting: Setting
-    ramp_us: int
-    until_us: int | None  # nothing is due from then on, even if the main process is held up
-    requests: int | None  # of all workers together
-    share: int = 0
-    shares: int = 1
-
-
-class Reshare(Struct, tag=True):
-    """Workers have joined. `drive` is the current one, with this worker's new part."""
-
-    drive: Drive
-    old_shares: int
-    arrivals_from_us: int  # earlier arrivals keep their old workers
-    dataset_rows_from: tuple[int, ...]  # and so do earlier rows
-    place: Place  # for those that joined
-    number: int  # from 1
-
-
-class UserHandedOver(Struct, tag=True):
-    """After a Reshare, from a user's old worker, through the main process, to its new one."""
-
-    user: int
-    due_us: int  # of its next request
-    serial: int
-    requests: int  # of that Drive's, which the user takes along
 
 
 class DropLongPrompt(Struct, tag=True):
@@ -108,14 +74,16 @@ class Report(Struct, tag=True):
     place: Place = Place()
     reshares: int = 0  # those that it has had
     awaits_users: bool = False
+    spare_places: int = 0  # of a cap; below 0, the requests that wait for one
 
 
 class Failed(Struct, tag=True):
     message: str
 
 
-Command = Setup | Start | Drive | Reshare | UserHandedOver | DropLongPrompt | CancelRequests | Stop
-Answer = Ready | Report | UserHandedOver | Failed
+Passed = UserHandedOver | PlacesGiven  # from one worker to another
+Command = Setup | Start | Drive | Reshare | GivePlaces | DropLongPrompt | CancelRequests | Stop | Passed
+Answer = Ready | Report | Failed | Passed
 
 encode = msgspec.msgpack.encode
 decode_command = msgspec.msgpack.Decoder(Command).decode

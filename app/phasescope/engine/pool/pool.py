@@ -24,25 +24,27 @@ from phasescope.engine.pool.merger import Merger
 from phasescope.engine.pool.messages import (
     Answer,
     CancelRequests,
-    Drive,
     DropLongPrompt,
     Failed,
+    GivePlaces,
+    PlacesGiven,
     Ready,
     Report,
-    Reshare,
     Setup,
     Start,
     Stop,
-    UserHandedOver,
 )
 from phasescope.errors import EngineError
 from phasescope.events import CANCELLED, Due, Ended, Event, Finished, Pulse
+from phasescope.load.cap import senders_for
+from phasescope.load.drive import Drive, Reshare, UserHandedOver
 
 _READY_TIMEOUT_S = 60  # a worker reads the whole dataset or trace first
 _STOP_TIMEOUT_S = 3  # cancelling thousands of streams takes under a second
 _SILENT_TIMEOUT_S = 20  # long enough for a busy machine, and short enough to hold the others' events in memory
 _RESHARE_AHEAD_US = 500_000  # every worker must have heard of new shares before they apply
-_RESHARE_AHEAD_ROWS = 32  # of a dataset, and as many more as the requests of that time
+_SUSPENDED_US = 1_000_000
+_UNREPORTED_S = 1  # the most that a worker's latest report is behind
 
 
 @dataclass(slots=True)
@@ -60,18 +62,23 @@ class _Member:
 
 
 class WorkerPool:
-    """Lives on one event loop. `on_death` gets the worker, the cause, and the first moment that it did not report."""
+    """Lives on one event loop. `on_death` gets the worker, the cause, and the first moment that it did not report.
+
+    `on_suspension` gets that moment for a worker that did not run for a while, as after Ctrl-Z.
+    """
 
     def __init__(
         self,
         workers: Sequence[WorkerHandle],
         on_batch: Callable[[Batch], None],
         on_death: Callable[[int, str, int], None],
+        on_suspension: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.requests_due = 0
         self._members = {number: _Member(handle) for number, handle in enumerate(workers)}
         self._on_batch = on_batch
         self._on_death = on_death
+        self._on_suspension = on_suspension
         self._merger = Merger(len(workers))
         self._changed = asyncio.Event()
         self._origin_ns: int | None = None
@@ -133,7 +140,7 @@ class WorkerPool:
         ):
             return False
         return all(
-            report and report.place.serial == drive.serial and not report.awaits_users
+            report and report.place.drive.serial == drive.serial and not report.awaits_users
             for report in self._current_reports()
         )
 
@@ -155,24 +162,17 @@ class WorkerPool:
 
     def _reshare(self) -> None:
         assert self._drive and self._origin_ns
-        places = [report.place for report in self._current_reports() if report]
-        requests_s = sum(member.requests_s for member in self._members.values())
-        rows_ahead = _RESHARE_AHEAD_ROWS + round(2 * requests_s * _RESHARE_AHEAD_US / 1e6)
-        rows_from = tuple(
-            max(rows) + rows_ahead for rows in zip(*(place.dataset_rows for place in places), strict=True)
-        )
+        place = next(report.place for report in self._current_reports() if report)
         now_us = self.now_us()
-        old_shares = self.size
+        old_senders = self.size
         for number, member in self._joining.items():
             member.handle.tell(Start(self._origin_ns + member.handle.clock_offset_ns(), now_us))
             self._members[number] = member
             self._merger.join(number)
         self._reshares += 1
         for share, member in enumerate(self._members.values()):
-            drive = replace(self._drive, share=share, shares=self.size)
-            member.handle.tell(
-                Reshare(drive, old_shares, now_us + _RESHARE_AHEAD_US, rows_from, places[0], self._reshares)
-            )
+            drive = self._share_of(self._drive, share)
+            member.handle.tell(Reshare(drive, old_senders, now_us + _RESHARE_AHEAD_US, place, self._reshares))
 
     def _current_reports(self) -> list[Report | None]:
         """Each worker's latest, or None if it has not reported since it got its present share."""
@@ -180,11 +180,37 @@ class WorkerPool:
         return [report if report and report.reshares == self._reshares else None for report in reports]
 
     def drive(self, drive: Drive) -> None:
+        if self.size > 1:
+            drive = replace(drive, dataset_rows=self._unread_rows())
         self._drive = drive
         if self._origin_ns is None:
             self._start_clock()
         for share, member in enumerate(self._members.values()):
-            member.handle.tell(replace(drive, share=share, shares=self.size))
+            member.handle.tell(self._share_of(drive, share))
+
+    def _share_of(self, drive: Drive, share: int) -> Drive:
+        return replace(drive, share=share, shares=self.size, senders=senders_for(drive.setting, self.size))
+
+    def _unread_rows(self) -> tuple[int, ...]:
+        """For each dataset, a row that no worker has reached."""
+        members = self._members.values()
+        read = [member.report.place.dataset_rows for member in members if member.report]
+        if self._drive is None or not read:
+            return ()
+        ahead = 0
+        if not (self._drive.setting.paused or self._all_drained(self._drive.serial)):
+            ahead = self.size + round(_UNREPORTED_S * sum(member.requests_s for member in members))
+        rows = itertools.zip_longest(*read, self._drive.dataset_rows, fillvalue=0)
+        return tuple(max(each) + ahead for each in rows)
+
+    def _pass_places_to(self, number: int, wanted: int) -> None:
+        """From the worker with the most to spare."""
+        assert self._drive
+        senders = list(self._members.values())[: senders_for(self._drive.setting, self.size)]
+        spare = [(each.report.spare_places, each.handle) for each in senders if each.report]
+        places, handle = max(spare, key=lambda each: each[0], default=(0, None))
+        if handle and places > 0:
+            handle.tell(GivePlaces(number, wanted))
 
     def drop_long_prompt(self, input_tokens: int) -> None:
         first = next(iter(self._members.values()), None)
@@ -202,11 +228,10 @@ class WorkerPool:
 
     async def drained(self, serial: int) -> None:
         """Returns when all the requests of that `Drive` have been sent and have ended."""
+        await self._until(lambda: self._all_drained(serial), None)
 
-        def all_drained() -> bool:
-            return all(report and report.drained == serial for report in self._current_reports())
-
-        await self._until(all_drained, None)
+    def _all_drained(self, serial: int) -> bool:
+        return all(report and report.drained == serial for report in self._current_reports())
 
     async def stop(self) -> None:
         """Cancels the requests in flight, and releases the last events and the `Finished`."""
@@ -250,6 +275,8 @@ class WorkerPool:
                 member.ready = answer
             case UserHandedOver():
                 list(self._members.values())[answer.user % self.size].handle.tell(answer)
+            case PlacesGiven() if answer.to_worker in self._members:
+                self._members[answer.to_worker].handle.tell(answer)
             case Failed() if self._origin_ns is None or number not in self._members:
                 member.early_failure = member.early_failure or answer  # the first cause is the real one
             case Failed():
@@ -259,13 +286,18 @@ class WorkerPool:
 
     def _take(self, number: int, report: Report) -> None:
         member = self._members[number]
+        reported_us = max(member.report.watermark_us if member.report else -1, self._merger.released_us)
         member.report = report
         member.silent_s = 0
+        if report.spare_places < 0 and report.place.drive.share < report.place.drive.senders:
+            self._pass_places_to(number, -report.spare_places)
         due_before = self.requests_due
         for event in report.events:
             if type(event) is Pulse and event.span_us > 0:
                 member.cpu = event.cpu_us / event.span_us
                 member.requests_s = 1e6 * (self.requests_due - due_before) / event.span_us
+                if max(event.lags_us, default=0) - event.cpu_us > _SUSPENDED_US:
+                    self._on_suspension(reported_us + 1)
             elif type(event) is Due:
                 member.open_requests.add(event.request)
                 self.requests_due += 1

@@ -20,22 +20,22 @@ from phasescope.engine.pool.messages import (
     Answer,
     CancelRequests,
     Command,
-    Drive,
     DropLongPrompt,
     Failed,
+    GivePlaces,
+    PlacesGiven,
     Ready,
     Report,
-    Reshare,
     Setup,
     Start,
     Stop,
-    UserHandedOver,
 )
 from phasescope.engine.worker.driver import Driver
 from phasescope.engine.worker.outbox import ROW, Outbox
 from phasescope.errors import PhasescopeError
 from phasescope.events import Pulse
 from phasescope.host import ask_for_short_slices, raise_file_limit
+from phasescope.load.drive import Drive, Reshare, UserHandedOver
 
 _REPORT_EVERY_S = 0.1
 _TERM_GRACE_S = 0.5  # a SIGTERM to the whole group is the main process's to handle, and it stops the workers itself
@@ -94,6 +94,10 @@ class Worker:
                 self._driver.reshare(command)
             case UserHandedOver() if self._driver:
                 self._driver.take_over(command)
+            case GivePlaces() if self._driver:
+                self._driver.give_places(command)
+            case PlacesGiven() if self._driver:
+                self._driver.receive_places(command)
             case DropLongPrompt() if self._driver:
                 self._driver.drop_long_prompt(command.input_tokens)
             case CancelRequests() if self._driver:
@@ -129,10 +133,10 @@ class Worker:
         outputs_s = 1e6 * outputs / max(now_us - self._reported_us, _REPORT_AFTER_CHANGE_S * 1e6)
         self._reported_us = now_us
         self._clock.poll_every_us = self._poll_every_us(outputs, outputs_s)
-        _collect_garbage_rarely(self._driver.in_flight)
+        _collect_garbage_rarely(self._driver.sender.in_flight)
 
         watermark_us = self._clock.read_up_to_us
-        due_us = self._driver.next_due_us
+        due_us = self._driver.policy.open.next_due_us
         if due_us is not None:  # a request that is overdue will still be dated when it was due
             watermark_us = min(watermark_us, due_us - 1)
         self._send(self._collect(watermark_us))
@@ -155,9 +159,11 @@ class Worker:
         report = Report(watermark_us, events, outputs, last=last, reshares=self._reshares)
         if self._driver:
             report.drained = self._driver.drained
-            report.exhausted = self._driver.exhausted
-            report.place = self._driver.place
-            report.awaits_users = self._driver.awaits_users
+            policy = self._driver.policy
+            report.exhausted = policy.open.exhausted
+            report.place = policy.place
+            report.awaits_users = bool(policy.closed.awaited)
+            report.spare_places = self._driver.sender.cap.spare
         return report
 
     def _add_pulse(self, at_us: int) -> None:

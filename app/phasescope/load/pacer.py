@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from phasescope.engine.pool.messages import Pace
+from phasescope.load.drive import Pace
 from phasescope.profile.model import Arrival
 from phasescope.workload.trace_formats import TraceRow
 
@@ -11,7 +11,7 @@ from phasescope.workload.trace_formats import TraceRow
 Arrivals = Iterator[tuple[float, TraceRow | None]]
 
 
-def random_arrivals(arrival: Arrival, burstiness: float, seed: int | None) -> Arrivals:
+def random_arrivals(arrival: Arrival, burstiness: float, seed: str) -> Arrivals:
     rng = random.Random(f"arrivals {seed}")
     shape = burstiness if arrival == "gamma" else 1
     position = 0.0
@@ -49,6 +49,12 @@ class Pacer:
         if self._next:
             self._from_position = self._next[0]
 
+    def delay_to(self, at_us: int) -> None:
+        """Moves the schedule so that no arrival is due before then."""
+        due_us = self.due_us()
+        if due_us is not None and due_us < at_us:
+            self._from_us += at_us - due_us
+
     def due_us(self) -> int | None:
         if self._next is None or not self._per_s:
             return None
@@ -66,13 +72,10 @@ class Pacer:
     def pace(self) -> Pace:
         return Pace(self._taken, self._from_us, self._from_position, self._per_s)
 
-    def skip_to(self, taken: int) -> None:
-        while self._taken < taken and self._next:
-            self.take()
-
     def go_on_from(self, pace: Pace) -> None:
         """Of another pacer with the same arrivals."""
-        self.skip_to(pace.taken)
+        while self._taken < pace.taken and self._next:
+            self.take()
         self._from_us = pace.from_us
         self._from_position = pace.from_position
         self._per_s = pace.per_s

@@ -1,0 +1,85 @@
+"""What a load policy is told, and what it answers."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from phasescope.profile.model import Setting
+from phasescope.workload.prompt import Answered, Prompt
+
+
+class Drive(Struct, frozen=True, tag=True):
+    """A new setting. This worker sends the part numbered `share` of `shares`."""
+
+    serial: int
+    at_us: int
+    setting: Setting
+    ramp_us: int = 0
+    until_us: int | None = None  # nothing is due from then on, even if the main process is held up
+    requests: int | None = None  # of all workers together
+    visit: int = 0  # how often the run has had this load before
+    repeat: int = 0
+    share: int = 0
+    shares: int = 1
+    senders: int = 1  # the first shares, which alone send an open loop's requests
+    dataset_rows: tuple[int, ...] = ()  # where several workers take up each dataset
+
+    @property
+    def draw(self) -> str:
+        """With the seed, it fixes the level's lengths and arrival times, whatever the levels before it sent."""
+        return f"{self.setting.load:g} {self.visit}"
+
+
+PAUSED = Drive(-1, 0, Setting(paused=True))
+
+
+class Send(NamedTuple):
+    user: int
+    prompt: Prompt
+    due_us: int
+
+
+class Reply(NamedTuple):
+    at_us: int
+    outcome: str
+    answered: Answered
+    retry_after_s: float = 0
+
+
+class Pace(Struct, frozen=True):
+    """A Pacer's state."""
+
+    taken: int = 0  # arrivals so far
+    from_us: int = 0  # when the pace last changed
+    from_position: float = 0  # and where it was then
+    per_s: float = 0
+
+
+class Place(Struct, frozen=True):
+    """How far a worker has come in what all workers walk through alike. One that joins later goes on from here."""
+
+    drive: Drive = PAUSED  # with the rows at which it took up the datasets
+    pace: Pace = Pace()
+    arrivals_left: int | None = None  # of the Drive's requests
+    drawn: int = 0  # of the level's requests
+    dataset_rows: tuple[int, ...] = ()  # read of each dataset
+
+
+class Reshare(Struct, tag=True):
+    """Workers have joined. `drive` is the current one, with this worker's new part."""
+
+    drive: Drive
+    old_senders: int
+    arrivals_from_us: int  # earlier arrivals keep their old workers
+    place: Place  # for those that joined
+    number: int  # from 1
+
+
+class UserHandedOver(Struct, tag=True):
+    """After a Reshare, from a user's old worker, through the main process, to its new one."""
+
+    user: int
+    due_us: int  # of its next request
+    serial: int
+    requests: int  # of that Drive's, which the user takes along
+    next_number: int  # of its lane
