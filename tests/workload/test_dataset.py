@@ -153,12 +153,12 @@ def test_sharegpt_supplies_its_own_later_turns(load):
 
 
 @pytest.mark.parametrize("kept_cost", [0, 2**20])
-def test_workers_use_every_row_before_any_repeats(load, warnings, monkeypatch, kept_cost):
+def test_every_row_is_used_before_any_repeats(load, warnings, monkeypatch, kept_cost):
     monkeypatch.setattr(dataset, "_KEPT_COST", kept_cost)
-    sources = [load("a.txt", "\n".join("abcdef"), worker, 3) for worker in range(3)]
-    assert sorted(text for source in sources for text in texts(source, 2)) == list("abcdef")
+    source = load("a.txt", "\n".join("abcdef"))
+    assert texts(source, 6) == list("abcdef")
     assert not warnings
-    assert texts(sources[1], 3) == ["b", "e", "b"]
+    assert texts(source, 8) == list("abcdefab")
     assert "after 6 prompts" in warnings["dataset_repeats"]
 
 
