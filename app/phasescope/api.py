@@ -15,7 +15,7 @@ from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.fold.gaps import gaps_between
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.batch import no_outputs
-from phasescope.session.sources import blaming, open_source
+from phasescope.sources.source import blaming, open_source
 
 Columns = dict[str, NDArray[Any]]
 

@@ -28,7 +28,7 @@ from phasescope.events import (
     Usage,
 )
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target
-from phasescope.recording.writer import Recorder
+from phasescope.sources.recording.writer import Recorder
 
 IDLE = IdleTimings(20, 8, ((256, 40), (4096, 400)), 20, 0)
 

@@ -28,7 +28,7 @@ from phasescope.prediction.traffic import Demand
 from phasescope.prediction.trial import Effort, Pace
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Uniform
 from phasescope.simulator.hardware import Hardware
-from tests.tuning.labs import vllm_model
+from tests.tune.labs import vllm_model
 
 EFFORT = Effort(requests=150, tokens=100_000, steps=10_000, cools_down=False)
 

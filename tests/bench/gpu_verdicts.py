@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from phasescope.events import ServerReading
-from phasescope.session.results import read_results
+from phasescope.sources.results import read_results
 from tests.analysis.runs import Script, us
 
 

@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 from phasescope.errors import InputError
-from phasescope.recording.writer import Recorder
+from phasescope.sources.recording.writer import Recorder
 from tests.analysis.runs import ticks
 from tests.recording.kills import before_each_write
 from tests.recording.test_files import INFO, RUN, assert_is_a_true_beginning

@@ -21,8 +21,8 @@ from phasescope.prediction.predict import own_demand, predict_level
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, RequestClass, Setting, Uniform
 from phasescope.profile.values import length
-from phasescope.session.models import model_from
-from phasescope.session.sources import open_source
+from phasescope.sources.models import model_from
+from phasescope.sources.source import open_source
 
 KNOWN_SHAPES = [("128..384", "128..384"), ("2048..6144", "128..384"), ("512..1536", "512..1536")]
 KNOWN_ROWS = (0, 4, 7)

@@ -20,7 +20,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from phasescope.session.results import read_results
+from phasescope.sources.results import read_results
 from tests.bench.real_servers import FlaggedLlama, FlaggedVllm, gateway, watching
 
 SERVERS = {"vllm": FlaggedVllm, "llama": FlaggedLlama}

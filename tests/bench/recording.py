@@ -21,9 +21,9 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import OUTPUT, Batch
 from phasescope.events import OK, Due, Ended, Finished, IdleTimings, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.profile.model import Profile, Setting, Slo, Stage
-from phasescope.recording.writer import Recorder
-from phasescope.session.fold_cache import FoldCache
 from phasescope.session.replay import Replay
+from phasescope.sources.fold_cache import FoldCache
+from phasescope.sources.recording.writer import Recorder
 
 STREAMS, GAP_US, TICK_US, LEVEL_US = 1024, 20_000, 100_000, 40_000_000
 INFO = RunInfo(Profile(slo=Slo(ttft_ms=500, tpot_ms=50)), idle=IdleTimings(20, 8, ((256, 40), (4096, 400)), 20, 0))

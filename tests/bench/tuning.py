@@ -19,9 +19,9 @@ from phasescope.prediction.predict import quick_level
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Uniform
 from phasescope.simulator.hardware import Hardware
-from phasescope.tuning.command import ServerCommand
-from phasescope.tuning.tuner import Tuner
-from tests.tuning.labs import VirtualLab
+from phasescope.tune.command import ServerCommand
+from phasescope.tune.tuner import Tuner
+from tests.tune.labs import VirtualLab
 
 BATCHES = (2, 4, 8, 16, 32, 64, 128, 256)
 CHUNKS = (256, 512, 1024, 2048, 4096, 8192)

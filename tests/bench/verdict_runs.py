@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from phasescope.batch import OUTPUT, Batch
-from phasescope.engine.http.single_request import TimedReply
+from phasescope.client.http.single_request import TimedReply
 from phasescope.events import CANCELLED, NO_USER, OK, Due, Ended, Finished, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.preflight.idle import time_idle
 from phasescope.profile.model import Profile, Setting, Stage, Target

@@ -10,7 +10,7 @@ from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.analysis.compare.named_run import NamedRun
 from phasescope.cli.compare import compare
 from phasescope.errors import InputError
-from phasescope.session.results import read_results
+from phasescope.sources.results import read_results
 from tests.report.runs import CHAT, RAG, mixed, record, refusing, results, sweep
 
 

@@ -12,7 +12,7 @@ from phasescope.cli.flags import flags_from
 from phasescope.cli.run import run
 from phasescope.cli.specs import run_spec
 from phasescope.errors import InputError
-from phasescope.session.servers import find_route
+from phasescope.session.target import find_route
 
 SENT = '[target]\nurl = "{url}"\ninsecure = true\n[[class]]\ndataset = "notes.txt"\n'
 REMOTE = "https://user@llm.example/v1?token=hidden"

@@ -5,17 +5,17 @@ import signal
 import pytest
 
 from phasescope.analysis.figures.summary import TargetSummary
-from phasescope.engine.http.single_request import TimedReply
+from phasescope.client.http.single_request import TimedReply
 from phasescope.events import Usage
-from phasescope.preflight.probe_figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
+from phasescope.probe.figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.report.probe import ProbeSummary, probe_table
-from phasescope.session.models import model_from
 from phasescope.session.run import execute
 from phasescope.session.spec import RunSpec
 from phasescope.simulator.hardware import Hardware
 from phasescope.simulator.process import running_simulator
 from phasescope.simulator.switches import Switches
+from phasescope.sources.models import model_from
 from tests.fake_server import FakeServer, until
 
 KEY = "sk-very-secret-key"

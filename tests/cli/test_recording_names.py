@@ -5,7 +5,7 @@ import pytest
 
 from phasescope.cli.arguments import recording_path
 from phasescope.errors import InputError
-from phasescope.session.results import read_results
+from phasescope.sources.results import read_results
 
 
 def test_last_is_the_newest_run_unless_a_file_has_that_name(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from phasescope.cli.outputs import Outputs, check_paths, deliver, write_text
 from phasescope.cli.report import report
 from phasescope.errors import InputError
-from phasescope.session.results import read_results
+from phasescope.sources.results import read_results
 from tests.report.runs import mixed, record, refusing, sweep
 
 

@@ -11,14 +11,14 @@ import pytest
 import trustme
 
 from phasescope.events import Sent
-from phasescope.recording.reader import open_recording
+from phasescope.sources.recording.reader import open_recording
 from tests.cluster.nodes import ADDRESS, HEAD, SECOND, Cluster, wait_for
 from tests.fake_server import FakeServer
 from tests.program import BARE
 
 pytestmark = pytest.mark.skipif(os.environ.get("PHASESCOPE_CLUSTER") != "1", reason="set PHASESCOPE_CLUSTER=1")
 
-WORKER, ACTOR = "phasescope.engine.worker", "ray::WorkerActor"
+WORKER, ACTOR = "phasescope.client.worker", "ray::WorkerActor"
 LOAD = f"{BARE} --metrics off --input-tokens 20 --output-tokens 10"
 
 

@@ -7,7 +7,7 @@ and 0.3. Only the first of each list of GuideLLM's requests is kept.
 import json
 from pathlib import Path
 
-from phasescope.session.results import read_results
+from phasescope.sources.results import read_results
 
 SAMPLES = Path(__file__).with_name("samples")
 WITH_TOKEN_TIMES = [SAMPLES / name for name in ("vllm-detailed.json", "vllm-rust.json", "aiperf-users")]

@@ -16,8 +16,8 @@ from phasescope.cli.report import report
 from phasescope.errors import InputError
 from phasescope.profile.model import Uniform
 from phasescope.session.replay import Replay
-from phasescope.session.results import read_baseline, read_results
-from phasescope.session.sources import open_source
+from phasescope.sources.results import read_baseline, read_results
+from phasescope.sources.source import open_source
 from tests.other_tools.agreement import SAMPLES, WITH_TOKEN_TIMES, differences, figure, stated_by_aiperf, stated_by_vllm
 from tests.report.runs import record, sweep
 

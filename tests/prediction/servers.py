@@ -8,8 +8,8 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.prediction.fit import fit
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, RequestClass, Uniform
-from phasescope.session.models import observe_run
 from phasescope.simulator.hardware import Hardware
+from phasescope.sources.models import observe_run
 from tests.tui.rig import VirtualDial
 
 CLASS = RequestClass("chat", 1, Uniform(100, 900), Uniform(16, 48))

@@ -6,7 +6,7 @@ import pytest
 
 from phasescope.cli.commands import run_command_line
 from phasescope.cli.like import simulator_like
-from phasescope.session.model_file import model_toml, read_model
+from phasescope.sources.model_file import model_toml, read_model
 from tests.prediction.servers import small_loads
 
 

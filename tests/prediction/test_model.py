@@ -20,7 +20,7 @@ from phasescope.prediction.server_model import Limits
 from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Slo, Stage
-from phasescope.session.models import model_from
+from phasescope.sources.models import model_from
 from tests.prediction.servers import CLASS, DEMAND, HEADER, measured, observed, small_loads, table_of
 
 

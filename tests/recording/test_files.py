@@ -19,10 +19,10 @@ from phasescope.batch import OUTPUT, Batch, no_outputs
 from phasescope.errors import InputError
 from phasescope.events import Due, Ended, Notice, Sent
 from phasescope.profile.model import RequestClass, Target
-from phasescope.recording.codec import checksum, decode_batch, encode_batch
-from phasescope.recording.reader import open_recording
-from phasescope.recording.writer import Recorder
-from phasescope.session.results import read_results, results_of
+from phasescope.sources.recording.codec import checksum, decode_batch, encode_batch
+from phasescope.sources.recording.reader import open_recording
+from phasescope.sources.recording.writer import Recorder
+from phasescope.sources.results import read_results, results_of
 from tests.analysis.runs import Script, folded, record, seeded_run, ticks
 
 INFO, RUN = seeded_run(1, longest_level_ms=40_000)
@@ -223,7 +223,7 @@ def test_absurd_sizes_are_refused(tmp_path, stored, words):
 
 
 def test_what_a_stalled_run_piled_up_is_split_to_stay_within_the_limits(tmp_path, monkeypatch):
-    monkeypatch.setattr("phasescope.recording.writer.MAX_CHUNK_OUTPUTS", 2000)
+    monkeypatch.setattr("phasescope.sources.recording.writer.MAX_CHUNK_OUTPUTS", 2000)
     path = record(tmp_path / "a.db", INFO, [RUN])
     assert assert_is_a_true_beginning(path) == RUN.watermark_us
     with open_recording(path) as recording:

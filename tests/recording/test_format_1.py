@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from phasescope.session.results import read_results
+from phasescope.sources.results import read_results
 from tests.analysis.runs import record, seeded_run, ticks
 
 RECORDING = Path(__file__).with_name("format_1.db")

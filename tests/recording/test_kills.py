@@ -7,8 +7,8 @@ import pytest
 
 from phasescope.errors import InputError
 from phasescope.events import Due
-from phasescope.recording.reader import open_recording
-from phasescope.recording.writer import Recorder
+from phasescope.sources.recording.reader import open_recording
+from phasescope.sources.recording.writer import Recorder
 from tests.analysis.runs import ticks
 from tests.recording.kills import before_each_write, writing_call
 from tests.recording.test_files import INFO, RUN, assert_is_a_true_beginning

@@ -7,8 +7,8 @@ from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.fold.fold import Fold
 from phasescope.batch import Batch
 from phasescope.profile.model import Slo
-from phasescope.recording.writer import Recorder
-from phasescope.session.results import results_of
+from phasescope.sources.recording.writer import Recorder
+from phasescope.sources.results import results_of
 from tests.tui.rig import CHAT, RAG, VirtualDial
 
 HOSTILE = "=1+1 <script>alert(1)</script> \x1b[2J"

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from phasescope.load import dial
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting
-from phasescope.session import dial
 
 LOADS = st.one_of(
     st.builds(Setting, concurrency=st.integers(1, MAX_USERS)),

@@ -8,13 +8,13 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
-from phasescope.recording.reader import open_recording
-from phasescope.session import fold_cache
-from phasescope.session.checkpoints import Checkpoints
 from phasescope.session.replay import Replay
-from phasescope.session.results import read_results
 from phasescope.session.run import execute
 from phasescope.session.spec import RunSpec
+from phasescope.sources import fold_cache
+from phasescope.sources.checkpoints import Checkpoints
+from phasescope.sources.recording.reader import open_recording
+from phasescope.sources.results import read_results
 from tests.analysis.runs import comparable, folded, record, seeded_run, ticks
 from tests.fake_server import FakeServer, until
 

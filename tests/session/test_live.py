@@ -6,19 +6,19 @@ from dataclasses import replace as replace_field
 import pytest
 from msgspec.structs import replace
 
-from phasescope.engine.pool.local import LocalWorker
+from phasescope.client.pool.local import LocalWorker
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.profile.read import read_profile
 from phasescope.session import schedules
 from phasescope.session.live import LiveRun
+from phasescope.session.paid_api import Allowance, allowance_of, spending_notice
 from phasescope.session.plan import make_plan
-from phasescope.session.results import results_of
-from phasescope.session.servers import ExternalServer, SimulatedServer
 from phasescope.session.spec import RunSpec, Search
-from phasescope.session.spending import Allowance, allowance_of, spending_notice
+from phasescope.session.target import ExternalServer, SimulatedServer
 from phasescope.simulator.process import running_simulator
+from phasescope.sources.results import results_of
 from tests.fake_server import FakeServer, until
 
 

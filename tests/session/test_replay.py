@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from phasescope.analysis.as_run import profile_as_run
 from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
@@ -12,7 +13,7 @@ from phasescope.events import CANCELLED, LONG_PROMPT_USER, Ended
 from phasescope.profile.model import LongPrompt, Setting, Stage
 from phasescope.session.control import Player
 from phasescope.session.replay import Replay
-from phasescope.session.results import profile_as_run, read_baseline, read_results, results_of
+from phasescope.sources.results import read_baseline, read_results, results_of
 from tests.analysis.runs import Script, comparable, folded, record, seeded_run, ticks
 
 

@@ -13,10 +13,10 @@ import pytest
 from phasescope.errors import ServerError
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target
 from phasescope.session import search
-from phasescope.session.results import read_results
 from phasescope.session.run import Observer, execute
-from phasescope.session.servers import SimulatedServer
 from phasescope.session.spec import NewRecording, RunSpec, Search
+from phasescope.session.target import SimulatedServer
+from phasescope.sources.results import read_results
 from tests.fake_server import FakeServer, until
 from tests.program import children_of
 

@@ -11,9 +11,9 @@ from phasescope.analysis.figures.summary import SloResult
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.profile.model import Slo
-from phasescope.recording.reader import open_recording
 from phasescope.report.page.headline import tiles
 from phasescope.session.control import Status
+from phasescope.sources.recording.reader import open_recording
 from phasescope.tui.bars import dial as dial_bar
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Text, in_whole_clauses

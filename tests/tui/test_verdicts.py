@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from phasescope.analysis.figures.summary import ServerFigures
 from phasescope.analysis.live.sentences import config_text, costs_text
 from phasescope.events import ServerConfig
-from phasescope.model.costs import StepCosts
 from phasescope.profile.model import Slo
+from phasescope.steps.costs import StepCosts
 from phasescope.tui.app import DashboardApp
 from phasescope.tui.state import ScreenState
 from tests.tui.rig import VirtualDial, screen_text, type_in

@@ -8,7 +8,7 @@ import pytest
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import Batch
 from phasescope.events import ServerReading
-from phasescope.recording.reader import open_recording
+from phasescope.sources.recording.reader import open_recording
 from tests.analysis.runs import folded
 
 with_and_without_metrics = pytest.mark.parametrize("metrics", [True, False])

@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.events import Due, Ended, IdleTimings, Pulse, ServerConfig, ServerReading, Usage
-from phasescope.model.idle import IdleCurve
 from phasescope.profile.model import Slo
+from phasescope.steps.idle import IdleCurve
 from tests.analysis.runs import Script, us
 
 # A floor of 20 ms, 0.1 ms for each prompt token, and 20 ms a token.

@@ -1,8 +1,8 @@
 import pytest
 
-from phasescope.engine.http.single_request import with_client
+from phasescope.client.http.single_request import with_client
 from phasescope.profile.model import Target
-from phasescope.session.servers import find_route
+from phasescope.session.target import find_route
 from phasescope.wire.faults import MAX_MESSAGE_CHARS, Fault, refusal, retry_after_s
 from tests.fake_server import DONE, FakeServer, token
 

@@ -87,7 +87,8 @@ def load_profile(path: Path | None) -> Profile:
     if path is None:
         return Profile()
     if path.suffix.lower() in _RECORDING_ENDINGS or is_database(path):
-        from phasescope.session.results import profile_as_run, read_fold
+        from phasescope.analysis.as_run import profile_as_run
+        from phasescope.sources.results import read_fold
 
         return profile_as_run(read_fold(path))
     from phasescope.profile.read import read_profile

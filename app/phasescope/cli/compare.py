@@ -66,7 +66,7 @@ def compare(
     from phasescope.report.exports import json_text
     from phasescope.report.gate import LETTERS
     from phasescope.report.page.comparison import comparison_page
-    from phasescope.session.results import read_for_comparison
+    from phasescope.sources.results import read_for_comparison
 
     if not 2 <= len(recordings) <= len(LETTERS):
         raise InputError(

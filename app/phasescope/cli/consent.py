@@ -8,8 +8,8 @@ from phasescope.cli.arguments import Arguments
 from phasescope.cli.flags import Flags
 from phasescope.cli.progress import can_ask
 from phasescope.cli.writing import tell_user
+from phasescope.client.http.route import Route
 from phasescope.display import plain
-from phasescope.engine.http.route import Route
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile
 from phasescope.profile.options import Option, files_named

@@ -20,8 +20,8 @@ from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, PhasescopeError
 from phasescope.profile.model import Profile
 from phasescope.profile.options import files_named
 from phasescope.session.run import Observer, execute
-from phasescope.session.servers import find_route
 from phasescope.session.spec import RunSpec
+from phasescope.session.target import find_route
 
 if TYPE_CHECKING:
     from phasescope.analysis.figures.summary import Summary
@@ -93,7 +93,7 @@ class _TerminalObserver(Observer):
         self._progress.say(message)
 
     def ready(self, plan: "Plan") -> None:
-        from phasescope.session.spending import spending_notice
+        from phasescope.session.paid_api import spending_notice
 
         self._progress.clear()
         vendor = plan.setup.route.endpoint.vendor

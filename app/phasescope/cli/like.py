@@ -8,9 +8,9 @@ from phasescope.cli.arguments import recording_path
 from phasescope.cli.writing import tell_user
 from phasescope.prediction.caveats import basis_text, doubts_about
 from phasescope.prediction.server_model import ServerModel
-from phasescope.session.models import model_from
 from phasescope.simulator.hardware import Hardware
 from phasescope.simulator.switches import MAX_CACHE_TOKENS, Switches
+from phasescope.sources.models import model_from
 
 _USUAL_BATCH_LIMIT = 256  # vLLM's default on most GPUs
 

@@ -24,9 +24,9 @@ from phasescope.prediction.server_model import Limits, ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.profile.options import files_named
-from phasescope.session.model_file import is_model_file, model_toml
-from phasescope.session.models import model_from
 from phasescope.session.spec import check_searchable, has_slo
+from phasescope.sources.model_file import is_model_file, model_toml
+from phasescope.sources.models import model_from
 from phasescope.workload.validate import check_files
 
 _MOST_OWN_LEVELS = 12  # of the sources' own loads, when none is asked for

@@ -15,22 +15,23 @@ from phasescope.cli.overrides import target_with_flags
 from phasescope.cli.progress import Progress
 from phasescope.cli.specs import recording_of
 from phasescope.cli.terminal import Interruption, interruptions, pause_for_reading
-from phasescope.engine.http.route import Route
-from phasescope.engine.http.single_request import SingleRequestClient, with_client
-from phasescope.engine.replicas import replicas_of
+from phasescope.client.http.route import Route
+from phasescope.client.http.single_request import SingleRequestClient, with_client
+from phasescope.client.metrics_urls import replicas_of
 from phasescope.errors import BAD_INPUT, RUN_FAILED, InputError, PhasescopeError
 from phasescope.preflight.checks import preflight
 from phasescope.preflight.findings import Findings
-from phasescope.preflight.probe import Experiment
-from phasescope.preflight.probe_figures import Measured, figures_of, with_curve
+from phasescope.probe.figures import Measured, figures_of, with_curve
+from phasescope.probe.levels import load_the_batch
+from phasescope.probe.phases import Experiment
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.profile.options import files_named
 from phasescope.report.exports import json_text
 from phasescope.report.probe import ProbeSummary, probe_table
 from phasescope.session.live import LiveRun
 from phasescope.session.run import Observer, execute
-from phasescope.session.servers import SimulatedServer, find_route
 from phasescope.session.spec import RunSpec
+from phasescope.session.target import SimulatedServer, find_route
 
 _WHOLE_PROBE_S = 172  # with the start and the end of the program, three minutes
 _MOST_LOADED_S = 110
@@ -55,7 +56,8 @@ def run_probe(address: str | None, flags: Flags) -> int:
             elif left_s < _LEAST_LOADED_S:
                 summary.probe.notes.append("No time was left to load the batch. Probe again now that it is warm.")
             else:
-                spec = dataclasses.replace(spec, findings=_with_probe(found, measured), experiment_s=left_s)
+                levels = partial(load_the_batch, budget_s=left_s)
+                spec = dataclasses.replace(spec, findings=_with_probe(found, measured), schedule=levels)
                 summary = _under_load(summary, spec, _ProgressObserver(progress, interruption))
         progress.clear()
         delivered = publish(partial(probe_table, summary), [(flags.json, lambda: [json_text(summary)])], flags.ascii)

@@ -51,7 +51,7 @@ def replay(context: click.Context, /, words: tuple[str, ...], **parsed: Any) -> 
 def _play(path: Path, flags: Flags) -> int:
     from phasescope.cli.terminal import interruptions, show_dashboard, wants_dashboard
     from phasescope.session.replay import Replay
-    from phasescope.session.results import read_baseline, read_results
+    from phasescope.sources.results import read_baseline, read_results
 
     check_paths(flags.outputs.by_flag(), [path])
     with interruptions() as interruption:

@@ -36,7 +36,7 @@ def report(
       phasescope report profile_export.jsonl --html aiperf.html
       phasescope report run.db --json - | jq .ttft_ms.p95
     """
-    from phasescope.session.results import read_results
+    from phasescope.sources.results import read_results
 
     outputs = Outputs(json_path, csv_path, html_path, vllm_json_path)
     check_paths(outputs.by_flag(), [recording])

@@ -13,8 +13,8 @@ from phasescope.cli.overrides import with_flags
 from phasescope.cli.writing import path_of
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Setting, Stage, Target
-from phasescope.session.servers import ExternalServer, Server, SimulatedServer
 from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable
+from phasescope.session.target import ExternalServer, Server, SimulatedServer
 
 _DEMO_USERS = 8  # enough for the streams to slow one another visibly
 

@@ -15,11 +15,11 @@ from phasescope.cli.specs import as_search, spec_of
 from phasescope.cli.writing import path_of
 from phasescope.errors import InputError
 from phasescope.profile.model import is_given
-from phasescope.session.servers import ExternalServer, find_route
-from phasescope.session.tune.command_server import LOOPBACK, refuse_used_port
-from phasescope.session.tune.spec import TuneSpec
-from phasescope.tuning.command import PORT, ServerCommand
-from phasescope.tuning.grid import grid_of
+from phasescope.session.target import ExternalServer, find_route
+from phasescope.tune.command import PORT, ServerCommand
+from phasescope.tune.command_server import LOOPBACK, refuse_used_port
+from phasescope.tune.grid import grid_of
+from phasescope.tune.spec import TuneSpec
 from phasescope.workload.validate import check_files
 
 _WARMUP_S = 5  # the first batches of a new server compile kernels and fill allocators

@@ -15,12 +15,12 @@ from phasescope.display import clock, counted, plain
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED
 from phasescope.profile.options import files_named
 from phasescope.report.exports import json_text
-from phasescope.report.page.tuning import tuning_page
-from phasescope.report.tuning import tuning_text
-from phasescope.session.tune.lab import Experiment
-from phasescope.tuning.leads import SELF_LED_SERVERS
-from phasescope.tuning.outcome import Outcome, SetupResult, values_text
-from phasescope.tuning.trial import Trial
+from phasescope.report.page.tune import tuning_page
+from phasescope.report.tune import tuning_text
+from phasescope.tune.candidates import SELF_LED_SERVERS
+from phasescope.tune.experiment import Experiment
+from phasescope.tune.outcome import Outcome, SetupResult, values_text
+from phasescope.tune.trial import Trial
 
 _QUICK_STOP_S = 1
 

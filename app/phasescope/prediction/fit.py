@@ -14,7 +14,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from phasescope.errors import InputError
-from phasescope.model.steps import Floats
 from phasescope.prediction.formulas import LevelFormulas, figures_table
 from phasescope.prediction.limits import GUESSES, stated_limits, unexplained
 from phasescope.prediction.observed import MeasuredLevel, Observations
@@ -24,6 +23,7 @@ from phasescope.prediction.server_model import Engine, Limits, Misfit, ServerMod
 from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.prediction.traffic import MeasuredTraffic
 from phasescope.prediction.trial import Effort, run_level, schedule_for
+from phasescope.steps.detection import Floats
 
 _CORRECTIONS = 2
 _EFFORT = Effort(requests=320, tokens=300_000, steps=12_000, cools_down=False)

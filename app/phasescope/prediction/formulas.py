@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import astuple
 
-from phasescope.model.steps import Floats
 from phasescope.prediction.observed import STRATA, MeasuredLevel
 from phasescope.simulator.hardware import Hardware
+from phasescope.steps.detection import Floats
 
 # The columns of every table of figures here, as fields of Timings.
 FIGURES = ("gap_ms", "tpot_p50_ms", "ttft_mean_ms", "ttft_p50_ms", "ttft_p95_ms")

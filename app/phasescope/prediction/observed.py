@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from phasescope.events import ServerConfig
-from phasescope.model.steps import Floats
 from phasescope.profile.model import MAX_RATE, MAX_TOKENS, MAX_USERS, Arrival, Profile, Setting
+from phasescope.steps.detection import Floats
 
 # Bounded, since a saved model may have been edited.
 Positive = Annotated[float, Meta(ge=1e-9, le=1e12)]

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.intervals import PERCENTILES
 from phasescope.analysis.figures.summary import Level
-from phasescope.model.steps import Floats
 from phasescope.prediction.formulas import GAP, TTFT_P50, LevelFormulas
 from phasescope.prediction.limits import Reach
 from phasescope.prediction.observed import MeasuredLevel
 from phasescope.prediction.readout import Readout
 from phasescope.prediction.regression import Regression, hardware_of, logarithms_of, slopes
 from phasescope.prediction.server_model import Engine, ServerModel
+from phasescope.steps.detection import Floats
 
 NINE_IN_TEN = 1.645  # standard deviations
 

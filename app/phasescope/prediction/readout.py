@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phasescope.model.steps import Floats
 from phasescope.prediction.observed import Lengths, Timings
 from phasescope.prediction.trial import VirtualLevel, lengths_of
+from phasescope.steps.detection import Floats
 
 _TINY_MS = 1e-6
 _BACKLOG_SHARE = 0.03  # of the arrivals

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phasescope.model.steps import Floats
 from phasescope.prediction.formulas import TTFT_MEAN, LevelFormulas, StepFormulas, figures_table, lone_ttft_ms
 from phasescope.prediction.observed import MeasuredLevel, Observations
 from phasescope.prediction.server_model import fitted_hardware
 from phasescope.simulator.hardware import Hardware
+from phasescope.steps.detection import Floats
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.fold.counters import TimeSlice
 from phasescope.analysis.fold.fold import Fold
 from phasescope.events import OK
-from phasescope.model.sample import StepSample
 from phasescope.prediction.observed import (
     LoneRequest,
     StepGroup,
 )
+from phasescope.steps.sample import StepSample
 
 _CHUNKED_SHARE = 0.3  # of the steps that hold a prompt, those that do not end one
 _BINS_AN_OCTAVE = 2

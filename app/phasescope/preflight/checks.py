@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from phasescope.client.http.single_request import SingleRequestClient, TimedReply
+from phasescope.client.metrics_urls import Replica
 from phasescope.display import capitalized, milliseconds, number, plain
-from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
-from phasescope.engine.replicas import Replica
 from phasescope.errors import ServerError
 from phasescope.events import IdleTimings
 from phasescope.hints import hint_for

@@ -7,11 +7,11 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from phasescope.engine.http.single_request import SingleRequestClient
-from phasescope.engine.replicas import Replica
-from phasescope.engine.scraper import scrape_once
+from phasescope.client.http.single_request import SingleRequestClient
+from phasescope.client.metrics_urls import Replica
+from phasescope.client.scraper import scrape_once
 from phasescope.events import ServerConfig
-from phasescope.metrics.config import llama_cpp_config, sglang_config, tgi_config
+from phasescope.servers.config import llama_cpp_config, sglang_config, tgi_config
 from phasescope.wire.address import for_model
 from phasescope.wire.faults import Fault
 from phasescope.wire.values import count, dig, objects

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
+from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.events import IdleTimings
 from phasescope.preflight.discovery import ServerFacts
 from phasescope.preflight.idle import OnProgress

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
+from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.events import IdleTimings
 from phasescope.profile.model import Profile
 from phasescope.workload.lengths import quantile, typical

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.display import counted, milliseconds
-from phasescope.engine.http.single_request import SingleRequestClient, TimedReply
 from phasescope.events import IdleTimings
 from phasescope.preflight.idle import CONTEXT_SHARE, OnProgress, words_for
 from phasescope.profile.model import Profile, RequestClass

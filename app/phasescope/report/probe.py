@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from phasescope.analysis.figures.catalog import ESSENTIAL
 from phasescope.analysis.figures.summary import Level, TargetSummary
 from phasescope.display import DASH, milliseconds, number, plain
-from phasescope.preflight.probe_figures import Probe
+from phasescope.probe.figures import Probe
 from phasescope.report.columns import Cell, Column, Table, without_empty
 from phasescope.report.figure_tables import levels_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases

@@ -8,7 +8,7 @@ from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
 
 if TYPE_CHECKING:
-    from phasescope.tuning.outcome import Outcome
+    from phasescope.tune.outcome import Outcome
 
 
 @dataclass(frozen=True)

@@ -21,17 +21,17 @@ from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.fold.fold import NEVER_READ_US, Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.batch import Batch
+from phasescope.client.pool.local import WorkerHandle
+from phasescope.client.pool.pool import WorkerPool
 from phasescope.display import counted
-from phasescope.engine.pool.local import WorkerHandle
-from phasescope.engine.pool.pool import WorkerPool
 from phasescope.errors import EngineError
 from phasescope.events import LONG_PROMPT_USER, Due, Event, LevelBegan, Notice
 from phasescope.load.drive import Drive
 from phasescope.profile.model import Setting, Stage
-from phasescope.recording.writer import Recorder
-from phasescope.session.fold_cache import FoldCache
 from phasescope.session.plan import Plan
-from phasescope.session.silence import Silence
+from phasescope.session.watchdog import Silence
+from phasescope.sources.fold_cache import FoldCache
+from phasescope.sources.recording.writer import Recorder
 from phasescope.workload.lengths import typical
 
 _DEFAULT_RAMP_S = 0.6  # enough to keep the first requests from arriving as one burst

@@ -18,20 +18,19 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from phasescope.analysis.as_run import profile_as_run
 from phasescope.analysis.fold.fold import Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
-from phasescope.engine.pool.local import WorkerHandle
+from phasescope.client.pool.autoscale import grow_with_the_load
+from phasescope.client.pool.local import WorkerHandle
 from phasescope.errors import EngineError, InputError, PhasescopeError, ServerError
 from phasescope.profile.model import Setting
 from phasescope.profile.write import profile_toml
 from phasescope.session.control import Status
 from phasescope.session.controller import LoadController, RunOver
-from phasescope.session.experiment import load_the_batch
-from phasescope.session.forecasting import Forecaster
-from phasescope.session.growth import grow_with_the_load
+from phasescope.session.forecaster import Forecaster
 from phasescope.session.plan import Plan
-from phasescope.session.results import profile_as_run
 from phasescope.session.schedules import Schedule, follow_stages, hand_over, sweep
 from phasescope.session.search import search_and_end, search_and_stay
 from phasescope.session.server_metrics import read_server_metrics
@@ -298,7 +297,7 @@ async def _planned_schedule(controller: LoadController) -> None:
     spec = controller.plan.spec
     if spec.search:
         await search_and_end(controller, spec.search)
-    elif spec.experiment_s:
-        await load_the_batch(controller, spec.experiment_s)
+    elif spec.schedule:
+        await spec.schedule(controller)
     else:
         await follow_stages(controller)

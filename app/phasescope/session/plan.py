@@ -8,17 +8,17 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from phasescope.client.http.route import Route
+from phasescope.client.metrics_urls import replicas_of
+from phasescope.client.pool.messages import Setup
 from phasescope.display import plain
-from phasescope.engine.http.route import Route
-from phasescope.engine.pool.messages import Setup
-from phasescope.engine.replicas import replicas_of
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.preflight.findings import Findings
 from phasescope.profile.model import Profile, SwitchValues, Target
-from phasescope.session.servers import Server, find_route, identified
+from phasescope.session.paid_api import Allowance, allowance_of
 from phasescope.session.spec import RunSpec
-from phasescope.session.spending import Allowance, allowance_of
+from phasescope.session.target import Server, find_route, identified
 from phasescope.version import __version__
 from phasescope.wire.row_fields import not_carried
 from phasescope.wire.secrets import public_body
@@ -97,7 +97,7 @@ def _ask_server(spec: RunSpec, profile: Profile, route: Route, progress: Callabl
         return Findings(profile.target.model, route.endpoint.vendor)
 
     # Only now, since they load aiohttp.
-    from phasescope.engine.http.single_request import SingleRequestClient, with_client
+    from phasescope.client.http.single_request import SingleRequestClient, with_client
     from phasescope.preflight.checks import name_model, preflight
 
     async def ask(client: SingleRequestClient) -> Findings:

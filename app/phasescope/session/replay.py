@@ -14,9 +14,9 @@ from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.builder import Baseline
 from phasescope.analysis.live.snapshot import RECENT_S, Snapshot, ViewOptions
 from phasescope.errors import InputError
-from phasescope.session.checkpoints import Checkpoints
 from phasescope.session.control import Position, Status
-from phasescope.session.sources import blaming, open_source
+from phasescope.sources.checkpoints import Checkpoints
+from phasescope.sources.source import blaming, open_source
 
 _FRAME_S = 0.25
 

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from phasescope.engine.pool.local import LocalWorker, WorkerHandle
+from phasescope.client.pool.local import LocalWorker, WorkerHandle
 from phasescope.errors import EngineError, InputError
 from phasescope.host import raise_file_limit
 from phasescope.profile.model import Profile
@@ -26,7 +26,7 @@ from phasescope.session.spec import NewRecording, RunSpec
 if TYPE_CHECKING:
     from phasescope.session.live import LiveRun
     from phasescope.session.plan import Plan
-    from phasescope.session.results import Results
+    from phasescope.sources.results import Results
 
 _MAX_NAME_CHARS = 40
 
@@ -67,10 +67,11 @@ def execute(spec: RunSpec, observer: Observer | None = None) -> "Results":
 def _measure(
     spec: RunSpec, workers: Sequence[WorkerHandle], new_worker: Callable[[], WorkerHandle] | None, observer: Observer
 ) -> "Results":
+    from phasescope.analysis.as_run import profile_as_run
     from phasescope.analysis.figures.rows import RowCollector
     from phasescope.session.live import LiveRun
     from phasescope.session.plan import make_plan
-    from phasescope.session.results import profile_as_run, read_baseline, results_of
+    from phasescope.sources.results import read_baseline, results_of
 
     baseline = read_baseline(spec.baseline) if spec.baseline else None
     rows = RowCollector() if spec.with_rows else None
@@ -97,7 +98,7 @@ def _measure(
 @contextmanager
 def _started_workers(spec: RunSpec) -> Iterator[Sequence[WorkerHandle]]:
     if spec.ray_address is not None:
-        from phasescope.engine.pool.ray.cluster import RayCluster
+        from phasescope.client.pool.ray.cluster import RayCluster
 
         with closing(RayCluster(spec.ray_address, spec.workers)) as cluster:
             yield cluster.workers()

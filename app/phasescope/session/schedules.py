@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 
 from phasescope.analysis.live.curve import KNEE_GAIN
+from phasescope.load.dial import doubled
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.controller import LoadController, RunOver
-from phasescope.session.dial import doubled
 
 Schedule = Callable[[LoadController], Awaitable[None]]
 

@@ -13,7 +13,7 @@ from phasescope.events import Searched, SearchResult
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 from phasescope.session.controller import LONGEST_COOL_DOWN_S, LoadController
-from phasescope.session.forecasting import predicted_limit
+from phasescope.session.forecaster import predicted_limit
 from phasescope.session.schedules import LONGEST_LEVEL_S, hand_over, level_length_s, warm_up
 from phasescope.session.spec import Search
 

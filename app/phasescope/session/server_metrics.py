@@ -6,7 +6,7 @@ import os
 
 from msgspec.structs import replace
 
-from phasescope.engine.replicas import replicas_of
+from phasescope.client.metrics_urls import replicas_of
 from phasescope.events import Identified
 from phasescope.session.controller import LoadController
 
@@ -17,9 +17,9 @@ async def read_server_metrics(controller: LoadController) -> None:
     """Until it is cancelled."""
     await asyncio.sleep(_FIRST_AFTER_S)
     # With no preflight this loads aiohttp, for longer than the loop may be held up.
-    await asyncio.to_thread(importlib.import_module, "phasescope.engine.scraper")
-    from phasescope.engine.scraper import scrape
-    from phasescope.metrics.page import MetricsPage
+    await asyncio.to_thread(importlib.import_module, "phasescope.client.scraper")
+    from phasescope.client.scraper import scrape
+    from phasescope.servers.metrics_page import MetricsPage
 
     urls = controller.plan.spec.metrics_urls
 

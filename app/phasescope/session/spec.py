@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Setting
-from phasescope.session.servers import ExternalServer, Server
+from phasescope.session.target import ExternalServer, Server
 
 if TYPE_CHECKING:
     from phasescope.preflight.findings import Findings
+    from phasescope.session.schedules import Schedule
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class RunSpec:
     profile: Profile  # with at least one stage
     server: Server = field(default_factory=ExternalServer)
     search: Search | None = None  # None runs the profile's stages
-    experiment_s: float | None = None  # in place of the stages, the probe's levels, for at most this long
+    schedule: "Schedule | None" = None  # in place of the stages, such as the probe's levels
     findings: "Findings | None" = None  # of a preflight that has already been made
     api_key: str | None = field(default=None, repr=False)  # None looks in the environment
     preflight: bool = True

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from phasescope.model.steps import Floats
+    from phasescope.steps.detection import Floats
 
 Amount = TypeVar("Amount", float, "Floats")
 

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.errors import InputError
-from phasescope.session import dial
+from phasescope.load import dial
 from phasescope.simulator.switches import MAX_BATCH_LIMIT, MAX_CACHE_TOKENS, MIN_CACHE_TOKENS
 from phasescope.tui.actions import display, load, playback
 from phasescope.tui.state import Question, ScreenState

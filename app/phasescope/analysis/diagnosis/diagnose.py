@@ -13,8 +13,8 @@ from phasescope.analysis.figures.measure import US_PER_MS, tidy
 from phasescope.analysis.figures.slo import limit_figure, limit_title, missed_limits, misses_of
 from phasescope.analysis.fold.slo import FAILED
 from phasescope.display import counted, milliseconds, percent
-from phasescope.model.sample import StepSample
 from phasescope.profile.model import LIMIT_NAMES
+from phasescope.steps.sample import StepSample
 
 # If phasescope was held up for this share of a level, its figures are of the client and not of the server.
 _CLIENT_LATE_SHARE = 0.25

@@ -7,10 +7,10 @@ from functools import cached_property
 from phasescope.analysis.figures.summary import Figures, ServerFigures
 from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.events import IdleTimings, ServerConfig
-from phasescope.model.accounts import StepAccounts, WaitAccounts
-from phasescope.model.steps import CLUMP_US
-from phasescope.model.timeline import STEPS_SEEN_SHARE
 from phasescope.profile.model import Setting
+from phasescope.steps.accounts import StepAccounts, WaitAccounts
+from phasescope.steps.detection import CLUMP_US
+from phasescope.steps.timeline import STEPS_SEEN_SHARE
 
 FEWEST_GAPS = 20  # fewer say nothing about a stream
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from phasescope.model.costs import StepCosts
+from phasescope.steps.costs import StepCosts
 
 StartCause = Literal["overhead", "prefill", "queue", "client", "unclear"]
 StreamCause = Literal["decode", "interference", "cache_pressure", "buffering", "client", "unclear"]

@@ -20,8 +20,8 @@ from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.level_view import level_view
 from phasescope.analysis.live.snapshot import RECENT_S, LevelView
-from phasescope.model.sample import StepSample
 from phasescope.profile.model import Setting, Stage
+from phasescope.steps.sample import StepSample
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import hangs, tpot_us, tpot_with_silence_us
 from phasescope.analysis.fold.tokens import Credit, finished_us
 from phasescope.events import CANCELLED, HUNG_UP, OK, Ended
-from phasescope.model.idle import IdleCurve
+from phasescope.steps.idle import IdleCurve
 from phasescope.wire.reader import OTHER_MODEL
 
 LAST_TURN = 20  # later turns are counted with this one

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
 from phasescope.analysis.fold.histogram import Histogram
-from phasescope.model.accounts import Peak, StepAccounts, WaitAccounts
+from phasescope.steps.accounts import Peak, StepAccounts, WaitAccounts
 
 T = TypeVar("T")
 

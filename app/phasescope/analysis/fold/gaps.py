@@ -11,7 +11,7 @@ from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Integers
 from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, NO_GAP, ROW, RequestState
 from phasescope.batch import Outputs
-from phasescope.model.steps import LaterTokens
+from phasescope.steps.detection import LaterTokens
 
 _INT32_MAX = 2**31 - 1
 

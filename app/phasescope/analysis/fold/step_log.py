@@ -18,15 +18,15 @@ from phasescope.analysis.fold.levels import Levels, Span
 from phasescope.analysis.fold.request import RequestState
 from phasescope.batch import Batch
 from phasescope.events import LevelBegan, RunInfo, ServerConfig
-from phasescope.model.gaps import StepParts, step_parts
-from phasescope.model.idle import IdleCurve
-from phasescope.model.prefill import idle_was_busy, prefill_of
-from phasescope.model.sample import NO_STEPS, StepSample, sample_of
-from phasescope.model.steps import LaterTokens, StepFinder, Steps, no_steps
-from phasescope.model.timeline import timeline_of
-from phasescope.model.waits import WaitParts, wait_parts
-from phasescope.model.window import NOT_TOLD, Prompts, Window
 from phasescope.profile.model import Setting
+from phasescope.steps.detection import LaterTokens, StepFinder, Steps, no_steps
+from phasescope.steps.gaps import StepParts, step_parts
+from phasescope.steps.idle import IdleCurve
+from phasescope.steps.prefill import idle_was_busy, prefill_of
+from phasescope.steps.sample import NO_STEPS, StepSample, sample_of
+from phasescope.steps.timeline import timeline_of
+from phasescope.steps.waits import WaitParts, wait_parts
+from phasescope.steps.window import NOT_TOLD, Prompts, Window
 
 # A full window has enough steps for a fit, and takes a few milliseconds to account.
 _CHECK_EVERY_US = 10_000_000

@@ -7,7 +7,7 @@ from phasescope.analysis.figures.summary import Figures
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.live.snapshot import LengthBand, LevelView, Shape, WorkloadView
-from phasescope.model.steps import stall_threshold_us
+from phasescope.steps.detection import stall_threshold_us
 
 _SHAPE_STEP = 1.02  # coarser than a histogram, since every level keeps a shape, but finer than any screen can draw
 

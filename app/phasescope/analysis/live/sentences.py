@@ -4,7 +4,7 @@ from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, GapSplit, 
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.display import capitalized, counted, milliseconds, number, percent, plain
 from phasescope.events import ServerConfig
-from phasescope.model.costs import StepCosts
+from phasescope.steps.costs import StepCosts
 
 NO_STEPS = "No steps show"
 NO_STEPS_REASON = (

@@ -10,8 +10,8 @@ from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figur
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.analysis.live.forecast import Forecast, ForecastError
 from phasescope.events import RunInfo, SearchResult, ServerConfig, ServerReading
-from phasescope.model.sample import StepSample
 from phasescope.profile.model import Setting, Slo
+from phasescope.steps.sample import StepSample
 
 RECENT_S = 10
 STREAMS_WINDOW_S = 30

@@ -8,7 +8,7 @@ from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.live.snapshot import STREAMS_WINDOW_S, StreamRow
 from phasescope.events import LONG_PROMPT_USER
-from phasescope.model.steps import stall_threshold_us
+from phasescope.steps.detection import stall_threshold_us
 
 _LONG_PROMPTS_KEPT = 3
 # Streams resume with the first token of the prompt that stalled them, or a step later where prompts run alone.

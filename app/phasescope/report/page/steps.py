@@ -7,9 +7,9 @@ from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live import sentences
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import counted, plain
-from phasescope.model.sample import Singles
 from phasescope.report.page.markup import Html, tag
 from phasescope.report.page.plot import Axis, Plot, figure, legend, short_number, short_time
+from phasescope.steps.sample import Singles
 
 _DRAWN_STEPS = 120  # more would be thinner than a few pixels each
 _MEANINGS = {

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from phasescope.load import dial as arithmetic
 from phasescope.profile import values
 from phasescope.profile.model import LIMIT_NAMES, Setting, Slo
-from phasescope.session import dial as arithmetic
 from phasescope.session.control import Dial
 from phasescope.tui.state import Question, ScreenState
 

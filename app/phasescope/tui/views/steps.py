@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 
 from phasescope.analysis.live import sentences
 from phasescope.display import counted, milliseconds
-from phasescope.model.sample import Singles, StepSample
+from phasescope.steps.sample import Singles, StepSample
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import GUTTER, brief, brief_ms, round_up
 from phasescope.tui.draw.histogram import draw_bars

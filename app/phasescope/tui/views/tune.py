@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.display import clock, plain
-from phasescope.report import tuning
+from phasescope.report import tune
 from phasescope.session.control import TuneStatus
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import Chart, brief, round_up
@@ -14,7 +14,7 @@ from phasescope.tui.pane import CHART_PERIOD_S, Pane
 from phasescope.tui.panels.tradeoff import HEADROOM, XAxis, charts_in
 from phasescope.tui.scene import Scene
 from phasescope.tui.wording import heading, swatch
-from phasescope.tuning.outcome import SetupResult, values_text
+from phasescope.tune.outcome import SetupResult, values_text
 
 _INKS = ("muted", "accent", "good", "decode", "prefill", "warning")  # the first five are the page's
 _TONE_INKS = {"": "text", "good": "good", "bad": "bad", "dim": "faint"}
@@ -45,8 +45,8 @@ def draw_setups(canvas: Canvas, scene: Scene) -> None:
         [
             TextColumn("set-up", names, left=True),
             TextColumn("", [_standing(status, each) for each in setups], left=True),
-            TextColumn(tuning.unit_of(outcome), [[Text(tuning.capacity_text(each), "strong")] for each in setups]),
-            TextColumn("range", [[Text(tuning.range_text(each), "muted")] for each in setups], 2),
+            TextColumn(tune.unit_of(outcome), [[Text(tune.capacity_text(each), "strong")] for each in setups]),
+            TextColumn("range", [[Text(tune.range_text(each), "muted")] for each in setups], 2),
             TextColumn("starts", [[Text(str(len(each.trials)), "muted")] for each in setups], 3),
             TextColumn("limited by", [[Text(_why(each), "muted")] for each in setups], 1, left=True),
         ],
@@ -63,7 +63,7 @@ def _standing(status: TuneStatus, setup: SetupResult) -> Line:
         return [Text("▸ running", "accent-strong")]
     if setup.standing == "untried":
         return [Text("waiting", "faint")]
-    text, tone = tuning.STANDINGS[setup.standing]
+    text, tone = tune.STANDINGS[setup.standing]
     return [Text(text, _TONE_INKS[tone])]
 
 

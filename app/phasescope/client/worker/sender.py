@@ -1,0 +1,123 @@
+"""Takes requests that are due and gets them out, under the cap and without starving the streams being read."""
+
+import asyncio
+from collections.abc import Callable
+
+from phasescope.client.http.client import Client
+from phasescope.client.http.exchange import Exchange
+from phasescope.client.http.loop import LoopClock
+from phasescope.client.worker.outbox import Outbox
+from phasescope.events import CANCELLED, LONG_PROMPT_USER, Due, Identified
+from phasescope.load.cap import Cap
+from phasescope.load.drive import Send
+from phasescope.load.memory import MAX_PROMPT_MB, PromptMemory
+from phasescope.profile.model import MAX_USERS
+from phasescope.wire.faults import Fault
+
+_SERVER_HEADERS = {"phasescope-simulator": "simulator", "llama.cpp": "llama.cpp"}
+
+
+class Sender:
+    def __init__(
+        self,
+        client: Client,
+        clock: LoopClock,
+        outbox: Outbox,
+        numbers: range,
+        on_end: Callable[[int, Exchange], None],
+        memory: PromptMemory,
+    ) -> None:
+        self.cap: Cap[tuple[int, Exchange]] = Cap()  # with each request's user
+        self._client = client
+        self._clock = clock
+        self._outbox = outbox
+        self._numbers = iter(numbers)
+        self._on_end = on_end
+        self._memory = memory
+        self._running: dict[Exchange, asyncio.Task[None]] = {}
+        self._just_started = False
+        self._capped = False
+        self._identified = False
+
+    @property
+    def in_flight(self) -> int:
+        return len(self.cap.waiting) + len(self._running)
+
+    def submit(self, send: Send) -> None:
+        user = send.user
+        exchange = self._client.exchange(next(self._numbers), send.prompt)
+        prompt = exchange.prompt
+        due_us = max(send.due_us, self._outbox.earliest_us)
+        exchange.ready_us = due_us
+        exchange.last_us = due_us
+        self._outbox.events.append(
+            Due(
+                due_us,
+                exchange.request,
+                user,
+                prompt.class_index,
+                prompt.input_tokens,
+                prompt.output_tokens,
+                prompt.turn,
+                prompt.shared_tokens,
+                prompt.clipped,
+                prompt.synthetic,
+            )
+        )
+        if self.in_flight >= MAX_USERS:
+            self._refuse(user, exchange, f"{MAX_USERS:,} open requests")
+        elif not self._memory.reserve(prompt):
+            self._refuse(user, exchange, f"{MAX_PROMPT_MB} MB of prompts")
+        elif user == LONG_PROMPT_USER:
+            self.cap.running += 1
+            self._start(user, exchange)
+        else:
+            self.cap.waiting.append((user, exchange))
+            self.release()
+
+    def _refuse(self, user: int, exchange: Exchange, limit: str) -> None:
+        exchange.fail(Fault("client_limit", f"not sent: a phasescope worker is at its limit of {limit}"))
+        asyncio.get_running_loop().call_soon(self._on_end, user, exchange)
+
+    def release(self) -> None:
+        """One for each poll: a start takes as long as reading dozens of tokens, so a burst would leave them unread."""
+        if self._just_started:
+            return
+        started = self.cap.start()
+        if started is None:
+            self._capped = bool(self.cap.waiting)
+            return
+        user, exchange = started
+        if self._capped:  # the wait so far was the cap's doing, not this worker's
+            exchange.ready_us = self._clock.now_us()
+        self._start(user, exchange)
+        self._just_started = True
+        asyncio.get_running_loop().call_soon(self._release_next)
+
+    def _release_next(self) -> None:
+        self._just_started = False
+        self.release()
+
+    def _start(self, user: int, exchange: Exchange) -> None:
+        self._running[exchange] = asyncio.create_task(self._send(user, exchange))
+
+    async def _send(self, user: int, exchange: Exchange) -> None:
+        await self._client.send(exchange)
+        del self._running[exchange]
+        self.cap.finish()
+        self._memory.free(exchange.prompt)
+        server = _SERVER_HEADERS.get(exchange.headers.get("Server", ""))
+        if server and not self._identified:
+            self._identified = True
+            self._outbox.events.append(Identified(self._clock.now_us(), server))
+        self._on_end(user, exchange)
+        self.release()
+
+    def cancel_all(self, at_us: int) -> None:
+        for exchange in list(self._running):
+            exchange.end(CANCELLED, at_us=at_us)
+        while self.cap.waiting:
+            user, exchange = self.cap.waiting.popleft()
+            exchange.end(CANCELLED, at_us=at_us)
+            self._memory.free(exchange.prompt)
+            asyncio.get_running_loop().call_soon(self._on_end, user, exchange)

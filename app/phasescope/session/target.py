@@ -1,0 +1,89 @@
+"""The servers that a run can load: one that is already running, or the simulator."""
+
+import http.client
+import json
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from phasescope.client.http.route import Route, route_to
+from phasescope.errors import ServerError
+from phasescope.profile.model import SwitchValues, Target
+from phasescope.simulator.hardware import SERVED_HARDWARE, Hardware
+from phasescope.simulator.process import running_simulator
+from phasescope.simulator.switches import Switches
+from phasescope.wire.address import Endpoint, resolve
+
+_SWITCH_TIMEOUT_S = 5
+
+
+class Server(Protocol):
+    """Says how to get a server for one run. It keeps no state, so it serves any number of runs."""
+
+    @property
+    def kind(self) -> str | None:
+        """Such as "simulator", or None if only the preflight can tell."""
+
+    def running(self, target: Target) -> AbstractContextManager[Target]:
+        """Yields the target with its address, once it takes requests. Whatever was started ends with the block."""
+
+    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
+        """Changes settings of the running server, and returns all that it has. Most servers have none."""
+
+
+class ExternalServer:
+    """A server that someone else started, at the target's address."""
+
+    kind = None
+
+    def running(self, target: Target) -> AbstractContextManager[Target]:
+        return nullcontext(target)
+
+    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
+        return {}
+
+
+class SimulatedServer:
+    """The simulator, in a process of its own."""
+
+    kind = "simulator"
+
+    def __init__(self, switches: Switches | None = None, hardware: Hardware = SERVED_HARDWARE) -> None:
+        self._switches = switches
+        self._hardware = hardware
+
+    @contextmanager
+    def running(self, target: Target) -> Iterator[Target]:
+        with running_simulator(self._switches, self._hardware) as url:
+            yield replace(target, url=url)
+
+    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
+        """It blocks, but the simulator is on loopback."""
+        url = urlsplit(endpoint.sibling("/simulator"))
+        connection = http.client.HTTPConnection(url.netloc, timeout=_SWITCH_TIMEOUT_S)
+        try:
+            connection.request("POST", url.path, json.dumps(switches), {"Content-Type": "application/json"})
+            reply = connection.getresponse()
+            if reply.status != http.client.OK:
+                raise ValueError(f"status {reply.status}")
+            return dict(json.loads(reply.read()))
+        except (OSError, ValueError, TypeError, http.client.HTTPException) as fault:
+            raise ServerError(f"The simulator did not accept its settings: {fault}. Check that it runs.") from None
+        finally:
+            connection.close()
+
+
+def identified(server: Server, kind: str | None) -> Server:
+    """The server as the preflight found it: an address may lead to `phasescope simulate`."""
+    if kind == SimulatedServer.kind:
+        return SimulatedServer()
+    return server
+
+
+def find_route(target: Target, api_key: str | None) -> Route:
+    endpoint = resolve(target.url or "", api=target.api, api_key=api_key, headers=target.headers, environ=os.environ)
+    return route_to(endpoint, target, os.environ)

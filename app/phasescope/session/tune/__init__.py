@@ -1,1 +1,0 @@
-"""Runs a tuning experiment: starts each server, searches it and ends it."""

@@ -1,0 +1,144 @@
+"""A fitted model as a TOML file that people can read and edit."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import tomli
+import tomli_w
+from msgspec import Meta, Struct
+
+from phasescope.display import plain
+from phasescope.events import ServerConfig
+from phasescope.prediction.observed import Identity, Lengths, LoneRequest, MeasuredLevel, Observations
+from phasescope.prediction.server_model import Engine, Limits, Misfit, ServerModel, fitted_hardware
+from phasescope.profile.model import Target
+from phasescope.profile.read import embedded_profile
+from phasescope.profile.source import fault_in, parse_toml, read_text
+from phasescope.profile.write import profile_toml
+from phasescope.sources.recording.vetting import plain_fields
+
+FORMAT = 1
+FORMAT_KEY = "model_format"
+
+_HEADING = """\
+# A model of a server, for `phasescope predict`. It holds fitted costs, not measurements of any load.
+# [costs] and [limits] are used as they stand here. The rest is what they were fitted to.
+"""
+_NUMBERS = re.compile(r"\[\n((?: +[-+.e0-9]+,\n)+) *\]")
+_MOST_LEVELS = 1000
+
+Milliseconds = Annotated[float, Meta(ge=0, le=1e6)]
+
+
+class _Costs(Struct, frozen=True, forbid_unknown_fields=True):
+    step_ms: Annotated[float, Meta(ge=1e-3, le=1e6)]
+    stream_ms: Milliseconds
+    context_token_ms: Milliseconds
+    prompt_step_ms: Milliseconds
+    prompt_token_ms: Milliseconds
+    attention_ms: Milliseconds
+    overhead_ms: Milliseconds
+    tokenize_ms: Milliseconds
+    overlap: Annotated[float, Meta(ge=1, le=8)]
+    admission_steps: Annotated[float, Meta(ge=0, le=1000)]
+    noise: Annotated[float, Meta(ge=0, le=1)]
+
+
+# The fields of Hardware that are times, by their names in the file.
+_TIMES = {
+    "step_ms": "weights_s",
+    "stream_ms": "sequence_s",
+    "context_token_ms": "context_token_s",
+    "prompt_step_ms": "prefill_launch_s",
+    "prompt_token_ms": "prompt_token_s",
+    "attention_ms": "attention_s",
+    "overhead_ms": "overhead_s",
+    "tokenize_ms": "tokenize_s",
+}
+_PLAIN_NUMBERS = ("overlap", "admission_steps", "noise")
+
+
+class _File(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    model_format: int
+    sources: Annotated[tuple[str, ...], Meta(min_length=1)]
+    inferred: tuple[str, ...] = ()
+    lone_requests: tuple[LoneRequest, ...] = ()
+    costs: _Costs
+    limits: Limits = Limits()
+    misfit: Misfit
+    server: Identity = Identity()
+    config: ServerConfig = ServerConfig()
+    workload: dict[str, Any] = {}
+    lengths: Lengths | None = None
+    level: Annotated[tuple[MeasuredLevel, ...], Meta(min_length=1, max_length=_MOST_LEVELS)]
+
+
+def is_model_file(path: Path) -> bool:
+    """As against a profile. Raises InputError for a .toml file that cannot be read."""
+    return path.suffix.lower() == ".toml" and FORMAT_KEY in parse_toml(path, read_text(path))
+
+
+def model_toml(model: ServerModel, folder: Path) -> str:
+    """`folder` is where the file will be, since the workload's paths are relative to it."""
+    observations = model.observations
+    hardware = model.engine.hardware
+    costs = {name: 1000 * getattr(hardware, field) for name, field in _TIMES.items()}
+    costs |= {name: getattr(hardware, name) for name in _PLAIN_NUMBERS}
+    workload = msgspec.structs.replace(observations.workload, target=Target(), description="")
+    contents = _File(
+        model_format=FORMAT,
+        sources=observations.sources,
+        inferred=model.inferred,
+        lone_requests=observations.lone_requests,
+        costs=_Costs(**{name: float(f"{cost:.5g}") for name, cost in costs.items()}),
+        limits=model.engine.limits,
+        misfit=model.misfit,
+        server=observations.identity,
+        config=observations.config,
+        workload=tomli.loads(profile_toml(workload, folder)),
+        lengths=observations.lengths,
+        level=observations.levels,
+    )
+    return _HEADING + _with_numbers_in_rows(tomli_w.dumps(_without_none(msgspec.to_builtins(contents))))
+
+
+def read_model(path: Path) -> ServerModel:
+    document = parse_toml(path, read_text(path))
+    version = document.get(FORMAT_KEY)
+    if version != FORMAT:
+        fix = "upgrade phasescope, or fit it again from its sources"
+        raise fault_in(path, None, f"a model of format {plain(repr(version), 20)}, and this one reads {FORMAT}; {fix}")
+    try:
+        contents = msgspec.convert(plain_fields(document), _File)
+    except ValueError as fault:
+        raise fault_in(path, None, f"{plain(str(fault))}; correct it, or save the model again") from None
+    workload = msgspec.structs.replace(embedded_profile(path, "workload", contents.workload), name="")
+    costs = {field: getattr(contents.costs, name) / 1000 for name, field in _TIMES.items()}
+    costs |= {name: getattr(contents.costs, name) for name in _PLAIN_NUMBERS}
+    observations = Observations(
+        contents.sources,
+        contents.server,
+        contents.config,
+        contents.level,
+        contents.lone_requests,
+        workload,
+        contents.lengths,
+    )
+    inferred = tuple(name for name in contents.inferred if name in contents.limits.known())
+    return ServerModel(Engine(fitted_hardware(costs), contents.limits), contents.misfit, observations, inferred)
+
+
+def _without_none(value: Any) -> Any:
+    """TOML has no null."""
+    if isinstance(value, dict):
+        return {key: _without_none(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_without_none(item) for item in value]
+    return value
+
+
+def _with_numbers_in_rows(text: str) -> str:
+    """The library gives each number of an array a line of its own."""
+    return _NUMBERS.sub(lambda found: f"[{' '.join(found[1].split()).removesuffix(',')}]", text)

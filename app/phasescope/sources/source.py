@@ -1,0 +1,120 @@
+"""Opens anything that holds a run's results: a recording, another tool's result or a table of levels.
+
+A result that has every token's time is written to a temporary recording, and from then on it is one. Any other
+result has only the figures that its tool stated.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.batch import Batch
+from phasescope.errors import InputError
+from phasescope.events import RunInfo
+from phasescope.sources.checkpoints import Checkpoints
+from phasescope.sources.other_tools.as_events import batches_of, info_of
+from phasescope.sources.other_tools.builder import ToolResultBuilder
+from phasescope.sources.other_tools.lengths import shapes_of
+from phasescope.sources.other_tools.reader import read_tool_result, result_file_in
+from phasescope.sources.other_tools.requests import BadResult
+from phasescope.sources.other_tools.result import ToolResult
+from phasescope.sources.recording.database import damaged, is_sqlite
+from phasescope.sources.recording.reader import Recording, open_recording
+from phasescope.sources.recording.vetting import plain_fields, vet
+from phasescope.sources.recording.writer import Recorder
+
+
+@dataclass
+class Source:
+    """The profile in `info` has the lengths, as classes. A level's setting has its load and its mix of them."""
+
+    path: Path
+    info: RunInfo
+    recording: Recording | None  # None without every token's time
+    tool_result: ToolResult | None  # None for phasescope's own recording
+
+    def close(self) -> None:
+        if self.recording:
+            self.recording.close()
+
+    def events(self, purpose: str) -> Recording:
+        """Raises InputError if the file has no token times. `purpose` names what needs them, such as "A replay"."""
+        if self.recording:
+            return self.recording
+        assert self.tool_result
+        fix = f"{self.tool_result.more_detail} `phasescope report` shows its figures.".strip()
+        raise InputError(f"{purpose} needs the times of all tokens, and {self.path} does not have them. {fix}")
+
+    def fold(self, on_request: RequestSink | None = None) -> Fold:
+        """Without every token's time, the fold has the levels and the warnings but no request."""
+        with blaming(self.path):
+            if self.recording and on_request is None:
+                return Checkpoints(self.recording).whole_fold()
+            fold = Fold(self.info, on_request)
+            if self.recording:
+                for batch in self.recording.batches():
+                    fold.add(batch, unread_until_us=self.recording.length_us)
+            elif self.tool_result:
+                for batch in batches_of(self.tool_result, shapes_of(self.tool_result.levels)):
+                    vet(batch)
+                    fold.add(batch)
+        return fold
+
+    def builder(self, fold: Fold, baseline: Baseline | None = None) -> SnapshotBuilder:
+        """For this source's own fold. Its `summary()` has the figures of each level, whatever the source."""
+        if self.tool_result:
+            return ToolResultBuilder(fold, self.tool_result, baseline)
+        return SnapshotBuilder(fold, baseline)
+
+
+def open_source(path: Path) -> Source:
+    """Close it after use. Raises InputError for a file that holds no results."""
+    try:
+        if path.is_dir():
+            path = result_file_in(path) or path
+        is_result = path.is_file() and not is_sqlite(path)
+    except (OSError, ValueError):
+        is_result = False
+    if not is_result:  # the recording's reader also says what is wrong with a file that cannot be read
+        recording = open_recording(path)
+        return Source(path, recording.info, recording, None)
+    result = read_tool_result(path)
+    shapes = shapes_of(result.levels)
+    info = msgspec.convert(plain_fields(msgspec.to_builtins(info_of(result, shapes))), RunInfo)
+    if not result.has_token_times:
+        return Source(path, info, None, result)
+    recording = _recorded(path, info, batches_of(result, shapes))
+    for level in result.levels:
+        level.requests = None  # the recording has them now
+    return Source(path, info, recording, result)
+
+
+def _recorded(path: Path, info: RunInfo, batches: Iterator[Batch]) -> Recording:
+    no_room = f"Cannot read {path}, for want of room for a temporary file. Set TMPDIR to a folder that has room."
+    try:
+        folder = tempfile.TemporaryDirectory()
+        with closing(Recorder(Path(folder.name, path.name), info)) as recorder:
+            for batch in batches:
+                recorder.add(batch)
+    except (OSError, InputError):
+        raise InputError(no_room) from None
+    except BadResult as fault:
+        raise InputError(f"{path} {fault}.") from None
+    if recorder.failure:
+        raise InputError(no_room)
+    return Recording(path, folder)
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """The fold trusts its events, so those that contradict one another come out of it as ordinary exceptions."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, ArithmeticError) as error:
+        raise damaged(path, ValueError(f"its events make no sense: {error!r}")) from error

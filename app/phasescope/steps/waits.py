@@ -1,0 +1,211 @@
+"""Where each wait for a first token went.
+
+A request's own part is the idle server's floor and its prompt's prefill. The rest is a queue, and the steps that the
+request watched go by say what for. If a step with no prompt in it passed while the request was ready, the scheduler had
+time for it and held it back, so all of its wait until then was for admission. What follows is the wait for other
+prompts, or for the step under way.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from phasescope.steps.accounts import Peak, WaitAccounts, total
+from phasescope.steps.costs import DRIFT
+from phasescope.steps.detection import Flags, Floats
+from phasescope.steps.gaps import StepParts
+from phasescope.steps.prefill import Prefill
+from phasescope.steps.window import NOT_TOLD, Prompts, Window, count_until, covered_us
+
+# A limit that holds requests back keeps the batch at its largest in at least this share of the steps that they watch.
+_PINNED_SHARE = 0.8
+_STEPS_TO_REFILL = 3
+_NEARLY_FULL = 0.95
+
+
+@dataclass(frozen=True)
+class _OwnParts:
+    overhead_us: Floats
+    prefill_us: Floats
+    unknown: Flags  # the rest of the wait may be more of its own prefill, or the path, as well as a queue
+
+
+@dataclass(frozen=True)
+class WaitParts:
+    """Each prompt's wait in parts that add up to it, and the steps in which requests were held back."""
+
+    prompts: Prompts
+    computed_tokens: Floats
+    overhead_us: Floats
+    prefill_us: Floats
+    missed_us: Floats
+    admission_us: Floats
+    behind_prompts_us: Floats
+    behind_step_us: Floats
+    unsplit_us: Floats
+    steps_watched: Floats  # of those in which it was held back
+    # By step.
+    step_end_us: Floats
+    holding: Flags  # a request was held back throughout it
+    below_largest: Flags  # and yet the batch stayed smaller than it has been
+    largest_batch: int
+    has_idle: bool
+
+    def between(self, from_us: float, to_us: float) -> WaitAccounts:
+        prompts = self.prompts
+        due = (prompts.due_us >= from_us) & (prompts.due_us < to_us) & (prompts.blurred == 0)
+        told = due & (prompts.told_queue_us != NOT_TOLD)
+        holding = self.holding & (self.step_end_us >= from_us) & (self.step_end_us < to_us)
+        return WaitAccounts(
+            count=total(due),
+            unanswered=total(due & (prompts.answered == 0)),
+            without_idle=total(due) * (not self.has_idle),
+            alone=total(prompts.alone[due]),
+            capped_us=total(prompts.capped_us[due]),
+            overhead_us=total(self.overhead_us[due]),
+            prefill_us=total(self.prefill_us[due]),
+            admission_us=total(self.admission_us[due]),
+            behind_prompts_us=total(self.behind_prompts_us[due]),
+            behind_step_us=total(self.behind_step_us[due]),
+            unsplit_us=total(self.unsplit_us[due]),
+            prompt_tokens=total(prompts.tokens[due]),
+            computed_tokens=total(self.computed_tokens[due]),
+            shared_tokens=total(prompts.shared_tokens[due]),
+            missed_us=total(self.missed_us[due]),
+            told_wait_us=total(prompts.wait_us[told]),
+            told_queue_us=total(np.minimum(prompts.wait_us, prompts.told_queue_us)[told]),
+            held=total(due & (self.admission_us > 0)),
+            steps_watched=total(self.steps_watched[due]),
+            holding_steps=total(holding),
+            holding_below_largest=total(holding & self.below_largest),
+            largest_batch=Peak(self.largest_batch * holding.any()),
+        )
+
+
+def wait_parts(window: Window, parts: StepParts) -> WaitParts:
+    prompts = window.prompts
+    timeline = parts.timeline
+    prefill = parts.prefill
+    end_us = timeline.steps.end_us.astype(float)
+    own = _own_parts(prompts, prefill)
+    rest_us = prompts.wait_us - own.overhead_us - own.prefill_us
+
+    # The queue is taken to come between the path and the request's own steps.
+    path_us = prefill.curve.path_us if prefill.curve else 0
+    ready_us = prompts.sent_us + np.minimum(path_us, own.overhead_us)
+    admitted_us = np.where(prompts.answered > 0, ready_us + rest_us, prompts.until_us)
+    computing_us = covered_us(*_in_turn(prompts, ready_us, admitted_us), end_us - timeline.duration_us, end_us)
+    busy = prefill.episodes.holds_prompt | (parts.recompute_us > 0) | (computing_us > timeline.duration_us / 2)
+
+    largest = window.config.batch_limit or _largest_batch(timeline.streaming)
+    full = timeline.streaming + timeline.first_tokens >= largest
+    if not timeline.shows_steps:  # prompts that are being computed take places too, and nothing shows how many
+        full = timeline.streaming + timeline.first_tokens >= _NEARLY_FULL * largest
+    holding = _holding_steps(window, parts, ready_us, admitted_us, busy, full)
+    below = holding & ~full
+    held_until_us = _latest(end_us[holding], admitted_us)
+    admission_us = np.clip(held_until_us - ready_us, 0, rest_us)
+    if parts.prefill_us[timeline.steps.batch == 0].sum() > timeline.duration_us.sum() / 2:
+        admission_us *= ~own.unknown  # a server that holds requests back is busy with streams, and this one is not
+    queued_from_us = ready_us + admission_us
+
+    free_us = covered_us((end_us - timeline.duration_us)[~busy], end_us[~busy], queued_from_us, admitted_us)
+    paused = parts.paused_us > 0
+    paused_us = covered_us((end_us - parts.paused_us)[paused], end_us[paused], queued_from_us, prompts.until_us)
+    left_us = rest_us - admission_us
+    unsplit_us = np.where(own.unknown, left_us, np.minimum(left_us, paused_us))
+    left_us -= unsplit_us
+    # In its own step too, a prompt waits for the streams that share it.
+    slower_us = np.maximum(0, np.append(parts.decode_us, 0) - (prefill.curve.gap_us if prefill.curve else 0))
+    behind_step_us = np.minimum(left_us, free_us + slower_us[timeline.step_of_prompt])
+    watched = count_until(end_us[holding], admitted_us) - count_until(end_us[holding], ready_us)
+    return WaitParts(
+        prompts=prompts,
+        computed_tokens=prefill.computed_tokens,
+        overhead_us=own.overhead_us,
+        prefill_us=own.prefill_us,
+        missed_us=np.minimum(prefill.missed_us, own.prefill_us),
+        admission_us=admission_us,
+        behind_prompts_us=left_us - behind_step_us,
+        behind_step_us=behind_step_us,
+        unsplit_us=unsplit_us,
+        steps_watched=watched * (admission_us > 0),
+        step_end_us=end_us,
+        holding=holding,
+        below_largest=_for_a_while(below),
+        largest_batch=largest,
+        has_idle=window.idle is not None,
+    )
+
+
+def _largest_batch(streaming: Floats) -> int:
+    """For two steps in a row, since one request's first token may overtake another's last."""
+    return int(np.minimum(streaming[1:], streaming[:-1]).max(initial=0))
+
+
+def _for_a_while(flags: Flags) -> Flags:
+    """Keeps the flags that were also set in the steps before. A freed place stays empty until the scheduler notices."""
+    so_far = np.cumsum(flags)
+    lasting: Flags = so_far - np.append(np.zeros(_STEPS_TO_REFILL), so_far)[: len(flags)] == _STEPS_TO_REFILL
+    return lasting
+
+
+def _own_parts(prompts: Prompts, prefill: Prefill) -> _OwnParts:
+    wait_us = prompts.wait_us
+    curve = prefill.curve
+    alone = prompts.alone > 0
+    # The server's prefill time includes the other prompts in the same steps, so it counts only for a request alone.
+    told_us = np.where(alone, prompts.told_prefill_us, NOT_TOLD)
+    told = told_us != NOT_TOLD
+    if curve is None:
+        return _OwnParts(np.zeros(len(wait_us)), np.clip(told_us, 0, wait_us), np.ones(len(wait_us), bool))
+    cost_us = np.where(told, np.maximum(0, told_us - curve.first_step_us), prefill.cost_us)
+    idle_us = np.maximum(1, curve.floor_us + cost_us)
+    # A request alone waits behind nothing of ours. If it is somewhat slower than when idle, the machine has drifted.
+    drifted = alone & ~told & (wait_us <= DRIFT * idle_us)
+    stretch = np.where(drifted, np.maximum(1, wait_us / idle_us), 1)
+    overhead_us = np.minimum(wait_us, stretch * curve.floor_us)
+    prefill_us = np.minimum(wait_us - overhead_us, stretch * cost_us)
+    return _OwnParts(overhead_us, prefill_us, alone | (prefill.computed_tokens > curve.reach_tokens))
+
+
+def _in_turn(prompts: Prompts, ready_us: Floats, admitted_us: Floats) -> tuple[Floats, Floats]:
+    """From when to when each prompt was computed, if they were computed one after the other and as late as possible.
+
+    That shows when a server is busy with prompts even if they are in no step, as with separate prefill workers.
+    """
+    order = np.argsort(prompts.until_us, kind="stable")
+    own_us = (prompts.until_us - admitted_us)[order]
+    done_us = own_us.cumsum()
+    end_us = done_us + np.minimum.accumulate((prompts.until_us[order] - done_us)[::-1])[::-1]
+    start_us = np.maximum(end_us - own_us, ready_us[order])
+    return start_us, start_us + own_us
+
+
+def _holding_steps(
+    window: Window, parts: StepParts, ready_us: Floats, admitted_us: Floats, busy: Flags, full: Flags
+) -> Flags:
+    """The steps that a ready request watched from start to end, although the server could have taken a prompt."""
+    timeline = parts.timeline
+    steps = timeline.steps
+    # A scheduler plans each step while the one before is running.
+    planned_us = np.append(window.from_us, steps.start_us[:-1])
+    order = np.argsort(ready_us)
+    latest_admission_us = np.append(0, np.maximum.accumulate(admitted_us[order]))
+    watched: Flags = latest_admission_us[np.searchsorted(ready_us[order], planned_us)] >= steps.end_us
+    watched &= steps.batch > 0
+    if window.config.batch_limit:
+        return watched & (full | ~busy)
+    # With short prompts in every step, only a batch that never leaves its largest size shows a limit.
+    unchunked = not (timeline.shows_steps and (watched & parts.prefill.episodes.chunk).any())
+    if unchunked and watched.any() and full[watched].mean() >= _PINNED_SHARE:
+        return watched & (full | ~busy)
+    if parts.prefill.curve is None and not timeline.shows_steps:
+        return np.zeros_like(watched)  # the server may have been computing prompts in any of them
+    return watched & ~busy
+
+
+def _latest(events_us: Floats, moments_us: Floats) -> Floats:
+    """The last of the ascending events up to each moment, or 0."""
+    latest_us: Floats = np.append(0, events_us)[np.searchsorted(events_us, moments_us, "right")]
+    return latest_us

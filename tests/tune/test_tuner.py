@@ -1,0 +1,135 @@
+"""The order of the trials, and who wins."""
+
+import random
+
+import pytest
+
+from phasescope.profile.model import Profile, RequestClass, Slo, Uniform
+from phasescope.report.page.tune import tuning_page
+from phasescope.report.tune import tuning_text
+from phasescope.session.control import Status, TuneStatus
+from phasescope.simulator.hardware import Hardware
+from phasescope.tune import candidates as leads
+from phasescope.tune.command import ServerCommand
+from phasescope.tune.trial import Setup
+from phasescope.tune.tuner import Aim, Stopped, Tuner
+from tests.tui.rig import VirtualDial
+from tests.tui.test_keys import after, opened
+from tests.tune.labs import ToldLab, VirtualLab, outcome_of
+
+
+def tuned(capacity, names, rounds=None):
+    lab = ToldLab(lambda values, start: capacity(values["x"], start))
+    tuner = Tuner(lab, [{"x": name} for name in names], rounds)
+    tuner.run()
+    return outcome_of(tuner), "".join(lab.order)
+
+
+def standings(outcome):
+    return [setup.standing for setup in outcome.setups]
+
+
+def test_the_hopeless_are_dropped_and_the_best_meets_the_runner_up_and_the_start_in_alternation():
+    users = {"a": 10, "b": 40, "c": 12, "d": 60, "e": None, "f": 50}
+    outcome, order = tuned(lambda name, _: users[name], users)
+    assert order == "abcdef" + "adf" + "fda"
+    assert standings(outcome) == ["beaten", "behind", "dropped", "best", "failed", "beaten"]
+    assert (outcome.confirmed, outcome.tie, outcome.best.capacity.range) == (True, False, (60, 61))
+    assert "up from 10" in tuning_page(outcome)
+    assert max(map(len, tuning_text(outcome, 80).splitlines())) <= 80
+
+
+def test_a_machine_that_speeds_up_picks_no_winner():
+    outcome, _ = tuned(lambda _, start: 100 + 10 * start, "ab")
+    assert outcome.tie and "tied" in outcome.message
+
+
+def test_equal_set_ups_are_rarely_told_apart_under_drift():
+    rng = random.Random(1)
+    outcomes = [tuned(lambda *_: round(rng.lognormvariate(4.6, 0.08)), "ab")[0] for _ in range(500)]
+    parted = sum("beaten" in standings(outcome) for outcome in outcomes)
+    assert parted <= 40
+
+
+def test_a_lucky_first_look_does_not_win():
+    outcome, _ = tuned(lambda name, start: {"a": 50, "b": 90 if start == 1 else 30}[name], "ab")
+    assert standings(outcome) == ["best", "beaten"]
+
+
+def test_a_set_up_that_fails_in_the_finals_is_not_recommended():
+    outcome, _ = tuned(lambda name, start: {"a": 50, "b": 90 if start == 1 else None}[name], "ab")
+    assert standings(outcome) == ["best", "failed"]
+
+
+def test_repeat_fixes_the_rounds_and_no_load_is_no_winner():
+    assert tuned(lambda name, _: {"a": 5, "b": 50}[name], "ab", rounds=3)[1] == "ab" + "abbaab"
+    outcome, order = tuned(lambda *_: 0, "ab")
+    assert (outcome.best, order) == (None, "ab") and "at any load" in tuning_page(outcome)
+
+
+def test_a_lead_that_the_budget_left_unconfirmed_is_said_to_be():
+    tuner = Tuner(ToldLab(lambda values, _: values["x"], budget_s=150), [{"x": 5}, {"x": 50}, {"x": 70}])
+    with pytest.raises(Stopped):
+        tuner.run()
+    outcome = outcome_of(tuner)
+    assert standings(outcome) == ["behind", "best", "untried"]
+    assert not outcome.confirmed and "not confirmed" in outcome.message
+
+
+def test_one_round_of_finals_confirms_nothing():
+    lab = ToldLab(lambda values, _: values["batch"])
+    tuner = Tuner(lab, [{"batch": 8}, {"batch": 9}], rounds=1)
+    tuner.run()
+    assert (lab.order, outcome_of(tuner).confirmed) == ([8, 9, 8, 9], False)
+
+
+def test_a_guess_is_followed_only_while_it_pays():
+    def doubled(setup):
+        return [Setup({"--n": 2 * setup.values.get("--n", 1)})]
+
+    lab = ToldLab(lambda values, _: min(values.get("--n", 1), 4), leads=doubled)
+    tuner = Tuner(lab, [])
+    tuner.run()
+    assert lab.order[:5] == [None, 2, 4, 8, None]
+    assert outcome_of(tuner).best.values == {"--n": 4}
+
+
+def test_it_finds_a_small_batch_and_a_missing_prefix_cache_and_touches_nothing_else(monkeypatch):
+    monkeypatch.setattr(leads, "_CHUNKS", ())
+    monkeypatch.setattr(leads, "_BATCH_FACTORS", (4,))
+    manual = RequestClass("manual", 1, Uniform(2100, 2200), Uniform(6, 10), prefix_tokens=2000)
+    command = ServerCommand.parse("vllm serve m --max-num-seqs 2 --no-enable-prefix-caching")
+    lab = VirtualLab(Hardware(noise=0.02), Profile(classes=(manual,), slo=Slo(ttft_ms=900)), command)
+    start = Setup({})
+    start.trials.append(lab.measure(start, 0, Aim()))
+    found = [lead.values for lead in lab.leads(start)]
+    assert sorted(flag for values in found for flag in values) == ["--enable-prefix-caching", "--max-num-seqs"]
+
+
+def test_a_larger_batch_that_pays_only_with_smaller_chunks_is_tried_with_them(monkeypatch):
+    monkeypatch.setattr(leads, "_CHUNKS", (512,))
+    monkeypatch.setattr(leads, "_BATCH_FACTORS", (8,))
+    hardware = Hardware(0.02, 0.0002, 0, 0.004, 0.00005, 0, noise=0.02)
+    kind = RequestClass(input_tokens=Uniform(500, 600), output_tokens=Uniform(10, 30))
+    command = ServerCommand.parse("vllm serve m --max-num-seqs 2 --max-num-batched-tokens 8192")
+    lab = VirtualLab(hardware, Profile(classes=(kind,), slo=Slo(ttft_ms=700, stall_ms=70)), command)
+    start = Setup({})
+    start.trials.append(lab.measure(start, 0, Aim()))
+    assert lab.leads(start)[0].values == {"--max-num-seqs": 16, "--max-num-batched-tokens": 512}
+
+
+async def test_the_dashboard_opens_on_the_set_ups_and_leaves_the_load_to_the_experiment():
+    class Watched:
+        def __init__(self, dial, status):
+            self.snapshot, self.look, self.status = dial.snapshot, dial.look, lambda: status
+
+    tuner = Tuner(ToldLab(lambda values, _: values["batch"] or None), [{"batch": batch} for batch in (0, 8, 32)])
+    for setup in tuner.setups[:2]:
+        tuner._look_at(setup)
+    status = Status(schedule_step="set-up C", tuning=TuneStatus(outcome_of(tuner), "C", "", 600))
+    async with opened(Watched(VirtualDial(8).run(4).run(4, concurrency=16), status)) as pilot:
+        text = await after(pilot)
+        assert all(part in text for part in ("A batch=0", "out of memory", "running", "B holds 8 users", "10:00"))
+        assert text.split("Trade-off")[1].split("Set-ups")[0].count("C") == 4  # two levels, in each of two charts
+        assert "The experiment sets the load" in await after(pilot, "+")
+        assert "ITL" in await after(pilot, "1")
