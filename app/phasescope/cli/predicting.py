@@ -18,7 +18,8 @@ from phasescope.cli.specs import search_by
 from phasescope.cli.writing import path_of
 from phasescope.errors import BAD_INPUT, InputError
 from phasescope.events import SearchResult
-from phasescope.prediction.capacity import Limit, find_capacity, setting_at
+from phasescope.load.bracket import Bracket, setting_at
+from phasescope.prediction.capacity import find_capacity
 from phasescope.prediction.predict import own_demand, predict
 from phasescope.prediction.server_model import Limits, ServerModel
 from phasescope.prediction.traffic import Demand
@@ -119,7 +120,7 @@ def _asks_for_capacity(chosen: Profile, given: Profile | None, flags: Flags) -> 
     return not has_load and has_slo(chosen, Setting())
 
 
-def _stages_around(limit: Limit, base: Setting, capacity: Capacity) -> list[Stage]:
+def _stages_around(limit: Bracket, base: Setting, capacity: Capacity) -> list[Stage]:
     by: By = capacity.by
     loads = [share * limit.passing for share in _SHARES_OF_THE_LIMIT if limit.passing]
     loads += filter(None, [limit.failing])

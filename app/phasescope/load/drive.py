@@ -1,11 +1,17 @@
 """What a load policy is told, and what it answers."""
 
+import itertools
+from collections import Counter
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from phasescope.profile.model import Setting
+from phasescope.events import Due
+from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.workload.prompt import Answered, Prompt
+
+_DEFAULT_RAMP_S = 0.6  # enough to keep the first requests from arriving as one burst
+_LONGEST_RAMP_SHARE = 0.25  # of a timed level, so that most of it is at full load
 
 
 class Drive(Struct, frozen=True, tag=True):
@@ -33,10 +39,50 @@ class Drive(Struct, frozen=True, tag=True):
 PAUSED = Drive(-1, 0, Setting(paused=True))
 
 
+class Drives:
+    """Numbers the levels of a run."""
+
+    def __init__(self) -> None:
+        self._serials = itertools.count()
+        self._visits: Counter[float] = Counter()  # by load
+
+    def begin(self, stage: Stage, at_us: int, ramp_s: float = 0, repeat: int = 0) -> Drive:
+        setting = stage.setting
+        until_us = None
+        if stage.duration_s is not None:
+            until_us = at_us + round(stage.duration_s * 1e6)
+        visit = self._visits[setting.load]
+        self._visits[setting.load] += not setting.paused
+        return Drive(next(self._serials), at_us, setting, round(ramp_s * 1e6), until_us, stage.requests, visit, repeat)
+
+
+def ramp_s_of(stage: Stage, profile: Profile, typical_request_s: float | None) -> float:
+    if profile.ramp_s is not None:
+        return profile.ramp_s
+    if stage.duration_s is None:
+        return _DEFAULT_RAMP_S
+    return min(typical_request_s or _DEFAULT_RAMP_S, stage.duration_s * _LONGEST_RAMP_SHARE)
+
+
 class Send(NamedTuple):
     user: int
     prompt: Prompt
     due_us: int
+
+    def event(self, request: int) -> Due:
+        prompt = self.prompt
+        return Due(
+            self.due_us,
+            request,
+            self.user,
+            prompt.class_index,
+            prompt.input_tokens,
+            prompt.output_tokens,
+            prompt.turn,
+            prompt.shared_tokens,
+            prompt.clipped,
+            prompt.synthetic,
+        )
 
 
 class Reply(NamedTuple):

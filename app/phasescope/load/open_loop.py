@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from phasescope.events import NO_USER, OK
 from phasescope.load.drive import PAUSED, Drive, Reply, Reshare, Send
 from phasescope.load.memory import PromptMemory
-from phasescope.load.pacer import Pacer, random_arrivals
+from phasescope.load.pacer import Arrivals, Pacer, random_arrivals
 from phasescope.profile.model import MAX_USERS, Profile
 from phasescope.workload.prompt import Answered, Prompt
 from phasescope.workload.source import Workload
@@ -60,7 +60,7 @@ class OpenLoop:
             return None
         return due_us
 
-    def apply(self, drive: Drive) -> None:
+    def apply(self, drive: Drive, arrivals: Arrivals | None = None) -> None:
         """A trace goes on where it was. At a rate, each level has arrivals of its own."""
         stopped_us = drive.at_us
         if self._drive.until_us is not None:
@@ -70,7 +70,7 @@ class OpenLoop:
         setting = drive.setting
         if setting.rate:
             profile = self._profile
-            arrivals = random_arrivals(profile.arrival, profile.burstiness, f"{profile.seed} {drive.draw}")
+            arrivals = arrivals or random_arrivals(profile.arrival, profile.burstiness, f"{profile.seed} {drive.draw}")
             if was_arriving:  # or each turn of the dial would add a request
                 next(arrivals)
             self.pacer = Pacer(arrivals)

@@ -12,6 +12,7 @@ from phasescope.load.closed_loop import ClosedLoop
 from phasescope.load.drive import PAUSED, Drive, Place, Reply, Reshare, Send, UserHandedOver
 from phasescope.load.memory import PromptMemory
 from phasescope.load.open_loop import OpenLoop
+from phasescope.load.pacer import Arrivals
 from phasescope.profile.model import Profile
 from phasescope.workload.source import Workload
 
@@ -42,10 +43,11 @@ class LoadPolicy:
         times_us = (self.closed.next_due_us, self.open.next_due_us)
         return min((at_us for at_us in times_us if at_us is not None), default=None)
 
-    def apply(self, drive: Drive) -> None:
+    def apply(self, drive: Drive, arrivals: Arrivals | None = None) -> None:
+        """`arrivals` take the place of a rate's random ones."""
         self._begin_level(drive)
         self.closed.apply(drive)
-        self.open.apply(drive)
+        self.open.apply(drive, arrivals)
 
     def take_due(self, now_us: int) -> Iterator[Send]:
         yield from self.closed.take_due(now_us)

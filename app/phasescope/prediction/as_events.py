@@ -1,23 +1,28 @@
-"""Virtual levels as the engine's own events, so that the one fold makes their figures, SLOs and verdicts."""
+"""Virtual runs as the client's own events, so that the one fold makes their figures, SLOs and verdicts.
 
+The fold's memory grows with the seconds of a run. So where the server is idle for hours, the fold gets shorter pauses,
+and the rates that it gives are corrected afterwards.
+"""
+
+import math
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
+from phasescope.analysis.figures.measure import tidy
+from phasescope.analysis.figures.summary import Figures, Level, Summary
 from phasescope.analysis.fold.fold import NEVER_READ_US, Fold
 from phasescope.batch import OUTPUT, Batch, Outputs, no_outputs
 from phasescope.events import (
     CANCELLED,
-    HUNG_UP,
     OK,
-    Due,
     Ended,
     Event,
     Finished,
     IdleTimings,
-    LevelBegan,
     RunInfo,
     Sent,
     ServerConfig,
@@ -25,9 +30,9 @@ from phasescope.events import (
 )
 from phasescope.prediction.formulas import lone_ttft_ms
 from phasescope.prediction.server_model import Engine, ServerModel
-from phasescope.prediction.traffic import Trip
-from phasescope.prediction.trial import VirtualLevel
-from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.prediction.virtual_run import Trip, VirtualRun
+from phasescope.profile.model import Profile, Target
+from phasescope.steps.detection import Floats
 from phasescope.version import __version__
 
 _CHARS_PER_TOKEN = 4
@@ -36,41 +41,86 @@ _TINY_PROMPT_TOKENS = 8
 _IDLE_LENGTHS = (128, 512, 2048, 8192, 32_768, 131_072)
 
 
-def _us(seconds: float) -> int:
-    return round(seconds * 1e6)
+_MOST_IDLE_S = 3600  # of one virtual run
+
+F = TypeVar("F", bound=Figures)
 
 
 class VirtualFold:
-    """Levels follow one another on one timeline. Warm-ups and cool-downs are passing steps of the dial."""
+    """Runs follow one another on one timeline."""
 
     def __init__(self, model: ServerModel, profile: Profile) -> None:
         self.fold = Fold(_info(model, profile))
         self._knows_cache = model.engine.limits.cache_tokens is not None
-        self._now_us = 0
         self._requests = 0
+        # The two clocks, at each moment at which a pause begins or ends.
+        self._true_s = [0.0]
+        self._fold_s = [0.0]
 
-    def add(self, setting: Setting, level: VirtualLevel) -> None:
-        start_us = self._now_us
-        end_us = start_us + _us(level.schedule.end_s + level.schedule.cool_down_s)
-        events: list[Event] = [LevelBegan(start_us, Stage(setting))]
-        if level.schedule.counted_from_s:
-            events.append(LevelBegan(start_us + _us(level.schedule.counted_from_s), Stage(setting), merges=True))
-        if level.schedule.cool_down_s:
-            events.append(LevelBegan(start_us + _us(level.schedule.end_s), Stage(setting)))
-            events.append(LevelBegan(end_us, Stage(replace(setting, paused=True)), merges=True))
-        for number, trip in enumerate(level.trips, self._requests):
-            events += _events_of(trip, number, start_us, end_us)
-        for reading in level.readings:
-            kv_usage = reading.kv_usage if self._knows_cache else None
-            events.append(replace(reading, at_us=start_us + reading.at_us, kv_usage=kv_usage))
-        for batch in _batches(events, _outputs(level.trips, self._requests, start_us), end_us):
+    def add(self, run: VirtualRun) -> None:
+        start_s = self._true_s[-1]
+        idle_s = sum(to_s - from_s for from_s, to_s in run.idle)
+        for from_s, to_s in run.idle if idle_s > _MOST_IDLE_S else ():
+            self._move_to(start_s + from_s)
+            self._move_to(start_s + to_s, _MOST_IDLE_S / idle_s)
+        self._move_to(start_s + run.now_s + 1e-5)
+
+        def on_timeline(times_s: Floats) -> Floats:
+            times_us: Floats = np.rint(1e6 * np.interp(start_s + times_s, self._true_s, self._fold_s))
+            return times_us
+
+        events: list[Event] = [*run.levels]
+        for number, trip in enumerate(run.trips, self._requests):
+            events += _events_of(trip, number, run.now_us)
+        events += [replace(each, kv_usage=each.kv_usage if self._knows_cache else None) for each in run.readings]
+        events.sort(key=attrgetter("at_us"))
+        times_us = on_timeline(np.array([*(event.at_us for event in events), run.now_us]) / 1e6).astype(int).tolist()
+        events = [replace(event, at_us=at_us) for event, at_us in zip(events, times_us, strict=False)]
+        outputs, times_s = _outputs(run.trips, self._requests)
+        outputs["at_us"] = on_timeline(times_s.round(6))
+        for batch in _batches(events, outputs, times_us[-1]):
             self.fold.add(batch, unread_until_us=NEVER_READ_US)
-        self._requests += len(level.trips)
-        self._now_us = end_us + 1
+        self._requests += len(run.trips)
 
     def finish(self) -> Fold:
-        self.fold.add(Batch(self._now_us, [Finished(self._now_us)], no_outputs()))
+        end_us = self.fold.now_us + 1
+        self.fold.add(Batch(end_us, [Finished(end_us)], no_outputs()))
         return self.fold
+
+    def level_in_true_time(self, level: Level) -> Level:
+        start_s, counted_s, end_s = self._true(level.start_s + np.array([0, level.settle_s, level.duration_s or 0]))
+        level = _with_rates_times(level, (level.measured_s or 1) / ((end_s - counted_s) or 1))
+        return replace(
+            level, start_s=start_s, settle_s=round(counted_s - start_s, 6), duration_s=round(end_s - start_s, 6)
+        )
+
+    def in_true_time(self, summary: Summary) -> Summary:
+        if self._true_s[-1] == self._fold_s[-1]:
+            return summary
+        levels = [self.level_in_true_time(level) for level in summary.levels]
+        summary = _with_rates_times(summary, self._fold_s[-1] / self._true_s[-1])
+        return replace(summary, levels=levels, series=[], duration_s=round(self._true_s[-1], 3))
+
+    def _true(self, fold_s: Floats) -> list[float]:
+        true_s: list[float] = np.interp(fold_s, self._fold_s, self._true_s).round(6).tolist()
+        return true_s
+
+    def _move_to(self, true_s: float, pace: float = 1) -> None:
+        self._fold_s.append(self._fold_s[-1] + pace * (true_s - self._true_s[-1]))
+        self._true_s.append(true_s)
+
+
+def _with_rates_times(figures: F, factor: float) -> F:
+    def scaled(rate: float | None) -> float | None:
+        return rate and tidy(rate * factor)
+
+    rates = {name: scaled(getattr(figures.throughput, name)) for name in ("output_tok_s", "input_tok_s", "requests_s")}
+    changes: dict[str, object] = {"throughput": replace(figures.throughput, **rates)}
+    if figures.slo:
+        changes["slo"] = replace(figures.slo, goodput_requests_s=scaled(figures.slo.goodput_requests_s))
+    if isinstance(figures, Level | Summary):
+        changes["classes"] = {name: _with_rates_times(each, factor) for name, each in figures.classes.items()}
+    return replace(figures, **changes)
 
 
 def _info(model: ServerModel, profile: Profile) -> RunInfo:
@@ -104,45 +154,28 @@ def _idle_timings(engine: Engine) -> IdleTimings:
     )
 
 
-def _events_of(trip: Trip, number: int, start_us: int, end_us: int) -> list[Event]:
-    prompt = trip.prompt
-    sent_us = start_us + _us(trip.sent_s)
-    due = Due(
-        sent_us,
-        number,
-        trip.user,
-        prompt.class_index,
-        prompt.input_tokens,
-        prompt.output_tokens,
-        prompt.turn,
-        prompt.shared_tokens,
-        prompt.clipped,
-        synthetic=False,
-    )
+def _events_of(trip: Trip, number: int, end_us: int) -> list[Event]:
+    events: list[Event] = [replace(trip.send.event(number), synthetic=False)]
+    if math.isfinite(trip.sent_s):
+        events.append(Sent(round(trip.sent_s * 1e6), number))
     if not trip.finished:
-        ended = Ended(end_us, number, CANCELLED)
-    elif trip.output_tokens < prompt.output_tokens:
-        ended = Ended(start_us + _us(trip.token_times_s[-1]), number, HUNG_UP)
-    else:
-        usage = Usage(trip.prompt_tokens, trip.output_tokens, trip.cached_tokens)
-        ended = Ended(start_us + _us(trip.token_times_s[-1]), number, OK, usage=usage)
-    return [due, Sent(sent_us, number), ended]
+        return [*events, Ended(end_us, number, CANCELLED)]
+    usage = Usage(trip.prompt_tokens, trip.output_tokens, trip.cached_tokens) if trip.outcome == OK else None
+    return [*events, Ended(round(trip.token_times_s[-1] * 1e6), number, trip.outcome, usage=usage)]
 
 
-def _outputs(trips: list[Trip], first_number: int, start_us: int) -> Outputs:
-    """In order of time."""
+def _outputs(trips: list[Trip], first_number: int) -> tuple[Outputs, Floats]:
+    """In order of time, with those times."""
     counts = [len(trip.token_times_s) for trip in trips]
     times_s = np.concatenate([np.empty(0), *(trip.token_times_s for trip in trips)])
     order = np.argsort(times_s, kind="stable")
     outputs = np.zeros(len(order), OUTPUT)
     outputs["request"] = np.repeat(first_number + np.arange(len(trips)), counts)[order]
-    outputs["at_us"] = start_us + np.rint(times_s[order] * 1e6)
     outputs["chars"] = _CHARS_PER_TOKEN
-    return outputs
+    return outputs, times_s[order]
 
 
 def _batches(events: list[Event], outputs: Outputs, end_us: int) -> Iterator[Batch]:
-    events.sort(key=attrgetter("at_us"))
     first_mark_us = (events[0].at_us // _BATCH_US + 1) * _BATCH_US
     marks_us = [*range(first_mark_us, end_us, _BATCH_US), end_us]
     event_cuts = [0, *np.searchsorted([event.at_us for event in events], marks_us, "right").tolist()]

@@ -1,26 +1,24 @@
 """The highest load at which the model meets the SLO, with a range.
 
-The load is multiplied until a level misses, and then bisected. The ends of the range are found in the same way, on a
-slower server with a tighter limit on TTFT and on a faster one with a looser limit.
+The ends of the range are the limits of a slower server with a tighter limit on TTFT, and of a faster one with a looser.
 """
 
 import dataclasses
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import By, Capacity, load_text, think_time_of, with_pauses_said
 from phasescope.analysis.figures.slo import missed_text
+from phasescope.load.bracket import Bracket, rounded_load, setting_at
 from phasescope.prediction.caveats import distance_text, doubts_about
-from phasescope.prediction.level_run import LevelRun
+from phasescope.prediction.level_run import LevelRun, TooLarge
 from phasescope.prediction.predict import QUICK_EFFORT, QuickLevel, quick_level
 from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, slowed
 from phasescope.prediction.server_model import Limits, ServerModel
 from phasescope.prediction.traffic import Demand
-from phasescope.prediction.trial import Pace, TooLarge
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Slo, Stage
 
 _PRECISION = 1.04
@@ -31,22 +29,14 @@ _LIGHTEST_SHARE = 1 / 64  # of the rate at which the server saturates
 _TTFT_SIGMAS = 1
 
 
-@dataclass(frozen=True)
-class Limit:
-    """Of one replica."""
-
-    passing: float | None  # None if even the lightest load misses
-    failing: float | None  # None if no load that could be run misses
-
-
 def find_limit(
     model: ServerModel, demand: Demand, by: By, base: Setting | None = None, start: float | None = None
-) -> Limit:
+) -> Bracket:
     """With no range, which takes a third of the time. `base` gives the mix, the scales and any SLO of its own."""
     return _Search(model, demand, by, base or Setting()).middle(start)
 
 
-def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | None = None) -> tuple[Capacity, Limit]:
+def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | None = None) -> tuple[Capacity, Bracket]:
     """The workload must have an SLO. The capacity is that of all the model's replicas."""
     search = _Search(model, demand, by, base or Setting())
     limit = search.middle()
@@ -94,18 +84,6 @@ def _cause(failing: QuickLevel) -> str:
     return (slo and missed_text(slo)) or "throughput, and the queue grows without end"
 
 
-def rounded_load(by: By, load: float, digits: int = 3) -> float:
-    if by == "rate":
-        return float(f"{load:.{digits}g}")
-    return round(load)
-
-
-def setting_at(base: Setting, by: By, load: float) -> Setting:
-    if by == "rate":
-        return replace(base, concurrency=None, rate=load, speed=None, paused=False)
-    return replace(base, concurrency=int(load), rate=None, speed=None, paused=False)
-
-
 class _Search:
     def __init__(self, model: ServerModel, demand: Demand, by: By, base: Setting) -> None:
         self._model = replace(
@@ -114,12 +92,12 @@ class _Search:
         self._demand = demand
         self._by: By = by
         self._base = base
-        lengths = LevelRun(self._model.engine, demand, Stage(setting_at(base, "concurrency", 1)), QUICK_EFFORT).lengths
-        pace = Pace.of(self._model.engine, lengths)
+        alone = LevelRun(self._model.engine, demand, [Stage(setting_at(base, "concurrency", 1))], QUICK_EFFORT)
+        time = alone.request_time
         # Where requests take about twice as long as on the idle server.
-        batch = max(1, min(pace.largest_batch, pace.alone_s / pace.work_s))
-        rate = batch / pace.request_s(batch)
-        self._start = batch + rate * lengths.think_time_s
+        batch = max(1, min(time.largest_batch, time.alone_s / time.work_s))
+        rate = batch / time.with_in_flight(batch)
+        self._start = batch + rate * alone.lengths.think_time_s
         self._least: float = 1
         self._most: float = MAX_USERS
         if by == "rate":
@@ -131,13 +109,13 @@ class _Search:
     def _level(self, load: float) -> QuickLevel:
         return quick_level(self._model, self._demand, setting_at(self._base, self._by, load))
 
-    def middle(self, start: float | None = None) -> Limit:
+    def middle(self, start: float | None = None) -> Bracket:
         return self._bisect(lambda load: self.level(load).passes, start or self._start, _FIRST_STRIDE)
 
     def range_around(self, best: float) -> tuple[float, float | None]:
         doubt = Uncertainty(self._model).at(self.level(best).state)
 
-        def limit_when(sign: int) -> Limit:
+        def limit_when(sign: int) -> Bracket:
             engine = slowed(self._model.engine, sign * NINE_IN_TEN * doubt.step)
             factor = math.exp(-sign * _TTFT_SIGMAS * doubt.ttft)
             demand = _with_ttft_limits(self._demand, factor)
@@ -152,31 +130,18 @@ class _Search:
         faster = limit_when(-1)
         return min(best, slower.passing or 0), faster.failing and max(best, faster.passing or 0)
 
-    def _bisect(self, passes: Callable[[float], bool], start: float, stride: float) -> Limit:
-        limit = Limit(None, None)
-        load = start
-        while True:
-            load = min(max(rounded_load(self._by, load), self._least), self._most)
-            if load in (limit.passing, limit.failing):
-                return limit
+    def _bisect(self, passes: Callable[[float], bool], start: float, stride: float) -> Bracket:
+        bracket = Bracket(self._by, start, self._least, self._most, _PRECISION)
+        while (load := bracket.next_load(stride)) is not None:
             try:
-                limit = Limit(load, limit.failing) if passes(load) else Limit(limit.passing, load)
+                bracket.add(load, passes(load))
             except TooLarge:
-                if limit.passing:
-                    return limit
+                if bracket.passing:
+                    break
                 if load == self._least:
                     raise
-                self._most = load = max(self._least, rounded_load(self._by, load / _FIRST_STRIDE))
-                continue
-            step = self._by == "concurrency"  # the least that a load can change by
-            if limit.passing is None:
-                load = min(load / stride, load - step)
-            elif limit.failing is None:
-                load = max(load * stride, load + step)
-            elif limit.failing / limit.passing <= _PRECISION:
-                return limit
-            else:
-                load = math.sqrt(limit.passing * limit.failing)
+                self._most = bracket.most = max(self._least, rounded_load(self._by, load / _FIRST_STRIDE))
+        return bracket
 
 
 def _scaled(slo: Slo, factor: float) -> Slo:

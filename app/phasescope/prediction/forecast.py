@@ -8,15 +8,16 @@ from phasescope.analysis.figures.catalog import TTFT_P50, TTFT_P95
 from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live.forecast import Forecast, ForecastPoint
 from phasescope.errors import InputError
-from phasescope.prediction.capacity import find_limit, rounded_load
+from phasescope.load.bracket import rounded_load
+from phasescope.prediction.capacity import find_limit
 from phasescope.prediction.caveats import doubts_about
 from phasescope.prediction.effects import effect_of
 from phasescope.prediction.fit import fit
+from phasescope.prediction.level_run import TooLarge
 from phasescope.prediction.observed import Observations
 from phasescope.prediction.predict import quick_level
 from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.traffic import Demand
-from phasescope.prediction.trial import TooLarge
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting
 
 _TIMES_THE_LOAD = (0.25, 0.5, 1, 1.5, 2, 3, 4)

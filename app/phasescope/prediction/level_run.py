@@ -1,92 +1,233 @@
-"""One setting of a workload, ready to run on the model, or on a slower or faster one."""
+"""Runs levels of load on the model.
 
-import dataclasses
+Levels with a bound are run as `run` would run them: one after another, from an empty server. A level with none is run
+in its steady state. Its load first goes on until the batch has filled and the users are out of step, and only the time
+after that is counted. How long each part lasts follows from a rough estimate of one request's time.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import islice
 
-from phasescope.prediction.observed import Load
-from phasescope.prediction.server_model import Engine
-from phasescope.prediction.traffic import Demand, ProfileTraffic, Trip
-from phasescope.prediction.trial import (
-    MOST_REQUESTS,
-    Effort,
-    Pace,
-    Replica,
-    Schedule,
-    VirtualLevel,
-    check_size,
-    lengths_of,
-    run_level,
-    sampled_lengths,
-    schedule_for,
-)
-from phasescope.profile.model import Stage
+import numpy as np
 
-_LONGEST_RAMP_SHARE = 0.25  # of a timed level, as in a real run
-_LONGEST_SETTLING_SHARE = 0.5
+from phasescope.errors import InputError
+from phasescope.events import LevelBegan
+from phasescope.load.drive import ramp_s_of
+from phasescope.load.pacer import Arrivals, random_arrivals
+from phasescope.prediction.observed import Lengths, Load, MeasuredLevel
+from phasescope.prediction.readout import Readout, lengths_of, readout_of
+from phasescope.prediction.server_model import Engine
+from phasescope.prediction.traffic import Demand, VirtualWorkload, answer_to
+from phasescope.prediction.virtual_run import VirtualRun
+from phasescope.profile.model import Profile, RequestClass, Setting, Stage
+
+# Past these, a level would take minutes and gigabytes.
+_MOST_REQUESTS = 60_000
+_MOST_TOKENS = 20_000_000
+
+_SAMPLED_PROMPTS = 128
+_FEWEST_REQUESTS = 32
+_BUSIEST = 0.9  # an open loop's share of the server's time, for the estimate alone
+_OVERLOAD_BACKLOG = 4  # times the planned requests. An overload needs no more to show itself.
+# In requests' times.
+_CLOSED_WARM_UP = 1.25
+_OPEN_WARM_UP = 2.5
+_LONGEST_COOL_DOWN = 2
+
+
+class TooLarge(InputError):
+    """A level has more requests or tokens than can be run."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much of a steady level to count: it ends with the first of these."""
+
+    requests: int
+    tokens: int
+    steps: int
+    cools_down: bool = True
+
+
+@dataclass(frozen=True)
+class RequestTime:
+    """A rough estimate for one replica, from the mean request."""
+
+    alone_s: float  # on the idle server
+    work_s: float  # what it adds to the time of all others in its batch
+    largest_batch: float
+
+    @staticmethod
+    def of(engine: Engine, lengths: Lengths) -> "RequestTime":
+        hardware = engine.hardware
+        limits = engine.limits
+        prefill_s = hardware.prefill_s([(int(min(lengths.cached_tokens, lengths.prompt)), int(lengths.prompt))])
+        gap_s = hardware.decode_s(1, lengths.context)
+        gaps = lengths.answer - 1
+        room = min(limits.batch_limit or math.inf, (limits.cache_tokens or math.inf) / lengths.context)
+        return RequestTime(
+            alone_s=hardware.front_end_s(lengths.prompt) + prefill_s + gaps * gap_s,
+            work_s=prefill_s - hardware.weights_s + gaps * (gap_s - hardware.weights_s) + 1e-6,
+            largest_batch=max(1, room),
+        )
+
+    def with_in_flight(self, in_flight: float) -> float:
+        batch = min(max(1, in_flight), self.largest_batch)
+        return (self.alone_s + (batch - 1) * self.work_s) * max(1, in_flight) / batch
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """Of a level in its steady state."""
+
+    ramp_s: float
+    warm_up_s: float
+    counted_s: float
+    cool_down_s: float
+    requests_s: float  # about how many are sent
 
 
 class LevelRun:
-    """A stage with no bound is predicted in its steady state. One with a bound starts on an empty server."""
+    """One level with no bound, or any number with one. It can be run again on a slower or a faster server."""
 
-    def __init__(self, engine: Engine, demand: Demand, stage: Stage, effort: Effort) -> None:
+    def __init__(self, engine: Engine, demand: Demand, stages: Sequence[Stage], effort: Effort) -> None:
         self._demand = demand
-        self._setting = stage.setting
-        self._seed = demand.profile.seed or 0
-        self._trace_rows = 0
-        if stage.setting.speed:
-            self._plan_trace(engine, stage)
-            return
-        self.load = Load(
-            stage.setting.concurrency, stage.setting.rate, demand.profile.arrival, demand.profile.burstiness
-        )
-        self.lengths = sampled_lengths(self._traffic(), engine)
-        self.schedule = schedule_for(engine, self.load, self.lengths, effort)
-        if stage.bounded:
-            self.schedule = self._bounded(self.schedule, stage)
+        self._stages = stages
+        self._is_steady = is_steady(stages[0])
+        for stage in stages:
+            self.lengths = _sampled_lengths(engine, demand, stage.setting)
+            self.request_time = RequestTime.of(engine, self.lengths)
+            if stage.setting.speed:
+                self._check_size(stage.setting, _trace_requests(demand, stage))
+            else:
+                self._parts = self._plan(stage.setting, engine.limits.replicas or 1, effort)
+                self._check_size(stage.setting, self._expected_requests(stage))
 
-    def on(self, engine: Engine) -> VirtualLevel:
-        if self._setting.speed:
-            return self._play_trace(engine)
-        return run_level(engine, self.load, self._traffic(), self.schedule, self._seed)
+    def on(self, engine: Engine) -> VirtualRun:
+        run = VirtualRun(engine, self._demand)
+        if self._is_steady:
+            self._run_steadily(run, self._stages[0])
+            return run
+        profile = self._demand.profile
+        holds = [(stage, False) for stage in self._stages]
+        if profile.warmup_s:
+            holds.insert(0, (Stage(self._stages[0].setting, profile.warmup_s), True))
+        request_s = self.request_time.alone_s
+        for stage, warmup in holds:
+            run.begin(stage, ramp_s_of(stage, profile, request_s), warmup=warmup)
+            run.run_for(stage.duration_s)
+            request_s = self.request_time.with_in_flight(stage.setting.concurrency or 1)
+        return run
 
-    def _traffic(self) -> ProfileTraffic:
-        return ProfileTraffic(self._demand, self._setting)
+    def readouts_on(self, engine: Engine) -> list[Readout]:
+        return self.readouts_of(self.on(engine))
 
-    def _bounded(self, steady: Schedule, stage: Stage) -> Schedule:
-        ends_s = [stage.duration_s, stage.requests and stage.requests / steady.requests_s]
-        end_s = min(filter(None, ends_s))
-        check_size(self.load, steady.requests_s * end_s, self.lengths)
-        return Schedule(
-            ramp_s=min(steady.ramp_s, _LONGEST_RAMP_SHARE * end_s),
-            counted_from_s=min(steady.counted_from_s, _LONGEST_SETTLING_SHARE * end_s),
-            end_s=end_s,
-            requests_s=steady.requests_s,
-        )
+    def readouts_of(self, run: VirtualRun) -> list[Readout]:
+        if self._is_steady:
+            return [readout_of(run, self._parts.warm_up_s, self._parts.warm_up_s + self._parts.counted_s)]
+        starts_s = [began.at_us / 1e6 for began in run.levels if not began.warmup]
+        return [
+            readout_of(run, from_s, to_s) for from_s, to_s in zip(starts_s, [*starts_s[1:], run.now_s], strict=True)
+        ]
 
-    def _plan_trace(self, engine: Engine, stage: Stage) -> None:
-        """It is played whole, and for one more request's time."""
-        rows = []
-        last_s = 1.0
-        for at_s, prompt in islice(
-            self._traffic().trace(), min(stage.requests or MOST_REQUESTS + 1, MOST_REQUESTS + 1)
-        ):
-            if stage.duration_s and at_s > stage.duration_s:
-                break
-            rows.append(dataclasses.replace(prompt, messages=[]))
-            last_s = max(last_s, at_s)
-        self._trace_rows = len(rows)
-        self.load = Load(stage.setting.concurrency, len(rows) / last_s)
-        self.lengths = lengths_of(rows, 0)
-        check_size(self.load, len(rows), self.lengths)
-        end_s = stage.duration_s or last_s + Pace.of(engine, self.lengths).alone_s
-        self.schedule = Schedule(0, 0, end_s, len(rows) / last_s)
+    def _run_steadily(self, run: VirtualRun, stage: Stage) -> None:
+        parts = self._parts
+        run.begin(stage, parts.ramp_s, arrivals=self._even_arrivals(stage.setting.rate or 0))
+        run.run_for(parts.warm_up_s)
+        run.levels.append(LevelBegan(run.now_us, stage, merges=True))
+        run.run_for(parts.counted_s)
+        if parts.cool_down_s:
+            run.levels.append(LevelBegan(run.now_us, stage, cool_down=True))
+            run.run_for(parts.cool_down_s)
 
-    def _play_trace(self, engine: Engine) -> VirtualLevel:
-        replicas = engine.limits.replicas or 1
-        trips: list[Trip] = []
-        for index in range(replicas):
-            traffic = self._traffic()
-            replica = Replica(engine, self.load, traffic, self._seed + index)
-            rows = islice(traffic.trace(), index, self._trace_rows, replicas)
-            trips += replica.run((replica.trip(at_s, prompt) for at_s, prompt in rows), self.schedule.end_s)
-        return VirtualLevel(self.schedule, trips, replica.readings if replicas == 1 else [])
+    def _even_arrivals(self, rate: float) -> Arrivals:
+        """Stretched so that each part gets just its rate. Near saturation, a few percent of chance would change all."""
+        profile = self._demand.profile
+        parts = self._parts
+        first = round(rate * parts.warm_up_s)
+        last = max(first + 1, round(rate * (parts.warm_up_s + parts.counted_s)))
+        marks = [0, first, last, last + 1 + round(rate * parts.cool_down_s)]
+        arrivals = random_arrivals(profile.arrival, profile.burstiness, str(profile.seed or 0))
+        drawn = np.fromiter((position for position, _ in arrivals), float, marks[-1] + 1)
+        return ((position, None) for position in np.interp(drawn[:-1], drawn[marks], marks).tolist())
+
+    def _plan(self, setting: Setting, replicas: int, effort: Effort) -> _Parts:
+        time = self.request_time
+        lengths = self.lengths
+        profile = self._demand.profile
+        if setting.rate:
+            rate = setting.rate
+            busy = min(_BUSIEST, rate / replicas * time.work_s)
+            request_s = time.with_in_flight(min(time.largest_batch, rate / replicas * time.alone_s / (1 - busy)))
+            warm_up_s = _OPEN_WARM_UP * request_s
+        else:
+            users = setting.concurrency or 1
+            request_s = max(time.with_in_flight(users / replicas), time.alone_s + lengths.think_time_s)
+            rate = users / request_s
+            warm_up_s = _CLOSED_WARM_UP * request_s
+        batch = min(max(1, rate * (request_s - lengths.think_time_s) / replicas), time.largest_batch)
+        requests = min(effort.requests, effort.tokens / lengths.answer, effort.steps * batch / lengths.answer)
+        counted_s = max(max(_FEWEST_REQUESTS, requests) / rate, request_s)
+        longest = min(_LONGEST_COOL_DOWN, 1.1 * lengths.answers[-1] / lengths.answer)
+        cool_down_s = effort.cools_down * request_s * longest
+        if setting.rate and rate / replicas * time.work_s > 1:
+            whole_s = warm_up_s + counted_s
+            shortened = max(min(1, _OVERLOAD_BACKLOG * effort.requests / (rate * whole_s)), 2 * time.alone_s / whole_s)
+            return _Parts(0, shortened * warm_up_s, shortened * counted_s, 0, rate)
+        return _Parts(request_s, max(warm_up_s, profile.warmup_s), counted_s, cool_down_s, rate)
+
+    def _expected_requests(self, stage: Stage) -> float:
+        parts = self._parts
+        if self._is_steady:
+            return parts.requests_s * (parts.warm_up_s + parts.counted_s + parts.cool_down_s)
+        counted = min(stage.requests or math.inf, parts.requests_s * (stage.duration_s or math.inf))
+        return counted + parts.requests_s * self._demand.profile.warmup_s
+
+    def _check_size(self, setting: Setting, requests: float) -> None:
+        if requests > _MOST_REQUESTS or requests * self.lengths.answer > _MOST_TOKENS:
+            raise TooLarge(
+                f"Predicting {setting.label()} takes over the limit of {_MOST_REQUESTS:,} requests or "
+                f"{_MOST_TOKENS:,} tokens. Predict a lower or shorter load, or give an SLO and --for to get the "
+                "number of replicas."
+            )
+
+
+def is_steady(stage: Stage) -> bool:
+    return not (stage.bounded or stage.setting.speed)
+
+
+def rerun(engine: Engine, level: MeasuredLevel, effort: Effort) -> MeasuredLevel:
+    """A measured level, as the model would have measured it."""
+    load = level.load
+    lengths = level.lengths
+    kind = RequestClass(think_time_s=lengths.think_time_s)
+    profile = Profile(classes=(kind,), arrival=load.arrival, burstiness=load.burstiness)
+    demand = Demand(profile, None, lengths.prompts, lengths.answers, lengths.cached_share)
+    (readout,) = LevelRun(engine, demand, [Stage(Setting(load.users, load.rate))], effort).readouts_on(engine)
+    return MeasuredLevel(load, readout.lengths, readout.timings())
+
+
+def load_of(setting: Setting, profile: Profile, readout: Readout) -> Load:
+    """A trace counts as the rate that it came to."""
+    rate = readout.timings().requests_s if setting.speed else setting.rate
+    return Load(setting.concurrency, rate, profile.arrival, profile.burstiness)
+
+
+def _sampled_lengths(engine: Engine, demand: Demand, setting: Setting) -> Lengths:
+    workload = VirtualWorkload(demand)
+    prompts = [workload.for_row(row, setting) for row in islice(workload.trace_rows(), _SAMPLED_PROMPTS)]
+    prompt = None
+    while not demand.profile.trace and len(prompts) < _SAMPLED_PROMPTS:
+        prompt = (prompt and workload.following(answer_to(prompt), setting)) or workload.first(setting)
+        prompts.append(prompt)
+    shared_tokens = sum(prompt.shared_tokens for prompt in prompts) / len(prompts)
+    return lengths_of(prompts, shared_tokens * (engine.limits.prefix_cache is not False))
+
+
+def _trace_requests(demand: Demand, stage: Stage) -> int:
+    until_s = (stage.duration_s or math.inf) * stage.setting.load
+    beyond = _MOST_REQUESTS + 1
+    rows = islice(VirtualWorkload(demand).trace_rows(), min(stage.requests or beyond, beyond))
+    return sum(row.at_s <= until_s for row in rows)

@@ -9,16 +9,16 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import Level, Prediction, RunWarning, Summary
 from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.analysis.live.curve import curve_of
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.caveats import assumptions, basis_text, distance_text, doubts_about
-from phasescope.prediction.level_run import LevelRun
+from phasescope.prediction.level_run import Effort, LevelRun, is_steady, load_of
 from phasescope.prediction.observed import Load, MeasuredLevel
 from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, ranges_of, slowed
-from phasescope.prediction.readout import Readout, readout_of
+from phasescope.prediction.readout import Readout
 from phasescope.prediction.server_model import Engine, ServerModel
 from phasescope.prediction.traffic import Demand
-from phasescope.prediction.trial import Effort
 from phasescope.profile.model import Setting, Stage
 
 FULL_EFFORT = Effort(requests=400, tokens=300_000, steps=30_000)
@@ -58,21 +58,17 @@ def own_demand(model: ServerModel) -> Demand:
     )
 
 
-def predict_level(model: ServerModel, demand: Demand, setting: Setting) -> Level:
-    """In its steady state, with its ranges."""
-    return predict(model, demand, [Stage(setting)]).summary.levels[0]
-
-
 def quick_level(model: ServerModel, demand: Demand, setting: Setting, engine: Engine | None = None) -> QuickLevel:
     """`engine` takes the place of the model's own."""
     engine = engine or model.engine
-    run = LevelRun(engine, demand, Stage(setting), QUICK_EFFORT)
+    run = LevelRun(engine, demand, [Stage(setting)], QUICK_EFFORT)
     virtual = run.on(engine)
     folding = VirtualFold(model, demand.profile)
-    folding.add(setting, virtual)
+    folding.add(virtual)
     level, _ = SnapshotBuilder(folding.finish()).levels()[0]
-    readout = readout_of(virtual)
-    return QuickLevel(level, _on_one_replica(engine, run.load, readout), bool(setting.rate) and readout.backlog_grows)
+    (readout,) = run.readouts_of(virtual)
+    state = _on_one_replica(engine, load_of(setting, demand.profile, readout), readout)
+    return QuickLevel(folding.level_in_true_time(level), state, bool(setting.rate) and readout.backlog_grows)
 
 
 def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Predicted:
@@ -82,18 +78,23 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Pred
     folding = VirtualFold(model, replace(demand.profile, stages=tuple(stages)))
     states = []
     readouts = []
-    for stage in stages:
-        run = LevelRun(engine, demand, stage, FULL_EFFORT)
+    for together in [[stage] for stage in stages] if is_steady(stages[0]) else [stages]:
+        run = LevelRun(engine, demand, together, FULL_EFFORT)
         virtual = run.on(engine)
-        folding.add(stage.setting, virtual)
-        middle = readout_of(virtual)
-        states.append(_on_one_replica(engine, run.load, middle))
-        doubt = uncertainty.at(states[-1])
-        faster = _on_slower_server(run, engine, middle, -NINE_IN_TEN * doubt.step)
-        slower = _on_slower_server(run, engine, middle, NINE_IN_TEN * doubt.step)
-        readouts.append((middle, (faster, slower), doubt))
+        folding.add(virtual)
+        middles = run.readouts_of(virtual)
+        for stage, middle in zip(together, middles, strict=True):
+            states.append(_on_one_replica(engine, load_of(stage.setting, demand.profile, middle), middle))
+            doubt = uncertainty.at(states[-1])
+            logarithms = (-NINE_IN_TEN * doubt.step, NINE_IN_TEN * doubt.step)
+            if stage.setting.open_loop or run.lengths.think_time_s:
+                alone = LevelRun(engine, demand, [stage], FULL_EFFORT) if len(together) > 1 else run
+                faster, slower = (alone.readouts_on(slowed(engine, each))[0] for each in logarithms)
+            else:  # the server alone sets the pace of everything
+                faster, slower = (middle.stretched(math.exp(each)) for each in logarithms)
+            readouts.append((middle, (faster, slower), doubt))
     builder = SnapshotBuilder(folding.finish())
-    summary = builder.summary()
+    summary = folding.in_true_time(builder.summary())
     levels = []
     for level, state, (middle, extremes, doubt) in zip(summary.levels, states, readouts, strict=True):
         ranges = ranges_of(level, middle, extremes, doubt)
@@ -116,13 +117,7 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Pred
     )
     target = replace(summary.target, predicted=True)
     summary = replace(summary, target=target, levels=levels, noise={}, warnings=warnings, prediction=prediction)
-    return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels))
-
-
-def _on_slower_server(run: LevelRun, engine: Engine, middle: Readout, logarithm: float) -> Readout:
-    if not (run.load.rate or run.lengths.think_time_s):  # then the server alone sets the pace of everything
-        return middle.stretched(math.exp(logarithm))
-    return readout_of(run.on(slowed(engine, logarithm)))
+    return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels, curve=curve_of(levels)))
 
 
 def _on_one_replica(engine: Engine, load: Load, readout: Readout) -> MeasuredLevel:

@@ -1,17 +1,17 @@
 """A virtual level's main figures, straight from its requests. The fit and the ranges need many, and no more."""
 
-import math
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phasescope.prediction.observed import Lengths, Timings
-from phasescope.prediction.trial import VirtualLevel, lengths_of
+from phasescope.load.bracket import backlog_grows
+from phasescope.prediction.observed import Lengths, Timings, strata_of
+from phasescope.prediction.virtual_run import VirtualRun
 from phasescope.steps.detection import Floats
+from phasescope.workload.prompt import Prompt
 
 _TINY_MS = 1e-6
-_BACKLOG_SHARE = 0.03  # of the arrivals
 
 
 @dataclass(frozen=True)
@@ -49,20 +49,27 @@ class Readout:
         )
 
 
-def readout_of(level: VirtualLevel) -> Readout:
-    from_s = level.schedule.counted_from_s
-    end_s = level.schedule.end_s
-    stopped_s = end_s + level.schedule.cool_down_s
-    counted = [trip for trip in level.trips if from_s <= trip.sent_s < end_s] or level.trips
+def lengths_of(prompts: list[Prompt], cached_tokens: float) -> Lengths:
+    return Lengths(
+        strata_of(np.array([prompt.input_tokens for prompt in prompts], float)),
+        strata_of(np.array([prompt.hang_up_after or prompt.output_tokens for prompt in prompts], float)),
+        cached_tokens,
+        sum(prompt.think_time_s for prompt in prompts) / len(prompts),
+    )
+
+
+def readout_of(run: VirtualRun, from_s: float, end_s: float) -> Readout:
+    stopped_s = run.now_s
+    counted = [trip for trip in run.trips if from_s <= trip.due_s < end_s] or run.trips
     started = [trip for trip in counted if trip.token_times_s] or counted
-    sent_s = np.array([trip.sent_s for trip in started])
+    sent_s = np.array([trip.due_s for trip in started])
     first_s = np.array([trip.token_times_s[0] if trip.token_times_s else stopped_s for trip in started])
     last_s = np.array([trip.token_times_s[-1] if trip.finished else stopped_s for trip in started])
     tokens = 0
     gaps = 0
     streamed_s = 0.0
     tpots_s = []
-    for trip in level.trips:
+    for trip in run.trips:
         times_s = trip.token_times_s
         first = bisect_left(times_s, from_s)
         last = bisect_left(times_s, end_s) - 1
@@ -81,17 +88,17 @@ def readout_of(level: VirtualLevel) -> Readout:
         e2e_ms=np.maximum(_TINY_MS, 1000 * (last_s - sent_s)),
         gap_ms=gap_ms,
         output_tok_s=max(1, tokens) / (end_s - from_s),
-        lengths=lengths_of([trip.prompt for trip in started], cached_tokens),
-        backlog_grows=_backlog_grows(level, len(counted)),
+        lengths=lengths_of([trip.send.prompt for trip in started], cached_tokens),
+        backlog_grows=_backlog_grows(run, from_s, end_s, len(counted)),
     )
 
 
-def _backlog_grows(level: VirtualLevel, arrivals: int) -> bool:
-    """Under a steady load the number in flight is about Poisson."""
-    before = _in_flight(level, level.schedule.counted_from_s)
-    after = _in_flight(level, level.schedule.end_s)
-    return after - before > max(_BACKLOG_SHARE * arrivals, 3 * math.sqrt(before + after))
-
-
-def _in_flight(level: VirtualLevel, at_s: float) -> int:
-    return sum(trip.sent_s < at_s and not (trip.finished and trip.token_times_s[-1] < at_s) for trip in level.trips)
+def _backlog_grows(run: VirtualRun, from_s: float, end_s: float, arrivals: int) -> bool:
+    due_s = np.array([trip.due_s for trip in run.trips])
+    ended_s = np.array([trip.token_times_s[-1] if trip.finished else run.now_s for trip in run.trips])
+    half_s = (end_s - from_s) / 2
+    earlier, later = (
+        float((ended_s.clip(at_s, at_s + half_s) - due_s.clip(at_s, at_s + half_s)).sum()) / half_s
+        for at_s in (from_s, from_s + half_s)
+    )
+    return backlog_grows(earlier, later, arrivals / 2)

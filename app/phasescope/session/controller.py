@@ -10,8 +10,6 @@ A level that cools down has no end in its Drive. Only the stream is told of it, 
 
 import asyncio
 import contextlib
-import itertools
-from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
@@ -26,7 +24,7 @@ from phasescope.client.pool.pool import WorkerPool
 from phasescope.display import counted
 from phasescope.errors import EngineError
 from phasescope.events import LONG_PROMPT_USER, Due, Event, LevelBegan, Notice
-from phasescope.load.drive import Drive
+from phasescope.load.drive import Drive, Drives, ramp_s_of
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.plan import Plan
 from phasescope.session.watchdog import Silence
@@ -34,8 +32,6 @@ from phasescope.sources.fold_cache import FoldCache
 from phasescope.sources.recording.writer import Recorder
 from phasescope.workload.lengths import typical
 
-_DEFAULT_RAMP_S = 0.6  # enough to keep the first requests from arriving as one burst
-_LONGEST_RAMP_SHARE = 0.25  # of a timed level, so that most of it is at full load
 _ONE_MOVE_US = 1_000_000  # key presses closer than this make one level
 _SHORTEST_LEVEL_S = 0.001
 # A level that runs over by this much gets its end put right. Timers on a busy machine are late by less.
@@ -77,8 +73,7 @@ class LoadController:
         self._on_change = on_change  # gets true when a level has just begun
         self.suspensions = 0
         self._resumed_us = 0
-        self._serials = itertools.count()
-        self._visits: Counter[float] = Counter()  # by load
+        self._drives = Drives()
         self._cools_down = False
         self._counted_left: int | None = None  # the requests before a cool-down
         self._all_counted = asyncio.Event()
@@ -230,7 +225,7 @@ class LoadController:
 
     def _begin(self, stage: Stage, warmup: bool, by_hand: bool, cools_down: bool = False) -> Drive:
         stage = replace(stage, setting=self._with_switches_set(stage.setting))
-        ramp_us = round(self._ramp_s(stage) * 1e6)
+        ramp_s = ramp_s_of(stage, self.plan.setup.profile, stage.duration_s and self.typical_request_s())
         self._end_overdue_level()
         at_us = self.pool.now_us() if self._began else 0
         merges = by_hand and self._continues_move(at_us)
@@ -238,12 +233,8 @@ class LoadController:
         self._began = LevelBegan(at_us, stage, warmup, merges, by_hand, self.repeat)
         self._due_before_level = self.pool.requests_due
         self.pool.insert(self._began)
-        until_us = None
-        if stage.duration_s is not None:
-            until_us = at_us + round(stage.duration_s * 1e6)
-        visit = self._visits[stage.setting.load]
-        self._visits[stage.setting.load] += not stage.setting.paused
-        drive = Drive(next(self._serials), at_us, stage.setting, ramp_us, until_us, stage.requests, visit, self.repeat)
+        drive = self._drives.begin(stage, at_us, ramp_s, self.repeat)
+        until_us = drive.until_us
         self._cools_down = cools_down
         self._counted_left = None
         self._all_counted.clear()
@@ -288,14 +279,6 @@ class LoadController:
             return False
         return previous.by_hand or previous.at_us == 0
 
-    def _ramp_s(self, stage: Stage) -> float:
-        ramp_s = self.plan.setup.profile.ramp_s
-        if ramp_s is not None:
-            return ramp_s
-        if stage.duration_s is None:
-            return _DEFAULT_RAMP_S
-        return min(self.typical_request_s() or _DEFAULT_RAMP_S, stage.duration_s * _LONGEST_RAMP_SHARE)
-
     def _paused_stage(self) -> Stage:
         return Stage(replace(self.stage.setting, paused=True))
 
@@ -310,7 +293,7 @@ class LoadController:
         self.until_us = None
         self._overdue_ends.append(end)
         # The users leave, so that the next level ramps them up again and they do not return in step.
-        self.pool.drive(Drive(next(self._serials), end.at_us, end.stage.setting))
+        self.pool.drive(self._drives.begin(end.stage, end.at_us))
         self.warn(
             "held_up",
             f"phasescope was held up at the end of a load level, and sent nothing for {late_s:.1f} s. "

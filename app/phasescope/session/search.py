@@ -1,4 +1,4 @@
-"""The schedule that looks for the highest load that meets the SLO. `bracket` decides which load is next."""
+"""The schedule that looks for the highest load that meets the SLO."""
 
 import asyncio
 import dataclasses
@@ -10,12 +10,13 @@ from phasescope.analysis.figures.searches import result_of_repeats
 from phasescope.analysis.figures.summary import Level
 from phasescope.errors import EngineError, ServerError
 from phasescope.events import Searched, SearchResult
+from phasescope.load.bracket import backlog_grows
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
-from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
 from phasescope.session.controller import LONGEST_COOL_DOWN_S, LoadController
 from phasescope.session.forecaster import predicted_limit
 from phasescope.session.schedules import LONGEST_LEVEL_S, hand_over, level_length_s, warm_up
 from phasescope.session.spec import Search
+from phasescope.session.trials import Trial, Trials, hopeless
 
 _LOOK_EVERY_S = 0.5
 _MOST_PREDICTIONS = 2  # the second has a level near the limit to go by
@@ -36,13 +37,13 @@ async def search_and_end(controller: LoadController, search: Search) -> None:
     await warm_up(controller, first.setting)
     results: list[SearchResult] = []
     async for repeat in controller.repeats():
-        bracket = await _search(controller, first, search, repeat)
-        last = bracket.trials[-1]
-        if last.client_limit and not bracket.best:
-            raise EngineError(f"The search has no result. {bracket.obstacle}")
+        trials = await _search(controller, first, search, repeat)
+        last = trials.counted[-1]
+        if last.client_limit and not trials.best:
+            raise EngineError(f"The search has no result. {trials.obstacle}")
         if not (last.answered or last.client_limit):
-            raise ServerError(f"The search was cut short. {bracket.obstacle}")
-        results.append(bracket.result())
+            raise ServerError(f"The search was cut short. {trials.obstacle}")
+        results.append(trials.result())
         search = dataclasses.replace(search, predicted_limit=results[-1].best)
     if len(results) > 1:
         controller.tell(lambda at_us: Searched(at_us, result_of_repeats(results)))
@@ -51,43 +52,43 @@ async def search_and_end(controller: LoadController, search: Search) -> None:
 async def search_and_stay(controller: LoadController, setting: Setting) -> None:
     """The dashboard's search, which leaves the dial at the best load, or else where it was."""
     setting = replace(setting, paused=False)
-    bracket = await _search(controller, Stage(setting), Search())
-    if bracket.best:
-        setting = setting.at_load(bracket.best.load)
+    trials = await _search(controller, Stage(setting), Search())
+    if trials.best:
+        setting = setting.at_load(trials.best.load)
     await hand_over(controller, setting)
 
 
-async def _search(controller: LoadController, first: Stage, search: Search, repeat: str = "") -> Bracket:
-    bracket = _empty_bracket(first, search.highest_load)
-    bracket.predicted = search.predicted_limit
-    bracket.floor = search.floor
+async def _search(controller: LoadController, first: Stage, search: Search, repeat: str = "") -> Trials:
+    trials = _no_trials(first, search.highest_load)
+    trials.predicted = search.predicted_limit
+    trials.floor = search.floor
     predictions = 0
-    while (load := bracket.next_load()) is not None:
-        controller.schedule_step = f"{repeat}search, level {len(bracket.trials) + 1}"
+    while (load := trials.next_load()) is not None:
+        controller.schedule_step = f"{repeat}search, level {len(trials.counted) + 1}"
         if controller.fold.in_flight:
             await _drain(controller)
-        if bracket.repeating:
+        if trials.repeating:
             await asyncio.sleep(_RECOVERY_S)
         stage = _with_bound(controller, replace(first, setting=first.setting.at_load(load)))
         suspensions = controller.suspensions
-        trial = await _try(controller, bracket, stage)
+        trial = await _try(controller, trials, stage)
         if controller.suspensions == suspensions or suspensions >= _MOST_SUSPENSIONS:
-            bracket.add(trial)
-        if predictions < _MOST_PREDICTIONS and bracket.wants_prediction:
+            trials.add(trial)
+        if predictions < _MOST_PREDICTIONS and trials.wants_prediction:
             controller.schedule_step = "search, predicting the limit"
             limit = await predicted_limit(controller, stage.setting)
-            bracket.predicted = limit or bracket.predicted
+            trials.predicted = limit or trials.predicted
             predictions += limit is not None
-    controller.tell(lambda at_us: Searched(at_us, bracket.result()))
-    return bracket
+    controller.tell(lambda at_us: Searched(at_us, trials.result()))
+    return trials
 
 
-def _empty_bracket(first: Stage, highest_load: float | None) -> Bracket:
+def _no_trials(first: Stage, highest_load: float | None) -> Trials:
     start = first.setting.load
     if first.setting.open_loop:
-        return Bracket("rate", start, highest_load or MAX_RATE)
+        return Trials("rate", start, highest_load or MAX_RATE)
     # Users beyond a level's requests would send nothing, and so pass at any number.
-    return Bracket("concurrency", start, min(highest_load or MAX_USERS, first.requests or MAX_USERS, MAX_USERS))
+    return Trials("concurrency", start, min(highest_load or MAX_USERS, first.requests or MAX_USERS, MAX_USERS))
 
 
 def _with_bound(controller: LoadController, stage: Stage) -> Stage:
@@ -99,13 +100,13 @@ def _with_bound(controller: LoadController, stage: Stage) -> Stage:
     return replace(stage, duration_s=duration_s)
 
 
-async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Trial:
+async def _try(controller: LoadController, trials: Trials, stage: Stage) -> Trial:
     cools_down = controller.plan.allowance is None  # a paid API is not emptied by our leaving, and each request costs
     holding = asyncio.ensure_future(controller.hold(stage, cools_down=cools_down))
     try:
         await asyncio.sleep(0)  # lets the level begin
         began_us = controller.level_began_us
-        controller.tell(lambda at_us: Searched(at_us, bracket.result()))
+        controller.tell(lambda at_us: Searched(at_us, trials.result()))
         while not holding.done() and not _already_lost(controller, stage):
             await asyncio.wait([holding], timeout=_LOOK_EVERY_S)
         if holding.done():
@@ -114,7 +115,7 @@ async def _try(controller: LoadController, bracket: Bracket, stage: Stage) -> Tr
             cools_down = False
     finally:
         holding.cancel()
-    controller.schedule_step = f"search, waiting for the requests of level {len(bracket.trials) + 1} to finish"
+    controller.schedule_step = f"search, waiting for the requests of level {len(trials.counted) + 1} to finish"
     if cools_down:
         await _cool_down(controller)
     await _drain(controller)
@@ -177,9 +178,15 @@ def _backlog_grew(controller: LoadController, level: Level, stage: Stage) -> boo
     sending_s = min(level.duration_s or 0, (stage.requests or math.inf) / rate)
     first = math.ceil(level.start_s)
     end = int(level.start_s + sending_s)
+    third = (end - first) // 3  # the first only fills the pipeline
+    if third < 1:
+        return False
     # A queue shows soonest among those that wait, and a batch with no limit only among all in flight.
-    gauges = (controller.fold.per_second.waiting, controller.fold.per_second.in_flight)
-    return any(backlog_grows(gauge.read(None, end)[first:], rate) for gauge in gauges)
+    for gauge in (controller.fold.per_second.waiting, controller.fold.per_second.in_flight):
+        earlier, later = gauge.read(None, end)[end - 2 * third : end].reshape(2, third).mean(axis=1)
+        if backlog_grows(earlier, later, rate * third):
+            return True
+    return False
 
 
 def _client_error(controller: LoadController, level: Level) -> str | None:

@@ -47,6 +47,7 @@ class Prompt:
     continues: bool = False  # another turn follows, which needs this one's answer
     think_time_s: float = 0
     conversation: Conversation | None = None
+    session: int | None = None  # the same in all turns of a conversation
     trace_row: int | None = None  # the number of the row that it was made from
 
 

@@ -84,6 +84,7 @@ class Workload:
             return prompt
         rng = random.Random(drawn.seed)
         if turns > 1:
+            prompt.session = drawn.seed
             prompt.conversation = Conversation(turns, rng, later_turns, drawn.prefix, file_round)
         return _with_habits(prompt, kind, rng)
 
@@ -116,6 +117,7 @@ class Workload:
             return None
         prompt.turn = previous.turn + 1
         prompt.conversation = conversation
+        prompt.session = previous.session
         return _with_habits(prompt, kind, conversation.rng)
 
     def long_prompt(self, input_tokens: int) -> Prompt:
@@ -152,6 +154,7 @@ class Workload:
             if parent and turn.messages:
                 prompt.shared_tokens = max(prompt.shared_tokens, _repeated_tokens(parent.prompt, prompt))
         prompt.trace_row = row.number
+        prompt.session = row.session
         prompt.turn = row.turn
         prompt.continues = row.continues
         return _with_habits(prompt, kind, rng)

@@ -7,7 +7,7 @@ from phasescope.client.http.client import Client
 from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.loop import LoopClock
 from phasescope.client.worker.outbox import Outbox
-from phasescope.events import CANCELLED, LONG_PROMPT_USER, Due, Identified
+from phasescope.events import CANCELLED, LONG_PROMPT_USER, Identified
 from phasescope.load.cap import Cap
 from phasescope.load.drive import Send
 from phasescope.load.memory import MAX_PROMPT_MB, PromptMemory
@@ -50,20 +50,7 @@ class Sender:
         due_us = max(send.due_us, self._outbox.earliest_us)
         exchange.ready_us = due_us
         exchange.last_us = due_us
-        self._outbox.events.append(
-            Due(
-                due_us,
-                exchange.request,
-                user,
-                prompt.class_index,
-                prompt.input_tokens,
-                prompt.output_tokens,
-                prompt.turn,
-                prompt.shared_tokens,
-                prompt.clipped,
-                prompt.synthetic,
-            )
-        )
+        self._outbox.events.append(Send(user, prompt, due_us).event(exchange.request))
         if self.in_flight >= MAX_USERS:
             self._refuse(user, exchange, f"{MAX_USERS:,} open requests")
         elif not self._memory.reserve(prompt):

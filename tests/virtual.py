@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from phasescope.events import ServerReading
+from phasescope.prediction.virtual_run import reading_of
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
 
@@ -60,7 +61,7 @@ def drive(
             run.requests.append(heapq.heappop(follow_ups)[2])
             scheduler.submit(run.requests[-1])
         if now_s == reading_due_s:
-            run.readings.append(_reading(scheduler, queue_s, prefill_s))
+            run.readings.append(reading_of(scheduler, round(scheduler.now_s * 1e6), queue_s, prefill_s))
             reading_due_s += 1
     scheduler.advance(until_s)
     scheduler.settle()
@@ -84,17 +85,3 @@ def closed_loop(
         return new_request(scheduler.now_s)
 
     return drive(scheduler, sorted([*firsts, *once], key=attrgetter("sent_s")), until_s, follow_up)
-
-
-def _reading(scheduler: Scheduler, queue_s: float, prefill_s: float) -> ServerReading:
-    return ServerReading(
-        at_us=round(scheduler.now_s * 1e6),
-        running=scheduler.running,
-        waiting=scheduler.waiting,
-        kv_usage=scheduler.cache.usage,
-        preemptions=scheduler.preemptions,
-        cache_hits=scheduler.prefix_hits,
-        cache_queries=scheduler.prefix_queries,
-        queue_s=queue_s,
-        prefill_s=prefill_s,
-    )

@@ -1,29 +1,24 @@
-"""The search's reasoning: which load to try next, whether a level passed, and how sure the result is.
+"""The measured levels of a search: whether each passed, which of them count, and how sure the result is.
 
-The bracket's ends are the highest load that met the SLO and the lowest that missed it. The load is multiplied until
-there is a miss, and the bracket is then bisected. Where a model predicts the limit, the loads around it come first.
-Only a miss that the load caused may become an end. A miss that an
-outage would explain is tried once more, and the second trial replaces it. If the server then answers nothing, or the
-client was the limit, the search stops and claims no limit there.
+Only a miss that the load caused may become an end of the bracket. A miss that an outage would explain is tried once
+more, and the second trial replaces it. If the server then answers nothing, or the client was the limit, the search
+stops and claims no limit there.
 
 Levels that were measured minutes apart say nothing about a limit if the server changed between them. So the first load
 is run once more at the end, and a result that rests on a changed server has low confidence.
 """
 
-import math
 from dataclasses import dataclass, field
 from typing import Literal
-
-import numpy as np
 
 from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.figures.capacity import By, load_text
 from phasescope.analysis.figures.catalog import TPOT_P50, TTFT_P50
 from phasescope.analysis.figures.intervals import share_range
 from phasescope.analysis.figures.summary import Level, SloResult
-from phasescope.analysis.fold.per_second import Floats
 from phasescope.display import counted, percent
 from phasescope.events import SearchResult
+from phasescope.load.bracket import Bracket, rounded_load
 
 Confidence = Literal["high", "medium", "low"]
 
@@ -31,9 +26,6 @@ _PRECISION = 1.08  # the bracket is closed when its ends are this near
 _LOWEST_RATE_SHARE = 1 / 64  # of the first rate tried
 _LONG_STRIDE = 4  # while every request is good. A level far past the limit is cut short, so it costs little.
 _SHORT_STRIDE = 2
-_AROUND_A_PREDICTION = (1, 1.08, 1.3)
-_LONGEST_JUMP = 16  # times the best load so far. A model that far out is a guess, and the server may be in use.
-_NARROWS = 1.03  # a load any nearer to an end of the bracket is not worth a level
 _FEWEST_JUDGED = 8  # requests, below which no attainment means anything
 _DRIFT = 1.2  # a latency that changed by less moves the limit by little more than the search's precision
 _DRIFT_MS = 3  # less is the client's and the network's own
@@ -135,24 +127,12 @@ def _drift(first: Trial, again: Trial) -> str | None:
     return None
 
 
-def backlog_grows(in_flight: Floats, rate: float) -> bool:
-    """By the number waiting, or in flight, in each second. The first third only fills the pipeline."""
-    if len(in_flight) < 3:
-        return False
-    _, middle, last = (float(part.mean()) for part in np.array_split(in_flight, 3))
-    arrivals = rate * len(in_flight) / 3
-    # Under a steady load the number is Poisson, and a third holds one sample of it for each request's length.
-    standard_error = math.sqrt((middle + last) * min(1, middle / arrivals))
-    # The growth must be significant, and also matter: 3% of the arrivals, and more than two requests.
-    return last - middle > max(3 * standard_error, 0.03 * arrivals, 2)
-
-
 @dataclass
-class Bracket:
+class Trials:
     by: By
     start: float
     most: float
-    trials: list[Trial] = field(default_factory=list)
+    counted: list[Trial] = field(default_factory=list)
     repeating: float | None = None  # the load whose first miss may have been an outage
     outages: list[float] = field(default_factory=list)  # the loads that missed once and then passed
     predicted: float | None = None  # a model's limit. It only chooses the loads to try.
@@ -170,23 +150,23 @@ class Bracket:
         if trial.passed and self.repeating is not None:
             self.outages.append(trial.load)
         self.repeating = None
-        self.trials.append(trial)
+        self.counted.append(trial)
 
     @property
     def best(self) -> Trial | None:
-        return max((trial for trial in self.trials if trial.passed), key=lambda trial: trial.load, default=None)
+        return max((trial for trial in self.counted if trial.passed), key=lambda trial: trial.load, default=None)
 
     @property
     def failing(self) -> Trial | None:
-        missed = [trial for trial in self.trials if trial.answered and not (trial.passed or trial.client_limit)]
+        missed = [trial for trial in self.counted if trial.answered and not (trial.passed or trial.client_limit)]
         return min(missed, key=lambda trial: trial.load, default=None)
 
     @property
     def obstacle(self) -> str | None:
         """Why the search cannot go on, although it has not found the limit."""
-        if not self.trials:
+        if not self.counted:
             return None
-        last = self.trials[-1]
+        last = self.counted[-1]
         if last.client_limit:
             return f"At {self.label(last.load)}, {last.client_limit}"
         if not last.answered:
@@ -196,8 +176,8 @@ class Bracket:
     def next_load(self) -> float | None:
         """None when the search is over."""
         load = self._next_new_load()
-        if load is None and len(self.trials) > 1 and not (self.recheck or self.obstacle):
-            return self.trials[0].load
+        if load is None and len(self.counted) > 1 and not (self.recheck or self.obstacle):
+            return self.counted[0].load
         return load
 
     def _next_new_load(self) -> float | None:
@@ -208,17 +188,14 @@ class Bracket:
         best = self.best
         failing = self.failing
         if self.floor and not best:
-            return None if failing else min(self._rounded(self.floor) or 1, self.most)
-        near = self._near_prediction()
-        if near:
-            return near
-        if best and failing:
-            return self._between(best.load, failing.load)
-        if best:
-            return self._above(best)
-        if failing:
-            return self._below(failing)
-        return min(self.start, self.most)
+            return None if failing else min(rounded_load(self.by, self.floor) or 1, self.most)
+        if failing and not best and failing.level.diagnosis.slo_unreachable:
+            return None
+        least = 1 if self.by == "concurrency" else self.start * _LOWEST_RATE_SHARE
+        bracket = Bracket(self.by, self.start, least, self.most, _PRECISION, self.predicted)
+        for end in filter(None, (best, failing)):
+            bracket.add(end.load, end.passed)
+        return bracket.next_load(_SHORT_STRIDE if best and best.attainment != 1 else _LONG_STRIDE)
 
     @property
     def wants_prediction(self) -> bool:
@@ -228,46 +205,6 @@ class Bracket:
         if best is None or self.repeating is not None or self._next_new_load() is None:
             return False
         return failing is None or failing.load > _SHORT_STRIDE * best.load
-
-    def _near_prediction(self) -> float | None:
-        """The predicted limit, and then loads ever further from it, as far as they would narrow the bracket."""
-        best = self.best
-        failing = self.failing
-        if self.predicted is None or (failing and failing.level.diagnosis.slo_unreachable):
-            return None
-        low = best.load if best else 0
-        high = failing.load if failing else math.inf
-        if high <= _PRECISION * low or (best and self.predicted > _LONGEST_JUMP * low):
-            return None
-        for factor in _AROUND_A_PREDICTION:
-            for load in (self._rounded(self.predicted * factor), self._rounded(self.predicted / factor)):
-                load = min(load, self.most)
-                if low * _NARROWS < load < high / _NARROWS:
-                    return load
-        return None
-
-    def _between(self, low: float, high: float) -> float | None:
-        middle = self._rounded(math.sqrt(low * high))
-        if high <= _PRECISION * low or not low < middle < high:
-            return None
-        return middle
-
-    def _above(self, best: Trial) -> float | None:
-        if best.load >= self.most:
-            return None
-        stride = _LONG_STRIDE if best.attainment == 1 else _SHORT_STRIDE
-        return min(self.most, self._rounded(best.load * stride))
-
-    def _below(self, failing: Trial) -> float | None:
-        lowest = 1 if self.by == "concurrency" else self.start * _LOWEST_RATE_SHARE
-        if failing.load <= lowest or failing.level.diagnosis.slo_unreachable:
-            return None
-        return max(lowest, self._rounded(failing.load / _LONG_STRIDE))
-
-    def _rounded(self, load: float) -> float:
-        if self.by == "concurrency":
-            return round(load)
-        return float(f"{load:.3g}")
 
     def label(self, load: float) -> str:
         return load_text(self.by, load)
@@ -308,10 +245,10 @@ class Bracket:
         return f"The highest load that met the SLO is {self.label(best.load)}; at {self.label(failing.load)}, {why}."
 
     def _confidence(self) -> tuple[Confidence, str]:
-        drift = self.recheck and _drift(self.trials[0], self.recheck)
+        drift = self.recheck and _drift(self.counted[0], self.recheck)
         if drift:
             return "low", (
-                f"the server changed during the search. At {self.label(self.trials[0].load)}, {drift}. "
+                f"the server changed during the search. At {self.label(self.counted[0].load)}, {drift}. "
                 "Search again when nothing else uses it."
             )
         ends = [trial for trial in (self.best, self.failing) if trial]

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from phasescope.analysis.figures.intervals import share_range
-from phasescope.session import bracket as bracket_module
-from phasescope.session.bracket import Bracket, Trial, backlog_grows, hopeless
+from phasescope.load.bracket import backlog_grows
+from phasescope.session import trials
+from phasescope.session.trials import Trial, Trials, hopeless
 
 
 @pytest.fixture(autouse=True)
 def latencies_do_not_drift(monkeypatch):
-    monkeypatch.setattr(bracket_module, "difference_in", lambda *_: None)
+    monkeypatch.setattr(trials, "difference_in", lambda *_: None)
 
 
 def level(good, judged, cause="queue", beyond_any_load=False, failed=0, request_s=1):
@@ -30,11 +31,11 @@ def level(good, judged, cause="queue", beyond_any_load=False, failed=0, request_
 
 
 def searched(by, limit, most=100_000, start=1, judged=200, **more):
-    bracket = Bracket(by, start, most)
+    bracket = Trials(by, start, most)
     while (load := bracket.next_load()) is not None:
-        assert len(bracket.trials) < 30
+        assert len(bracket.counted) < 30
         bracket.add(Trial(load, level(judged if load <= limit else judged // 2, judged, **more)))
-    return bracket.result(), len(bracket.trials)
+    return bracket.result(), len(bracket.counted)
 
 
 @pytest.mark.parametrize("start", [1, 50])
@@ -74,11 +75,16 @@ def test_it_stops_when_the_client_is_the_limit():
     assert (levels, result.confidence) == (1, "low")
 
 
+def grows(each_second, rate):
+    _, earlier, later = (part.mean() for part in np.array_split(each_second, 3))
+    return backlog_grows(earlier, later, rate * len(each_second) / 3)
+
+
 def test_a_growing_backlog_fails_a_level_that_met_the_slo():
     rng = np.random.default_rng(1)
     steady = rng.poisson(2, 30)  # the number waiting
-    assert not backlog_grows(steady, rate=10)
-    assert backlog_grows(steady + np.arange(30) * 2, rate=10)
+    assert not grows(steady, rate=10)
+    assert grows(steady + np.arange(30) * 2, rate=10)
     assert not Trial(10, level(100, 100), backlog_grew=True).passed
 
 
@@ -88,7 +94,7 @@ def test_poisson_arrivals_alone_are_rarely_taken_for_a_growing_backlog(rate, sec
     for _ in range(300):
         due = np.sort(rng.uniform(0, seconds, rng.poisson(rate * seconds)))
         in_flight = due.searchsorted(moments) - due.searchsorted(moments - request_s)
-        alarms += backlog_grows(in_flight.reshape(-1, 10).mean(axis=1), rate)
+        alarms += grows(in_flight.reshape(-1, 10).mean(axis=1), rate)
     assert alarms <= 3
 
 
@@ -97,7 +103,7 @@ def test_only_a_clear_miss_is_hopeless():
 
 
 def after_one_pass(*trials):
-    bracket = Bracket("concurrency", 1, 100)
+    bracket = Trials("concurrency", 1, 100)
     for trial in (Trial(1, level(200, 200)), *trials):
         assert bracket.next_load() == trial.load
         bracket.add(trial)
@@ -142,8 +148,8 @@ def test_the_clients_own_limit_is_not_the_servers(trial):
 
 @pytest.mark.parametrize(("predicted", "most_levels"), [(200, 2), (180, 5), (230, 5), (20, 12), (3000, 12)])
 def test_a_prediction_saves_levels_and_a_wrong_one_changes_no_result(predicted, most_levels):
-    bracket = Bracket("concurrency", 1, 100_000, predicted=predicted)
+    bracket = Trials("concurrency", 1, 100_000, predicted=predicted)
     while (load := bracket.next_load()) is not None:
         bracket.add(Trial(load, level(200 if load <= 205 else 100, 200)))
     assert 205 / 1.08 <= bracket.best.load <= 205 < bracket.failing.load
-    assert len(bracket.trials) <= most_levels
+    assert len(bracket.counted) <= most_levels
