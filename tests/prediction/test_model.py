@@ -15,7 +15,7 @@ from phasescope.prediction.caveats import doubts_about
 from phasescope.prediction.fit import fit
 from phasescope.prediction.forecast import Question, forecast_for
 from phasescope.prediction.pooling import pooled
-from phasescope.prediction.predict import own_demand, predict, predict_level, quick_level
+from phasescope.prediction.predict import own_demand, predict, quick_level
 from phasescope.prediction.server_model import Limits
 from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.prediction.traffic import Demand
@@ -46,7 +46,7 @@ def test_a_higher_load_is_predicted_and_marked_with_what_it_assumes():
 
 
 def test_a_flag_that_was_never_tried_is_predicted_with_its_verdict():
-    level = predict_level(small_loads().changed(Limits(batch_limit=4)), DEMAND, Setting(12))
+    level = predict(small_loads().changed(Limits(batch_limit=4)), DEMAND, [Stage(Setting(12))]).summary.levels[0]
     assert_near(level, last_level(measured([12], 40, batch_limit=4)))
     assert level.diagnosis.start.waits_for == "batch_limit"
 
@@ -76,7 +76,10 @@ def test_real_vllm_shows_its_batch_limit():
 def test_a_queue_for_real_llama_cpps_slots_is_not_taken_for_a_small_cache():
     model = model_from([recording_path("llama-cpp")])
     assert model.engine.limits.known() == {"batch_limit": 4}
-    assert predict_level(model, own_demand(model), Setting(8)).diagnosis.start.waits_for == "batch_limit"
+    assert (
+        predict(model, own_demand(model), [Stage(Setting(8))]).summary.levels[0].diagnosis.start.waits_for
+        == "batch_limit"
+    )
 
 
 def test_the_capacity_passes_and_a_little_more_does_not():

@@ -15,14 +15,12 @@ from msgspec.structs import replace
 
 from phasescope.errors import InputError
 from phasescope.prediction.formulas import LevelFormulas, figures_table
+from phasescope.prediction.level_run import Effort, rerun
 from phasescope.prediction.limits import GUESSES, stated_limits, unexplained
 from phasescope.prediction.observed import MeasuredLevel, Observations
-from phasescope.prediction.readout import readout_of
 from phasescope.prediction.regression import Regression, hardware_of, queued
 from phasescope.prediction.server_model import Engine, Limits, Misfit, ServerModel
 from phasescope.prediction.sufficiency import check_sufficient
-from phasescope.prediction.traffic import MeasuredTraffic
-from phasescope.prediction.trial import Effort, run_level, schedule_for
 from phasescope.steps.detection import Floats
 
 _CORRECTIONS = 2
@@ -73,9 +71,7 @@ def _thinned(levels: Sequence[MeasuredLevel]) -> tuple[MeasuredLevel, ...]:
 
 def _rerun(engine: Engine, level: MeasuredLevel) -> MeasuredLevel:
     """The level as the model would have measured it."""
-    schedule = schedule_for(engine, level.load, level.lengths, _EFFORT)
-    readout = readout_of(run_level(engine, level.load, MeasuredTraffic(level.lengths), schedule))
-    return MeasuredLevel(level.load, readout.lengths, readout.timings())
+    return rerun(engine, level, _EFFORT)
 
 
 def _corrections(engine: Engine, reruns: Sequence[MeasuredLevel]) -> Floats:
