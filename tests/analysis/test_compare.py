@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.analysis.compare.differences import difference_in
-from phasescope.analysis.compare.matching import level_in_baseline
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun, level_in_baseline
 from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P50
 from phasescope.analysis.figures.summary import LowerBound, RunWarning, Spread
 from phasescope.analysis.live.snapshot import LevelView

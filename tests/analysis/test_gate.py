@@ -8,11 +8,12 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from phasescope.analysis.compare.comparison import compare_runs
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun
+from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.cli.compare import compare
 from phasescope.events import SearchResult, ServerReading, Usage
 from phasescope.profile.model import Slo
-from tests.analysis.runs import Script, record, us
+from tests.analysis.runs import Script, folded, record, us
 
 
 def run(*speeds, seed=1, count=60, odd=lambda number: {}, stage=None, **profile):
@@ -144,3 +145,13 @@ def test_a_search_that_holds_less_does_not_pass_on_the_one_level_that_it_shares(
     found = compare_runs([NamedRun("run", replace(summary, search=each)) for each in searches], 0.1).gate
     assert (len(found.regressions), len(found.doubts)) == (regressions, doubts)
     assert found.passed == (best == 30)
+
+
+@pytest.mark.parametrize("warmer", ["this run", "the baseline"])
+def test_a_comparison_with_the_baseline_that_a_warm_cache_withholds_says_why(warmer):
+    scripts = [run(), run(odd=lambda _: {"length": 1000, "cached": 900})]
+    old, new = (folded(each.info, [each.batch(30_000)]) for each in scripts[:: 1 if warmer == "this run" else -1])
+    snapshot = SnapshotBuilder(new, Baseline.of("old", SnapshotBuilder(old))).snapshot()
+    assert snapshot.reference is None
+    assert f"not compared as {warmer} had a warmer cache, with 90% of prompt tokens cached against 0%" in snapshot.story
+    assert "clear its prefix cache" in next(each.message for each in snapshot.warnings if each.kind == "caches_differ")

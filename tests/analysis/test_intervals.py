@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from phasescope.analysis.figures.intervals import PERCENTILES, percentile_intervals, rate_interval, share_range
-from phasescope.analysis.figures.marks import latency_marks, statistics_of, thin_percentiles
+from phasescope.analysis.figures.marks import lower_bounds, statistics_of, thin_percentiles
 from phasescope.analysis.fold.histogram import Histogram
+from phasescope.analysis.live.builder import SnapshotBuilder
+from tests.analysis.runs import Script, folded
 
 TRIALS = 400
 
@@ -45,12 +47,16 @@ def test_two_samples_give_no_interval():
     assert rate_interval(7, np.array([5.0, 9]), np.ones(2)) is None
 
 
-def test_copies_widen_an_interval_and_thin_a_percentile():
-    gaps = histogram(range(1000, 2000))
-    alone = latency_marks(gaps, Histogram())
-    batched = latency_marks(gaps, Histogram(), copies=16)
-    assert np.ptp(batched.intervals["p50"]) == pytest.approx(4 * np.ptp(alone.intervals["p50"]), rel=0.05)
-    assert (alone.thin, batched.thin) == ([], ["p99"])
+def test_the_gaps_of_streams_in_one_batch_count_as_one_sample():
+    def figures(streams):
+        script = Script().level(0, streams, requests=16)
+        for number in range(16):
+            due = 1400 * (number // streams)
+            script.request(due, [due + 20 * token for token in range(1, 65)])
+        return SnapshotBuilder(folded(script.info, [script.batch(1400 * 16 // streams)])).summary().levels[0]
+
+    assert "itl_ms.p99" in figures(16).thin
+    assert "itl_ms.p99" not in figures(1).thin
 
 
 @pytest.mark.parametrize(("name", "enough"), [("p50", 4), ("p90", 20), ("p95", 40), ("p99", 200)])
@@ -60,11 +66,11 @@ def test_a_percentile_needs_two_samples_beyond_it(name, enough):
 
 
 def test_requests_sent_a_moment_ago_bound_nothing():
-    assert latency_marks(histogram(range(1000, 1100)), histogram([1, 50, 900])).bounds == {}
+    assert lower_bounds(histogram(range(1000, 1100)), histogram([1, 50, 900])) == {}
 
 
 def test_an_overdue_request_marks_the_tail_that_it_could_still_raise():
-    assert set(latency_marks(histogram(range(1000, 1050)), histogram([1040])).bounds) == {"p99"}
+    assert set(lower_bounds(histogram(range(1000, 1050)), histogram([1040]))) == {"p99"}
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -73,7 +79,7 @@ def test_unfinished_samples_never_lower_a_figure_nor_put_percentiles_out_of_orde
     measured = histogram(rng.exponential(1e5, rng.integers(1, 200)))
     unfinished = histogram(rng.exponential(rng.choice([1e4, 1e5, 1e6]), rng.integers(1, 40)))
     without = statistics_of(measured)
-    shown = without | latency_marks(measured, unfinished).bounds
+    shown = without | lower_bounds(measured, unfinished)
     assert all(shown[name] >= without[name] for name in shown)
     ascending = [shown[name] for name in (*PERCENTILES, "max")]
     assert ascending == sorted(ascending)

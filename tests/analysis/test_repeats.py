@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.analysis.compare.comparison import compare_runs
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.figures.catalog import TTFT_P50
 from phasescope.analysis.figures.intervals import dependence
 from phasescope.analysis.figures.searches import result_of_repeats

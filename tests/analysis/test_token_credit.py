@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.analysis.fold.in_flight import in_flight_slice
+from phasescope.analysis.figures.level import in_flight_slice
 from phasescope.events import Untimed, Usage
 from phasescope.profile.model import Slo
 from tests.analysis.runs import Script, us

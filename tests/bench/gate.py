@@ -16,7 +16,7 @@ from functools import partial
 
 from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.analysis.compare.like_for_like import requests_by_level
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from phasescope.analysis.compare.comparison import compare_runs
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun
 from phasescope.cli.compare import compare
 from phasescope.errors import InputError
 from phasescope.sources.results import read_results

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from phasescope.analysis.compare.comparison import Comparison, compared_figures
 from phasescope.analysis.compare.differences import SMALL_CHANGE, Difference, Judgement
 from phasescope.analysis.compare.losses import longer_run
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.figures.catalog import ATTAINMENT, ESSENTIAL, FIGURES_BY_KEY, GOODPUT, THIN, Figure
 from phasescope.display import change_text, plain
 from phasescope.report import wording

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from phasescope.analysis.as_run import profile_as_run, ran_to_its_bound
 from phasescope.analysis.compare.like_for_like import requests_by_level
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.figures.rows import RequestRow, RowCollector
 from phasescope.analysis.figures.summary import Summary
 from phasescope.analysis.fold.fold import Fold, RequestSink

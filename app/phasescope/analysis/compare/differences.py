@@ -1,4 +1,4 @@
-"""How a figure differs between two levels, and whether noise could explain it."""
+"""How a figure differs between two levels, and whether noise or a warm prefix cache could explain it."""
 
 import math
 from typing import Literal
@@ -6,13 +6,14 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.cache_state import is_warmer
 from phasescope.analysis.compare.repeated import change_between
 from phasescope.analysis.figures.catalog import OF_THE_SLO, Figure, Value
 from phasescope.analysis.figures.intervals import Interval, spanning
 from phasescope.analysis.figures.marks import RUN_TO_RUN_NOISE
 from phasescope.analysis.figures.measure import tidy
-from phasescope.analysis.figures.summary import Figures, Level
+from phasescope.analysis.figures.summary import Figures, Level, RunWarning
+from phasescope.analysis.figures.turns import reusable_share
+from phasescope.display import percent
 
 # "unknown" is for too few samples, a lower bound that leaves it open, and a gain that a warm cache may explain.
 Judgement = Literal["better", "worse", "noise", "unknown"]
@@ -22,6 +23,9 @@ SMALL_CHANGE = 0.1
 # A change that is just at the edge of the noise shows only half the time. With twice the samples, four times in five.
 _SAMPLES_TO_SPARE = 2
 _LEAST_TIMES_LONGER = 3
+
+
+_UNLIKE_SHARES = 0.1  # of the prompt tokens
 
 
 class Difference(Struct, frozen=True):
@@ -61,9 +65,10 @@ def difference_in(figure: Figure, before: Figures, after: Figures) -> Difference
         return Difference(change, "unknown", interval=interval)
     least, most = interval
     significant = (least > 0 or most < 0) and abs(change) > RUN_TO_RUN_NOISE
-    if _bound_leaves_it_open(old, new, significant, rose=change > 0):
-        return Difference(change, "unknown", interval=interval)
     bounded = old.lower_bound or new.lower_bound
+    lower = old if change > 0 else new
+    if lower.lower_bound or (bounded and not significant):  # a bound can show only that it is the higher of the two
+        return Difference(change, "unknown", interval=interval)
     small = not bounded and max(-least, most) <= SMALL_CHANGE
     if not significant:
         return Difference(change, "noise", small, interval)
@@ -101,9 +106,35 @@ def _interval_of_change(old: Value, new: Value) -> Interval | None:
     return tidy(max(least, -1)), tidy(most)
 
 
-def _bound_leaves_it_open(old: Value, new: Value, significant: bool, *, rose: bool) -> bool:
-    """A lower bound can show only that it is the higher of the two."""
-    if not significant:
-        return old.lower_bound or new.lower_bound
-    lower = old if rose else new
-    return lower.lower_bound
+def cached_share(level: Level) -> float:
+    """By the replies' usage, or else by the server's metrics. Some servers say nothing until they have a hit."""
+    if level.tokens.cached_share is not None:
+        return level.tokens.cached_share
+    return (level.server and level.server.cache_hit_share) or 0
+
+
+def caches_differ(before: Level, after: Level) -> bool:
+    return abs(cached_share(after) - cached_share(before)) > _UNLIKE_SHARES
+
+
+def is_warmer(level: Level, other: Level) -> bool:
+    """Hits on what the workload shares on purpose are the server's merit. Any others come from an earlier run."""
+    deserved = max(cached_share(other), reusable_share(level.turns))
+    return cached_share(level) - deserved > _UNLIKE_SHARES
+
+
+def either_is_warmer(before: Level, after: Level) -> bool:
+    return is_warmer(before, after) or is_warmer(after, before)
+
+
+def cache_warning(label: str, names: tuple[str, str], before: Level, after: Level) -> RunWarning:
+    message = (
+        f"At {label}, the server reported {percent(cached_share(before))} of the prompt tokens as cached in "
+        f"{names[0]}, and {percent(cached_share(after))} in {names[1]}."
+    )
+    if either_is_warmer(before, after):
+        message += (
+            " That is more than the workload shares, so the warmer run is not judged better. Restart the server or "
+            "clear its prefix cache before each run."
+        )
+    return RunWarning("caches_differ", message)

@@ -10,20 +10,10 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.cache_state import is_warmer
-from phasescope.analysis.compare.differences import Difference, comparable
+from phasescope.analysis.compare.differences import Difference, comparable, is_warmer
 from phasescope.analysis.compare.like_for_like import answer_length_change
-from phasescope.analysis.compare.losses import (
-    ALL_FAILED,
-    CAPACITY,
-    LevelPair,
-    LongerRun,
-    Regression,
-    loss_in,
-    more_failures,
-)
-from phasescope.analysis.compare.matching import BASELINE, Match
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.losses import ALL_FAILED, CAPACITY, LongerRun, Regression, loss_in, more_failures
+from phasescope.analysis.compare.matching import BASELINE, LevelPair, Match, NamedRun
 from phasescope.analysis.compare.workload_diff import EXTRA_BODY, workload_differences
 from phasescope.analysis.figures.catalog import ATTAINMENT, GATED, THROUGHPUT, Figure
 from phasescope.analysis.figures.measure import tidy
@@ -82,14 +72,11 @@ def _check_run(
             continue
         index = match.levels[BASELINE]
         before = baseline.summary.levels[index]
-        if run not in match.levels:
+        pair = match.pair(runs, run)
+        if pair is None:
             if _is_measured(before) and not chose_its_own_loads:
                 gaps.setdefault(index, UncheckedLevel(run, match.label, "missing"))
             continue
-        requests = None
-        if baseline.requests and candidate.requests:
-            requests = baseline.requests[index], candidate.requests[match.levels[run]]
-        pair = LevelPair(run, match.label, before, candidate.summary.levels[match.levels[run]], requests)
         if pair.after.requests.all_failed and not before.requests.all_failed:
             losses.append(Regression(run, match.label, ALL_FAILED, before.requests.ok, 0, None))
             continue
@@ -111,7 +98,7 @@ def _check_level(
     """Its losses, and why it cannot pass even with none."""
     if THROUGHPUT.read(pair.after).thin:
         return [], "too_short"
-    if candidate.was_cut_off_in(pair.after):
+    if candidate.cut_off and pair.after is candidate.summary.levels[-1]:
         return [], "cut_off"
     if is_warmer(pair.before, pair.after):
         return [], "warm_cache"
@@ -128,7 +115,7 @@ def _unlike_work(baseline: NamedRun, candidate: NamedRun, pair: LevelPair, limit
     """A run that had less to do would pass on a slower server."""
     if is_warmer(pair.after, pair.before):
         return "warm_cache"
-    traits = workload_differences(baseline.profile, candidate.profile, [(pair.label, pair.before, pair.after)])
+    traits = workload_differences(baseline.profile, candidate.profile, [pair])
     if set(traits) - {EXTRA_BODY}:  # a request's settings may be the very change that is tested
         return "other_workload"
     lengths = pair.requests and answer_length_change(*pair.requests)

@@ -6,7 +6,6 @@ run that varies more can never pass for that reason.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -14,8 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from phasescope.analysis.compare.differences import Difference, difference_in
-from phasescope.analysis.compare.like_for_like import LevelRequests, total_time_change, typical_change
-from phasescope.analysis.figures.catalog import ATTAINMENT, GOODPUT, THROUGHPUT, TTFT, TTFT_P50, TTFT_P95, Figure, Value
+from phasescope.analysis.compare.like_for_like import total_time_change, typical_change
+from phasescope.analysis.compare.matching import LevelPair
+from phasescope.analysis.figures.catalog import ATTAINMENT, GOODPUT, THROUGHPUT, Figure, Value
 from phasescope.analysis.figures.intervals import Interval, percentile_intervals, share_range
 from phasescope.analysis.figures.marks import RUN_TO_RUN_NOISE
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
@@ -30,6 +30,7 @@ CAPACITY = "capacity"
 
 FEWEST_FOR_A_TAIL = 200  # requests, so that ten lie beyond the p95
 _RATES = (THROUGHPUT, GOODPUT)
+_TAILS = ("p90", "p95", "p99")
 _RARE_ORDER = 20  # repeats that could come in so many orders do not fall apart by chance
 
 # Why a figure that looks worse is no loss: the requests that the run drew explain it, or a few of them make it up.
@@ -61,17 +62,6 @@ class Regression(Struct, frozen=True):
     excuse: Excuse | None = None  # only of a doubt that does not hold up the gate
 
 
-@dataclass(frozen=True)
-class LevelPair:
-    """One level in the baseline and in the run that is checked."""
-
-    run: int
-    label: str
-    before: Level
-    after: Level
-    requests: tuple[LevelRequests, LevelRequests] | None  # another tool's result has none
-
-
 def more_failures(pair: LevelPair) -> Iterator[Regression]:
     """The limit does not apply to them."""
     (old_failed, old_ended), (new_failed, new_ended) = _failure_counts(pair)
@@ -82,12 +72,11 @@ def more_failures(pair: LevelPair) -> Iterator[Regression]:
     standard_error = math.sqrt(old * (1 - old) * (1 / old_ended + 1 / new_ended))  # none if A had no failure
     if new <= old + standard_error:
         return
-    values = (
-        Value(tidy(old), interval=share_range(old_failed, old_ended)),
-        Value(tidy(new), interval=share_range(new_failed, new_ended)),
-    )
+    old_range = share_range(old_failed, old_ended)
+    new_range = share_range(new_failed, new_ended)
+    values = Value(tidy(old), interval=old_range), Value(tidy(new), interval=new_range)
     found = Regression(pair.run, pair.label, FAILED_SHARE, tidy(old), tidy(new), None, values)
-    noise = math.hypot(new - share_range(new_failed, new_ended)[0], share_range(old_failed, old_ended)[1] - old)
+    noise = math.hypot(new - new_range[0], old_range[1] - old)
     if new - old > noise:
         yield found
     else:
@@ -138,18 +127,17 @@ def _loss(figure: Figure, change: float) -> float:
     return -change if figure.higher_is_better else change
 
 
-def _column(figure: Figure, level: Level) -> str:
-    if figure in (TTFT_P50, TTFT_P95):
-        return TTFT.field_in(level)
-    return figure.key.partition(".")[0]
+def _has_column(figure: Figure, pair: LevelPair) -> bool:
+    """Whether each request has a value of this latency. Gaps are many to a request."""
+    return pair.requests is not None and figure.field in pair.requests[0].columns
 
 
 def _like_for_like(figure: Figure, pair: LevelPair) -> Difference | None:
-    if pair.requests is None or figure in (TTFT_P95, ATTAINMENT):
-        return None
-    if figure in _RATES:
+    if pair.requests and figure in _RATES:
         return _rate_like_for_like(figure, pair)
-    found = typical_change(_column(figure, pair.after), *pair.requests)
+    if not (pair.requests and figure.statistic == "p50" and _has_column(figure, pair)):
+        return None
+    found = typical_change(figure.field_in(pair.after), *pair.requests)
     if found is None:
         return None
     least, most = found.interval
@@ -172,9 +160,9 @@ def _rate_like_for_like(figure: Figure, pair: LevelPair) -> Difference | None:
 
 
 def _is_sparse_tail(figure: Figure, pair: LevelPair) -> bool:
-    if figure is not TTFT_P95 or pair.requests is None:
+    if not (pair.requests and figure.statistic in _TAILS and _has_column(figure, pair)):
         return False
-    return min(len(run.having("ttft_ms")) for run in pair.requests) < FEWEST_FOR_A_TAIL
+    return min(len(run.having(figure.field)) for run in pair.requests) < FEWEST_FOR_A_TAIL
 
 
 def _excuse(figure: Figure, pair: LevelPair, alike: Difference | None, limit: float) -> Excuse | None:
@@ -194,12 +182,12 @@ def _excuse(figure: Figure, pair: LevelPair, alike: Difference | None, limit: fl
 def _sampling_intervals(figure: Figure, pair: LevelPair) -> list[Interval]:
     """Of a percentile in each run. They are narrower than the figure's own, since neither drift nor queues count."""
     assert pair.requests
-    column = _column(figure, pair.after)
+    column = figure.field_in(pair.after)
     intervals = []
     for run in pair.requests:
         samples = Histogram()
         samples.add_many((run.having(column)[column] * US_PER_MS).astype(np.int64))
-        low, high = percentile_intervals(samples, len(samples)).get(figure.key.partition(".")[2], (0, 0))
+        low, high = percentile_intervals(samples, len(samples)).get(figure.statistic, (0, 0))
         intervals.append((low / US_PER_MS, high / US_PER_MS))
     return intervals
 

@@ -5,19 +5,47 @@ matched by their whole label, such as "8 users, prompts ×2". Levels of one labe
 that the baseline does not have is held against the baseline's last one.
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from phasescope.analysis.figures.summary import Level
+from msgspec.structs import replace
+
+from phasescope.analysis.compare.like_for_like import LevelRequests
+from phasescope.analysis.figures.summary import Level, Summary
+from phasescope.profile.model import Profile
 
 BASELINE = 0  # the index of its run
+
+
+@dataclass(frozen=True)
+class LevelPair:
+    """One level in the baseline and in another run."""
+
+    run: int
+    label: str
+    before: Level
+    after: Level
+    requests: tuple[LevelRequests, LevelRequests] | None  # another tool's result has none
 
 
 @dataclass
 class Match:
     label: str
     levels: dict[int, int] = field(default_factory=dict)  # a level's index by its run's index, ascending
+
+    def pair(self, runs: Sequence["NamedRun"], run: int) -> LevelPair | None:
+        if run == BASELINE or not self.levels.keys() >= {BASELINE, run}:
+            return None
+        baseline = runs[BASELINE]
+        other = runs[run]
+        old = self.levels[BASELINE]
+        new = self.levels[run]
+        requests = None
+        if baseline.requests and other.requests:
+            requests = baseline.requests[old], other.requests[new]
+        return LevelPair(run, self.label, baseline.summary.levels[old], other.summary.levels[new], requests)
 
 
 def match_levels(runs: Sequence[Sequence[Level]]) -> list[Match]:
@@ -62,3 +90,29 @@ def _loads_visited_twice(runs: Sequence[Sequence[Level]]) -> set[str]:
         visits = Counter(level.setting.label() for level in levels)
         loads.update(load for load, count in visits.items() if count > 1)
     return loads
+
+
+@dataclass(frozen=True)
+class NamedRun:
+    name: str
+    summary: Summary
+    profile: Profile | None = None
+    requests: Sequence[LevelRequests] = ()  # of each level, for the gate
+    interrupted: bool = False  # it was stopped before its last level's bound
+
+    @property
+    def title(self) -> str:
+        """Its label, or else its file."""
+        return self.summary.label or self.name
+
+    def of_class(self, class_name: str | None) -> "NamedRun":
+        """With the figures of one class alone in its levels."""
+        if class_name is None:
+            return self
+        levels = [level.of_class(class_name) for level in self.summary.levels]
+        requests = [each.where(each["class"] == class_name) for each in self.requests]
+        return dataclasses.replace(self, summary=replace(self.summary, levels=levels), requests=requests)
+
+    @property
+    def cut_off(self) -> bool:
+        return self.interrupted or any(warning.kind == "cut_off" for warning in self.summary.warnings)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from phasescope.analysis.figures.summary import Level, Spread
+from phasescope.analysis.compare.matching import LevelPair
+from phasescope.analysis.figures.summary import Spread
 from phasescope.analysis.fold.levels import workload_of
 from phasescope.display import number
 from phasescope.profile.model import Profile
@@ -31,23 +32,21 @@ _UNLIKE_LENGTHS = 1.1
 _SIGNIFICANT = 3
 _FEWEST_LENGTHS = 3
 
-SharedLevel = tuple[str, Level, Level]  # its label, the baseline's level and the other run's
 
-
-def workload_differences(baseline: Profile | None, other: Profile | None, shared: Sequence[SharedLevel]) -> list[str]:
+def workload_differences(baseline: Profile | None, other: Profile | None, pairs: Sequence[LevelPair]) -> list[str]:
     """A phrase for each way in which they differ. A run from elsewhere may have no profile."""
     found = _profile_differences(baseline, other) if baseline and other else []
     set_alike = []
-    for label, before, after in shared:
-        if workload_of(before.setting) == workload_of(after.setting):
-            set_alike.append((label, before, after))
+    for pair in pairs:
+        if workload_of(pair.before.setting) == workload_of(pair.after.setting):
+            set_alike.append(pair)
         else:
-            found.append(f"lengths or mix at {label}")
+            found.append(f"lengths or mix at {pair.label}")
     # The same profile can still come out differently, as when one server ends its answers early.
     if _PROMPT_LENGTHS not in found:
-        found += _real_lengths("prompts", [(label, a.input_length, b.input_length) for label, a, b in set_alike])
+        found += _real_lengths("prompts", "input_length", set_alike)
     if _ANSWER_LENGTHS not in found:
-        found += _real_lengths("answers", [(label, a.output_length, b.output_length) for label, a, b in set_alike])
+        found += _real_lengths("answers", "output_length", set_alike)
     return found
 
 
@@ -72,15 +71,17 @@ def _traits(profile: Profile) -> dict[str, list[object]]:
     return traits
 
 
-def _real_lengths(what: str, levels: Sequence[tuple[str, Spread | None, Spread | None]]) -> list[str]:
+def _real_lengths(what: str, field: str, pairs: Sequence[LevelPair]) -> list[str]:
     """A phrase for the first level at which the mean lengths clearly differ."""
-    for label, before, after in levels:
+    for pair in pairs:
+        before = getattr(pair.before, field)
+        after = getattr(pair.after, field)
         if not (before and after and before.mean and after.mean):
             continue
         shorter, longer = sorted((before.mean, after.mean))
         noise = math.hypot(_standard_error(before), _standard_error(after))
         if longer > _UNLIKE_LENGTHS * shorter and longer - shorter > _SIGNIFICANT * noise:
-            return [f"{what} averaged {number(before.mean)} and {number(after.mean)} tokens at {label}"]
+            return [f"{what} averaged {number(before.mean)} and {number(after.mean)} tokens at {pair.label}"]
     return []
 
 

@@ -5,9 +5,8 @@ read alike, wherever they came from. A figure that is missing has no number and 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -54,20 +53,32 @@ def _always(_: Figures) -> bool:
 
 @dataclass(frozen=True)
 class Figure:
-    key: str  # as in the JSON of a comparison
+    """A rate, a share, or a latency. A latency has no value itself: `figure` gives each of its statistics."""
+
+    field: str  # of Throughput or SloResult; a latency's is of Figures
     title: str  # stands alone, as in a sentence
     unit: Unit
-    read: Callable[[Figures], Value]
-    heading: tuple[str, str]  # in a table of two heading rows: the group, then the column
     phase: Phase = "whole"
-    higher_is_better: bool = False
+    heading: tuple[str, str] = ("", "")  # in a table of two heading rows: the group, then the column
+    statistic: str = ""  # of a latency
+    open_loop_field: str | None = None  # read in place of `field` in an open loop
     applies: Callable[[Figures], bool] = _always  # where it does not, it would only repeat another figure
     priority: int = 0  # a table that is short of room drops the highest first
     headline: bool = False  # one of the big figures of the live view and of the HTML page
     compared: bool = False  # `compare` shows it
-    gated: bool = False  # --max-regression checks it
+    gated: bool = False  # `compare` shows it, and --max-regression checks it
     meaning: str = ""  # a few words beside a big figure
     short_title: str = ""  # of a rate's column on the screen, with its unit
+
+    def figure(self, statistic: str, priority: int = 0, **uses: Any) -> "Figure":
+        heading = (f"{self.title} ms", statistic)
+        title = f"{self.title} {statistic}"
+        return replace(self, statistic=statistic, title=title, heading=heading, priority=priority, **uses)
+
+    @property
+    def key(self) -> str:
+        """As in the JSON of a comparison."""
+        return f"{self.field}.{self.statistic}".rstrip(".")
 
     @property
     def label(self) -> str:
@@ -75,9 +86,36 @@ class Figure:
         return capitalized(self.title)
 
     @property
+    def higher_is_better(self) -> bool:
+        return self.unit != "ms"
+
+    @property
     def is_optional(self) -> bool:
         """Only some runs have it."""
         return self.applies is not _always
+
+    def field_in(self, figures: Figures) -> str:
+        if figures.open_loop and self.open_loop_field:
+            return self.open_loop_field
+        return self.field
+
+    def spread(self, figures: Figures) -> Spread:
+        """A latency's measured samples alone."""
+        return getattr(figures, self.field_in(figures)) or Spread()
+
+    def read(self, figures: Figures, statistic: str = "") -> Value:
+        key = f"{self.field_in(figures)}.{statistic or self.statistic}".rstrip(".")
+        thin = key in figures.thin
+        counts_tokens = self.unit == "tok/s" or self.field == TPOT.field
+        estimated = counts_tokens and figures.tokens.counted_by == "estimate"
+        repeats = tuple(figures.by_repeat.get(key, ()))
+        bound = figures.lower_bounds.get(key)
+        if bound is not None:
+            return Value(bound.value, True, thin, estimated, bound.interval, repeats)
+        measured = figures.measured(key)
+        if measured is None:
+            return Value()
+        return Value(measured, False, thin, estimated and measured > 0, figures.noise.get(key), repeats)
 
     def text(self, value: Value) -> str:
         """With its unit and its marks, as in "≥30.0 s?"."""
@@ -99,72 +137,6 @@ class Figure:
         return self.text(self.read(figures))
 
 
-def _value(figures: Figures, key: str, measured: float | None, counts_tokens: bool = False) -> Value:
-    thin = key in figures.thin
-    estimated = counts_tokens and figures.tokens.counted_by == "estimate"
-    repeats = tuple(figures.by_repeat.get(key, ()))
-    bound = figures.lower_bounds.get(key)
-    if bound is not None:
-        return Value(bound.value, True, thin, estimated, bound.interval, repeats)
-    if measured is None:
-        return Value()
-    return Value(measured, False, thin, estimated and measured > 0, figures.noise.get(key), repeats)
-
-
-@dataclass(frozen=True)
-class Latency:
-    """A spread of times in the summary. Each of its statistics is a figure."""
-
-    field: str  # of Figures
-    title: str
-    phase: Phase
-    applies: Callable[[Figures], bool] = _always
-    open_loop_field: str | None = None  # read in its place in an open loop
-    counts_tokens: bool = False
-    meaning: str = ""
-
-    def field_in(self, figures: Figures) -> str:
-        if figures.open_loop and self.open_loop_field:
-            return self.open_loop_field
-        return self.field
-
-    def spread(self, figures: Figures) -> Spread | None:
-        """The measured samples alone."""
-        spread: Spread | None = getattr(figures, self.field_in(figures))
-        return spread
-
-    def read(self, figures: Figures, statistic: str) -> Value:
-        spread = self.spread(figures)
-        measured = getattr(spread, statistic) if spread else None
-        return _value(figures, f"{self.field_in(figures)}.{statistic}", measured, self.counts_tokens)
-
-    def figure(
-        self, statistic: str, priority: int = 0, *, headline: bool = False, compared: bool = False, gated: bool = False
-    ) -> Figure:
-        return Figure(
-            key=f"{self.field}.{statistic}",
-            title=f"{self.title} {statistic}",
-            unit="ms",
-            read=partial(self.read, statistic=statistic),
-            heading=(f"{self.title} ms", statistic),
-            phase=self.phase,
-            applies=self.applies,
-            priority=priority,
-            headline=headline,
-            compared=compared,
-            gated=gated,
-            meaning=self.meaning,
-        )
-
-
-def _rate(key: str, *, counts_tokens: bool = True) -> Callable[[Figures], Value]:
-    return lambda figures: _value(figures, key, getattr(figures.throughput, key), counts_tokens)
-
-
-def _of_slo(key: str) -> Callable[[Figures], Value]:
-    return lambda figures: _value(figures, key, getattr(figures.slo, key) if figures.slo else None)
-
-
 def _has_slo(figures: Figures) -> bool:
     return figures.slo is not None
 
@@ -173,111 +145,80 @@ def _has_cache_hits(figures: Figures) -> bool:
     return figures.ttft_hit_ms is not None
 
 
+def _has_reasoning(figures: Figures) -> bool:
+    return figures.has_reasoning
+
+
 # In an open loop the wait for a cap or a connection counts, or a slower server would show the same TTFT.
-TTFT = Latency("ttft_ms", "TTFT", "prefill", open_loop_field="scheduled_ttft_ms", meaning="to the first token")
-FIRST_ANSWER = Latency(
-    "first_answer_ms", "first answer", "prefill", lambda figures: figures.has_reasoning, meaning="after reasoning"
+TTFT = Figure("ttft_ms", "TTFT", "ms", "prefill", open_loop_field="scheduled_ttft_ms", meaning="to the first token")
+FIRST_ANSWER = Figure(
+    "first_answer_ms", "first answer", "ms", "prefill", applies=_has_reasoning, meaning="after reasoning"
 )
-TTFT_ON_A_HIT = Latency("ttft_hit_ms", "TTFT, cache hit", "prefill", _has_cache_hits)
-TTFT_ON_A_MISS = Latency("ttft_miss_ms", "TTFT, cache miss", "prefill", _has_cache_hits)
-ITL = Latency("itl_ms", "ITL", "decode", meaning="between tokens")
-TPOT = Latency("tpot_ms", "TPOT", "decode", counts_tokens=True, meaning="mean of an answer")
-END_TO_END = Latency("e2e_ms", "E2E", "whole", meaning="to the last token")
+TTFT_ON_A_HIT = Figure("ttft_hit_ms", "TTFT, cache hit", "ms", "prefill", applies=_has_cache_hits)
+TTFT_ON_A_MISS = Figure("ttft_miss_ms", "TTFT, cache miss", "ms", "prefill", applies=_has_cache_hits)
+ITL = Figure("itl_ms", "ITL", "ms", "decode", meaning="between tokens")
+TPOT = Figure("tpot_ms", "TPOT", "ms", "decode", meaning="mean of an answer")
+END_TO_END = Figure("e2e_ms", "E2E", "ms", meaning="to the last token")
 
 # The details of a level show every statistic of these.
 LATENCIES = (
     TTFT,
-    Latency("ttft_ms", "TTFT once sent", "prefill", lambda figures: figures.open_loop),
+    Figure("ttft_ms", "TTFT once sent", "ms", "prefill", applies=lambda figures: figures.open_loop),
     FIRST_ANSWER,
     TTFT_ON_A_HIT,
     TTFT_ON_A_MISS,
-    Latency("unanswered_ms", "unanswered", "prefill"),
+    Figure("unanswered_ms", "unanswered", "ms", "prefill"),
     ITL,
     TPOT,
     END_TO_END,
-    Latency("connect_ms", "connect", "whole"),
+    Figure("connect_ms", "connect", "ms"),
 )
 
 INPUT_THROUGHPUT = Figure(
-    key="input_tok_s",
-    title="input",
-    unit="tok/s",
-    read=_rate("input_tok_s"),
-    heading=("input", "tok/s"),
-    short_title="input tok/s",
-    phase="prefill",
-    higher_is_better=True,
-    priority=7,
+    "input_tok_s", "input", "tok/s", "prefill", ("input", "tok/s"), short_title="input tok/s", priority=7
 )
 THROUGHPUT = Figure(
-    key="output_tok_s",
-    title="throughput",
-    unit="tok/s",
-    read=_rate("output_tok_s"),
+    "output_tok_s",
+    "throughput",
+    "tok/s",
     heading=("output tok/s", "total"),
     short_title="tok/s",
     meaning="output of all streams",
-    higher_is_better=True,
     headline=True,
-    compared=True,
     gated=True,
 )
 USER_SPEED = Figure(
-    key="per_user_tok_s",
-    title="per-user speed",
-    unit="tok/s",
-    read=_rate("per_user_tok_s"),
+    "per_user_tok_s",
+    "per-user speed",
+    "tok/s",
+    "decode",
     heading=("output tok/s", "user"),
     short_title="per user",
     meaning="of one stream",
-    phase="decode",
-    higher_is_better=True,
     priority=1,
     headline=True,
     compared=True,
 )
-REQUEST_RATE = Figure(
-    key="requests_s",
-    title="request rate",
-    unit="req/s",
-    read=_rate("requests_s", counts_tokens=False),
-    heading=("req/s", "done"),
-    short_title="req/s",
-    higher_is_better=True,
-    priority=6,
-)
+REQUEST_RATE = Figure("requests_s", "request rate", "req/s", heading=("req/s", "done"), short_title="req/s", priority=6)
 GOODPUT = Figure(
-    key="goodput_requests_s",
-    title="goodput",
-    unit="req/s",
-    read=_of_slo("goodput_requests_s"),
+    "goodput_requests_s",
+    "goodput",
+    "req/s",
     heading=("req/s", "good"),
     short_title="good req/s",
-    higher_is_better=True,
     applies=_has_slo,
     priority=7,
-    compared=True,
     gated=True,
 )
 # Tables show this one last, beside whether it is enough.
-ATTAINMENT = Figure(
-    key="attainment",
-    title="SLO attainment",
-    unit="%",
-    read=_of_slo("attainment"),
-    heading=("SLO", "met"),
-    higher_is_better=True,
-    applies=_has_slo,
-    compared=True,
-    gated=True,
-)
-TTFT_P50 = TTFT.figure("p50", 2, headline=True, compared=True, gated=True)
-TTFT_P95 = TTFT.figure("p95", 0, compared=True, gated=True)
+ATTAINMENT = Figure("attainment", "SLO attainment", "%", heading=("SLO", "met"), applies=_has_slo, gated=True)
+TTFT_P50 = TTFT.figure("p50", 2, headline=True, gated=True)
+TTFT_P95 = TTFT.figure("p95", 0, gated=True)
 ITL_P50 = ITL.figure("p50", 3)
 ITL_P99 = ITL.figure("p99", 1, headline=True, compared=True)
-TPOT_P50 = TPOT.figure("p50", 3, compared=True, gated=True)
+TPOT_P50 = TPOT.figure("p50", 3, gated=True)
 
-# Every table has these as its columns, in this order.
+# Every table has these as its columns, in this order. One more line here adds a figure everywhere.
 FIGURES = (
     INPUT_THROUGHPUT,
     THROUGHPUT,
@@ -285,7 +226,7 @@ FIGURES = (
     TTFT_P50,
     TTFT_P95,
     TTFT.figure("p99", 5),
-    FIRST_ANSWER.figure("p50", 1, headline=True, compared=True, gated=True),
+    FIRST_ANSWER.figure("p50", 1, headline=True, gated=True),
     FIRST_ANSWER.figure("p95", 5),
     ITL_P50,
     ITL.figure("p95", 8),
@@ -299,6 +240,7 @@ FIGURES = (
 )
 FIGURES_BY_KEY = {figure.key: figure for figure in (*FIGURES, ATTAINMENT)}
 GATED = tuple(figure for figure in FIGURES_BY_KEY.values() if figure.gated)
+COMPARED = tuple(figure for figure in FIGURES_BY_KEY.values() if figure.gated or figure.compared)
 OF_THE_SLO = (GOODPUT, ATTAINMENT)  # comparable only under the same limits
 
 

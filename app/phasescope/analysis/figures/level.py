@@ -1,5 +1,6 @@
 """One level of a fold, read as figures, a diagnosis and histograms."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,13 +14,13 @@ from phasescope.analysis.figures.marks import too_short_for_rates
 from phasescope.analysis.figures.measure import Period, figures_of, ratio
 from phasescope.analysis.figures.repeats import across_repeats
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
+from phasescope.analysis.fold import accounting
 from phasescope.analysis.fold.counters import Counters, MetricSum, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
-from phasescope.analysis.fold.in_flight import in_flight_slice
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
-from phasescope.analysis.live.level_view import level_view
-from phasescope.analysis.live.snapshot import RECENT_S, LevelView
+from phasescope.analysis.fold.request import RequestState
+from phasescope.analysis.live.snapshot import RECENT_S, LevelView, level_view
 from phasescope.profile.model import Setting, Stage
 from phasescope.steps.sample import StepSample
 
@@ -53,9 +54,6 @@ class Stretch:
         if len(classes) == 1 and not classes[0].slo.limits():
             return {classes[0].name: whole}
         return {each.name: self.figures(index) for index, each in enumerate(classes)}
-
-    def view(self, label: str, figures: Figures, class_index: int | None) -> LevelView:
-        return level_view(label, self.counters(class_index), figures)
 
 
 def stretch_of(
@@ -170,7 +168,7 @@ def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tu
     )
     if class_index is not None:
         figures = level.classes[fold.info.profile.classes[class_index].name]
-    view = stretch.view(level.label, figures, class_index)
+    view = level_view(level.label, stretch.counters(class_index), figures)
     if level.steps:
         view = replace(view, steps=sample)
     return level, view
@@ -184,7 +182,7 @@ def read_recent(fold: Fold, class_index: int | None) -> LevelView:
     measured = [each for second, each in fold.recent.items() if second >= first]
     totals = merged_slices([*measured, counted, in_flight_slice(fold, 0, None)])
     stretch = stretch_of(fold, totals, [fold.levels.spans[-1].stage], first * SECOND_US, fold.now_us)
-    return stretch.view(f"last {RECENT_S} s", stretch.figures(class_index), class_index)
+    return level_view(f"last {RECENT_S} s", stretch.counters(class_index), stretch.figures(class_index))
 
 
 def _has_ttft(slices: list[TimeSlice]) -> bool:
@@ -212,3 +210,16 @@ def cache_hit_share(server: ServerCounters) -> float | None:
 
 def _mean(gauge: MetricSum) -> float | None:
     return ratio(gauge.total, gauge.readings)
+
+
+def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:
+    """What the requests in flight would add if the run stopped now. Without them, overload would look good."""
+    result = TimeSlice()
+    now_us = fold.now_us
+    due_here: defaultdict[int, list[RequestState]] = defaultdict(list)
+    for request in fold.in_flight.values():
+        if from_us <= request.due.at_us and (to_us is None or request.due.at_us < to_us):
+            due_here[request.due.class_index].append(request)
+    for class_index, requests in due_here.items():
+        accounting.count_in_flight(result.classes[class_index], requests, now_us, fold.ratio, fold.steps.idle)
+    return result

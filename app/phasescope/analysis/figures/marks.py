@@ -8,9 +8,8 @@ never lowers one: a request that was sent a moment ago says nothing yet.
 """
 
 import math
-from dataclasses import dataclass, field
 
-from phasescope.analysis.figures.intervals import PERCENTILES, Interval, percentile_intervals
+from phasescope.analysis.figures.intervals import PERCENTILES
 from phasescope.analysis.fold.histogram import Histogram
 
 # Two runs of one set-up differ by about this much, however many samples they have.
@@ -27,16 +26,6 @@ _FEWEST_BEYOND = 2
 _SHORTEST_LEVEL_S = 2
 
 
-@dataclass(frozen=True)
-class LatencyMarks:
-    """By statistic, such as "p95", in the unit of the samples."""
-
-    intervals: dict[str, Interval]  # of the measured samples
-    thin: list[str]
-    bounds: dict[str, float] = field(default_factory=dict)
-    bound_intervals: dict[str, Interval] = field(default_factory=dict)
-
-
 def thin_percentiles(samples: float) -> list[str]:
     """The percentiles for which this many independent samples are too few."""
     return [name for name, share in PERCENTILES.items() if round(samples * (1 - share), 6) < _FEWEST_BEYOND]
@@ -47,28 +36,6 @@ def too_short_for_rates(duration_s: float, finished: int, users: int | None) -> 
     return duration_s < _SHORTEST_LEVEL_S and finished < (users or 1)
 
 
-def latency_marks(measured: Histogram, unfinished: Histogram, copies: float = 1, alike: float = 1) -> LatencyMarks:
-    """`copies` is how many samples are one and the same, as the gaps of the streams in one batch.
-
-    `alike` is the dependence between the others, which only widens the intervals.
-    """
-    intervals = percentile_intervals(measured, len(measured) / copies, alike)
-    thin = thin_percentiles(len(measured) / copies) if len(measured) else []
-    bounds = _lower_bounds(measured, unfinished)
-    if not bounds:
-        return LatencyMarks(intervals, thin)
-
-    together = Histogram.merged([measured, unfinished])
-    bound_intervals = {}
-    for name, (low, high) in percentile_intervals(together, len(together) / copies, alike).items():
-        if name in bounds:
-            measured_low, measured_high = intervals.get(name, (0, 0))
-            bound_intervals[name] = (max(low, measured_low), max(high, measured_high))
-    thin_together = thin_percentiles(len(together) / copies)
-    thin = [name for name in PERCENTILES if name in (thin_together if name in bounds else thin)]
-    return LatencyMarks(intervals, thin, bounds, bound_intervals)
-
-
 def statistics_of(samples: Histogram) -> dict[str, float]:
     """The mean, the least, each percentile and the greatest. There must be a sample."""
     names = ["min", *PERCENTILES, "max"]
@@ -76,7 +43,8 @@ def statistics_of(samples: Histogram) -> dict[str, float]:
     return {"mean": samples.total / len(samples), **dict(zip(names, values, strict=True))}
 
 
-def _lower_bounds(measured: Histogram, unfinished: Histogram) -> dict[str, float]:
+def lower_bounds(measured: Histogram, unfinished: Histogram) -> dict[str, float]:
+    """By statistic, such as "p95", of those that the unfinished samples raise or could raise."""
     if not len(unfinished):
         return {}
     if not len(measured):

@@ -11,11 +11,12 @@ from phasescope.analysis.figures.intervals import (
     PERCENTILES,
     Interval,
     dependence,
+    percentile_intervals,
     rate_interval,
     share_range,
     spanning,
 )
-from phasescope.analysis.figures.marks import latency_marks, statistics_of, thin_percentiles
+from phasescope.analysis.figures.marks import lower_bounds, statistics_of, thin_percentiles
 from phasescope.analysis.figures.summary import (
     Figures,
     LowerBound,
@@ -93,8 +94,12 @@ class _Samples:
     unfinished: Histogram = field(default_factory=Histogram)  # each is only known to be at least so long
     per_ms: float = US_PER_MS
     copies: float = 1  # how many samples are one and the same
-    alike: float = 1  # the dependence between the others
-    has_interval: bool = True
+    alike: float | None = None  # the dependence between the others; with None there is no confidence interval
+
+    def intervals(self, samples: Histogram) -> dict[str, Interval]:
+        if self.alike is None:
+            return {}
+        return percentile_intervals(samples, len(samples) / self.copies, self.alike)
 
 
 def _latency_samples(counters: Counters, period: Period, class_index: int | None) -> dict[str, _Samples]:
@@ -105,19 +110,18 @@ def _latency_samples(counters: Counters, period: Period, class_index: int | None
     streams = counters.stream_us / max(1, period.length_us)
     waits_alike = period.dependence_of(period.per_second.log_ttft, class_index)
     paces_alike = period.dependence_of(period.per_second.log_tpot, class_index)
+    both_alike = max(waits_alike, paces_alike)
     return {
         "ttft_ms": _Samples(counters.ttft_us, unanswered_since_sent, alike=waits_alike),
         "scheduled_ttft_ms": _Samples(counters.scheduled_ttft_us, counters.unanswered_us, alike=waits_alike),
-        "first_answer_ms": _Samples(
-            counters.first_answer_us, unanswered_since_sent, alike=max(waits_alike, paces_alike)
-        ),
-        "itl_ms": _Samples(counters.itl_us, counters.silence_us, copies=max(1, streams)),
+        "first_answer_ms": _Samples(counters.first_answer_us, unanswered_since_sent, alike=both_alike),
+        "itl_ms": _Samples(counters.itl_us, counters.silence_us, copies=max(1, streams), alike=1),
         "tpot_ms": _Samples(counters.tpot_ns, counters.unfinished_tpot_ns, per_ms=_NS_PER_MS, alike=paces_alike),
-        "e2e_ms": _Samples(counters.e2e_us, counters.unfinished_e2e_us, alike=max(waits_alike, paces_alike)),
-        "connect_ms": _Samples(counters.connect_us, has_interval=False),
-        "ttft_hit_ms": _Samples(counters.ttft_hit_us, has_interval=False),
-        "ttft_miss_ms": _Samples(counters.ttft_miss_us, has_interval=False),
-        "unanswered_ms": _Samples(counters.unanswered_us, has_interval=False),
+        "e2e_ms": _Samples(counters.e2e_us, counters.unfinished_e2e_us, alike=both_alike),
+        "connect_ms": _Samples(counters.connect_us),
+        "ttft_hit_ms": _Samples(counters.ttft_hit_us),
+        "ttft_miss_ms": _Samples(counters.ttft_miss_us),
+        "unanswered_ms": _Samples(counters.unanswered_us),
     }
 
 
@@ -180,19 +184,25 @@ def _has_reasoning(counters: Counters) -> bool:
 
 
 def _add_marks(figures: Figures, name: str, samples: _Samples) -> None:
-    if not samples.has_interval:
-        if len(samples.measured):
-            figures.thin.extend(f"{name}.{statistic}" for statistic in thin_percentiles(len(samples.measured)))
-        return
-    marks = latency_marks(samples.measured, samples.unfinished, samples.copies, samples.alike)
-    figures.thin.extend(f"{name}.{statistic}" for statistic in marks.thin)
-    for statistic, interval in marks.intervals.items():
+    """A statistic that is a lower bound rests on the unfinished samples too."""
+    measured = samples.measured
+    intervals = samples.intervals(measured)
+    for statistic, interval in intervals.items():
         figures.noise[f"{name}.{statistic}"] = _tidy_interval(interval, samples.per_ms)
-    for statistic, bound in marks.bounds.items():
-        around = marks.bound_intervals.get(statistic)
-        figures.lower_bounds[f"{name}.{statistic}"] = LowerBound(
-            tidy(bound / samples.per_ms), around and _tidy_interval(around, samples.per_ms)
-        )
+    bounds = lower_bounds(measured, samples.unfinished)
+    for statistic in PERCENTILES:
+        count = len(measured) + len(samples.unfinished) * (statistic in bounds)
+        if count and statistic in thin_percentiles(count / samples.copies):
+            figures.thin.append(f"{name}.{statistic}")
+    if not bounds:
+        return
+    together = samples.intervals(Histogram.merged([measured, samples.unfinished]))
+    for statistic, bound in bounds.items():
+        around = None
+        if statistic in together:
+            low, high = map(max, together[statistic], intervals.get(statistic, (0, 0)))
+            around = _tidy_interval((low, high), samples.per_ms)
+        figures.lower_bounds[f"{name}.{statistic}"] = LowerBound(tidy(bound / samples.per_ms), around)
 
 
 def _widen_gap_intervals(figures: Figures) -> None:
@@ -252,22 +262,16 @@ def _turns(counters: Counters) -> list[TurnFigures]:
     turns = []
     for number, group in sorted(counters.by_turn.items()):
         requests = len(group.ttft_us)
-        cached_share = None
-        miss_cost_ms = None
+        turn = TurnFigures(number, ratio(group.input_tokens, requests), None, spread(group.ttft_us))
         if reports_hits:
-            cached_share = ratio(group.cached_tokens, group.reported_prompt_tokens + group.unreported_prompt_tokens)
-        if cached_share is not None and knows_reuse and group.costed_requests == requests:
-            miss_cost_ms = ratio(group.miss_cost_us / 1000, requests)
-        turns.append(
-            TurnFigures(
-                number,
-                ratio(group.input_tokens, requests),
-                cached_share,
-                spread(group.ttft_us),
-                ratio(group.reusable_tokens, group.input_tokens) if knows_reuse else None,
-                miss_cost_ms,
+            turn.cached_share = ratio(
+                group.cached_tokens, group.reported_prompt_tokens + group.unreported_prompt_tokens
             )
-        )
+        if knows_reuse:
+            turn.reusable_share = ratio(group.reusable_tokens, group.input_tokens)
+        if knows_reuse and turn.cached_share is not None and group.costed_requests == requests:
+            turn.miss_cost_ms = ratio(group.miss_cost_us / US_PER_MS, requests)
+        turns.append(turn)
     return turns
 
 

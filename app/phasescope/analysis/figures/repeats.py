@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from phasescope.analysis.figures.catalog import LATENCIES, THROUGHPUT
+from phasescope.analysis.figures.catalog import ATTAINMENT, GOODPUT, LATENCIES, THROUGHPUT
 from phasescope.analysis.figures.intervals import PERCENTILES, Interval, interval_of_repeats, spanning
 from phasescope.analysis.figures.measure import tidy
-from phasescope.analysis.figures.summary import Figures
+from phasescope.analysis.figures.summary import Figures, Throughput
 
 _SPREADS = ("scheduled_ttft_ms", *(latency.field for latency in LATENCIES))
+_KEYS = (
+    *Throughput.__struct_fields__,
+    ATTAINMENT.key,
+    GOODPUT.key,
+    *(f"{name}.{statistic}" for name in _SPREADS for statistic in ("mean", *PERCENTILES)),
+)
 
 
 def across_repeats(pooled: Figures, repeats: Sequence[Figures]) -> Figures:
@@ -40,12 +46,6 @@ def _widened(key: str, sampling: Interval, values: Sequence[float]) -> Interval:
 
 def _numbers(figures: Figures) -> dict[str, float]:
     """By the keys of `noise`. A lower bound stands in for its figure."""
-    numbers = asdict(figures.throughput)
-    if figures.slo:
-        numbers["attainment"] = figures.slo.attainment
-        numbers["goodput_requests_s"] = figures.slo.goodput_requests_s
-    for name in _SPREADS:
-        for statistic in ("mean", *PERCENTILES):
-            numbers[f"{name}.{statistic}"] = getattr(getattr(figures, name), statistic, None)
+    numbers = {key: figures.measured(key) for key in _KEYS}
     numbers |= {key: bound.value for key, bound in figures.lower_bounds.items()}
     return {key: number for key, number in numbers.items() if number is not None}

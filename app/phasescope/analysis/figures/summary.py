@@ -83,13 +83,17 @@ class SloResult(Struct, frozen=True):
     misses: dict[str, int]  # bad requests by the limit that they broke, "failed" or "turned_away"
 
 
-class TurnFigures(Struct, frozen=True):
+class TurnFigures(Struct):
     turn: int
     input_tokens: float | None  # the mean
     cached_share: float | None
     ttft_ms: Spread | None
     reusable_share: float | None = None  # of the prompt tokens, those that had been sent before on purpose
     miss_cost_ms: float | None = None  # the mean idle prefill time of the reusable tokens that were not cached
+
+    @property
+    def requests(self) -> int:
+        return (self.ttft_ms or Spread()).count or 0
 
 
 class Figures(Struct, frozen=True, kw_only=True):
@@ -117,6 +121,13 @@ class Figures(Struct, frozen=True, kw_only=True):
     by_repeat: dict[str, list[float]] = field(default_factory=dict)  # with --repeat, the figure in each
     open_loop: bool = False  # if so, the TTFT that users feel is scheduled_ttft_ms
     has_reasoning: bool = False  # some answers began with reasoning, so first_answer_ms is more than TTFT
+
+    def measured(self, key: str) -> float | None:
+        """By a key as in `noise`."""
+        latency, _, name = key.rpartition(".")
+        if latency:
+            return getattr(getattr(self, latency), name, None)
+        return getattr(self.throughput, name, getattr(self.slo, name, None))
 
 
 class ServerFigures(Struct, frozen=True):
@@ -152,6 +163,10 @@ class Level(Figures, frozen=True, kw_only=True):
         if self.duration_s is None:
             return None
         return round(self.duration_s - self.settle_s, 6)
+
+    @property
+    def preemptions(self) -> int:
+        return (self.server and self.server.preemptions) or 0
 
     def of_class(self, name: str | None) -> "Level":
         """The same level with the figures of one class alone. None stands for the whole mix."""

@@ -37,20 +37,24 @@ TURN_COLUMNS = (
 )
 
 
+def reusable_share(turns: Sequence[TurnFigures]) -> float:
+    """Of all prompt tokens."""
+    tokens = [turn.requests * (turn.input_tokens or 0) for turn in turns]
+    reusable = sum(count * (turn.reusable_share or 0) for count, turn in zip(tokens, turns, strict=True))
+    return reusable / max(1, sum(tokens))
+
+
 def reuse_text(turns: Sequence[TurnFigures], server: str | None) -> str:
     """The reuse that the workload made possible, and what missing it cost or how to find out."""
-    requests = [(turn.ttft_ms or Spread()).count or 0 for turn in turns]
-    tokens = [count * (turn.input_tokens or 0) for count, turn in zip(requests, turns, strict=True)]
-    reusable = sum(count * (turn.reusable_share or 0) for count, turn in zip(tokens, turns, strict=True))
-    if not reusable:
+    if not reusable_share(turns):
         return ""
-    text = f"{percent(reusable / sum(tokens))} of prompt tokens had been sent before, so they were reusable."
+    text = f"{percent(reusable_share(turns))} of prompt tokens had been sent before, so they were reusable."
     if all(turn.cached_share is None for turn in turns):
         text += " The server's replies give no count of cached tokens."
         if server in _FLAGS_TO_REPORT_HITS:
             text += f" It gives one if started with {_FLAGS_TO_REPORT_HITS[server]}."
         return text
     if all(turn.miss_cost_ms is not None for turn in turns):
-        total_ms = sum(count * (turn.miss_cost_ms or 0) for count, turn in zip(requests, turns, strict=True))
-        text += f" Cache misses on them added an estimated {milliseconds(total_ms / sum(requests))} to the mean TTFT."
+        mean_ms = sum(turn.requests * (turn.miss_cost_ms or 0) for turn in turns) / sum(turn.requests for turn in turns)
+        text += f" Cache misses on them added an estimated {milliseconds(mean_ms)} to the mean TTFT."
     return text

@@ -1,15 +1,15 @@
 """Warnings: the ways in which a run's figures may not mean what they seem to."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from phasescope.analysis.figures.answer_warnings import answer_warnings
 from phasescope.analysis.figures.level import Stretch, cache_hit_share
 from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.figures.summary import ClientFigures, RunWarning
 from phasescope.analysis.fold.counters import COMFORTABLE_CPU, ClientCounters, Counters, ServerCounters
 from phasescope.analysis.fold.levels import Span
-from phasescope.display import counted, milliseconds, percent
+from phasescope.analysis.fold.slo import HANG_US
+from phasescope.display import counted, milliseconds, number, percent, plain
 from phasescope.profile.model import Profile
 
 _SATURATED_CPU = 0.9
@@ -22,22 +22,31 @@ _LOAD_REACHED_SHARE = 0.9  # of the users; the first few may finish before the l
 _FEW_UNANSWERED = 0.1  # of the answered requests; a healthy run ends with about this many just sent
 
 
+# Below this share of the asked length, the load is no longer the one that was planned.
+_SHORT_MEAN_SHARE = 0.8
+# A silence up to this many times the longest gap may be one more of the stalls that the run has shown.
+_LONGEST_GAP_FACTOR = 2
+_MODELS_SHOWN = 3
+
+
 def warnings_for(run: Stretch, client: ClientFigures) -> Iterator[RunWarning]:
     requests = run.counters(None)
-    info = run.fold.info
-    lag = _client_lag(requests, run.totals.client, client)
-    if lag:
-        yield RunWarning("client_lag", lag)
-    unanswered = _unanswered(requests)
-    if unanswered:
-        yield RunWarning("unanswered", unanswered)
+    yield from _client_lag(requests, run.totals.client, client)
+    yield from _unanswered(requests)
     if run.period.turned_away_us > _TOLERABLE_TURNED_AWAY_SHARE * run.period.user_us > 0:
         yield RunWarning(
             "turned_away",
             f"Users spent {percent(run.period.turned_away_us / run.period.user_us)} of their time waiting to try "
             "again after an error, so the figures are those of a lighter load. That time counts against any SLO.",
         )
-    yield from answer_warnings(requests)
+    yield from _silent_streams(requests)
+    yield from _answer_warnings(requests)
+    yield from _prompt_warnings(run)
+
+
+def _prompt_warnings(run: Stretch) -> Iterator[RunWarning]:
+    requests = run.counters(None)
+    info = run.fold.info
     if requests.clipped:
         yield RunWarning(
             "clipped",
@@ -93,28 +102,28 @@ def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:
     )
 
 
-def _unanswered(requests: Counters) -> str | None:
+def _unanswered(requests: Counters) -> Iterator[RunWarning]:
     waits = requests.unanswered_us
     answered = requests.ttft_us
     if not len(waits):
-        return None
+        return
     median_us, longest_us = waits.quantiles([0.5, 1])
     # A few requests that were sent just before the end hide nothing.
-    if len(waits) <= _FEW_UNANSWERED * len(answered) and longest_us <= answered.quantiles([0.95])[0]:
-        return None
-    return (
-        f"{counted(len(waits), 'request')} never got a first token, after waiting "
-        f"{milliseconds(median_us / US_PER_MS)} at the median and up to {milliseconds(longest_us / US_PER_MS)}. "
-        "Where their waits could raise TTFT, it is shown as a lower bound."
-    )
+    if len(waits) > _FEW_UNANSWERED * len(answered) or longest_us > answered.quantiles([0.95])[0]:
+        yield RunWarning(
+            "unanswered",
+            f"{counted(len(waits), 'request')} never got a first token, after waiting "
+            f"{milliseconds(median_us / US_PER_MS)} at the median and up to {milliseconds(longest_us / US_PER_MS)}. "
+            "Where their waits could raise TTFT, it is shown as a lower bound.",
+        )
 
 
-def _client_lag(requests: Counters, health: ClientCounters, client: ClientFigures) -> str | None:
+def _client_lag(requests: Counters, health: ClientCounters, client: ClientFigures) -> Iterator[RunWarning]:
     late_share = health.late_share
     blurred_share = client.blurred_gaps / max(1, client.blurred_gaps + len(requests.itl_us))
     cpu = client.cpu or 0
     if blurred_share < _TOLERABLE_BLURRED_SHARE and late_share < _TOLERABLE_LATE_SHARE and cpu < _SATURATED_CPU:
-        return None
+        return
     if cpu > COMFORTABLE_CPU:
         workers = max(client.workers + 1, math.ceil(client.workers * cpu / COMFORTABLE_CPU))
         cause = "phasescope itself was the limit"
@@ -127,4 +136,75 @@ def _client_lag(requests: Counters, health: ClientCounters, client: ClientFigure
         harms.append(f"it was late for {percent(late_share)} of the run")
     if client.blurred_gaps:
         harms.append(f"{counted(client.blurred_gaps, 'gap')} that it may have distorted were left out")
-    return f"{cause}: {', and '.join(harms)}. {fix}"
+    yield RunWarning("client_lag", f"{cause}: {', and '.join(harms)}. {fix}")
+
+
+def _answer_warnings(requests: Counters) -> Iterator[RunWarning]:
+    if requests.output_length.total < _SHORT_MEAN_SHARE * requests.asked_tokens:
+        yield RunWarning(
+            "short_answers",
+            f"{_mean_length(requests)}, so there was less decode than planned. "
+            "The server ends them early: it was not sent ignore_eos, or does not obey it.",
+        )
+    elif requests.short_answers:
+        yield RunWarning(
+            "short_answers",
+            f"{_out_of(requests.short_answers, requests)} ended well before the length asked for. They count as "
+            "complete, since the server is not known to force their length with ignore_eos.",
+        )
+    if requests.long_answers:
+        yield RunWarning(
+            "long_answers",
+            f"{_out_of(requests.long_answers, requests)} ran well past the length asked for. {_mean_length(requests)}, "
+            "so there was more decode than planned. The server ignores max_tokens, or --extra-body overrides it.",
+        )
+    if requests.unmatched_answers:
+        yield RunWarning(
+            "tpot_unknown",
+            f"TPOT leaves out {_out_of(requests.unmatched_answers, requests)}, because the stream does not show when "
+            "the tokens that the server counted were made. That happens when a tool parser or a gateway holds tokens "
+            "back, when reasoning is hidden, and when empty chunks are sent as pings. ITL is the time between chunks.",
+        )
+    if requests.bogus_usages:
+        yield RunWarning(
+            "bogus_usage",
+            f"The usage of {_out_of(requests.bogus_usages, requests)} had a count or a time that cannot be true. "
+            "It is left out, and an estimate stands in for a length. Check any gateway in front of the server.",
+        )
+
+    sentences = []
+    if requests.fallbacks:
+        sentences.append(f"{_answers_by(requests.fallbacks)}, a fallback for the model asked for, and count as failed.")
+    if requests.aliases:
+        sentences.append(
+            f"{_answers_by(requests.aliases)} and are in the figures. "
+            "Unless that is another name for the model asked for, the figures are not that model's."
+        )
+    if sentences:
+        yield RunWarning("other_model", " ".join(sentences))
+
+
+def _answers_by(models: Mapping[str, int]) -> str:
+    names = sorted(models, key=lambda name: (-models[name], name))[:_MODELS_SHOWN]
+    return f"{counted(sum(models.values()), 'answer')} came from {', '.join(plain(name, 80) for name in names)}"
+
+
+def _silent_streams(requests: Counters) -> Iterator[RunWarning]:
+    longest_us = requests.silence_us.greatest
+    if longest_us >= max(HANG_US, _LONGEST_GAP_FACTOR * requests.itl_us.greatest):
+        yield RunWarning(
+            "silent_streams",
+            f"An answer stopped midway and has had no token for {milliseconds(longest_us / US_PER_MS)}, far longer "
+            f"than any gap that ended. Of the {counted(len(requests.silence_us), 'unfinished answer')}, ITL, TPOT and "
+            "end-to-end latency are known only as lower bounds. The server may have hung: look in its log.",
+        )
+
+
+def _mean_length(requests: Counters) -> str:
+    answers = len(requests.output_length)
+    mean = number(requests.output_length.total / answers)
+    return f"Answers averaged {mean} tokens of the {number(requests.asked_tokens / answers)} asked for"
+
+
+def _out_of(count: int, requests: Counters) -> str:
+    return f"{count:,} of {counted(requests.ok, 'answer')}"

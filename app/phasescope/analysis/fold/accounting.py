@@ -1,11 +1,11 @@
-"""What one request adds to the counters at its first output and at its end."""
+"""What one request adds to the counters at its first output, while it is in flight, and at its end."""
 
 from collections.abc import Sequence
 
 from phasescope.analysis.fold.counters import CacheCounts, Counters
 from phasescope.analysis.fold.request import RequestState
-from phasescope.analysis.fold.slo import hangs, tpot_us, tpot_with_silence_us
-from phasescope.analysis.fold.tokens import Credit, finished_us
+from phasescope.analysis.fold.slo import broken_limits, hangs, tpot_us, tpot_with_silence_us
+from phasescope.analysis.fold.tokens import Credit, TokenRatio, credit_for, finished_us
 from phasescope.events import CANCELLED, HUNG_UP, OK, Ended
 from phasescope.steps.idle import IdleCurve
 from phasescope.wire.reader import OTHER_MODEL
@@ -63,6 +63,23 @@ def count_end(
     if ended.outcome == OK:
         _count_answer(counters, request, credit)
         _count_prompt(counters, request, context_tokens)
+
+
+def count_in_flight(
+    counters: Counters, requests: Sequence[RequestState], now_us: int, ratio: TokenRatio, idle: IdleCurve | None
+) -> None:
+    counters.input_length.extend([request.due.input_tokens for request in requests])
+    count_unfinished(counters, requests, now_us)
+    for request in requests:
+        credit = None
+        if request.first_us is not None and (request.slo or hangs(request, now_us)):
+            credit = credit_for(request, None, ratio)
+            count_hang(counters, request, credit, now_us)
+        broken = broken_limits(request, request.slo, credit, CANCELLED, now_us) if request.slo else None
+        if broken is not None:
+            count_judgement(counters, broken)
+        if broken:
+            count_idle_misses(counters, request, idle)
 
 
 def count_unfinished(counters: Counters, requests: Sequence[RequestState], now_us: int) -> None:

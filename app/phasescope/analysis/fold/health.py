@@ -1,9 +1,12 @@
 """What a run learns that is not about one request: the server's metrics, the workers' health and the errors."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.summary import ErrorGroup
 from phasescope.analysis.fold.counters import ClientCounters, ServerCounters
+from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.events import Ended, Pulse, ServerReading
 
 _GAUGES = ("running", "waiting", "kv_usage")
@@ -47,19 +50,9 @@ def _count_rises(previous: ServerReading, reading: ServerReading, counters: Serv
             getattr(counters, name).add(value - before)
 
 
-@dataclass
-class ErrorLog:
-    """The failures of one kind."""
-
-    first_us: int
-    last_us: int = 0
-    count: int = 0
-    message: str = ""  # the latest that was not empty
-
-
 class Health:
     def __init__(self) -> None:
-        self.errors: dict[str, ErrorLog] = {}  # by kind
+        self.errors: dict[str, ErrorGroup] = {}  # by kind, with no hint yet
         self.notices: dict[str, str] = {}  # the latest message of each kind
         self._cpu_us: defaultdict[int, int] = defaultdict(int)  # by worker
         self._lived_us: defaultdict[int, int] = defaultdict(int)
@@ -73,10 +66,10 @@ class Health:
         counters.lag_us.extend(pulse.lags_us)
 
     def add_error(self, ended: Ended) -> None:
-        errors = self.errors.setdefault(ended.outcome, ErrorLog(ended.at_us))
-        errors.count += 1
-        errors.message = ended.message or errors.message
-        errors.last_us = ended.at_us
+        kind = ended.outcome
+        at_s = ended.at_us / SECOND_US
+        group = self.errors.get(kind) or ErrorGroup(kind, 0, "", "", at_s, at_s)
+        self.errors[kind] = replace(group, count=group.count + 1, message=ended.message or group.message, last_s=at_s)
 
     @property
     def workers(self) -> int:

@@ -91,6 +91,12 @@ class Histogram:
         self.compact()
         return self._total
 
+    @property
+    def greatest(self) -> int:
+        """0 with no sample."""
+        self.compact()
+        return self._max
+
     def points(self) -> tuple[NDArray[np.float64], Integers]:
         """Each used bucket's value, ascending, and its count."""
         self.compact()

@@ -1,10 +1,11 @@
 """Snapshots and summaries of a fold."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
+from msgspec import structs
 from msgspec.structs import asdict
 
-from phasescope.analysis.compare.cache_state import either_is_warmer
+from phasescope.analysis.compare.differences import cache_warning, either_is_warmer
 from phasescope.analysis.compare.matching import level_in_baseline
 from phasescope.analysis.figures.capacity import Capacity, think_time_of, with_pauses_said
 from phasescope.analysis.figures.catalog import ITL_P50
@@ -25,9 +26,8 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.live.curve import curve_of
-from phasescope.analysis.live.level_view import workload_view
-from phasescope.analysis.live.snapshot import LevelView, Snapshot, ViewOptions, WorkloadView
-from phasescope.analysis.live.story import story
+from phasescope.analysis.live.snapshot import LevelView, Snapshot, ViewOptions, WorkloadView, workload_view
+from phasescope.analysis.live.story import story, withheld_story
 from phasescope.analysis.live.streams import stream_rows
 from phasescope.analysis.live.timeline import series_of, timeline_of
 from phasescope.hints import hint_for
@@ -41,20 +41,12 @@ class Baseline:
     """An earlier run, to show under this one."""
 
     name: str
-    snapshot: Snapshot  # of the whole mix
-    by_class: dict[str, Snapshot] = field(default_factory=dict)
+    by_class: dict[str | None, Snapshot]  # None is the whole mix, against which one class is never held
 
     @staticmethod
     def of(name: str, builder: "SnapshotBuilder") -> "Baseline":
-        whole = builder.snapshot()
-        by_class = {each.name: builder.snapshot(ViewOptions(each.name)) for each in whole.info.profile.classes}
-        return Baseline(name, whole, by_class)
-
-    def of_class(self, class_name: str | None) -> Snapshot | None:
-        """None if it had no such class, since one class is never held against a whole mix."""
-        if class_name is None:
-            return self.snapshot
-        return self.by_class.get(class_name)
+        names = [None, *(each.name for each in builder._fold.info.profile.classes)]
+        return Baseline(name, {each: builder.snapshot(ViewOptions(each)) for each in names})
 
 
 @dataclass(frozen=True)
@@ -139,8 +131,13 @@ class SnapshotBuilder:
             current = read_recent(fold, class_index)
         elif span and span.warmup:
             current = replace(read_level(fold, [span], class_index)[1], label="warm-up")
-        baseline = self._baseline.of_class(class_name) if self._baseline else None
-        reference = self._reference(view_options, levels, views, baseline)
+        baseline = self._baseline.by_class.get(class_name) if self._baseline else None
+        reference, withheld = self._reference(view_options, levels, views, baseline)
+        told = story(reference, current, finished=fold.finished) if current else ""
+        cautions = []
+        if withheld and self._baseline:
+            told = withheld_story(withheld, levels[-1])
+            cautions = [cache_warning(levels[-1].label, (self._baseline.name, "this run"), withheld, levels[-1])]
         usual_gap_ms = ITL_P50.read(current.figures).number if current else None
         waiting = sum(request.first_us is None for request in fold.in_flight.values())
         whole = self._whole_run(class_index)
@@ -159,14 +156,14 @@ class SnapshotBuilder:
             level_views=views,
             current=current,
             reference=reference,
-            story=story(reference, current, finished=fold.finished) if current else "",
+            story=told,
             curve=curve_of([level.of_class(class_name) for level in levels]),
             timeline=timeline_of(fold, class_index, fold.now_us // SECOND_US),
             streams=stream_rows(fold, view_options.streams, class_index, usual_gap_ms),
             workload=whole.workload,
             server=list(fold.readings.kept),
             errors=self._errors(),
-            warnings=self._notices() + whole.warnings,
+            warnings=self._notices() + whole.warnings + cautions,
             client=whole.client,
             search=fold.search,
             baseline_name=self._baseline.name if self._baseline else None,
@@ -176,20 +173,23 @@ class SnapshotBuilder:
 
     def _reference(
         self, view_options: ViewOptions, levels: list[Level], views: list[LevelView], baseline: Snapshot | None
-    ) -> LevelView | None:
-        """What the current level is compared with: the pinned level, else the baseline's, else the previous one."""
+    ) -> tuple[LevelView | None, Level | None]:
+        """What the current level is compared with: the pinned level, else the baseline's, else the previous one.
+
+        If the server's cache would make the difference, there is none, and the second result is the baseline's level.
+        """
         pinnable = len(views) if view_options.recent else len(views) - 1  # the last seconds may face their own level
         if view_options.pinned is not None and 0 <= view_options.pinned < pinnable:
-            return views[view_options.pinned]
-        if self._baseline and baseline and levels:
-            index = level_in_baseline(baseline.levels, levels, len(levels) - 1)
-            if index is not None and either_is_warmer(baseline.levels[index], levels[-1]):
-                return None  # the server's cache, and not its speed, would make the difference
-            if index is not None:
-                view = baseline.level_views[index]
-                same = view.label == levels[-1].label
-                return replace(view, label=self._baseline.name if same else f"{self._baseline.name} at {view.label}")
-        return next((view for view in reversed(views[:-1]) if view.figures.tokens.output), None)
+            return views[view_options.pinned], None
+        index = level_in_baseline(baseline.levels, levels, len(levels) - 1) if baseline else None
+        if not (self._baseline and baseline) or index is None:
+            return next((view for view in reversed(views[:-1]) if view.figures.tokens.output), None), None
+        if either_is_warmer(baseline.levels[index], levels[-1]):
+            return None, baseline.levels[index]
+        view = baseline.level_views[index]
+        if view.label == levels[-1].label:
+            return replace(view, label=self._baseline.name), None
+        return replace(view, label=f"{self._baseline.name} at {view.label}"), None
 
     def _setting(self) -> Setting:
         spans = self._fold.levels.spans
@@ -225,8 +225,7 @@ class SnapshotBuilder:
             stretch = self._after_warmup()
             client = self._client(stretch)
             workload = workload_view(stretch.totals.of_class(class_index), stretch.figures(class_index))
-            warnings = warnings_for(stretch, client)
-            self._whole = _WholeRun(second, workload, client, list(warnings))
+            self._whole = _WholeRun(second, workload, client, list(warnings_for(stretch, client)))
         return self._whole
 
     def _client(self, stretch: Stretch) -> ClientFigures:
@@ -252,18 +251,8 @@ class SnapshotBuilder:
         return notices + list(not_reached)[-1:]
 
     def _errors(self) -> list[ErrorGroup]:
-        groups = [
-            ErrorGroup(
-                kind,
-                found.count,
-                found.message,
-                hint_for(kind, found.message),
-                found.first_us / SECOND_US,
-                found.last_us / SECOND_US,
-            )
-            for kind, found in self._fold.health.errors.items()
-        ]
-        return sorted(groups, key=lambda group: -group.count)
+        groups = sorted(self._fold.health.errors.values(), key=lambda group: -group.count)
+        return [structs.replace(group, hint=hint_for(group.kind, group.message)) for group in groups]
 
     def summary(self) -> Summary:
         fold = self._fold

@@ -1,8 +1,8 @@
 """One sentence on what the last change of load or settings did."""
 
-from phasescope.analysis.compare.differences import difference_in
+from phasescope.analysis.compare.differences import cached_share, difference_in
 from phasescope.analysis.figures.catalog import ITL_P99, THROUGHPUT, TTFT_P50, TTFT_P95, USER_SPEED, Figure
-from phasescope.analysis.figures.summary import Figures
+from phasescope.analysis.figures.summary import Figures, Level
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import change_text, percent
 
@@ -33,6 +33,13 @@ def story(before: LevelView | None, after: LevelView, *, finished: bool = False)
     else:
         clauses = [*changes, "too early to tell whether throughput changed"]
     return f"{_move(before.label, after.label)}: {', '.join(clauses[:_MAX_CLAUSES])}."
+
+
+def withheld_story(baseline: Level, level: Level) -> str:
+    warmer, colder = sorted((baseline, level), key=cached_share, reverse=True)
+    run = "this run" if warmer is level else "the baseline"
+    shares = f"{percent(cached_share(warmer))} of prompt tokens cached against {percent(cached_share(colder))}"
+    return f"{level.label}: not compared as {run} had a warmer cache, with {shares}."
 
 
 def _description(figures: Figures) -> list[str]:

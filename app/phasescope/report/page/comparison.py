@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from phasescope.analysis.compare.comparison import Comparison
-from phasescope.analysis.compare.named_run import NamedRun
+from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.live.curve import curve_of
 from phasescope.display import plain
 from phasescope.report import wording

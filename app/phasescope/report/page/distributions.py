@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from phasescope.analysis.figures.catalog import ITL, MARK_MEANINGS, THIN, TTFT, Latency
+from phasescope.analysis.figures.catalog import ITL, MARK_MEANINGS, THIN, TTFT, Figure
 from phasescope.analysis.figures.summary import Figures, Spread
 from phasescope.analysis.live.snapshot import LevelView, Shape, WorkloadView
 from phasescope.display import milliseconds, number, plain
@@ -70,7 +70,7 @@ def _ttft_by_length(workload: WorkloadView) -> Html:
     return figure("Median TTFT", "by prompt tokens, cached ones included; all levels", drawn, ink="prefill")
 
 
-def _percentiles(latency: Latency, figures: Figures) -> Html:
+def _percentiles(latency: Figure, figures: Figures) -> Html:
     shown = []
     for statistic in _STATISTICS:
         each = latency.figure(statistic)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from phasescope.analysis.figures.catalog import ITL, TPOT_P50, TTFT, TTFT_ON_A_HIT, TTFT_ON_A_MISS, Latency, figures_for
+from phasescope.analysis.figures.catalog import ITL, TPOT_P50, TTFT, TTFT_ON_A_HIT, TTFT_ON_A_MISS, Figure, figures_for
 from phasescope.analysis.figures.slo import GAP_LIMITS, limit_lines, misses_of
-from phasescope.analysis.figures.summary import Figures, Spread
+from phasescope.analysis.figures.summary import Figures
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import counted, plain
 from phasescope.tui.draw.canvas import Canvas
@@ -97,13 +97,13 @@ def _awaited(scene: Scene, what: str) -> str:
     return f"Waiting for {what}"
 
 
-def _axis(scene: Scene, latency: Latency, range_ms: tuple[int, int], limits: dict[str, float], width: int) -> LogAxis:
+def _axis(scene: Scene, latency: Figure, range_ms: tuple[int, int], limits: dict[str, float], width: int) -> LogAxis:
     """Wide enough for every level so far, so that a change of load moves the bars and not the axis."""
     snapshot = scene.snapshot
     shown_ms = [*range_ms, *limits.values()]
     for view in (*snapshot.level_views, *filter(None, (snapshot.current, snapshot.reference))):
         # Not down to the least, since a few gaps of zero would squeeze all others.
-        median_ms = (latency.spread(view.figures) or Spread()).p50
+        median_ms = latency.spread(view.figures).p50
         longest_ms = latency.read(view.figures, "max").number
         if median_ms is not None:
             shown_ms.append(median_ms / 2)
@@ -112,7 +112,7 @@ def _axis(scene: Scene, latency: Latency, range_ms: tuple[int, int], limits: dic
     return LogAxis.around(min(shown_ms), max(shown_ms), width)
 
 
-def _percentiles(scene: Scene, figures: Figures, latency: Latency, tail: str, width: int) -> Line:
+def _percentiles(scene: Scene, figures: Figures, latency: Figure, tail: str, width: int) -> Line:
     """A percentile with too few samples gives way to the longest time, which is a fact however few they are."""
     tails = [statistic for statistic in ("p95", "p99") if not latency.read(figures, statistic).thin]
     if tail not in tails:
@@ -143,7 +143,7 @@ def _other_waits(figures: Figures) -> list[Line]:
         if figure.headline and figure.is_optional and figure.phase == "prefill":
             parts.append(labelled(figure.title, figure.text_of(figures), "text"))
     for name, latency in (("cached", TTFT_ON_A_HIT), ("uncached", TTFT_ON_A_MISS)):
-        if latency.applies(figures) and latency.spread(figures):
+        if latency.applies(figures) and latency.spread(figures).count:
             parts.append(labelled(name, latency.figure("p50").text_of(figures), "text"))
     return parts
 

@@ -9,7 +9,7 @@ from phasescope.analysis.figures.catalog import (
     USER_SPEED,
 )
 from phasescope.analysis.figures.slo import misses_text
-from phasescope.analysis.figures.summary import Figures, Level, ServerFigures, Spread
+from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.live.sentences import (
     cached_note,
     gap_parts_ms,
@@ -88,7 +88,7 @@ def _splits(level: Level) -> dict[str, str]:
 
 def _latencies(figures: Figures, width: int) -> list[Line]:
     rows = [each for each in LATENCIES if each.applies(figures) and each.read(figures, "p50").number is not None]
-    counts = [(latency.spread(figures) or Spread()).count or 0 for latency in rows]
+    counts = [latency.spread(figures).count or 0 for latency in rows]
     columns = [
         TextColumn("", [[Text(latency.title, PHASE_INKS[latency.phase])] for latency in rows], left=True),
         TextColumn("count", [[Text(f"{count:,}", "muted")] for count in counts], 2),
