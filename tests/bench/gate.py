@@ -21,11 +21,10 @@ from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.prediction.as_events import VirtualFold
-from phasescope.prediction.level_run import LevelRun
+from phasescope.prediction.level_run import Effort, LevelRun
 from phasescope.prediction.ranges import slowed
 from phasescope.prediction.server_model import Engine, Limits
 from phasescope.prediction.traffic import Demand
-from phasescope.prediction.trial import Effort, Pace
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Uniform
 from phasescope.simulator.hardware import Hardware
 from tests.tune.labs import vllm_model
@@ -42,8 +41,8 @@ def recorded(engine, kind, setting, seed, rng, options):
     spans = folding.fold.levels.spans
     for repeat in range(1, options.repeats + 1):
         demand = Demand(Profile(classes=(kind,), seed=10 * seed + repeat))
-        level = LevelRun(engine, demand, Stage(setting), EFFORT).on(slowed(engine, rng.gauss(0, options.drift)))
-        folding.add(setting, level)
+        level = LevelRun(engine, demand, [Stage(setting)], EFFORT).on(slowed(engine, rng.gauss(0, options.drift)))
+        folding.add(level)
         spans[-1].repeat = repeat
     fold = folding.finish()
     return NamedRun("run", SnapshotBuilder(fold).summary(), requests=requests_by_level(fold, collector))
@@ -65,7 +64,7 @@ def judge(seed, options):
     )
     setting = Setting(rng.choice([4, 8, 16, 32]))
     if seed % 2:
-        pace = Pace.of(engine, LevelRun(engine, Demand(Profile(classes=(kind,))), Stage(setting), EFFORT).lengths)
+        pace = LevelRun(engine, Demand(Profile(classes=(kind,))), [Stage(setting)], EFFORT).request_time
         setting = Setting(rate=round(rng.uniform(0.2, 0.6) / pace.work_s, 2))
     before, same = (recorded(engine, kind, setting, seed, rng, options) for _ in "ab")
     slower = recorded(slowed(engine, math.log(1.25)), kind, setting, seed, rng, options)

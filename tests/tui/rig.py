@@ -21,7 +21,7 @@ from phasescope.session.control import Position, Status
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
 from phasescope.simulator.switches import Switches
-from phasescope.simulator.virtual import drive
+from tests.virtual import drive
 
 LONG_PROMPT_TOKENS = 16_000
 CHAT = RequestClass("chat", 9, Uniform(64, 512), Uniform(32, 128))
