@@ -1,4 +1,4 @@
-"""Runs load levels on the workers, and feeds their events to the fold and the recording.
+"""Runs load levels on the workers, and marks where each begins and ends among their events.
 
 A level is begun in two places at once: the workers get a Drive, and the event stream gets a LevelBegan with the same
 time. It normally ends where the next one begins. A timed level's Drive also carries its end, so the workers stop
@@ -10,14 +10,13 @@ A level that cools down has no end in its Drive. Only the stream is told of it, 
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.fold.fold import NEVER_READ_US, Fold, RequestSink
-from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
+from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.live.builder import Baseline
 from phasescope.batch import Batch
 from phasescope.client.pool.local import WorkerHandle
 from phasescope.client.pool.pool import WorkerPool
@@ -26,11 +25,8 @@ from phasescope.errors import EngineError
 from phasescope.events import LONG_PROMPT_USER, Due, Event, LevelBegan, Notice
 from phasescope.load.drive import Drive, Drives, ramp_s_of
 from phasescope.profile.model import Setting, Stage
+from phasescope.session.collector import Collector
 from phasescope.session.plan import Plan
-from phasescope.session.watchdog import Silence
-from phasescope.sources.fold_cache import FoldCache
-from phasescope.sources.recording.writer import Recorder
-from phasescope.workload.lengths import typical
 
 _ONE_MOVE_US = 1_000_000  # key presses closer than this make one level
 _SHORTEST_LEVEL_S = 0.001
@@ -46,8 +42,7 @@ class RunOver(Exception):
 class LoadController:
     """Lives on one event loop. Stages, a sweep, the search and the user's keys all set the load through `hold`."""
 
-    fold: Fold
-    snapshots: SnapshotBuilder
+    collector: Collector
 
     def __init__(
         self,
@@ -57,13 +52,9 @@ class LoadController:
         on_failure: Callable[[Exception], None],
         for_screen: bool,
     ) -> None:
-        self._unread_until_us = 0 if for_screen else NEVER_READ_US
         self._for_screen = for_screen
         self.plan = plan
         self.pool = WorkerPool(workers, self._fold_in, self._carry_on_without, self._leave_out_suspension)
-        self.recorder: Recorder | None = None
-        self._fold_cache = FoldCache(None)
-        self.silence = Silence()
         self.stage = Stage(Setting(paused=True, simulator=plan.switches))
         self.schedule_step: str | None = None  # such as "stage 2 of 5"; None while the user sets the load
         self.following_plan = True  # until the user takes the dial
@@ -80,28 +71,23 @@ class LoadController:
         self._drive: Drive | None = None
         self._began: LevelBegan | None = None
         self._overdue_ends: list[LevelBegan] = []  # pauses that the stream has yet to reach
-        self._folded = asyncio.Event()
         self._due_before_level = 0
-        self._recorder_failed = False
-        self._cancelled_at_stop = False
+
+    @property
+    def fold(self) -> Fold:
+        return self.collector.fold
 
     async def set_up(self, recording: Path | None, baseline: Baseline | None, rows: RequestSink | None) -> None:
         """Waits for the workers. No load is sent before the first `hold`."""
         kernel_stamps = await self.pool.set_up(replace(self.plan.setup, is_watched=self._for_screen))
         info = replace(self.plan.info, workers=self.pool.size, clock="kernel" if kernel_stamps else "ordinary")
-        self.fold = Fold(info, rows)
-        self.snapshots = SnapshotBuilder(self.fold, baseline)
-        if recording:
-            self.recorder = Recorder(recording, info)
+        self.collector = Collector(info, recording, baseline, rows, self._for_screen)
 
     async def stop(self) -> None:
         self._end_overdue_level()
         self.until_us = None
-        self._cancelled_at_stop = bool(self.fold.in_flight)
         await self.pool.stop()
-        if self.recorder:
-            self.recorder.close()
-            self._fold_cache.name(None if self.recorder.failure else self.recorder.fingerprint.text)
+        self.collector.close()
 
     async def hold(
         self, stage: Stage, *, warmup: bool = False, by_hand: bool = False, cools_down: bool = False
@@ -109,7 +95,7 @@ class LoadController:
         """Begins a level, and returns at its bound. With `cools_down`, the load then goes on: see `cool_down`."""
         stage, is_last = self._within_allowance(stage)
         drive = self._begin(stage, warmup, by_hand, cools_down)
-        self.silence.restart()
+        self.collector.begin_level()
         loop = asyncio.get_running_loop()
         timers = [
             loop.call_later(each.after_s, self.pool.drop_long_prompt, each.input_tokens) for each in stage.long_prompts
@@ -134,26 +120,6 @@ class LoadController:
         """Ends the level. Requests in flight go on, and no new one is sent."""
         self._begin(self._paused_stage(), warmup=False, by_hand=False)
 
-    async def repeats(self) -> AsyncIterator[str]:
-        """Yields before each repeat, with words for the schedule's step. Each finds the server with no request."""
-        count = self.plan.setup.profile.repeat
-        if count == 1:
-            yield ""
-            return
-        for number in range(1, count + 1):
-            self.repeat = number
-            if number > 1:
-                await self._empty_the_server()
-            yield f"repeat {number} of {count}, "
-
-    async def _empty_the_server(self) -> None:
-        """As the end of a run does, so that a repeat measures what a run by itself would."""
-        self.pause()
-        self.pool.cancel_requests()
-        await self.caught_up()
-        while self.fold.in_flight:
-            await self.caught_up()
-
     def remaining_s(self) -> float | None:
         """Of a timed level."""
         until_us = self.until_us  # read once, since the screen's thread asks too
@@ -165,36 +131,9 @@ class LoadController:
     def level_began_us(self) -> int:
         return self._began.at_us if self._began else 0
 
-    def typical_request_s(self) -> float | None:
-        """As last measured; before that, as the idle timings imply."""
-        for level, _ in reversed(self.snapshots.levels()):
-            if level.e2e_ms and level.e2e_ms.p50 is not None:
-                return level.e2e_ms.p50 / 1000
-        idle = self.fold.info.idle
-        curve = self.fold.curve
-        if not (idle and idle.token_ms and curve):
-            return None
-        kind = max(self.plan.setup.profile.classes, key=lambda kind: kind.weight)
-        start_us = curve.floor_us + curve.cost_us(typical(kind.input_tokens))
-        return start_us / 1e6 + typical(kind.output_tokens) * idle.token_ms / 1000
-
     async def caught_up(self) -> None:
         """Returns when everything up to now has been folded."""
-        now_us = self.pool.now_us()
-        while self.fold.now_us < now_us:
-            self._folded.clear()
-            await self._folded.wait()
-
-    def latest_level(self) -> Level:
-        """As far as it has been folded."""
-        return self.snapshots.levels()[-1][0]
-
-    def unanswered_s(self) -> float | None:
-        """After `stop`: if it cancelled requests and no token had come since the warm-up, for how long that was."""
-        began_us = next((span.start_us for span in self.fold.levels.spans if span.is_level), None)
-        if began_us is None or not self._cancelled_at_stop or self.silence.last_output_us >= began_us:
-            return None
-        return (self.fold.now_us - began_us) / 1e6
+        await self.collector.reached(self.pool.now_us())
 
     def tell(self, event: Callable[[int], Event]) -> None:
         """Adds one of the main process's own events, dated now."""
@@ -225,7 +164,7 @@ class LoadController:
 
     def _begin(self, stage: Stage, warmup: bool, by_hand: bool, cools_down: bool = False) -> Drive:
         stage = replace(stage, setting=self._with_switches_set(stage.setting))
-        ramp_s = ramp_s_of(stage, self.plan.setup.profile, stage.duration_s and self.typical_request_s())
+        ramp_s = ramp_s_of(stage, self.plan.setup.profile, stage.duration_s and self.collector.typical_request_s())
         self._end_overdue_level()
         at_us = self.pool.now_us() if self._began else 0
         merges = by_hand and self._continues_move(at_us)
@@ -309,17 +248,11 @@ class LoadController:
         while self._overdue_ends and self._overdue_ends[0].at_us <= batch.watermark_us:
             events = sorted([self._overdue_ends.pop(0), *batch.events], key=lambda event: event.at_us)
             batch = Batch(batch.watermark_us, events, batch.outputs)
-        if self.recorder:
-            self.recorder.add(batch)
         spans_before = len(self.fold.levels.spans)
-        self.fold.add(batch, self._unread_until_us)
-        if self.recorder:
-            self._fold_cache.count(self.fold, batch)
-        self.silence.add(batch, len(self.fold.in_flight))
-        if self.recorder and self.recorder.failure and not self._recorder_failed:
-            self._recorder_failed = True
-            self.warn("recording", self.recorder.failure)
-        self._folded.set()
+        failure_before = self.collector.recording_failure
+        self.collector.add(batch)
+        if self.collector.recording_failure and not failure_before:
+            self.warn("recording", self.collector.recording_failure)
         self._on_change(len(self.fold.levels.spans) > spans_before)
 
     def _carry_on_without(self, worker: int, cause: str, from_us: int) -> None:

@@ -77,7 +77,7 @@ class Forecaster:
             return None
         if fold.now_us - spans[-1].start_us < _YOUNGEST_LEVEL_S * 1e6:
             return None
-        return self._controller.latest_level()
+        return self._controller.collector.latest_level()
 
 
 async def predicted_limit(controller: LoadController, setting: Setting) -> float | None:
@@ -101,7 +101,7 @@ async def _forecast(
     from phasescope.sources.models import observe_run
 
     try:
-        observations = observe_run(controller.fold, controller.snapshots)
+        observations = observe_run(controller.fold, controller.collector.snapshots)
         check_sufficient(observations)
     except InputError:
         return None

@@ -120,7 +120,7 @@ class LiveRun:
     def status(self) -> Status:
         controller = self._controller
         recording = self._recording
-        if controller.recorder and controller.recorder.failure:
+        if controller.collector.recording_failure:
             recording = None
         if self.ended.is_set():
             return Status(recording, over=True, failure=self._failure)
@@ -224,8 +224,10 @@ class LiveRun:
             for task in helpers:
                 task.cancel()
             await asyncio.wait(helpers, timeout=0.05)  # a last warning would be lost once the run has finished
+            was_waiting = bool(self.fold.in_flight)
             await self._controller.stop()
-            self._fail_if_never_answered(stopped_by_user)
+            if was_waiting:
+                self._fail_if_never_answered(stopped_by_user)
             self._publish()
 
     def _follow(self, schedule: Schedule) -> None:
@@ -248,7 +250,7 @@ class LiveRun:
             self._schedule = asyncio.create_task(follow())
 
     def _fail_if_never_answered(self, stopped_by_user: bool) -> None:
-        waited_s = self._controller.unanswered_s()
+        waited_s = self._controller.collector.unanswered_s()
         if waited_s is None or (stopped_by_user and waited_s < _TOO_SOON_TO_TELL_S):
             return
         fix = "Check that it works, or give the run a longer --duration."
@@ -271,7 +273,7 @@ class LiveRun:
             self._publish()
 
     def _take_snapshot(self) -> Snapshot:
-        return self._forecaster.added_to(self._controller.snapshots.snapshot(self._view_options))
+        return self._forecaster.added_to(self._controller.collector.snapshots.snapshot(self._view_options))
 
     def _publish(self) -> None:
         began_s = time.thread_time()

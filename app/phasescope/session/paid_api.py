@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import random
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -13,11 +12,8 @@ from phasescope.errors import InputError
 from phasescope.events import IdleTimings, RunInfo
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.session.spec import RunSpec, Search
-from phasescope.workload.files.skips import ignore
-from phasescope.workload.prompt import Answered
 from phasescope.workload.source import Workload
 from phasescope.workload.text import Calibration
-from phasescope.workload.trace import read_trace
 
 _SEARCH_LEVELS = 8  # about how many a search spends near its highest load
 _SAMPLED_REQUESTS = 200
@@ -102,21 +98,12 @@ def _expected_requests(stage: Stage, mean: _MeanRequest, idle: IdleTimings) -> f
 
 def _mean_request(profile: Profile, setting: Setting) -> _MeanRequest:
     """From a sample of the real workload."""
-    workload = Workload(replace(profile, seed=random.getrandbits(32)), Calibration(), 0)
-    trace_rate = 0.0
-    if profile.trace:
-        rows = list(itertools.islice(read_trace(profile, ignore), _SAMPLED_REQUESTS))
-        prompts = [workload.for_row(row, setting) for row in rows]
-        trace_rate = len(rows) / max(rows[-1].at_s, 1)
-    else:
-        prompts = [workload.first(setting)]
-        while len(prompts) < _SAMPLED_REQUESTS:
-            last = prompts[-1]
-            answered = Answered(last, used_tokens=last.input_tokens + last.output_tokens)
-            prompts.append(workload.following(answered, setting) or workload.first(setting))
+    workload = Workload(profile, Calibration(), 0)
+    prompts = workload.sample(setting, _SAMPLED_REQUESTS)
+    rows = list(itertools.islice(workload.trace_rows(), _SAMPLED_REQUESTS))
     return _MeanRequest(
         input_tokens=fmean(prompt.input_tokens for prompt in prompts),
         output_tokens=fmean(prompt.output_tokens for prompt in prompts),
         think_time_s=fmean(prompt.think_time_s for prompt in prompts),
-        trace_rate=trace_rate,
+        trace_rate=len(rows) / max([1, *(row.at_s for row in rows)]),
     )

@@ -1,6 +1,6 @@
 """Schedules set the load when the user does not. Each is a coroutine that holds one level after another."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from phasescope.analysis.live.curve import KNEE_GAIN
 from phasescope.load.dial import doubled
@@ -19,10 +19,34 @@ _USUAL_FOLD_LAG_US = 500_000  # workers report to a screen four to ten times a s
 async def follow_stages(controller: LoadController) -> None:
     stages = controller.plan.setup.profile.stages
     await warm_up(controller, stages[0].setting)
-    async for repeat in controller.repeats():
+    async for repeat in repeats(controller):
         for number, stage in enumerate(stages, 1):
             controller.schedule_step = f"{repeat}stage {number} of {len(stages)}" if stage.bounded else None
             await controller.hold(stage)
+
+
+async def repeats(controller: LoadController) -> AsyncIterator[str]:
+    """Yields before each repeat, with words for the schedule's step. Each finds the server with no request."""
+    count = controller.plan.setup.profile.repeat
+    if count == 1:
+        yield ""
+        return
+    for number in range(1, count + 1):
+        controller.repeat = number
+        if number > 1:
+            await drain(controller, gives_up=lambda: True)  # as the end of a run does
+        yield f"repeat {number} of {count}, "
+
+
+async def drain(controller: LoadController, gives_up: Callable[[], bool]) -> None:
+    """Sends nothing until every request has ended. When it gives up, they are cancelled."""
+    controller.pause()
+    while True:
+        if gives_up():
+            controller.pool.cancel_requests()
+        await controller.caught_up()
+        if not controller.fold.in_flight:
+            return
 
 
 async def warm_up(controller: LoadController, setting: Setting) -> None:
@@ -38,7 +62,7 @@ async def warm_up(controller: LoadController, setting: Setting) -> None:
 
 
 def level_length_s(controller: LoadController) -> float:
-    length_s = _REQUESTS_PER_USER * (controller.typical_request_s() or 0)
+    length_s = _REQUESTS_PER_USER * (controller.collector.typical_request_s() or 0)
     return round(min(max(length_s, SHORTEST_LEVEL_S), LONGEST_LEVEL_S), 1)
 
 
@@ -51,7 +75,7 @@ async def sweep(controller: LoadController, setting: Setting) -> None:
         # The workers have stopped sending, so the level's last events are waited for only if many are missing.
         if controller.pool.now_us() - controller.fold.now_us > _USUAL_FOLD_LAG_US:
             await controller.caught_up()
-        tok_s = controller.latest_level().throughput.output_tok_s or 0
+        tok_s = controller.collector.latest_level().throughput.output_tok_s or 0
         saturated = previous_tok_s is not None and tok_s <= (1 + KNEE_GAIN) * previous_tok_s
         if saturated or doubled(setting) == setting:
             break

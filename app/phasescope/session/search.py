@@ -14,7 +14,7 @@ from phasescope.load.bracket import backlog_grows
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.controller import LONGEST_COOL_DOWN_S, LoadController
 from phasescope.session.forecaster import predicted_limit
-from phasescope.session.schedules import LONGEST_LEVEL_S, hand_over, level_length_s, warm_up
+from phasescope.session.schedules import LONGEST_LEVEL_S, drain, hand_over, level_length_s, repeats, warm_up
 from phasescope.session.spec import Search
 from phasescope.session.trials import Trial, Trials, hopeless
 
@@ -36,7 +36,7 @@ async def search_and_end(controller: LoadController, search: Search) -> None:
     first = controller.plan.setup.profile.stages[0]
     await warm_up(controller, first.setting)
     results: list[SearchResult] = []
-    async for repeat in controller.repeats():
+    async for repeat in repeats(controller):
         trials = await _search(controller, first, search, repeat)
         last = trials.counted[-1]
         if last.client_limit and not trials.best:
@@ -119,13 +119,13 @@ async def _try(controller: LoadController, trials: Trials, stage: Stage) -> Tria
     if cools_down:
         await _cool_down(controller)
     await _drain(controller)
-    level = controller.latest_level()
+    level = controller.collector.latest_level()
     return Trial(
         stage.setting.load,
         level,
         backlog_grew=_backlog_grew(controller, level, stage),
-        answered=controller.silence.last_output_us >= began_us,
-        longest_silence_s=controller.silence.longest_s,
+        answered=controller.collector.last_output_us >= began_us,
+        longest_silence_s=controller.collector.longest_silence_s,
         client_error=_client_error(controller, level),
     )
 
@@ -136,7 +136,7 @@ def _already_lost(controller: LoadController, stage: Stage) -> bool:
         return False
     if _out_of_patience(controller):
         return True
-    level = controller.latest_level()
+    level = controller.collector.latest_level()
     return (level.duration_s or 0) >= _EARLIEST_CUT_SHARE * (stage.duration_s or 0) and hopeless(level)
 
 
@@ -151,24 +151,19 @@ async def _cool_down(controller: LoadController) -> None:
 
 
 async def _drain(controller: LoadController) -> None:
-    """Sends nothing until every request has ended, so that all are judged and the next level finds no queue."""
-    controller.pause()
-    await controller.caught_up()
-    while controller.fold.in_flight:
-        if _out_of_patience(controller):
-            controller.pool.cancel_requests()
-        await controller.caught_up()
+    """So that all requests are judged, and the next level finds no queue."""
+    await drain(controller, gives_up=lambda: _out_of_patience(controller))
 
 
 def _out_of_patience(controller: LoadController) -> bool:
     profile = controller.plan.setup.profile
     slo = controller.stage.setting.slo or profile.slo
-    patience_s = _PATIENCE_FACTOR * (controller.typical_request_s() or 0)
+    patience_s = _PATIENCE_FACTOR * (controller.collector.typical_request_s() or 0)
     for kind in profile.classes:
         limits_ms = slo.overlaid(kind.slo).limits()
         least_s = _PATIENCE_S if limits_ms.keys() & {"ttft", "e2e"} else _PATIENCE_WITHOUT_LIMIT_S
         patience_s = max(patience_s, least_s, _PATIENCE_FACTOR * max(limits_ms.values(), default=0) / 1000)
-    return controller.silence.current_s > patience_s
+    return controller.collector.silence_s > patience_s
 
 
 def _backlog_grew(controller: LoadController, level: Level, stage: Stage) -> bool:
@@ -190,7 +185,7 @@ def _backlog_grew(controller: LoadController, level: Level, stage: Stage) -> boo
 
 
 def _client_error(controller: LoadController, level: Level) -> str | None:
-    for group in controller.snapshots.snapshot().errors:
+    for group in controller.collector.snapshots.snapshot().errors:
         if group.kind == "client_limit" and group.last_s >= level.start_s:
             return group.message
     return None

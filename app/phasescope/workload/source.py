@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -119,6 +120,17 @@ class Workload:
         prompt.conversation = conversation
         prompt.session = previous.session
         return _with_habits(prompt, kind, conversation.rng)
+
+    def sample(self, setting: Setting, count: int) -> list[Prompt]:
+        """Requests such as a level sends, where every answer has the length that was asked for."""
+        if self._profile.trace:
+            return [self.for_row(row, setting) for row in islice(self.trace_rows(), count)]
+        prompts = [self.first(setting)]
+        while len(prompts) < count:
+            last = prompts[-1]
+            answered = Answered(last, used_tokens=last.input_tokens + last.output_tokens)
+            prompts.append(self.following(answered, setting) or self.first(setting))
+        return prompts
 
     def long_prompt(self, input_tokens: int) -> Prompt:
         """One unshared prompt with a short answer. It draws nothing, so the seed's lengths stay as they were."""
