@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from phasescope.profile.model import Profile, Stage
+from phasescope.servers.config import SchedulerConfig
 
 OK = "ok"
 CANCELLED = "cancelled"  # by the tool: time up, or quit
@@ -165,22 +166,7 @@ class IdleTimings(Struct, frozen=True):
     floor_model_ms: float | None = None  # the part of the floor that the server says was prefill
 
 
-class ServerConfig(Struct, frozen=True):
-    """The settings that the server reports. None means that it does not say.
-
-    Sizes are those of one replica.
-    """
-
-    batch_limit: int | None = None  # the most requests that run at once
-    chunk_tokens: int | None = None  # the most prompt tokens that one step takes
-    cache_tokens: int | None = None  # the size of the KV cache
-    block_tokens: int | None = None  # the unit in which the KV cache is allotted and shared
-    prefix_cache: bool | None = None
-    cache_bytes: int | None = None  # vLLM's --kv-cache-memory-bytes, which overrides the memory share
-    memory_share: float | None = None  # vLLM's --gpu-memory-utilization, SGLang's --mem-fraction-static
-    mixed_chunks: bool | None = None  # SGLang's --enable-mixed-chunk: streams advance between a prompt's chunks
-    speculative: bool | None = None  # speculative decoding is on
-    replicas: int | None = None  # engines that each have their own batch and cache
+ServerConfig = SchedulerConfig
 
 
 class ResultSource(Struct, frozen=True):
@@ -198,13 +184,13 @@ class RunInfo(Struct, frozen=True):
     profile: Profile  # resolved: its target has the URL, model and API in use, and its seed is set
     started_at: str = ""  # ISO 8601
     version: str = ""
-    server: str | None = None  # vllm, sglang, llama.cpp, ollama, tgi, tensorrt-llm, openai, anthropic or simulator
+    server: str | None = None  # the name of an engine, or of a hosted API's vendor
     context_tokens: int | None = None
     slots: int | None = None  # the batch limit, in recordings that have no config
     idle: IdleTimings | None = None
     workers: int = 1
     clock: Literal["kernel", "ordinary"] = "ordinary"
     notes: list[str] = field(default_factory=list)  # what the preflight found and left out
-    config: ServerConfig = ServerConfig()
+    config: SchedulerConfig = SchedulerConfig()  # as the server reports it
     source: ResultSource | None = None
     label: str = ""  # the user's name for the run

@@ -15,13 +15,14 @@ from phasescope.client.http.single_request import TimedReply
 from phasescope.events import CANCELLED, NO_USER, OK, Due, Ended, Finished, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.preflight.idle import time_idle
 from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.servers.config import SchedulerConfig
 from phasescope.simulator.cache import prefix_keys
-from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.virtual import drive
 from phasescope.workload.lengths import draw
 from phasescope.workload.text import MIN_WORDS
+from tests.bench.verdict_accounts import AuditedRequest, AuditedScheduler
 from tests.bench.verdict_setups import LONGEST_PROMPT
+from tests.virtual import drive
 
 TEMPLATE_TOKENS = 8
 _REQUESTS_EACH = 7  # a run lasts about this many requests of each user
@@ -58,24 +59,14 @@ class Freezes:
 
 
 @dataclass(eq=False)
-class Trip(Request):
+class Trip(AuditedRequest):
     """A request with its way to the client. Its own times are on the server's clock, and these on the wall's."""
 
     written_s: float = 0
     user: int = NO_USER
     class_index: int = 0
-    ledger: list = field(default_factory=list)  # the accounts after each token: decode, stalled, preempted
     arrivals_s: list = field(default_factory=list)
     hiccups_s: dict = field(default_factory=dict)  # by token
-
-
-class Audited(Scheduler):
-    def advance(self, to_s):
-        changed = super().advance(to_s)
-        for trip in changed:
-            accounts = trip.accounts
-            trip.ledger.append((accounts.decode_s + accounts.handover_s, accounts.stalled_s, accounts.preempted_s))
-        return changed
 
 
 def _deliver(trip, setup, rng, pauses):
@@ -133,7 +124,7 @@ class Run:
         late_s = 0.3 if setup.client_late_share > 0.1 else 0.03
         self.lateness = Freezes(self._rng, setup.client_late_share, late_s, self.end_s)
         self._rate = setup.open_load and setup.open_load * setup.users / setup.request_s
-        scheduler = Audited(setup.switches, setup.hardware, setup.seed)
+        scheduler = AuditedScheduler(setup.switches, setup.hardware, setup.seed)
         driven = drive(scheduler, self._first_trips(), self.pauses.own_s(self.end_s), self._follow_up)
         self.trips = [trip for trip in driven.requests if trip.written_s < self.end_s]
         self._readings = driven.readings
@@ -174,9 +165,8 @@ class Run:
         setup = self.setup
         profile = Profile(target=Target("http://127.0.0.1:1", "simulated", "chat"), classes=setup.classes)
         idle = asyncio.run(IdleClient(setup, random.Random(f"idle {setup.seed}")).timings(profile))
-        return RunInfo(
-            profile, server="simulator", slots=setup.switches.batch_limit * setup.tells_slots or None, idle=idle
-        )
+        config = SchedulerConfig(batch_limit=setup.switches.batch_limit * setup.tells_slots or None)
+        return RunInfo(profile, server="simulator", config=config, idle=idle)
 
     def batch(self):
         setup, end_us = self.setup, us(self.end_s)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from msgspec.structs import replace as changed
 
 from phasescope.profile.model import LogNormal, RequestClass, Uniform
-from phasescope.simulator.hardware import Hardware
-from phasescope.simulator.switches import Switches
+from phasescope.servers.config import SchedulerConfig
+from phasescope.simulator.hardware import LLAMA_70B
+from phasescope.steps.cost import StepCost
 from phasescope.workload.lengths import quantile, typical
+from tests.simulator.loads import config
 
 LONGEST_PROMPT = 12_000
 
@@ -18,8 +20,8 @@ LONGEST_PROMPT = 12_000
 class Setup:
     seed: int
     family: str
-    hardware: Hardware
-    switches: Switches
+    hardware: StepCost
+    switches: SchedulerConfig
     classes: tuple[RequestClass, ...]
     users: int
     open_load: float | None  # an open loop's rate, as a share of what that many users would send
@@ -47,7 +49,7 @@ class Setup:
             prefill_s = hardware.prefill_s([(kind.prefix_tokens * self.prefix_cache, prompt)])
             decode_s = typical(kind.output_tokens) * hardware.decode_s(batch, batch * prompt)
             total_s += kind.weight * (decode_s + batch * prefill_s)
-        return hardware.overhead_s + total_s / sum(kind.weight for kind in self.classes) * self.users / batch
+        return hardware.overhead_ms / 1000 + total_s / sum(kind.weight for kind in self.classes) * self.users / batch
 
 
 def _spread(rng, low, high):
@@ -64,22 +66,22 @@ def _kind(rng, low, high, name="main", weight=1, answers=(30, 160)):
     return RequestClass(name, weight, rng.choice(prompts), Uniform(answer // 2, answer * 3 // 2))
 
 
-def _hardware(rng):
+def _server(rng):
     """From a small model on a fast GPU to twice as slow as the calibrated one."""
-    base, decode = Hardware(), _spread(rng, 0.25, 2)
+    base, decode = LLAMA_70B, _spread(rng, 0.25, 2)
     prefill = decode * _spread(rng, 0.7, 6)
-    return Hardware(
-        weights_s=base.weights_s * decode,
-        sequence_s=base.sequence_s * decode * _spread(rng, 0.5, 3),
-        context_token_s=base.context_token_s * decode,
-        prefill_launch_s=base.prefill_launch_s * decode * _spread(rng, 0.1, 1),
-        prompt_token_s=base.prompt_token_s * prefill,
-        attention_s=base.attention_s * prefill * _spread(rng, 0.1, 1),
-        far_attention_s=base.far_attention_s * prefill,
-        chunk_tokens=rng.choice([256, 512, 2048]),
-        overhead_s=_spread(rng, 0.001, 0.04),
-        noise=rng.uniform(0.01, 0.1),
+    cost = changed(
+        base,
+        step_ms=base.step_ms * decode,
+        stream_ms=base.stream_ms * decode * _spread(rng, 0.5, 3),
+        context_token_ms=base.context_token_ms * decode,
+        prompt_step_ms=base.prompt_step_ms * decode * _spread(rng, 0.1, 1),
+        prompt_token_ms=base.prompt_token_ms * prefill,
+        attention_ms=base.attention_ms * prefill * _spread(rng, 0.1, 1),
     )
+    settings = config(chunk_tokens=rng.choice([256, 512, 2048]), batch_limit=128, cache_tokens=2_000_000)
+    cost = changed(cost, overhead_ms=_spread(rng, 1, 40), noise=rng.uniform(0.01, 0.1))
+    return cost, changed(settings, chunked_prefill=rng.random() < 0.5, separate_workers=rng.random() < 0.15)
 
 
 def _light(rng, setup):
@@ -87,7 +89,7 @@ def _light(rng, setup):
 
 
 def _gateway(rng, setup):
-    return replace(setup, hardware=changed(setup.hardware, overhead_s=_spread(rng, 0.15, 1)))
+    return replace(setup, hardware=changed(setup.hardware, overhead_ms=_spread(rng, 150, 1000)))
 
 
 def _long_prompts(rng, setup):
@@ -168,11 +170,12 @@ FAMILIES = (
 def setup_for(seed):
     """Even and odd seeds get the same share of each family."""
     rng, family = random.Random(seed), FAMILIES[seed // 2 % len(FAMILIES)]
+    hardware, switches = _server(rng)
     setup = Setup(
         seed=seed,
         family=family.__name__.strip("_"),
-        hardware=_hardware(rng),
-        switches=Switches(rng.random() < 0.5, rng.random() < 0.15, batch_limit=128, cache_tokens=2_000_000),
+        hardware=hardware,
+        switches=switches,
         classes=(_kind(rng, 50, 500),),
         users=_whole(rng, 2, 32),
         open_load=rng.uniform(0.6, 1.1) if rng.random() < 0.4 else None,

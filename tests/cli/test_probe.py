@@ -12,11 +12,10 @@ from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.report.probe import ProbeSummary, probe_table
 from phasescope.session.run import execute
 from phasescope.session.spec import RunSpec
-from phasescope.simulator.hardware import Hardware
 from phasescope.simulator.process import running_simulator
-from phasescope.simulator.switches import Switches
 from phasescope.sources.models import model_from
 from tests.fake_server import FakeServer, until
+from tests.simulator.loads import config, cost
 
 KEY = "sk-very-secret-key"
 SMALL = {"/v1/models": {"data": [{"id": "fake", "max_model_len": 300}]}}
@@ -111,8 +110,8 @@ def test_it_probes_a_server_within_its_context(phasescope):
 
 
 def test_it_loads_the_batch_up_to_its_limit_and_that_recording_predicts(phasescope):
-    hardware = Hardware(4e-3, 2e-4, prefill_launch_s=1e-3, prompt_token_s=5e-6, attention_s=0, far_attention_s=0)
-    with running_simulator(Switches(batch_limit=6, cache_tokens=2**20), hardware) as url:
+    hardware = cost(step_ms=4, stream_ms=0.2, prompt_step_ms=1, prompt_token_ms=5e-3, attention_ms=0)
+    with running_simulator(config(batch_limit=6, cache_tokens=2**20), hardware) as url:
         spec = RunSpec(Profile(target=Target(url), stages=(Stage(Setting(1)),)), experiment_s=9)
         results = execute(dataclasses.replace(spec, recording=phasescope.folder / "probe.db"))
     long, *ladder = results.summary.levels

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.events import ServerConfig, ServerReading
-from phasescope.servers.metrics_page import MAX_LINES, MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
+from phasescope.client.metrics_page import MAX_LINES, MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
+from phasescope.events import ServerReading
+from phasescope.servers.config import SchedulerConfig
 
 
 def read(*lines):
@@ -125,7 +126,7 @@ def test_vllm_settings_are_those_of_one_engine():
         f'vllm:cache_config_info{{engine="1",num_gpu_blocks="100",{labels}}} 1',
         "vllm:spec_decode_num_draft_tokens_total 0",
     )
-    assert page.config == ServerConfig(
+    assert page.config == SchedulerConfig(
         cache_tokens=1600, block_tokens=16, prefix_cache=False, memory_share=0.9, speculative=True, replicas=2
     )
     assert summed([page, page]).config.replicas == 4
@@ -133,4 +134,4 @@ def test_vllm_settings_are_those_of_one_engine():
 
 def test_settings_that_make_no_sense_are_left_out():
     page = read(f'vllm:cache_config_info{{block_size="-1",gpu_memory_utilization="nan",num_gpu_blocks="{9**99}"}} 1')
-    assert page.config == ServerConfig(speculative=False, replicas=1)
+    assert page.config == SchedulerConfig(speculative=False, replicas=1)

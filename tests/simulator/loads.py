@@ -3,10 +3,25 @@
 import random
 from itertools import pairwise
 
+from msgspec.structs import replace
+
+from phasescope.servers.simulator import DEFAULTS
+from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.switches import Switches
-from phasescope.simulator.virtual import closed_loop
+from tests.virtual import closed_loop
+
+
+def config(**settings):
+    return replace(DEFAULTS, **settings)
+
+
+def cost(**terms):
+    return replace(LLAMA_70B, **terms)
+
+
+def simulated(**settings):
+    return Scheduler(config(**settings), LLAMA_70B)
 
 
 def uniform(prompts=(64, 256), answers=(32, 128), keys=()):
@@ -16,7 +31,7 @@ def uniform(prompts=(64, 256), answers=(32, 128), keys=()):
 
 
 def load(users, until_s, new_request=None, extra=(), **switches):
-    return closed_loop(Scheduler(Switches(**switches)), users, new_request or uniform(), until_s, extra)
+    return closed_loop(simulated(**switches), users, new_request or uniform(), until_s, extra)
 
 
 def gaps_s(requests):

@@ -6,26 +6,24 @@ import pytest
 
 from phasescope.simulator.cache import prefix_keys
 from phasescope.simulator.request import Request
-from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.switches import Switches
-from phasescope.simulator.virtual import drive
-from tests.simulator.loads import gaps_s, load, tokens_a_second, ttfts_s, uniform
+from tests.simulator.loads import config, gaps_s, load, simulated, tokens_a_second, ttfts_s, uniform
+from tests.virtual import drive
 
 
 @pytest.mark.parametrize(("tokens", "published_ms"), [(128, 55), (512, 57), (2048, 137), (8192, 848)])
 def test_prefill_takes_the_published_time(tokens, published_ms):
-    [request] = drive(Scheduler(), [Request(0, tokens, 1)], 1).requests
+    [request] = drive(simulated(), [Request(0, tokens, 1)], 1).requests
     assert request.ttft_s * 1000 == pytest.approx(published_ms, rel=0.02)
 
 
 @pytest.mark.parametrize(("batch", "published_ms"), [(1, 30), (16, 34), (64, 50)])
 def test_a_decode_step_takes_the_published_time(batch, published_ms):
-    run = drive(Scheduler(Switches(batch_limit=64)), [Request(0, 512, 128) for _ in range(batch)], 10)
+    run = drive(simulated(batch_limit=64), [Request(0, 512, 128) for _ in range(batch)], 10)
     assert median(gaps_s(run.requests)) * 1000 == pytest.approx(published_ms, rel=0.02)
 
 
 def test_decode_slows_with_context():
-    short, long = (drive(Scheduler(), [Request(0, n, 50) for _ in range(8)], 60).requests for n in (100, 30_000))
+    short, long = (drive(simulated(), [Request(0, n, 50) for _ in range(8)], 60).requests for n in (100, 30_000))
     assert median(gaps_s(long)) > 1.25 * median(gaps_s(short))
 
 
@@ -33,7 +31,7 @@ def test_chunked_prefill_trades_ttft_for_gaps_as_published():
     # The paper's hardware differs, so these prompts are sized to take about as long as its own did.
     workloads = (uniform((4500, 7500), (100, 300)) for _ in range(2))
     whole, chunked = (
-        drive(Scheduler(Switches(chunked_prefill=on)), map(new_request, range(0, 120, 2)), 150).requests
+        drive(simulated(chunked_prefill=on), map(new_request, range(0, 120, 2)), 150).requests
         for on, new_request in zip((False, True), workloads, strict=True)
     )
     p99_whole, p99_chunked = (quantiles(gaps_s(requests), n=100)[-1] for requests in (whole, chunked))
@@ -71,7 +69,7 @@ def test_a_long_prompt_freezes_the_streams_unless_it_is_chunked_or_moved(users, 
     ids=["rag", "agent", "reasoning"],
 )
 def test_heavy_workloads_fit_the_default_cache_and_are_preempted_in_a_quarter(prompts, answers, prefix_tokens):
-    default = Switches().cache_tokens
+    default = config().cache_tokens
     roomy, tight = (
         load(32, 120, uniform(prompts, answers, prefix_keys("tools", prefix_tokens)), cache_tokens=tokens)
         for tokens in (default, default // 4)

@@ -4,17 +4,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from phasescope.profile.options import Section, options_in
+from phasescope.servers.config import BOUNDS, SchedulerConfig
+from phasescope.servers.simulator import MAX_CACHE_TOKENS, SWITCHES
 from phasescope.simulator.cache import prefix_keys
-from phasescope.simulator.hardware import Hardware
-from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.switches import Switches
-from phasescope.simulator.virtual import closed_loop, drive
-from tests.simulator.loads import gaps_s, uniform
+from tests.bench.verdict_accounts import AuditedRequest as Request
+from tests.bench.verdict_accounts import AuditedScheduler
+from tests.simulator.loads import config, cost, gaps_s, simulated, uniform
+from tests.virtual import closed_loop, drive
 
 
 def served(*requests, **switches):
-    drive(Scheduler(Switches(**switches)), requests, 100)
+    drive(AuditedScheduler(config(**switches), cost()), requests, 100)
     return requests
 
 
@@ -72,14 +74,14 @@ def test_a_shared_prefix_takes_its_room_once():
 def test_overhead_is_paid_once_and_is_no_part_of_the_servers_queue_time():
     [near] = served(Request(0, 100, 3))
     far = Request(0, 100, 3)
-    drive(Scheduler(hardware=Hardware(overhead_s=0.2)), [far], 1)
+    drive(Scheduler(config(), cost(overhead_ms=200)), [far], 1)
     assert far.token_times_s == pytest.approx([at_s + 0.2 for at_s in near.token_times_s])
     assert far.server_times_s() == pytest.approx(near.server_times_s())
 
 
 def test_noise_follows_the_seed():
     first, same, other = (
-        gaps_s(closed_loop(Scheduler(hardware=Hardware(noise=0.1), seed=seed), 2, uniform(), 2).requests)
+        gaps_s(closed_loop(Scheduler(config(), cost(noise=0.1), seed=seed), 2, uniform(), 2).requests)
         for seed in (1, 1, 2)
     )
     assert first == same != other
@@ -87,13 +89,21 @@ def test_noise_follows_the_seed():
 
 def test_a_late_caller_changes_no_tokens_time():
     [punctual] = served(Request(0, 100, 40))
-    scheduler, late = Scheduler(), Request(0, 100, 40)
+    scheduler, late = simulated(), Request(0, 100, 40)
     scheduler.submit(late)
     assert scheduler.advance(0.7) + scheduler.advance(9) == [late] * 40
     assert late.token_times_s == punctual.token_times_s
 
 
-_switches = st.builds(Switches, st.booleans(), st.booleans(), st.integers(1, 8), st.sampled_from([256, 1024, 2048]))
+_switches = st.builds(
+    config,
+    chunk_tokens=st.just(128),
+    chunked_prefill=st.booleans(),
+    mixed_chunks=st.booleans(),
+    separate_workers=st.booleans(),
+    batch_limit=st.integers(1, 8),
+    cache_tokens=st.sampled_from([256, 1024, 2048]),
+)
 _lengths = st.tuples(st.integers(1, 900), st.integers(1, 100), st.sampled_from([None, "a", "b"]))
 _moves = st.lists(
     st.tuples(st.sampled_from([0, 0.01, 0.05, 0.3]), st.lists(_lengths, max_size=4) | _switches | st.integers(0, 9)),
@@ -105,11 +115,11 @@ _moves = st.lists(
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(_switches, _moves)
 def test_under_any_switches_and_hang_ups_all_requests_end_and_their_accounts_add_up(switches, moves):
-    scheduler = Scheduler(switches, Hardware(overhead_s=0.02, noise=0.1, chunk_tokens=128, prefill_batch_tokens=1024))
+    scheduler = AuditedScheduler(switches, cost(overhead_ms=20, noise=0.1))
     wanted = []
     for wait_s, move in moves:
         scheduler.advance(scheduler.now_s + wait_s)
-        if isinstance(move, Switches):
+        if isinstance(move, SchedulerConfig):
             scheduler.configure(move)
         elif isinstance(move, list):
             for prompt, answer, prefix in move:
@@ -130,12 +140,33 @@ def test_under_any_switches_and_hang_ups_all_requests_end_and_their_accounts_add
             assert sum(accounts[6:]) == pytest.approx(sum(gaps_s([request])))
 
 
-@pytest.mark.parametrize("switches", [Switches(), Switches(True, False, 5), Switches(False, True, 32, 1024)])
+@pytest.mark.parametrize(
+    "switches",
+    [
+        config(),
+        config(chunked_prefill=True, batch_limit=5),
+        config(separate_workers=True, cache_tokens=1024),
+        config(chunked_prefill=True, mixed_chunks=False, chunk_tokens=64),
+    ],
+)
 def test_leaving_out_single_tokens_changes_no_time(switches):
     def requests(every_token):
-        scheduler = Scheduler(switches, Hardware(noise=0.1, admission_steps=0.5), 1, every_token)
+        scheduler = Scheduler(switches, cost(noise=0.1, admission_steps=0.5), 1, every_token)
         return closed_loop(scheduler, 8, uniform(), 20).requests
 
     for slow, quick in zip(requests(True), requests(False), strict=True):
         assert quick.token_times_s == pytest.approx(slow.token_times_s)
-        assert astuple(quick.accounts) == pytest.approx(astuple(slow.accounts), abs=1e-9)
+
+
+@pytest.mark.parametrize(("mixed", "tokens_meanwhile"), [(True, 16), (False, 0)])
+def test_streams_advance_between_chunks_only_where_they_mix(mixed, tokens_meanwhile):
+    stream, long = served(Request(0, 100, 80), Request(0.5, 8000, 1), chunked_prefill=True, mixed_chunks=mixed)
+    assert sum(long.admitted_s < at_s <= long.token_times_s[0] for at_s in stream.token_times_s) == tokens_meanwhile
+
+
+def test_a_profile_takes_the_same_switches_and_bounds():
+    parsers = {option.key: option.parse for option in options_in(Section.SIMULATOR)}
+    assert tuple(parsers) == SWITCHES
+    bounds = BOUNDS | {"cache_tokens": (BOUNDS["cache_tokens"][0], MAX_CACHE_TOKENS)}
+    for name in ("batch_limit", "cache_tokens"):
+        assert (parsers[name].keywords["least"], parsers[name].keywords["most"]) == bounds[name]

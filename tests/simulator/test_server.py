@@ -7,18 +7,18 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from phasescope.simulator.chat import NATURAL_ANSWER_TOKENS
-from phasescope.simulator.hardware import Hardware
 from phasescope.simulator.scheduler import Scheduler
 from phasescope.simulator.server import MAX_BODY_BYTES, serving
+from tests.simulator.loads import config, cost, simulated
 
 CHAT = "/v1/chat/completions"
-FAST = Hardware(weights_s=2e-4, sequence_s=0, prefill_launch_s=0)
+FAST = cost(step_ms=0.2, stream_ms=0, prompt_step_ms=0)
 ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
 
 
 @pytest.fixture
 async def url():
-    async with serving(Scheduler(hardware=FAST)) as address:
+    async with serving(Scheduler(config(), FAST)) as address:
         yield address
 
 
@@ -173,7 +173,7 @@ async def test_a_request_larger_than_the_cache_fails_whether_it_runs_or_arrives(
 
 
 async def test_no_token_comes_before_the_models_time():
-    async with serving(Scheduler()) as url, aiohttp.ClientSession(url) as http:
+    async with serving(simulated()) as url, aiohttp.ClientSession(url) as http:
         clock = asyncio.get_running_loop().time
         start_s = clock()
         await chat(http, max_tokens=3)

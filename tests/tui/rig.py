@@ -7,7 +7,7 @@ import random
 from pathlib import Path
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from textual.events import Key
 from textual.keys import _character_to_key
 
@@ -17,10 +17,11 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.batch import OUTPUT, Batch
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform
+from phasescope.servers.simulator import DEFAULTS, switches_of, with_switches
 from phasescope.session.control import Position, Status
+from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.switches import Switches
 from tests.virtual import drive
 
 LONG_PROMPT_TOKENS = 16_000
@@ -57,9 +58,9 @@ class _Viewer:
 class VirtualDial(_Viewer):
     """Time passes only in `run`."""
 
-    def __init__(self, users=8, *, classes=(CHAT,), slo=None, hardware=None, model="sim-70b", server="simulator"):
+    def __init__(self, users=8, *, classes=(CHAT,), slo=None, hardware=LLAMA_70B, model="sim-70b", server="simulator"):
         def idle(tokens):
-            return drive(Scheduler(hardware=hardware), [Request(0, tokens, 2)], 600).requests[0].token_times_s
+            return drive(Scheduler(DEFAULTS, hardware), [Request(0, tokens, 2)], 600).requests[0].token_times_s
 
         first_s, second_s = idle(8)
         prefill = tuple((tokens, idle(tokens)[0] * 1000) for tokens in (128, 512, 2048, LONG_PROMPT_TOKENS))
@@ -67,17 +68,17 @@ class VirtualDial(_Viewer):
         profile = Profile("chat", "", Target("http://127.0.0.1:8000", model), slo or Slo(), classes)
         super().__init__(events.RunInfo(profile, server=server, idle=timings))
         self.calls, self.batches = [], []
-        self._scheduler, self._random = Scheduler(hardware=hardware), random.Random(1)
+        self._scheduler, self._random = Scheduler(DEFAULTS, hardware), random.Random(1)
         self._ids, self._events, self._outputs = itertools.count(), [], []
         self._flights, self._due, self._users = {}, [], set()
-        self.turn(Setting(concurrency=users, simulator=asdict(Switches()) if server == "simulator" else {}))
+        self.turn(Setting(concurrency=users, simulator=switches_of(DEFAULTS) if server == "simulator" else {}))
 
     def setting(self):
         return self._setting
 
     def turn(self, setting):
         self._setting, now_s = setting, self._scheduler.now_s
-        self._scheduler.configure(Switches(**setting.simulator))
+        self._scheduler.configure(with_switches(DEFAULTS, setting.simulator))
         self.emit(events.LevelBegan, Stage(setting), by_hand=True)
         for user in range(self._wanted_users()):
             if user not in self._users:

@@ -12,10 +12,11 @@ from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.level_run import LevelRun
 from phasescope.prediction.observed import Identity, Observations
 from phasescope.prediction.predict import QUICK_EFFORT
-from phasescope.prediction.server_model import Engine, Limits, Misfit, ServerModel
+from phasescope.prediction.server_model import Engine, Misfit, ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import MAX_USERS, Profile, Setting, Stage
-from phasescope.session import bracket
+from phasescope.servers import vllm
+from phasescope.session import trials
 from phasescope.simulator.hardware import Hardware
 from phasescope.sources.models import observe_run
 from phasescope.tune.candidates import leads_from
@@ -71,9 +72,8 @@ class VirtualLab:
 
     def model(self, values):
         command = self.command.with_values(values)
-        limits = Limits(
-            batch_limit=command.number_of("--max-num-seqs"),
-            chunk_tokens=command.number_of("--max-num-batched-tokens"),
+        limits = replace(
+            command.config(vllm.ENGINE),
             cache_tokens=self.cache_tokens,
             prefix_cache="--no-enable-prefix-caching" not in command.words,
         )
@@ -84,11 +84,11 @@ class VirtualLab:
         demand = Demand(replace(self.profile, seed=round_number))
         folding = VirtualFold(model, demand.profile)
         builder = SnapshotBuilder(folding.fold)
-        search = bracket.Bracket("concurrency", 1, MAX_USERS, predicted=aim.expected, floor=aim.floor)
+        search = trials.Trials("concurrency", 1, MAX_USERS, predicted=aim.expected, floor=aim.floor)
         while (users := search.next_load()) is not None:
             setting = Setting(int(users))
-            folding.add(setting, LevelRun(model.engine, demand, Stage(setting), QUICK_EFFORT).on(model.engine))
-            search.trials.append(bracket.Trial(users, builder.levels()[-1][0]))
+            folding.add(LevelRun(model.engine, demand, [Stage(setting)], QUICK_EFFORT).on(model.engine))
+            search.add(trials.Trial(users, builder.levels()[-1][0]))
         fold = folding.finish()
         fold.search = search.result()
         self.folds.setdefault(setup, fold)

@@ -5,7 +5,8 @@ import shlex
 import pytest
 
 from phasescope.errors import InputError
-from phasescope.tune.candidates import with_slots
+from phasescope.servers import llama_cpp
+from phasescope.servers.config import Change
 from phasescope.tune.command import ServerCommand
 from phasescope.tune.grid import grid_of
 
@@ -62,7 +63,8 @@ def test_a_command_without_secrets_pastes_back_to_itself():
 )
 def test_each_of_llama_cpp_s_slots_keeps_its_context(typed, reported, words):
     command = ServerCommand.parse(typed)
-    assert command.with_values(with_slots(4, command, reported)).shown() == words
+    values = command.values_for(llama_cpp.ENGINE, [Change("batch_limit", 4)], reported)
+    assert command.with_values(values).shown() == words
 
 
 def test_several_tries_multiply_from_their_first_values():

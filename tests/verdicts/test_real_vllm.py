@@ -92,10 +92,3 @@ def test_the_answer_opens_with_the_missed_limit_and_small_chunks_are_not_made_sm
 
 def test_a_single_preemption_is_mentioned():
     assert "1 preemption" in last_level("small-cache-long-prompts").diagnosis.stream.evidence
-
-
-@pytest.mark.parametrize("name", ["small-cache", "twelve-batch-4", "support-chunk-64"])
-def test_the_remedies_are_the_advice(name):
-    found = last_level(name).diagnosis
-    remedies = found.start.remedies + found.stream.remedies
-    assert [each.flag for each in remedies] == [each.flag for each in found.advice] != []

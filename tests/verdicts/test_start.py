@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from phasescope.events import Due, Ended, IdleTimings, Pulse, ServerConfig, ServerReading, Usage
+from phasescope.events import Due, Ended, IdleTimings, Pulse, ServerReading, Usage
 from phasescope.profile.model import Slo
+from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.idle import IdleCurve
 from tests.analysis.runs import Script, us
 
@@ -26,10 +27,6 @@ def diagnosis(script, **info):
     return script.summary(20_000).levels[0].diagnosis
 
 
-def patterns(verdict):
-    return [remedy.pattern for remedy in verdict.remedies]
-
-
 @pytest.mark.parametrize(
     ("ttft", "length", "cause"),
     [
@@ -49,23 +46,23 @@ def test_the_split_adds_up_to_the_wait():
     assert (split.overhead_ms, split.prefill_ms, split.queue_ms) == (30, 450, 0)
 
 
-def test_a_normal_floor_gets_no_remedy_and_a_gateways_does():
-    normal = diagnosis(steady(22, 10)).start
-    gateway = diagnosis(steady(600, 10, IdleTimings(600, 0, ((1000, 700),), 20, 0))).start
-    assert "normal floor" in normal.evidence
-    assert not normal.remedies
-    assert gateway.cause == "overhead"
-    assert gateway.remedies
+def test_a_normal_floor_gets_no_advice_and_a_gateways_does():
+    normal = diagnosis(steady(22, 10))
+    gateway = diagnosis(steady(600, 10, IdleTimings(600, 0, ((1000, 700),), 20, 0)))
+    assert "normal floor" in normal.start.evidence
+    assert not normal.advice
+    assert gateway.start.cause == "overhead"
+    assert gateway.advice
 
 
 def test_a_floor_that_the_server_calls_prefill_is_not_blamed_on_a_gateway():
     own, gateway = (
-        diagnosis(steady(600, 10, IdleTimings(600, 0, ((1000, 700),), 20, 0, floor_model_ms=model_ms))).start
+        diagnosis(steady(600, 10, IdleTimings(600, 0, ((1000, 700),), 20, 0, floor_model_ms=model_ms)))
         for model_ms in (595, 30)
     )
-    assert (own.cause, patterns(own)) == ("overhead", [])
-    assert "normal floor" in own.evidence
-    assert gateway.remedies
+    assert (own.start.cause, own.advice) == ("overhead", [])
+    assert "normal floor" in own.start.evidence
+    assert gateway.advice
 
 
 @pytest.mark.parametrize(("prefill_ms", "queue_ms", "cause"), [(895, 0, "prefill"), (315, 580, "queue")])
@@ -106,7 +103,7 @@ def crowded(users, limit, **profile):
     ],
 )
 def test_a_wait_for_the_batch_limit_gets_that_servers_flag(server, setting):
-    found = diagnosis(crowded(6, 2), slots=2, server=server)
+    found = diagnosis(crowded(6, 2), config=SchedulerConfig(batch_limit=2), server=server)
     assert (found.start.waits_for, found.advice[0].setting) == ("batch_limit", setting)
 
 
@@ -118,9 +115,9 @@ def with_metrics(script, **reading):
 @pytest.mark.parametrize(
     ("config", "setting"),
     [
-        (ServerConfig(cache_bytes=1000, memory_share=0.9), "--kv-cache-memory-bytes 2000"),
-        (ServerConfig(memory_share=0.8), "--gpu-memory-utilization 0.95"),
-        (ServerConfig(memory_share=0.95), "raise --tensor-parallel-size"),
+        (SchedulerConfig(cache_bytes=1000, memory_share=0.9), "--kv-cache-memory-bytes 2000"),
+        (SchedulerConfig(memory_share=0.8), "--gpu-memory-utilization 0.95"),
+        (SchedulerConfig(memory_share=0.95), "raise --tensor-parallel-size"),
     ],
 )
 def test_a_full_cache_gets_the_flag_that_is_in_force(config, setting):
@@ -131,7 +128,7 @@ def test_a_full_cache_gets_the_flag_that_is_in_force(config, setting):
 
 def test_a_batch_that_stops_far_below_the_reported_limit_is_not_held_by_it():
     script = with_metrics(crowded(6, 2), running=2, waiting=4, kv_usage=0.4)
-    found = diagnosis(script, server="sglang", config=ServerConfig(batch_limit=500))
+    found = diagnosis(script, server="sglang", config=SchedulerConfig(batch_limit=500))
     assert found.start.waits_for == "kv_cache"
     assert "2 running, below the batch limit of 500" in found.start.evidence
     assert "--max-running-requests" not in [each.flag for each in found.advice]
@@ -145,7 +142,7 @@ def test_a_queue_that_the_server_does_not_report_is_not_its_batch_limit():
 
 
 def test_a_level_that_meets_its_slo_gets_no_advice():
-    found = diagnosis(crowded(6, 2, slo=Slo(ttft_ms=5000)), slots=2)
+    found = diagnosis(crowded(6, 2, slo=Slo(ttft_ms=5000)), config=SchedulerConfig(batch_limit=2))
     assert (found.start.cause, found.limit, found.advice, found.answer) == ("queue", None, [], "The SLO is met.")
 
 
@@ -156,10 +153,11 @@ def test_short_prompts_behind_a_long_one_are_not_blamed_on_slots(slots):
         script.request(due, answer(due + 420), length=4000)
         for user in (1, 2, 3):
             script.request(due + 10, answer(due + 440), length=10, user=user)
-    start = diagnosis(script, slots=slots).start
+    found = diagnosis(script, config=SchedulerConfig(batch_limit=slots))
+    start = found.start
     assert start.cause == "queue"
     assert "behind other requests' prefill" in start.evidence
-    assert "raise the batch limit" not in patterns(start)
+    assert "raise the batch limit" not in [each.action for each in found.advice]
 
 
 @pytest.mark.parametrize(("ttft", "cause"), [(25, "overhead"), (320, "prefill")])
@@ -225,12 +223,12 @@ def test_a_prompt_that_was_timed_on_a_busy_server_is_not_trusted_in_any_later_le
 @pytest.mark.parametrize(
     ("server", "cached", "config", "setting"),
     [
-        ("vllm", 0, ServerConfig(), "--enable-prefix-caching"),
-        ("sglang", 0, ServerConfig(prefix_cache=False), "remove --disable-radix-cache"),
-        ("vllm", 2000, ServerConfig(), None),
-        ("vllm", 0, ServerConfig(prefix_cache=True), None),
-        ("vllm", 0, ServerConfig(prefix_cache=False, block_tokens=4096), None),
-        ("llama.cpp", 24, ServerConfig(), None),
+        ("vllm", 0, SchedulerConfig(), "--enable-prefix-caching"),
+        ("sglang", 0, SchedulerConfig(prefix_cache=False), "remove --disable-radix-cache"),
+        ("vllm", 2000, SchedulerConfig(), None),
+        ("vllm", 0, SchedulerConfig(prefix_cache=True), None),
+        ("vllm", 0, SchedulerConfig(prefix_cache=False, block_tokens=4096), None),
+        ("llama.cpp", 24, SchedulerConfig(), None),
     ],
 )
 def test_prefix_caching_is_advised_only_where_it_is_off_and_would_help(server, cached, config, setting):
@@ -271,4 +269,4 @@ def test_the_servers_timing_corrects_what_follows_a_cached_prefix():
     ]
     found = diagnosis(script)
     assert found.start.cause == "prefill"
-    assert not found.stream.remedies
+    assert found.slow != "stream"

@@ -3,8 +3,9 @@ from itertools import accumulate
 import pytest
 from msgspec.structs import replace
 
-from phasescope.events import IdleTimings, ServerConfig, ServerReading
+from phasescope.events import IdleTimings, ServerReading
 from phasescope.profile.model import Slo
+from phasescope.servers.config import SchedulerConfig
 from tests.analysis.runs import Script, us
 
 IDLE = IdleTimings(20, 0, ((1000, 120), (4000, 420)), 20, 0)
@@ -66,7 +67,7 @@ def test_prefill_in_most_steps_is_interference_though_no_gap_stands_out():
 
 def test_a_server_with_one_slot_has_no_interference():
     script = Script(IDLE).level(0, 2, requests=8)
-    script.info = replace(script.info, slots=1)
+    script.info = replace(script.info, config=SchedulerConfig(batch_limit=1))
     for start in range(1000, 9000, 1000):  # each waits for the one before, and streams unevenly
         script.request(start - 1000, accumulate([20, 55, 55, 55] * 2, initial=start + 520), length=5000)
     assert diagnosis(script).stream.cause == "decode"
@@ -112,10 +113,10 @@ def test_a_very_fast_server_is_not_buffering():
 @pytest.mark.parametrize(
     ("server", "config", "slo", "settings"),
     [
-        ("vllm", ServerConfig(), Slo(stall_ms=200), ["--max-num-batched-tokens 1024"]),
-        ("sglang", ServerConfig(), Slo(stall_ms=200), ["--enable-mixed-chunk", "--chunked-prefill-size 1024"]),
-        ("sglang", ServerConfig(mixed_chunks=True), Slo(stall_ms=200), ["--chunked-prefill-size 1024"]),
-        ("vllm", ServerConfig(), Slo(tpot_ms=22), ["--max-num-seqs 1"]),
+        ("vllm", SchedulerConfig(), Slo(stall_ms=200), ["--max-num-batched-tokens 1024"]),
+        ("sglang", SchedulerConfig(), Slo(stall_ms=200), ["--enable-mixed-chunk", "--chunked-prefill-size 1024"]),
+        ("sglang", SchedulerConfig(mixed_chunks=True), Slo(stall_ms=200), ["--chunked-prefill-size 1024"]),
+        ("vllm", SchedulerConfig(), Slo(tpot_ms=22), ["--max-num-seqs 1"]),
     ],
 )
 def test_interference_gets_advice_for_the_limit_that_it_breaks(server, config, slo, settings):

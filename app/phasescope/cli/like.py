@@ -8,9 +8,10 @@ from phasescope.cli.arguments import recording_path
 from phasescope.cli.writing import tell_user
 from phasescope.prediction.caveats import basis_text, doubts_about
 from phasescope.prediction.server_model import ServerModel
-from phasescope.simulator.hardware import Hardware
-from phasescope.simulator.switches import MAX_CACHE_TOKENS, Switches
+from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.simulator import DEFAULTS, MAX_CACHE_TOKENS
 from phasescope.sources.models import model_from
+from phasescope.steps.cost import StepCost
 
 _USUAL_BATCH_LIMIT = 256  # vLLM's default on most GPUs
 
@@ -24,13 +25,18 @@ def model_like(sources: Sequence[str]) -> ServerModel:
     return model
 
 
-def simulator_like(sources: Sequence[str]) -> tuple[Switches, Hardware]:
+def simulator_like(sources: Sequence[str]) -> tuple[SchedulerConfig, StepCost]:
     engine = model_like(sources).engine
-    switches = engine.switches()
-    switches = replace(switches, cache_tokens=min(switches.cache_tokens, MAX_CACHE_TOKENS))
-    if engine.limits.batch_limit is None:
-        switches = replace(switches, batch_limit=_USUAL_BATCH_LIMIT)
+    config = engine.limits
+    if config.batch_limit is None:
         tell_user(f"The server's batch limit is unknown, so the simulator's is {_USUAL_BATCH_LIMIT} by default.\n")
-    if engine.limits.cache_tokens is None:
+    if config.cache_tokens is None:
         tell_user(f"Its KV cache size is unknown, so the simulator's is {MAX_CACHE_TOKENS:,} tokens by default.\n")
-    return switches, engine.scheduler_hardware()
+    config = replace(
+        config,
+        batch_limit=config.batch_limit or _USUAL_BATCH_LIMIT,
+        cache_tokens=min(config.cache_tokens or MAX_CACHE_TOKENS, MAX_CACHE_TOKENS),
+        chunked_prefill=config.step_tokens is not None,
+        streams_share_chunk=True,
+    )
+    return DEFAULTS.overlaid(config), engine.hardware

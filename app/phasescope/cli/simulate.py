@@ -7,14 +7,8 @@ from click.core import ParameterSource
 
 from phasescope.cli.click_flags import click_option
 from phasescope.cli.flags import LIKE
-from phasescope.simulator.switches import (
-    DEFAULT_BATCH_LIMIT,
-    DEFAULT_CACHE_TOKENS,
-    MAX_BATCH_LIMIT,
-    MAX_CACHE_TOKENS,
-    MIN_CACHE_TOKENS,
-    Switches,
-)
+from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS
+from phasescope.servers.simulator import DEFAULTS, MAX_CACHE_TOKENS, with_switches
 
 
 @click.command(context_settings={"show_default": True})
@@ -24,14 +18,14 @@ from phasescope.simulator.switches import (
 @click.option(
     "--batch-limit",
     type=click.IntRange(1, MAX_BATCH_LIMIT),
-    default=DEFAULT_BATCH_LIMIT,
+    default=DEFAULTS.batch_limit,
     metavar="N",
     help="Requests served at once.",
 )
 @click.option(
     "--cache-tokens",
     type=click.IntRange(MIN_CACHE_TOKENS, MAX_CACHE_TOKENS),
-    default=DEFAULT_CACHE_TOKENS,
+    default=DEFAULTS.cache_tokens,
     metavar="N",
     help="Size of the KV cache.",
 )
@@ -45,25 +39,23 @@ def simulate(context: click.Context, /, port: int, like: tuple[str, ...], **flag
     import asyncio
     import signal
 
-    from msgspec.structs import replace
-
-    from phasescope.simulator.hardware import SERVED_HARDWARE
+    from phasescope.simulator.hardware import SERVED_COST
     from phasescope.simulator.scheduler import Scheduler
     from phasescope.simulator.server import serving
 
-    switches = Switches(**flags)
-    hardware = SERVED_HARDWARE
+    config = DEFAULTS
+    cost = SERVED_COST
     if like:
         from phasescope.cli.like import simulator_like
 
-        switches, hardware = simulator_like(like)
-        typed = [name for name in flags if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
-        switches = replace(switches, **{name: flags[name] for name in typed})
+        config, cost = simulator_like(like)
+    typed = [name for name in flags if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+    config = with_switches(config, {name: flags[name] for name in typed})
 
     async def serve_until_signal() -> int:
         loop = asyncio.get_running_loop()
         signals: asyncio.Queue[int] = asyncio.Queue()
-        async with serving(Scheduler(switches, hardware), port) as url:
+        async with serving(Scheduler(config, cost), port) as url:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda caught, _: loop.call_soon_threadsafe(signals.put_nowait, caught))
             click.echo(url)

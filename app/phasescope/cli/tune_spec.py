@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import Sizing
 from phasescope.cli.arguments import RUNS, Arguments, load_profile
+from phasescope.cli.consent import confirm_sending
 from phasescope.cli.flags import Flags
 from phasescope.cli.overrides import with_flags
 from phasescope.cli.specs import as_search, spec_of
 from phasescope.cli.writing import path_of
 from phasescope.errors import InputError
 from phasescope.profile.model import is_given
+from phasescope.servers.engine import size
 from phasescope.session.target import ExternalServer, find_route
 from phasescope.tune.command import PORT, ServerCommand
 from phasescope.tune.command_server import LOOPBACK, refuse_used_port
@@ -39,13 +41,16 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
     profile = load_profile(arguments.source)
     # The address is the started server's, and never one that a file names.
     profile = replace(profile, target=replace(profile.target, url=None))
-    profile = with_flags(profile, dataclasses.replace(arguments, url=arguments.url or _url_in(command)), flags)
+    arguments = dataclasses.replace(arguments, url=arguments.url or _url_in(command))
+    profile = with_flags(profile, arguments, flags)
     if not is_given(profile, "warmup_s") and "--warmup" not in flags.given:
         profile = replace(profile, warmup_s=_WARMUP_S)
     check_files(profile)  # before a server has taken minutes to start
     origin = port = None
     if profile.target.url:
-        url = urlsplit(find_route(profile.target, flags.api_key).endpoint.root)
+        route = find_route(profile.target, flags.api_key)
+        confirm_sending(profile, route, arguments, flags)
+        url = urlsplit(route.endpoint.root)
         origin = f"{url.scheme}://{url.netloc}"
         port = url.port
         refuse_used_port(origin)
@@ -70,7 +75,7 @@ def _url_in(command: ServerCommand) -> str | None:
     """None if phasescope is to pick the port."""
     if PORT in command.placeholders:
         return None
-    port = command.number_of("--port")
+    port = size(command.flags.get("--port"))
     if port is None:
         raise InputError("--serve does not say where the server listens. Add --port {port}, or give its address.")
     return f"http://{LOOPBACK}:{port}"

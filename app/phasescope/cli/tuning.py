@@ -17,7 +17,7 @@ from phasescope.profile.options import files_named
 from phasescope.report.exports import json_text
 from phasescope.report.page.tune import tuning_page
 from phasescope.report.tune import tuning_text
-from phasescope.tune.candidates import SELF_LED_SERVERS
+from phasescope.servers.engines import ENGINES, engine_named
 from phasescope.tune.experiment import Experiment
 from phasescope.tune.outcome import Outcome, SetupResult, values_text
 from phasescope.tune.trial import Trial
@@ -49,10 +49,12 @@ def run_experiment(words: Sequence[str], flags: Flags) -> int:
             (flags.html, lambda: [tuning_page(outcome)]),
         ]
         delivered = publish(partial(tuning_text, outcome), documents, flags.ascii)
-        if not spec.grid and any(
-            trial.search and trial.server not in SELF_LED_SERVERS for trial in outcome.setups[0].trials
-        ):
-            progress.say("phasescope chooses flags only for vLLM, SGLang and llama.cpp. For this server, give --try.")
+        searched = [trial for trial in outcome.setups[0].trials if trial.search]
+        if searched and not (spec.grid or engine_named(searched[0].server).tunes_itself):
+            *others, last = (engine.title for engine in ENGINES if engine.tunes_itself and not engine.is_simulated)
+            progress.say(
+                f"phasescope chooses flags only for {', '.join(others)} and {last}. For this server, give --try."
+            )
         progress.say(f"Recorded in {folder}/")
     if interruption.exit_status:
         return interruption.exit_status
@@ -96,7 +98,7 @@ def _wait_for_the_server(experiment: Experiment, progress: Progress, interruptio
 def _trial_line(setup: SetupResult, trial: Trial) -> str:
     result = trial.search.message.partition(" Confidence")[0] if trial.search else (trial.error or "").splitlines()[0]
     finals = f", round {trial.round}" if trial.round else ""
-    simulated = " SIMULATED" * (trial.server == "simulator")
+    simulated = " SIMULATED" * engine_named(trial.server).is_simulated
     return (
         f"{setup.name} ({values_text(setup.values)}){finals}{simulated}: {plain(result.removesuffix(' Its log ends:'))}"
     )

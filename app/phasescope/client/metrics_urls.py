@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from urllib.parse import quote
 
 from msgspec.structs import replace
 from yarl import URL
 
 from phasescope.client.http.route import Route, route_to
+from phasescope.client.metrics_page import NAMES_BY_SERVER
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
-from phasescope.servers.metric_names import LLAMA_CPP, USUAL_PATHS
-from phasescope.wire.address import for_model, resolve
+from phasescope.wire.address import resolve
 from phasescope.wire.headers import merged
 
 
@@ -24,9 +25,10 @@ def replicas_of(
     target: Route, typed: Sequence[str] | None, environ: Mapping[str, str], model: str | None = None
 ) -> list[Replica]:
     """The pages that were `typed` after --metrics. None stands for the usual pages beside the target."""
-    usual_paths = USUAL_PATHS
+    paths = dict.fromkeys(path for names in NAMES_BY_SERVER.values() for path in names.paths)
+    usual_paths = tuple(path for path in paths if "{model}" not in path)
     if model:
-        usual_paths += (for_model(LLAMA_CPP.path, model),)
+        usual_paths += tuple(with_model(path, model) for path in paths if "{model}" in path)
     if typed is None:
         return [] if target.endpoint.vendor else [Replica(target, usual_paths)]
     replicas = [_replica(address, target, environ, usual_paths) for address in _addresses_in(typed)]
@@ -34,6 +36,10 @@ def replicas_of(
     if len(set(pages)) < len(pages):
         raise InputError("--metrics names one page twice, which would double its figures. Give each replica once.")
     return replicas
+
+
+def with_model(path: str, model: str) -> str:
+    return path.format(model=quote(model, safe="", errors="replace"))
 
 
 def _addresses_in(typed: Sequence[str]) -> list[str]:

@@ -14,9 +14,10 @@ from msgspec import structs
 from yarl import URL
 
 from phasescope.client.http.client import REQUEST_FAULTS, fault_of, open_session, read_at_most
+from phasescope.client.metrics_page import MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
 from phasescope.client.metrics_urls import Replica
 from phasescope.events import ServerReading
-from phasescope.servers.metrics_page import MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
+from phasescope.servers.simulator import SIGNATURE
 
 EVERY_S = 1.0
 TIMEOUT_S = 15.0  # llama.cpp does not answer during a prefill
@@ -86,7 +87,7 @@ class _PageFetcher:
             raise _ScrapeFailed("broke off", transient=True) from None
         except REQUEST_FAULTS as fault:
             raise _ScrapeFailed(f"failed: {fault_of(fault, route).message}", transient=True) from None
-        if reply.headers.get("Server", "").startswith("phasescope"):  # the simulator borrows vLLM's names
+        if reply.headers.get("Server", "") == SIGNATURE:  # the simulator borrows vLLM's names
             return replace(page, server=None)
         return page
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from phasescope.prediction.observed import MeasuredLevel, Observations
-from phasescope.prediction.server_model import Limits
-from phasescope.simulator.switches import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS
+from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS, SchedulerConfig
 
 # A limit was reached only by a level that came this near to the most that any level used.
 _NEAR_THE_MOST = 0.85
@@ -55,53 +54,54 @@ def batch_of(level: MeasuredLevel) -> float:
     return level.largest_batch or level.streams
 
 
-def stated_limits(observations: Observations) -> tuple[Limits, list[str]]:
+def stated_limits(observations: Observations) -> tuple[SchedulerConfig, list[str]]:
     """By the server's configuration, or else by its steps. The names are of those that come from the steps."""
     config = observations.config
     levels = observations.levels
-    stated = Limits(
+    stated = SchedulerConfig(
         batch_limit=config.batch_limit and min(config.batch_limit, MAX_BATCH_LIMIT),
-        # Streams stand still between the chunks unless they are mixed in, just as for a whole prompt.
-        chunk_tokens=None if config.mixed_chunks is False else config.chunk_tokens,
+        chunk_tokens=config.step_tokens,
+        mixed_chunks=config.mixed_chunks,
+        separate_workers=config.separate_workers or None,
         cache_tokens=config.cache_tokens and max(config.cache_tokens, MIN_CACHE_TOKENS),
         prefix_cache=config.prefix_cache,
     )
     largest = max(batch_of(level) for level in levels)
     held = [level.largest_batch or 0 for level in levels if level.waits_for == "batch_limit"]
     chunks = [level.chunk_tokens for level in levels if level.chunk_tokens]
-    seen = Limits(
+    seen = SchedulerConfig(
         batch_limit=max(held) if held and max(held) >= largest else None,
         chunk_tokens=max(_SMALLEST_CHUNK, *chunks) if chunks else None,
     )
     return seen.overlaid(stated), [name for name in seen.known() if name not in stated.known()]
 
 
-def unexplained(queued: Sequence[MeasuredLevel], known: Limits) -> list[MeasuredLevel]:
+def unexplained(queued: Sequence[MeasuredLevel], known: SchedulerConfig) -> list[MeasuredLevel]:
     """A level whose batch was full had its queue for that, and says nothing of other limits."""
     return [level for level in queued if _slots(level) < _NEAR_THE_MOST * (known.batch_limit or math.inf)]
 
 
-def _guess_batch_limit(queued: Sequence[MeasuredLevel], observations: Observations) -> Limits:
+def _guess_batch_limit(queued: Sequence[MeasuredLevel], observations: Observations) -> SchedulerConfig:
     cache_bound = any(level.waits_for == "kv_cache" for level in queued)
     if cache_bound or max(map(batch_of, queued)) < _NEAR_THE_MOST * max(map(batch_of, observations.levels)):
-        return Limits()
-    return Limits(batch_limit=_rounded(max(map(_slots, queued))))
+        return SchedulerConfig()
+    return SchedulerConfig(batch_limit=_rounded(max(map(_slots, queued))))
 
 
-def _guess_cache_tokens(queued: Sequence[MeasuredLevel], observations: Observations) -> Limits:
+def _guess_cache_tokens(queued: Sequence[MeasuredLevel], observations: Observations) -> SchedulerConfig:
     cache_tokens = max(map(_cache_tokens, queued))
     reached = max(map(_cache_tokens, observations.levels))
     # Servers refuse to start with a cache that cannot hold one whole context.
     if cache_tokens < _NEAR_THE_MOST * max(reached, observations.identity.context_tokens or 0):
-        return Limits()
-    return Limits(cache_tokens=max(MIN_CACHE_TOKENS, round(cache_tokens)))
+        return SchedulerConfig()
+    return SchedulerConfig(cache_tokens=max(MIN_CACHE_TOKENS, round(cache_tokens)))
 
 
-def _guess_chunk_tokens(queued: Sequence[MeasuredLevel], observations: Observations) -> Limits:
+def _guess_chunk_tokens(queued: Sequence[MeasuredLevel], observations: Observations) -> SchedulerConfig:
     step_tokens = max(map(_prompt_tokens_a_step, queued))
     if step_tokens < _SMALLEST_CHUNK:
-        return Limits()
-    return Limits(chunk_tokens=1 << math.ceil(math.log2(step_tokens) - _NEAR_A_POWER))
+        return SchedulerConfig()
+    return SchedulerConfig(chunk_tokens=1 << math.ceil(math.log2(step_tokens) - _NEAR_A_POWER))
 
 
 # Each gives the value at which its limit would explain the levels that had a queue, or nothing if it cannot.

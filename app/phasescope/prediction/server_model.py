@@ -4,34 +4,14 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from phasescope.prediction.observed import Observations
 from phasescope.profile.model import MAX_TOKENS
+from phasescope.servers.config import MAX_BATCH_LIMIT, SchedulerConfig
 from phasescope.simulator.hardware import Hardware
-from phasescope.simulator.switches import (
-    ENDLESS_CACHE_TOKENS,
-    MAX_BATCH_LIMIT,
-    MAX_REPLICAS,
-    MIN_CACHE_TOKENS,
-    Switches,
-)
 
-
-class Limits(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The scheduler's settings, for one replica. In a model None is unknown, and in a change it is left as it is."""
-
-    batch_limit: Annotated[int, Meta(ge=1, le=MAX_BATCH_LIMIT)] | None = None
-    chunk_tokens: Annotated[int, Meta(ge=1, le=MAX_TOKENS)] | None = None
-    cache_tokens: Annotated[int, Meta(ge=MIN_CACHE_TOKENS, le=ENDLESS_CACHE_TOKENS)] | None = None
-    prefix_cache: bool | None = None
-    replicas: Annotated[int, Meta(ge=1, le=MAX_REPLICAS)] | None = None
-
-    def known(self) -> dict[str, int | bool]:
-        return {name: value for name, value in asdict(self).items() if value is not None}
-
-    def overlaid(self, changes: "Limits") -> "Limits":
-        return replace(self, **changes.known())
+Limits = SchedulerConfig
 
 
 def fitted_hardware(costs: Mapping[str, float]) -> Hardware:
@@ -45,20 +25,11 @@ class Engine(Struct, frozen=True):
     hardware: Hardware
     limits: Limits
 
-    def switches(self) -> Switches:
-        return Switches(
-            chunked_prefill=self.limits.chunk_tokens is not None,
-            batch_limit=self.limits.batch_limit or MAX_BATCH_LIMIT,
-            cache_tokens=self.limits.cache_tokens or ENDLESS_CACHE_TOKENS,
-        )
+    def switches(self) -> SchedulerConfig:
+        return replace(self.limits, batch_limit=self.limits.batch_limit or MAX_BATCH_LIMIT)
 
     def scheduler_hardware(self) -> Hardware:
-        return replace(
-            self.hardware,
-            chunk_tokens=self.limits.chunk_tokens or self.hardware.chunk_tokens,
-            streams_share_chunk=True,
-            caches_prefixes=self.limits.prefix_cache is not False,
-        )
+        return self.hardware
 
 
 class Misfit(Struct, frozen=True, forbid_unknown_fields=True):

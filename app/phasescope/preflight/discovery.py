@@ -8,11 +8,11 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from phasescope.client.http.single_request import SingleRequestClient
-from phasescope.client.metrics_urls import Replica
+from phasescope.client.metrics_urls import Replica, with_model
 from phasescope.client.scraper import scrape_once
-from phasescope.events import ServerConfig
-from phasescope.servers.config import llama_cpp_config, sglang_config, tgi_config
-from phasescope.wire.address import for_model
+from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.engine import Engine, JsonObject
+from phasescope.servers.engines import ENGINES, engine_named
 from phasescope.wire.faults import Fault
 from phasescope.wire.values import count, dig, objects
 
@@ -20,16 +20,8 @@ _LIST_TIMEOUT_S = 10
 _SETTINGS_TIMEOUT_S = 2  # these pages are optional, so a run does not wait long for them
 _MAX_LIST_PAGES = 20  # so that a list which always has more still ends
 
-_SERVERS_BY_OWNER = {
-    "vllm": "vllm",
-    "sglang": "sglang",
-    "llamacpp": "llama.cpp",
-    "tensorrt_llm": "tensorrt-llm",
-    "phasescope-simulator": "simulator",
-}
+_SERVERS_BY_OWNER = {engine.owner: engine.name for engine in ENGINES if engine.owner}
 _CONTEXT_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
-
-JsonObject = dict[str, Any]
 
 
 @dataclass
@@ -40,7 +32,7 @@ class ServerFacts:
     server: str | None = None
     context_tokens: int | None = None
     max_input_tokens: int | None = None  # a limit on the prompt alone, which TGI has beside the context length
-    config: ServerConfig = field(default_factory=ServerConfig)
+    config: SchedulerConfig = field(default_factory=SchedulerConfig)
     listing_fault: Fault | None = None
 
 
@@ -55,7 +47,7 @@ async def list_models(client: SingleRequestClient, wanted: str | None) -> Server
     facts.model = wanted or min(entries, key=lambda name: "embed" in name.lower(), default=None)
     entry = entries.get(facts.model or "") or next(iter(entries.values()), {})
     facts.server = facts.server or _SERVERS_BY_OWNER.get(str(entry.get("owned_by")))
-    if facts.model in entries or facts.server == "llama.cpp":  # it serves its one model under any name
+    if facts.model in entries or engine_named(facts.server).serves_any_name:
         facts.context_tokens = _context_tokens(entry)
         facts.weights = str(entry.get("root") or "")
     return facts
@@ -78,7 +70,7 @@ async def _model_entries(client: SingleRequestClient) -> dict[str, JsonObject] |
 
 
 def _entries_by_name(page: Any) -> dict[str, JsonObject]:
-    entries = {}
+    entries: dict[str, JsonObject] = {}
     for entry in objects(dig(page, "data") or dig(page, "models") or page):
         name = entry.get("id") or entry.get("name")
         if isinstance(name, str):
@@ -94,54 +86,39 @@ def _context_tokens(entry: JsonObject) -> int | None:
 
 
 async def read_settings(client: SingleRequestClient, facts: ServerFacts, replicas: Sequence[Replica]) -> None:
-    """Asks the routes that only some servers have. Ollama knows its context only once the model is loaded."""
-    if replicas and facts.server in (None, "vllm", "sglang"):
+    """From the pages that only some servers have, which may also tell which server this is."""
+    metrics = engine_named(facts.server).metrics
+    if replicas and (not facts.server or (metrics and metrics.config_metrics)):
         page = await scrape_once(replicas, _SETTINGS_TIMEOUT_S)
-        if page and page.server in ("vllm", "sglang"):
+        if page and page.server:
             facts.server = facts.server or page.server
             facts.config = page.config
-    if facts.server == "sglang":
-        await _ask_sglang(client, facts, len(replicas))
-    elif facts.server == "llama.cpp":
-        await _ask_llama_cpp(client, facts)
-    elif not facts.server and not facts.context_tokens:
-        await _ask_ollama(client, facts)
-        if not facts.server:
-            await _ask_tgi(client, facts)
+    suspects = [engine_named(facts.server)]
+    if not (facts.server or facts.context_tokens):
+        suspects = [engine for engine in ENGINES if engine.settings_page and engine.settings_page.identifies]
+    for engine in suspects:
+        if await _read_settings_page(client, engine, facts, len(replicas)):
+            facts.server = engine.name
+            return
 
 
-async def _ask_sglang(client: SingleRequestClient, facts: ServerFacts, metrics_pages: int) -> None:
-    info = await _settings(client, "/server_info") or await _settings(client, "/get_server_info")
-    facts.config = sglang_config(info)
-    if metrics_pages > 1:
-        facts.config = replace(facts.config, replicas=metrics_pages * (facts.config.replicas or 1))
-    facts.context_tokens = facts.context_tokens or count(info.get("context_length")) or None
-
-
-async def _ask_llama_cpp(client: SingleRequestClient, facts: ServerFacts) -> None:
-    props = await _settings(client, for_model("/props", facts.model or ""))
-    facts.config = llama_cpp_config(props)
-    facts.context_tokens = count(dig(props, "default_generation_settings", "n_ctx")) or facts.context_tokens
-
-
-async def _ask_ollama(client: SingleRequestClient, facts: ServerFacts) -> None:
-    loaded = (await _settings(client, "/api/ps")).get("models")
-    if isinstance(loaded, list):
-        facts.server = "ollama"
-    for entry in objects(loaded):
-        if entry.get("name") in (facts.model, f"{facts.model}:latest"):
-            facts.context_tokens = count(entry.get("context_length")) or None
-
-
-async def _ask_tgi(client: SingleRequestClient, facts: ServerFacts) -> None:
-    info = await _settings(client, "/info")
-    if tokens := count(info.get("max_total_tokens")):
-        facts.server = "tgi"
-        facts.context_tokens = tokens
-        facts.max_input_tokens = count(info.get("max_input_tokens") or info.get("max_input_length")) or None
-        facts.config = tgi_config(info)
-
-
-async def _settings(client: SingleRequestClient, path: str) -> JsonObject:
-    page = await client.get(path, _SETTINGS_TIMEOUT_S)
-    return page if isinstance(page, dict) else {}
+async def _read_settings_page(client: SingleRequestClient, engine: Engine, facts: ServerFacts, replicas: int) -> bool:
+    """Says whether the server has this engine's page."""
+    if engine.settings_page is None or client.route.endpoint.vendor:
+        return False
+    model = facts.model or ""
+    for path in engine.settings_page.paths:
+        page = await client.get(with_model(path, model), _SETTINGS_TIMEOUT_S)
+        if page and isinstance(page, dict):
+            break
+    else:
+        page = {}
+    settings = engine.settings_page.read(page, model)
+    if settings is None:
+        return False
+    facts.context_tokens = count(settings.context_tokens) or facts.context_tokens
+    facts.max_input_tokens = count(settings.max_input_tokens)
+    facts.config = settings.config
+    if replicas > 1:
+        facts.config = replace(facts.config, replicas=replicas * (facts.config.replicas or 1))
+    return True

@@ -1,1 +1,1 @@
-"""A server's Prometheus page as one reading. No I/O, no clock."""
+"""What is known of each inference engine, and one description of a server's settings. No I/O, no clock."""

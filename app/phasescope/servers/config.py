@@ -1,110 +1,99 @@
-"""A server's settings, from the page on which it reports them. A value that makes no sense is left out."""
+"""A server's settings: as it reports them, as advice changes them, and as the simulator's scheduler follows them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
-from phasescope.events import ServerConfig
+from phasescope.profile.model import MAX_TOKENS
 
-VLLM_CONFIG_METRIC = "vllm:cache_config_info"
-VLLM_DRAFT_METRIC = "vllm:spec_decode_num_draft_tokens_total"  # written only with speculative decoding
+MAX_BATCH_LIMIT = 100_000
+MIN_CACHE_TOKENS = 256
+ENDLESS_CACHE_TOKENS = 2**40  # stands in for a size that is unknown
+MAX_REPLICAS = 1000
 
-_MAX_DIGITS = 15  # a petabyte; the recording's integers are not much larger
-_SWITCHES = {"True": True, "False": False}
-
-
-def vllm_config(engines: Sequence[Mapping[str, str]], has_drafts: bool) -> ServerConfig:
-    """`engines` holds the labels of each sample of `cache_config_info`."""
-    return combined([_vllm_engine(labels, has_drafts) for labels in engines])
-
-
-def _vllm_engine(labels: Mapping[str, str], has_drafts: bool) -> ServerConfig:
-    block_tokens = _size(labels.get("block_size"))
-    blocks = _size(labels.get("num_gpu_blocks"))
-    cache_tokens = _size(labels.get("kv_cache_size_tokens"))
-    if cache_tokens is None and blocks and block_tokens:
-        cache_tokens = _size(blocks * block_tokens)
-    return ServerConfig(
-        cache_tokens=cache_tokens,
-        block_tokens=block_tokens,
-        prefix_cache=_switch(labels.get("enable_prefix_caching")),
-        cache_bytes=_size(labels.get("kv_cache_memory_bytes")),
-        memory_share=_share(labels.get("gpu_memory_utilization")),
-        speculative=has_drafts,
-        replicas=1,
-    )
+# Of the sizes that a user may type or save.
+BOUNDS = {
+    "batch_limit": (1, MAX_BATCH_LIMIT),
+    "chunk_tokens": (1, MAX_TOKENS),
+    "cache_tokens": (MIN_CACHE_TOKENS, ENDLESS_CACHE_TOKENS),
+    "replicas": (1, MAX_REPLICAS),
+}
 
 
-def sglang_config(info: Mapping[str, Any]) -> ServerConfig:
-    """From /server_info, which holds the launch arguments and the state of each scheduler."""
-    # Without --max-running-requests, the scheduler works out a limit of its own.
-    batch_limit = None
-    match info:
-        case {"internal_states": [{"effective_max_running_requests_per_dp": limit}, *_]}:
-            batch_limit = _size(limit)
-    speculative = None
-    if "speculative_algorithm" in info:
-        speculative = bool(info["speculative_algorithm"])
-    cache_disabled = _switch(info.get("disable_radix_cache"))
-    return ServerConfig(
-        batch_limit=batch_limit or _size(info.get("max_running_requests")),
-        chunk_tokens=_size(info.get("chunked_prefill_size")),
-        cache_tokens=_size(info.get("max_total_num_tokens")),
-        block_tokens=_size(info.get("page_size")),
-        prefix_cache=None if cache_disabled is None else not cache_disabled,
-        memory_share=_share(info.get("mem_fraction_static")),
-        mixed_chunks=_switch(info.get("enable_mixed_chunk")),
-        speculative=speculative,
-        replicas=_size(info.get("dp_size")),
-    )
+class SchedulerConfig(Struct, frozen=True):
+    """Sizes are those of one replica. None is unknown, and the scheduler never reaches a limit that is unknown."""
+
+    batch_limit: int | None = None  # the most requests that run at once
+    chunk_tokens: int | None = None  # the most prompt tokens that one step takes
+    cache_tokens: int | None = None  # the size of the KV cache
+    block_tokens: int | None = None  # the unit in which the KV cache is allotted and shared
+    prefix_cache: bool | None = None
+    cache_bytes: int | None = None  # of the KV cache; it overrides the memory share
+    memory_share: float | None = None  # of the GPU, for the weights and the KV cache
+    mixed_chunks: bool | None = None  # streams advance between a prompt's chunks
+    speculative: bool | None = None  # speculative decoding is on
+    replicas: int | None = None  # engines that each have their own batch and cache
+    chunked_prefill: bool | None = None  # while it is off, `chunk_tokens` has no effect
+    separate_workers: bool | None = None  # for prefill and for decode
+    streams_share_chunk: bool | None = None  # each stream in a step takes one of its `chunk_tokens`
+
+    @property
+    def caches_prefixes(self) -> bool:
+        """Engines cache prefixes by default, so it is on unless the server says or shows that it is off."""
+        return self.prefix_cache is not False
+
+    @property
+    def mixes_chunks(self) -> bool:
+        return self.mixed_chunks is not False
+
+    @property
+    def step_tokens(self) -> int | None:
+        """The chunk size in effect. None if prompts are computed whole."""
+        return None if self.chunked_prefill is False else self.chunk_tokens
+
+    def known(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def overlaid(self, other: "SchedulerConfig") -> "SchedulerConfig":
+        return replace(self, **other.known())
+
+    def changed(self, *changes: "Change") -> "SchedulerConfig":
+        return replace(self, **{change.setting: change.value for change in changes})
 
 
-def llama_cpp_config(props: Mapping[str, Any]) -> ServerConfig:
-    """From /props. Its context is a slot's, and it does not say whether the slots share one KV cache."""
-    return ServerConfig(batch_limit=_size(props.get("total_slots")))
+class Change(Struct, frozen=True):
+    """A new value for one setting."""
+
+    setting: str  # a field of SchedulerConfig
+    value: bool | int | float
 
 
-def tgi_config(info: Mapping[str, Any]) -> ServerConfig:
-    """From /info. Not every release reports its batching there."""
-    drafted = info.get("speculate")
-    return ServerConfig(
-        batch_limit=_size(info.get("max_batch_size")),
-        cache_tokens=_size(info.get("max_batch_total_tokens")),
-        speculative=None if drafted is None else bool(drafted),
-    )
+def checked_config(
+    values: Mapping[str, Any], names: Sequence[str] = SchedulerConfig.__struct_fields__
+) -> SchedulerConfig:
+    """From what a user typed or saved, which may set these `names`. Raises ValueError."""
+    for name in values:
+        if name not in names or values[name] is None:
+            raise ValueError(f"`{name}` cannot be set to that")
+    config = msgspec.convert(values, SchedulerConfig)
+    for name, (least, most) in BOUNDS.items():
+        if not least <= values.get(name, least) <= most:
+            raise ValueError(f"`{name}` must be from {least:,} to {most:,}")
+    return config
 
 
-def combined(replicas: Sequence[ServerConfig]) -> ServerConfig:
+def combined(replicas: Sequence[SchedulerConfig]) -> SchedulerConfig:
     """The settings that all replicas share."""
-    shared = ServerConfig()
-    for name in ServerConfig.__struct_fields__:
+    shared = {}
+    for name in SchedulerConfig.__struct_fields__:
         values = {getattr(config, name) for config in replicas}
         if len(values) == 1:
-            shared = replace(shared, **{name: values.pop()})
-    cache_sizes = [config.cache_tokens or 0 for config in replicas]
+            shared[name] = values.pop()
+    # Each replica measures its own free memory.
+    shared["cache_tokens"] = min((config.cache_tokens or 0 for config in replicas), default=0) or None
     counts = [config.replicas or 0 for config in replicas]
-    return replace(
-        shared,
-        cache_tokens=min(cache_sizes, default=0) or None,  # each replica measures its own free memory
-        replicas=sum(counts) if counts and all(counts) else None,
-    )
-
-
-def _size(value: object) -> int | None:
-    text = str(value)
-    if text.isdecimal() and len(text) <= _MAX_DIGITS:
-        return int(text) or None
-    return None
-
-
-def _share(value: object) -> float | None:
-    try:
-        share = float(str(value))
-    except ValueError:
-        return None
-    return share if 0 < share <= 1 else None
-
-
-def _switch(value: object) -> bool | None:
-    return _SWITCHES.get(str(value))
+    shared["replicas"] = sum(counts) if counts and all(counts) else None
+    return SchedulerConfig(**shared)

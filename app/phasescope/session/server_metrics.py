@@ -18,8 +18,8 @@ async def read_server_metrics(controller: LoadController) -> None:
     await asyncio.sleep(_FIRST_AFTER_S)
     # With no preflight this loads aiohttp, for longer than the loop may be held up.
     await asyncio.to_thread(importlib.import_module, "phasescope.client.scraper")
+    from phasescope.client.metrics_page import MetricsPage
     from phasescope.client.scraper import scrape
-    from phasescope.servers.metrics_page import MetricsPage
 
     urls = controller.plan.spec.metrics_urls
 

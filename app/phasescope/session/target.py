@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from phasescope.client.http.route import Route, route_to
 from phasescope.errors import ServerError
 from phasescope.profile.model import SwitchValues, Target
-from phasescope.simulator.hardware import SERVED_HARDWARE, Hardware
+from phasescope.servers import simulator
+from phasescope.servers.config import SchedulerConfig
+from phasescope.simulator.hardware import SERVED_COST
 from phasescope.simulator.process import running_simulator
-from phasescope.simulator.switches import Switches
+from phasescope.steps.cost import StepCost
 from phasescope.wire.address import Endpoint, resolve
 
 _SWITCH_TIMEOUT_S = 5
@@ -50,15 +52,15 @@ class ExternalServer:
 class SimulatedServer:
     """The simulator, in a process of its own."""
 
-    kind = "simulator"
+    kind = simulator.ENGINE.name
 
-    def __init__(self, switches: Switches | None = None, hardware: Hardware = SERVED_HARDWARE) -> None:
-        self._switches = switches
-        self._hardware = hardware
+    def __init__(self, config: SchedulerConfig = simulator.DEFAULTS, cost: StepCost = SERVED_COST) -> None:
+        self._config = config
+        self._cost = cost
 
     @contextmanager
     def running(self, target: Target) -> Iterator[Target]:
-        with running_simulator(self._switches, self._hardware) as url:
+        with running_simulator(self._config, self._cost) as url:
             yield replace(target, url=url)
 
     def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:

@@ -1,6 +1,6 @@
 """The simulator as a child process: it prints its URL, and serves until its standard input ends.
 
-Its one argument is its switches and its hardware, as JSON.
+Its one argument is its settings and its step costs, as JSON.
 """
 
 import asyncio
@@ -8,10 +8,10 @@ import sys
 
 import msgspec
 
-from phasescope.simulator.hardware import Hardware
+from phasescope.servers.config import SchedulerConfig
 from phasescope.simulator.scheduler import Scheduler
 from phasescope.simulator.server import serving
-from phasescope.simulator.switches import Switches
+from phasescope.steps.cost import StepCost
 
 
 async def _serve_while_parent_lives(scheduler: Scheduler) -> None:
@@ -21,4 +21,6 @@ async def _serve_while_parent_lives(scheduler: Scheduler) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve_while_parent_lives(Scheduler(*msgspec.json.decode(sys.argv[1], type=tuple[Switches, Hardware]))))
+    asyncio.run(
+        _serve_while_parent_lives(Scheduler(*msgspec.json.decode(sys.argv[1], type=tuple[SchedulerConfig, StepCost])))
+    )

@@ -11,16 +11,18 @@ import msgspec
 
 from phasescope.display import plain
 from phasescope.errors import ServerError
-from phasescope.simulator.hardware import SERVED_HARDWARE, Hardware
-from phasescope.simulator.switches import Switches
+from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.simulator import DEFAULTS
+from phasescope.simulator.hardware import SERVED_COST
+from phasescope.steps.cost import StepCost
 
 START_TIMEOUT_S = 30
 
 
 @contextmanager
-def running_simulator(switches: Switches | None = None, hardware: Hardware = SERVED_HARDWARE) -> Iterator[str]:
+def running_simulator(config: SchedulerConfig = DEFAULTS, cost: StepCost = SERVED_COST) -> Iterator[str]:
     """Yields the URL. The child ends with the block, or when this process dies and its pipe closes."""
-    setup = msgspec.json.encode([switches or Switches(), hardware]).decode()
+    setup = msgspec.json.encode([config, cost]).decode()
     # A file, since the dashboard owns the terminal and an unread pipe would fill.
     with tempfile.TemporaryFile() as log:
         try:

@@ -4,9 +4,9 @@ import asyncio
 import math
 from collections.abc import Callable
 
+from phasescope.servers.config import SchedulerConfig
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.switches import Switches
 
 
 class RealTime:
@@ -46,9 +46,9 @@ class RealTime:
         self.scheduler.cancel(request)
         self._set_timer()
 
-    def configure(self, switches: Switches) -> None:
+    def configure(self, config: SchedulerConfig) -> None:
         self._catch_up()
-        self.scheduler.configure(switches)
+        self.scheduler.configure(config)
         self._set_timer()
 
     def _catch_up(self) -> None:

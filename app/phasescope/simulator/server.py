@@ -12,13 +12,13 @@ from aiohttp.typedefs import Handler
 
 from phasescope.errors import InputError
 from phasescope.host import raise_file_limit
+from phasescope.servers.config import checked_config
+from phasescope.servers.simulator import MAX_CACHE_TOKENS, SIGNATURE, SWITCHES, switches_of
 from phasescope.simulator.chat import CONTEXT_TOKENS, MODEL, Completion, Refusal, error_json
 from phasescope.simulator.metrics import Metrics
 from phasescope.simulator.realtime import RealTime
 from phasescope.simulator.scheduler import Scheduler
-from phasescope.simulator.switches import Switches
 
-NAME = "phasescope-simulator"
 HOST = "127.0.0.1"
 MAX_BODY_BYTES = 16 * 2**20
 
@@ -110,21 +110,21 @@ class _Routes:
         return web.Response(body=self._metrics.page(), headers={"Content-Type": "text/plain; version=0.0.4"})
 
     async def _switches(self, _: web.Request) -> web.Response:
-        return _json(msgspec.json.encode(self._scheduler.switches))
+        return _json(msgspec.json.encode(switches_of(self._scheduler.config)))
 
     async def _change_switches(self, http: web.Request) -> web.Response:
         try:
-            changes = msgspec.json.decode(await http.read(), type=dict[str, Any])
-            switches = msgspec.convert(msgspec.structs.asdict(self._scheduler.switches) | changes, Switches)
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as fault:
-            names = ", ".join(Switches.__struct_fields__)
-            raise Refusal(f"{fault}. Send a JSON object with any of {names}.") from None
-        self._real_time.configure(switches)
+            changes = checked_config(msgspec.json.decode(await http.read(), type=dict[str, Any]), SWITCHES)
+            if (changes.cache_tokens or 0) > MAX_CACHE_TOKENS:
+                raise ValueError(f"`cache_tokens` must be at most {MAX_CACHE_TOKENS:,}")
+        except (ValueError, RecursionError) as fault:
+            raise Refusal(f"{fault}. Send a JSON object with any of {', '.join(SWITCHES)}.") from None
+        self._real_time.configure(self._scheduler.config.overlaid(changes))
         return await self._switches(http)
 
 
 async def _models(_: web.Request) -> web.Response:
-    model = {"id": MODEL, "object": "model", "created": 0, "owned_by": NAME, "max_model_len": CONTEXT_TOKENS}
+    model = {"id": MODEL, "object": "model", "created": 0, "owned_by": SIGNATURE, "max_model_len": CONTEXT_TOKENS}
     return web.json_response({"object": "list", "data": [model]})
 
 
@@ -133,7 +133,7 @@ async def _health(_: web.Request) -> web.Response:
 
 
 async def _sign(_: web.Request, response: web.StreamResponse) -> None:
-    response.headers["Server"] = NAME
+    response.headers["Server"] = SIGNATURE
 
 
 @web.middleware

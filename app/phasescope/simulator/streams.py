@@ -19,13 +19,8 @@ class Slot:
     request: Request
     lease: Lease
     computed: int  # tokens whose keys and values are in the cache
-    accounted_s: float  # its accounts are complete up to this time
     left: bool = False  # a step under way may still list it
-
-    # While it streams: the log's totals when it was last settled.
-    steps: int = 0
-    decode_s: float = 0
-    stalled_s: float = 0
+    steps: int = 0  # while it streams, the length of the log when it was last settled
 
 
 class Streams:
@@ -34,17 +29,13 @@ class Streams:
         self.context_tokens = 0
         self._steps = 0  # that have ended
         self._ends_s: list[float] = []  # of the latest steps
-        self._decode_s = 0.0
-        self._stalled_s = 0.0
         self._by_last_step: defaultdict[int, list[Slot]] = defaultdict(list)
         self._by_block_phase: list[dict[Slot, None]] = [{} for _ in range(BLOCK_TOKENS)]
 
-    def join(self, slot: Slot, now_s: float) -> None:
+    def join(self, slot: Slot) -> None:
         """At the start of a step."""
         request = slot.request
-        request.accounts.handover_s += now_s - slot.accounted_s
-        slot.accounted_s = now_s
-        self._mark(slot)
+        slot.steps = self._steps
         last_step = self._steps + request.output_tokens - len(request.token_times_s) - 1
         self.slots[slot] = last_step
         self.context_tokens += slot.computed
@@ -70,34 +61,23 @@ class Streams:
         """Those whose last token comes from the step under way."""
         return list(self._by_last_step.get(self._steps, ()))
 
-    def log_step(self, end_s: float, decode_s: float, stalled_s: float) -> None:
+    def log_step(self, end_s: float) -> None:
         self._steps += 1
         self._ends_s.append(end_s)
-        self._decode_s += decode_s
-        self._stalled_s += stalled_s
         self.context_tokens += len(self.slots)
 
     def settle(self, slot: Slot) -> None:
         tokens = self._steps - slot.steps
         if not tokens:
             return
-        request = slot.request
-        request.token_times_s += self._ends_s[-tokens:]
-        request.accounts.decode_s += self._decode_s - slot.decode_s
-        request.accounts.stalled_s += self._stalled_s - slot.stalled_s
+        slot.request.token_times_s += self._ends_s[-tokens:]
         slot.computed += tokens
-        slot.accounted_s = self._ends_s[-1]
-        self._mark(slot)
+        slot.steps = self._steps
 
     def settle_all(self) -> None:
         for slot in self.slots:
             self.settle(slot)
         self._ends_s.clear()
-
-    def _mark(self, slot: Slot) -> None:
-        slot.steps = self._steps
-        slot.decode_s = self._decode_s
-        slot.stalled_s = self._stalled_s
 
     def _same_phase(self, slot: Slot) -> dict[Slot, None]:
         return self._by_block_phase[(slot.steps - slot.computed) % BLOCK_TOKENS]

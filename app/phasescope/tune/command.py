@@ -2,12 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 from phasescope.errors import InputError
+from phasescope.servers.config import Change, SchedulerConfig
+from phasescope.servers.engine import Engine, size
+from phasescope.servers.engines import ENGINES
 from phasescope.wire.secrets import MASK, body_secrets, redact
 
 PORT = "port"
@@ -17,9 +20,10 @@ Values = Mapping[str, str | int | float | bool]
 
 _PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_FLAG = re.compile("--?[a-z]")
 _SHELL_WORD = re.compile(r"\|\|?|&&?|;|<|[012&]?>>?\S*")
 _JSON_PAIR = re.compile(r'"([^"]+)"\s*:\s*"([^"]+)"')
-_SHORT_NAMES = {"-np": "--parallel", "-b": "--batch-size", "-c": "--ctx-size"}  # llama.cpp's
+_SHORT_NAMES = {flag.short: flag.name for engine in ENGINES for flag in engine.flags.values() if flag.short}
 _WRAPPERS = ("taskset", "srun")  # each has a -c of its own
 _CONTAINERS = ("docker", "podman", "nerdctl")  # and so has each of these, anywhere before the image
 _SHELLS = ("sh", "bash", "zsh", "dash")
@@ -71,40 +75,52 @@ class ServerCommand:
                 command = command._with_flag(flag, value)
         return command
 
-    def value_of(self, flag: str) -> str | None:
-        """The last of several wins, as in the servers."""
-        return next((value for _, value in reversed(self._places_of(flag))), None)
+    @cached_property
+    def flags(self) -> dict[str, str | None]:
+        """By their long names. The last of several wins, as in the servers."""
+        return {flag: value for flag, value, _ in self._uses()}
 
-    def number_of(self, flag: str | None) -> int | None:
-        value = flag and self.value_of(flag)
-        return int(value) if value and re.fullmatch("[1-9][0-9]{0,17}", value) else None
+    def config(self, engine: Engine) -> SchedulerConfig:
+        """The limits that it sets."""
+        flags = {setting: self.flags.get(flag.name) for setting, flag in engine.flags.items()}
+        return SchedulerConfig(batch_limit=size(flags.get("batch_limit")), chunk_tokens=size(flags.get("chunk_tokens")))
 
-    def _places_of(self, flag: str) -> list[tuple[range, str | None]]:
-        """The words that each use of the flag takes, and its value."""
-        places: list[tuple[range, str | None]] = []
+    def values_for(self, engine: Engine, changes: Iterable[Change], context_tokens: int | None) -> Values:
+        """The flags that make these changes. `context_tokens` is what the server has for a request now."""
+        values: dict[str, float] = {}
+        for change in changes:
+            flag = engine.flags[change.setting]
+            if isinstance(change.value, bool):
+                values[flag.name] = change.value != flag.turns_off
+            else:
+                values[flag.name] = min(change.value, flag.most or change.value)
+        return engine.with_companions(values, self.flags, context_tokens)
+
+    def _uses(self) -> Iterator[tuple[str, str | None, range]]:
+        """Each flag of the server, its value, and the words that they take."""
         for index, word in enumerate(self.words):
             name, equals, value = word.partition("=")
             is_wrapper_s = name in _SHORT_NAMES and self.words[index - 1].endswith(_WRAPPERS)
             is_wrapper_s |= name == "-c" and any(word.endswith(_CONTAINERS) for word in self.words[:index])
-            if is_wrapper_s or _SHORT_NAMES.get(name, name.replace("_", "-")) != flag:
+            if is_wrapper_s or not _FLAG.match(name):
                 continue
+            flag = _SHORT_NAMES.get(name, name.replace("_", "-"))
             following = self.words[index + 1 : index + 2]
             if equals:
-                places.append((range(index, index + 1), value))
-            elif following and not re.match("--?[a-z]", following[0]):
-                places.append((range(index, index + 2), following[0]))
+                yield flag, value, range(index, index + 1)
+            elif following and not _FLAG.match(following[0]):
+                yield flag, following[0], range(index, index + 2)
             else:
-                places.append((range(index, index + 1), None))
-        return places
+                yield flag, None, range(index, index + 1)
 
     def _with_flag(self, flag: str, value: str | float | bool) -> "ServerCommand":
-        if not isinstance(value, bool):
-            dropped = [index for place, _ in self._places_of(flag) for index in place]
-            added = [flag, str(value)]
-        else:
+        if isinstance(value, bool):
             opposite = f"--no-{flag.removeprefix('--')}"
-            dropped = [place[0] for name in (flag, opposite) for place, _ in self._places_of(name)]
+            dropped = [place[0] for name, _, place in self._uses() if name in (flag, opposite)]
             added = [flag] * value
+        else:
+            dropped = [index for name, _, place in self._uses() if name == flag for index in place]
+            added = [flag, str(value)]
         kept = [word for index, word in enumerate(self.words) if index not in dropped]
         return replace(self, words=(*kept, *added))
 
@@ -115,8 +131,8 @@ class ServerCommand:
     @property
     def api_key(self) -> str | None:
         """The key that the server will ask for."""
-        by_variable = self.environment.get("VLLM_API_KEY") or self.environment.get("LLAMA_API_KEY")
-        return self.value_of("--api-key") or by_variable
+        by_variables = (self.environment.get(engine.key_variable or "") for engine in ENGINES)
+        return self.flags.get("--api-key") or next(filter(None, by_variables), None)
 
     @cached_property
     def secrets(self) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from phasescope.analysis.figures.capacity import By, Capacity, Sizing, load_text, sized
 from phasescope.analysis.figures.summary import SCHEMA
 from phasescope.display import change_text, plain
+from phasescope.servers.engines import engine_named
 from phasescope.tune.command import Values
 from phasescope.tune.finals import FEWEST_ROUNDS, Ranking, gain_over
 from phasescope.tune.trial import Setup, Trial
@@ -87,7 +88,7 @@ def with_results(
     trials = [trial for setup in tuner.setups for trial in setup.trials]
     return replace(
         outcome,
-        simulated=any(trial.server == "simulator" for trial in trials),
+        simulated=any(engine_named(trial.server).is_simulated for trial in trials),
         model=next((trial.model for trial in trials if trial.model), ""),
         starts=len(trials),
         best=ranking and results[ranking.best],

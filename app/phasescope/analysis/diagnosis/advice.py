@@ -3,11 +3,15 @@
 import math
 from collections.abc import Callable
 
-from phasescope.analysis.diagnosis.evidence import Evidence
-from phasescope.analysis.diagnosis.flags import flags_of
+from msgspec.structs import replace
+
+from phasescope.analysis.diagnosis.evidence import Evidence, config_as_shown
 from phasescope.analysis.diagnosis.start import batch_limit_is_a_guess, path_is_slow
 from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Verdict
 from phasescope.analysis.fold.counters import COMFORTABLE_CPU
+from phasescope.servers.config import Change
+from phasescope.servers.engines import engine_named
+from phasescope.servers.simulator import with_switches
 
 _TTFT = "ttft_ms.p50"
 _TPOT = "tpot_ms.p50"
@@ -25,7 +29,7 @@ _CHUNKED_SHARE = 0.3
 
 def advice_for(evidence: Evidence, verdict: Verdict, limit: str | None) -> list[Advice]:
     """The most promising first. `limit` is the SLO limit that was missed."""
-    advisor = _Advisor(evidence)
+    advisor = _Advisor(evidence, _TTFT if verdict.cause in ("overhead", "prefill", "queue") else _TPOT)
     problem: str = verdict.waits_for or verdict.cause
     if verdict.waits_for == "prefill":
         problem = "prefill_queue"
@@ -61,20 +65,37 @@ def advice_for(evidence: Evidence, verdict: Verdict, limit: str | None) -> list[
             advisor.separate_workers,
         ],
     }
-    advisor.aim = _TTFT if verdict.cause in ("overhead", "prefill", "queue") else _TPOT
-    return [advice for change in changes.get(problem, []) if (advice := change())]
+    found = [advice for change in changes.get(problem, []) if (advice := change())]
+    return list({advice.flag or advice.action: advice for advice in found}.values())  # two may lead to a larger cache
 
 
 class _Advisor:
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, aim: str) -> None:
         self._evidence = evidence
-        self._flags = flags_of(evidence.server)
-        self.aim = _TTFT
+        self._aim = aim
+        self._engine = engine_named(evidence.server)
+        self._config = with_switches(config_as_shown(evidence.config, evidence.totals), evidence.setting.simulator)
 
-    def _advice(
-        self, action: str, flag: str | None, direction: Direction, tradeoff: str, value: float | None = None
+    def _advice(self, action: str, flag: str | None, direction: Direction, tradeoff: str) -> Advice:
+        """For what is no setting of the server."""
+        return Advice(action, flag, direction, None, tradeoff, self._aim)
+
+    def _set(
+        self, setting: str, direction: Direction, value: float | None, action: str, tradeoff: str, aim: str = ""
     ) -> Advice:
-        return Advice(action, flag, direction, value if flag else None, tradeoff, self.aim)
+        """`value` is None where nothing tells how far to go."""
+        change = None if value is None else Change(setting, value)
+        advice = Advice(action, None, direction, None, tradeoff, aim or self._aim, change=change)
+        flag = self._engine.flags.get(setting)
+        if flag is None:
+            return advice
+        if flag.needs_deployment:
+            return replace(advice, action=f"{action} (see {flag.name})")
+        if direction == "on":
+            return replace(advice, flag=flag.name, direction="off" if flag.turns_off else "on")
+        if direction == "raise" and flag.tradeoff:
+            advice = replace(advice, tradeoff=flag.tradeoff)
+        return replace(advice, flag=flag.name, value=value)
 
     @property
     def _chunked(self) -> bool:
@@ -119,9 +140,7 @@ class _Advisor:
         if value <= limit:
             return self.larger_cache()
         tradeoff = "each stream gets slower, and more KV cache is needed"
-        if evidence.server == "llama.cpp":
-            tradeoff = "each stream gets slower; raise --ctx-size by the same factor, since the slots share it"
-        return self._advice("raise the batch limit", self._flags.batch_limit, "raise", tradeoff, value)
+        return self._set("batch_limit", "raise", value, "raise the batch limit", tradeoff)
 
     def lower_batch_limit(self) -> Advice | None:
         evidence = self._evidence
@@ -136,7 +155,7 @@ class _Advisor:
         if idle_ms and limit_ms and tpot and tpot.p95 and tpot.p95 > limit_ms > idle_ms:
             value = 1 + (batch - 1) * (limit_ms - idle_ms) / (tpot.p95 - idle_ms)  # TPOT is about linear in the batch
         tradeoff = "the other requests queue, so TTFT rises and throughput falls"
-        return self._advice("lower the batch limit", self._flags.batch_limit, "lower", tradeoff, max(1, int(value)))
+        return self._set("batch_limit", "lower", max(1, int(value)), "lower the batch limit", tradeoff)
 
     def cache_in_case(self) -> Advice | None:
         return self.larger_cache() if batch_limit_is_a_guess(self._evidence) else None
@@ -146,98 +165,82 @@ class _Advisor:
         if value < 1:
             return None
         tradeoff = "requests queue before they start, in place of stalling mid-answer"
-        return self._advice("lower the batch limit", self._flags.batch_limit, "lower", tradeoff, value)
+        return self._set("batch_limit", "lower", value, "lower the batch limit", tradeoff)
 
-    def larger_cache(self) -> Advice | None:
-        config = self._evidence.config
-        flags = self._flags
+    def larger_cache(self) -> Advice:
+        config = self._config
+        flags = self._engine.flags
         action = "enlarge the KV cache"
         tradeoff = "less memory to spare"
-        if config.cache_bytes and flags.cache_bytes:
-            return self._advice(action, flags.cache_bytes, "raise", tradeoff, 2 * config.cache_bytes)
-        if flags.cache_tokens:
-            return self._advice(
-                action, flags.cache_tokens, "raise", tradeoff, config.cache_tokens and 2 * config.cache_tokens
-            )
-        if config.memory_share is None:
-            return self._advice(action, flags.memory_share, "raise", tradeoff)
-        if config.memory_share < _HIGHEST_MEMORY_SHARE:
-            return self._advice(action, flags.memory_share, "raise", tradeoff, _HIGHEST_MEMORY_SHARE)
-        return self._advice("spread the model over more GPUs, to make room", flags.compute, "raise", "more hardware")
+        if config.cache_bytes and "cache_bytes" in flags:
+            return self._set("cache_bytes", "raise", 2 * config.cache_bytes, action, tradeoff)
+        if "cache_tokens" in flags:
+            return self._set("cache_tokens", "raise", config.cache_tokens and 2 * config.cache_tokens, action, tradeoff)
+        if (config.memory_share or 0) < _HIGHEST_MEMORY_SHARE:
+            return self._set("memory_share", "raise", config.memory_share and _HIGHEST_MEMORY_SHARE, action, tradeoff)
+        action = "spread the model over more GPUs, to make room"
+        return self._advice(action, self._engine.compute_flag, "raise", "more hardware")
 
     def prefix_cache(self) -> Advice | None:
         evidence = self._evidence
         waits = evidence.waits
         if waits.missed_us <= _WORTH_TRYING * (waits.overhead_us + waits.prefill_us):
             return None
-        if waits.shared_tokens / waits.count < (evidence.config.block_tokens or 0):
+        if waits.shared_tokens / waits.count < (self._config.block_tokens or 0):
             return None  # only whole blocks are shared
-        if self._caches_prefixes():
-            return self.larger_cache() if evidence.cache_is_full is not None and self._flags.memory_share else None
-        tradeoff = "cached prefixes take room in the KV cache"
-        if self._flags.no_prefix_cache:
-            return self._advice("turn on prefix caching", self._flags.no_prefix_cache, "off", tradeoff)
-        return self._advice("turn on prefix caching", self._flags.prefix_cache, "on", tradeoff)
-
-    def _caches_prefixes(self) -> bool:
-        evidence = self._evidence
-        if evidence.config.prefix_cache is not None:
-            return evidence.config.prefix_cache
-        return bool(evidence.requests.cached_tokens or evidence.totals.server.cache_queries.total)
+        if not self._config.caches_prefixes:
+            tradeoff = "cached prefixes take room in the KV cache"
+            return self._set("prefix_cache", "on", True, "turn on prefix caching", tradeoff)
+        if evidence.cache_is_full is not None and "memory_share" in self._engine.flags:
+            return self.larger_cache()
+        return None
 
     def smaller_chunks(self) -> Advice | None:
-        evidence = self._evidence
-        flags = self._flags
-        steps = evidence.steps
         tradeoff = "stalls get shorter, but long prompts start later and TPOT may rise"
-        if flags.chunking:
-            if self._chunked or evidence.setting.simulator.get("chunked_prefill"):
+        if "chunked_prefill" in self._engine.flags:
+            if self._chunked or self._config.chunked_prefill:
                 return None
-            return Advice("turn on chunked prefill", flags.chunking, "on", None, tradeoff, _STALLS)
+            return self._set("chunked_prefill", "on", True, "turn on chunked prefill", tradeoff, _STALLS)
         # The budget of a step includes one token for each stream.
-        value = _power_of_two_from(max(_SMALLEST_CHUNK, 2 * steps.batch_max, self._chunk_tokens / 4))
-        if value > min(self._chunk_tokens, evidence.config.chunk_tokens or math.inf) / 2:
+        value = _power_of_two_from(max(_SMALLEST_CHUNK, 2 * self._evidence.steps.batch_max, self._chunk_tokens / 4))
+        if value > min(self._chunk_tokens, self._config.chunk_tokens or math.inf) / 2:
             return None
-        flag = flags.chunk_tokens
-        return Advice("compute prompts in smaller chunks", flag, "lower", value if flag else None, tradeoff, _STALLS)
+        return self._set("chunk_tokens", "lower", value, "compute prompts in smaller chunks", tradeoff, _STALLS)
 
     def mixed_chunks(self) -> Advice | None:
-        flag = self._flags.mixed_chunks
-        if flag is None or self._evidence.config.mixed_chunks:
+        if self._engine.defaults.overlaid(self._config).mixes_chunks:
             return None
-        return Advice("let streams advance between chunks", flag, "on", None, "prompts start a little later", _STALLS)
+        action = "let streams advance between chunks"
+        return self._set("mixed_chunks", "on", True, action, "prompts start a little later", _STALLS)
 
     def larger_chunks(self) -> Advice | None:
         """Each chunk waits for the streams in its step, and reads the weights once more."""
         steps = self._evidence.steps
-        if not (self._chunked and self._flags.chunk_tokens):
+        if not (self._chunked and "chunk_tokens" in self._engine.flags):
             return None
         if steps.with_prompt_us - steps.prompt_us < _WORTH_TRYING * steps.with_prompt_us:
             return None
-        value = _power_of_two_from(4 * (self._evidence.config.chunk_tokens or self._chunk_tokens))
+        value = _power_of_two_from(4 * (self._config.chunk_tokens or self._chunk_tokens))
         tradeoff = "each prompt stalls the streams for longer"
-        aim = self.aim if self._evidence.figures.slo else _TTFT
-        return Advice("compute prompts in larger chunks", self._flags.chunk_tokens, "raise", value, tradeoff, aim)
+        aim = self._aim if self._evidence.figures.slo else _TTFT
+        return self._set("chunk_tokens", "raise", value, "compute prompts in larger chunks", tradeoff, aim)
 
     def separate_workers(self) -> Advice | None:
-        flag = self._flags.separate_workers
-        if flag is None or self._evidence.setting.simulator.get("separate_workers"):
+        if "separate_workers" not in self._engine.flags or self._config.separate_workers:
             return None
-        action = "run prefill on separate workers"
         tradeoff = "more hardware, and the KV cache must cross between them"
-        if self._evidence.server == "simulator":
-            return self._advice(action, flag, "on", tradeoff)
-        return self._advice(f"{action} (see {flag})", None, "on", tradeoff)  # it takes a deployment, not one flag
+        return self._set("separate_workers", "on", True, "run prefill on separate workers", tradeoff)
 
     def more_replicas(self) -> Advice | None:
         waits = self._evidence.waits
         if waits.alone >= waits.count:
             return None
-        return self._advice("add replicas", self._flags.replicas, "raise", "more hardware")
+        advice = self._set("replicas", "raise", 2 * (self._config.replicas or 1), "add replicas", "more hardware")
+        return replace(advice, value=None)  # how many to pay for is the user's choice
 
     def more_compute(self) -> Advice:
         tradeoff = "more hardware, and each added one gains less"
-        return self._advice("give the model more GPUs or cores", self._flags.compute, "raise", tradeoff)
+        return self._advice("give the model more GPUs or cores", self._engine.compute_flag, "raise", tradeoff)
 
 
 def _power_of_two_from(least: float) -> int:

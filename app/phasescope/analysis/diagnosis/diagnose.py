@@ -8,7 +8,7 @@ from phasescope.analysis.diagnosis.advice import advice_for
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.diagnosis.start import path_is_slow, start_verdict, ttft_split, wait_totals
 from phasescope.analysis.diagnosis.stream import gap_split, gap_totals, stream_verdict
-from phasescope.analysis.diagnosis.verdicts import Diagnosis, Remedy, ServerTime, Stage, StepFigures, Verdict
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, ServerTime, Stage, StepFigures, Verdict
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
 from phasescope.analysis.figures.slo import limit_figure, limit_title, missed_limits, misses_of
 from phasescope.analysis.fold.slo import FAILED
@@ -124,8 +124,7 @@ def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
     if diagnosis.slow is None:
         return replace(diagnosis, answer=_healthy(evidence))
     verdict: Verdict = getattr(diagnosis, diagnosis.slow)
-    advice = list({each.flag or each.action: each for each in advice_for(evidence, verdict, diagnosis.limit)}.values())
-    remedies = [Remedy(each.action, each.tradeoff, each.flag) for each in advice]
+    advice = advice_for(evidence, verdict, diagnosis.limit)
     cause = _CAUSES["queue for prefill" if verdict.waits_for == "prefill" else verdict.waits_for or verdict.cause]
     if diagnosis.limit:
         answer = f"{_miss(evidence, diagnosis.limit)} The cause is {cause}."
@@ -135,7 +134,7 @@ def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
         answer = f"Users lose most time to {cause}."
     if diagnosis.slo_unreachable:
         answer += " Even the idle server misses the SLO, so no load will meet it."
-    return replace(diagnosis, answer=answer, advice=advice, **{diagnosis.slow: replace(verdict, remedies=remedies)})
+    return replace(diagnosis, answer=answer, advice=advice)
 
 
 def _miss(evidence: Evidence, limit: str) -> str:

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from phasescope.analysis.figures.summary import Figures, ServerFigures
 from phasescope.analysis.fold.counters import Counters, TimeSlice
-from phasescope.events import IdleTimings, ServerConfig
+from phasescope.events import IdleTimings
 from phasescope.profile.model import Setting
+from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.accounts import StepAccounts, WaitAccounts
 from phasescope.steps.detection import CLUMP_US
 from phasescope.steps.timeline import STEPS_SEEN_SHARE
@@ -22,6 +25,14 @@ _FEWEST_READINGS = 3
 _REFILLING_SHARE = 0.4
 
 
+def config_as_shown(config: SchedulerConfig, totals: TimeSlice) -> SchedulerConfig:
+    """Where the server does not say whether it caches prefixes, the prompts that shared one show it."""
+    if config.prefix_cache is not None or not totals.waits.shared_tokens:
+        return config
+    counted_hits = totals.of_class(None).cached_tokens or totals.server.cache_hits.total
+    return replace(config, prefix_cache=bool(counted_hits) or not totals.waits.missed_us)
+
+
 @dataclass(frozen=True)
 class Evidence:
     """One level's counters, with the requests in flight counted as if the run stopped now."""
@@ -32,7 +43,7 @@ class Evidence:
     length_us: int
     setting: Setting
     server: str | None
-    config: ServerConfig
+    config: SchedulerConfig
     idle: IdleTimings | None
     aligned: bool  # the requests' times are on one clock; some other tools' files do not say when each began
     classes: Sequence[Figures] = ()

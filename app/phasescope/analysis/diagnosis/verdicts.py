@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from phasescope.servers.config import Change
 from phasescope.steps.costs import StepCosts
 
 StartCause = Literal["overhead", "prefill", "queue", "client", "unclear"]
@@ -14,7 +15,7 @@ Stage = Literal["start", "stream"]
 
 
 class Advice(Struct, frozen=True):
-    """One change to try."""
+    """One change to try. `flag`, `direction` and `value` are for people to read, and code acts on `change`."""
 
     action: str  # in words, such as "raise the batch limit"
     flag: str | None  # on the server that was detected
@@ -22,7 +23,8 @@ class Advice(Struct, frozen=True):
     value: int | float | None
     tradeoff: str
     improves: str  # the key of the figure that it aims at, such as "ttft_ms.p50"
-    effect: str | None = None  # as a model predicts it; only on a live dashboard
+    effect: str | None = None  # as a model of the server predicts it
+    change: Change | None = None  # None if it is no setting of the server, or its value is unknown
 
     @property
     def setting(self) -> str:
@@ -37,18 +39,9 @@ class Advice(Struct, frozen=True):
         return f"{'remove' if self.direction == 'off' else self.direction} {self.flag}"
 
 
-class Remedy(Struct, frozen=True):
-    """An entry of the advice, under the names of the first JSON schema."""
-
-    pattern: str
-    price: str
-    flag: str | None = None
-
-
 class Verdict(Struct, frozen=True):
     cause: StartCause | StreamCause
     evidence: str
-    remedies: list[Remedy] = field(default_factory=list)
     waits_for: WaitsFor | None = None  # only for a queue
 
 

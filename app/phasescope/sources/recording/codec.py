@@ -106,9 +106,17 @@ def encode_info(info: RunInfo) -> str:
     return json.dumps(msgspec.to_builtins(info))
 
 
+def _migrated(fields: Any) -> Any:
+    """The earliest recordings have the batch limit as `slots`, and no `config`."""
+    match fields:
+        case {"slots": int(slots)} if "config" not in fields:
+            return fields | {"config": {"batch_limit": slots}}
+    return fields
+
+
 def decode_info(fields: Any) -> RunInfo:
     """From parsed JSON. Raises ValueError if it describes no run."""
     try:
-        return msgspec.convert(fields, RunInfo)
+        return msgspec.convert(_migrated(fields), RunInfo)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from error

@@ -10,9 +10,10 @@ from itertools import islice
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from phasescope.events import ServerConfig, ServerReading
-from phasescope.servers.config import VLLM_CONFIG_METRIC, VLLM_DRAFT_METRIC, combined, vllm_config
-from phasescope.servers.metric_names import SERVERS, MetricNames, Series
+from phasescope.events import ServerReading
+from phasescope.servers.config import SchedulerConfig, combined
+from phasescope.servers.engine import MetricNames, Series
+from phasescope.servers.engines import ENGINES
 
 MAX_PAGE_BYTES = 16 * 2**20
 MAX_LINES = 2000  # of those that are read; the parser is slow
@@ -23,13 +24,16 @@ _FIGURES = ServerReading.__struct_fields__[1:]
 _CEILINGS = {"running": 1e7, "waiting": 1e7, "kv_usage": 1.0}
 _COUNTER_CEILING = 1e15
 
+NAMES_BY_SERVER = {engine.name: engine.metrics for engine in ENGINES if engine.metrics}
+
 SamplesByName = dict[str, list[Sample]]
 
 
 def _wanted_lines() -> re.Pattern[bytes]:
     """Most of a page is histogram buckets, which this pattern skips far faster than the parser would."""
-    wanted = {VLLM_CONFIG_METRIC, VLLM_DRAFT_METRIC}
-    for names in SERVERS:
+    wanted: set[str] = set()
+    for names in NAMES_BY_SERVER.values():
+        wanted.update(names.config_metrics)
         for spellings in names.figures.values():
             for series in spellings:
                 wanted.update(prefix + name for prefix in names.prefixes for name in series.names)
@@ -48,7 +52,7 @@ class UnreadablePage(ValueError):
 class MetricsPage:
     server: str | None  # None if it holds the names of several
     reading: ServerReading  # not dated
-    config: ServerConfig = field(default_factory=ServerConfig)
+    config: SchedulerConfig = field(default_factory=SchedulerConfig)
     # Counters that the page leaves out and the reading gives as 0: they have not moved, or this release lacks them.
     unwritten: frozenset[str] = frozenset()
 
@@ -56,14 +60,14 @@ class MetricsPage:
 def read_page(body: bytes) -> MetricsPage:
     samples = _samples(body)
     pages = []
-    for names in SERVERS:
+    for server, names in NAMES_BY_SERVER.items():
         if any(name.startswith(names.prefixes) for name in samples):
-            pages.append(_page_of(names, samples))
+            pages.append(_page_of(server, names, samples))
     if not pages:
-        raise UnreadablePage(f"has no metrics of {', '.join(names.server for names in SERVERS)}")
+        raise UnreadablePage(f"has no metrics of {', '.join(NAMES_BY_SERVER)}")
     page = summed(pages)
     written = [getattr(page.reading, figure) for figure in _FIGURES if figure not in page.unwritten]
-    if all(value is None for value in written) and page.config == ServerConfig():
+    if all(value is None for value in written) and page.config == SchedulerConfig():
         raise UnreadablePage("has no believable value")
     return page
 
@@ -106,18 +110,15 @@ def _sample(line: bytes) -> Sample | None:
         return None
 
 
-def _page_of(names: MetricNames, samples: SamplesByName) -> MetricsPage:
+def _page_of(server: str, names: MetricNames, samples: SamplesByName) -> MetricsPage:
     figures: dict[str, float | None] = {}
     for figure in names.figures:
         if parts := _parts_of(figure, names, samples):
             figures[figure] = _total(figure, parts)
     unwritten = names.late_counters.difference(figures)
     figures.update(dict.fromkeys(unwritten, 0))
-    engines = [sample.labels for sample in samples.get(VLLM_CONFIG_METRIC, []) if sample.labels]
-    config = ServerConfig()
-    if VLLM_CONFIG_METRIC.startswith(names.prefixes):
-        config = vllm_config(engines, has_drafts=VLLM_DRAFT_METRIC in samples)
-    return MetricsPage(names.server, ServerReading(0, **figures), config, unwritten)
+    labels = {name: [sample.labels for sample in samples[name]] for name in names.config_metrics if name in samples}
+    return MetricsPage(server, ServerReading(0, **figures), names.read_config(labels), unwritten)
 
 
 def _parts_of(figure: str, names: MetricNames, samples: SamplesByName) -> list[float | None]:
