@@ -19,7 +19,7 @@ from phasescope.load.pacer import Arrivals, random_arrivals
 from phasescope.prediction.observed import Lengths, Load, MeasuredLevel
 from phasescope.prediction.readout import Readout, lengths_of, readout_of
 from phasescope.prediction.server_model import Engine
-from phasescope.prediction.traffic import Demand, VirtualWorkload, answer_to
+from phasescope.prediction.traffic import Demand, VirtualWorkload
 from phasescope.prediction.virtual_run import VirtualRun
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage
 
@@ -216,12 +216,7 @@ def load_of(setting: Setting, profile: Profile, readout: Readout) -> Load:
 
 
 def _sampled_lengths(engine: Engine, demand: Demand, setting: Setting) -> Lengths:
-    workload = VirtualWorkload(demand)
-    prompts = [workload.for_row(row, setting) for row in islice(workload.trace_rows(), _SAMPLED_PROMPTS)]
-    prompt = None
-    while not demand.profile.trace and len(prompts) < _SAMPLED_PROMPTS:
-        prompt = (prompt and workload.following(answer_to(prompt), setting)) or workload.first(setting)
-        prompts.append(prompt)
+    prompts = VirtualWorkload(demand).sample(setting, _SAMPLED_PROMPTS)
     shared_tokens = sum(prompt.shared_tokens for prompt in prompts) / len(prompts)
     return lengths_of(prompts, shared_tokens * (engine.limits.prefix_cache is not False))
 

@@ -60,7 +60,7 @@ async def load_the_batch(controller: LoadController, budget_s: float) -> None:
         controller.schedule_step = f"{setting.label()}{' with long prompts' * (setting is design.long)}"
         wanted_s = max(_REQUESTS_EACH * request_s, _STEPS * design.step_s, _SHORTEST_LEVEL_S)
         await controller.hold(Stage(setting, round(min(wanted_s, most_s), 2)))
-        return controller.latest_level()
+        return controller.collector.latest_level()
 
     level = await hold(design.long, design.long_request_s, _LONG_SHARE * budget_s)
     users = 1
