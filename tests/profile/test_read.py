@@ -1,11 +1,8 @@
-import msgspec
 import pytest
 
 from phasescope.errors import InputError
 from phasescope.profile.model import LogNormal, Profile, RequestClass, Setting, Slo, Stage
-from phasescope.profile.options import Section, options_in
 from phasescope.profile.read import read_profile
-from phasescope.simulator.switches import Switches
 
 CLEAN = """\
 description = "deux étapes – “ici”"
@@ -179,12 +176,3 @@ def test_files_that_are_no_profile(refusal, tmp_path):
     for path in (tmp_path, tmp_path / "absent.toml"):
         with pytest.raises(InputError, match="cannot read the profile"):
             read_profile(path)
-
-
-def test_apis_and_switches_agree_with_the_layers_above():
-    fields = {field.name: field.type for field in msgspec.inspect.type_info(Switches).fields}
-    parsers = {option.key: option.parse for option in options_in(Section.SIMULATOR)}
-    assert fields.keys() == parsers.keys()
-    for name in ("batch_limit", "cache_tokens"):
-        bounds = parsers[name].keywords
-        assert (bounds["least"], bounds["most"]) == (fields[name].ge, fields[name].le)

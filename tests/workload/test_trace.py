@@ -121,3 +121,10 @@ class TestALargeFile:
         assert len(read(self.file([*range(500), "soon", 3, 500]))) == 501
         assert "Skipped 2 bad rows" in warnings["skipped_rows"]
         assert "line 502" in warnings["skipped_rows"]
+
+
+def test_a_row_with_text_keeps_what_stands_beside_it(read, notes):
+    row = {"timestamp": 0, "text": "Hi", "system": "Be brief", "tools": [{"name": "f"}], "max_tokens": 5}
+    (found,) = read(json.dumps(row), "t.jsonl")
+    assert (len(found.content.messages), list(found.content.extras), found.output_tokens) == (2, ["tools"], 5)
+    assert "not sent" not in " ".join(notes)

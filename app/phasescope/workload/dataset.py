@@ -7,17 +7,10 @@ from typing import NamedTuple
 from phasescope.display import counted
 from phasescope.errors import InputError
 from phasescope.profile.model import RequestClass, is_given
-from phasescope.workload.examples import (
-    LENGTH_KEYS,
-    PROMPT_KEYS,
-    Example,
-    NoQuestion,
-    RowParser,
-    column_advice,
-)
 from phasescope.workload.files.reader import RowFile
-from phasescope.workload.files.record import BadRow, key, listed
+from phasescope.workload.files.record import key, listed
 from phasescope.workload.files.skips import HEAD_COST, Notify, Skips, ignore
+from phasescope.workload.row_layouts import LENGTH_KEYS, PROMPT_KEYS, Example, RowParser, column_advice
 from phasescope.workload.row_settings import RowContents
 from phasescope.workload.trace_formats import format_of
 
@@ -52,16 +45,12 @@ class Dataset:
         self.path = choice.path
         self._column = choice.column
         self._parser = RowParser(choice.path, choice.column, joins_sessions=choice.joins_sessions)
-        self._cost_read = 0  # in this pass through the file
+        self.contents = self._parser.contents
         self.most_turns = 1
         known = {key(choice.column)} if choice.column else set(map(key, PROMPT_KEYS + LENGTH_KEYS))
         text_column = key(choice.column or "prompt")
         self._file = RowFile(choice.path, lambda keys: not known.isdisjoint(keys), self._advice, text_column, encoding)
         self.notes = self._file.notes
-
-    @property
-    def contents(self) -> RowContents:
-        return self._parser.contents
 
     def _advice(self, columns: Sequence[str]) -> str:
         if not self._column and format_of({key(name) for name in columns}):
@@ -72,7 +61,7 @@ class Dataset:
         """Raises InputError for any fault in a small file, or in the head of a large one."""
         for example in self._examples(Skips(strict=True)):
             self.most_turns = max(self.most_turns, 1 + len(example.later or ()))
-            if self._cost_read > HEAD_COST:
+            if self._file.cost_read > HEAD_COST:
                 return
 
     def rounds(self, skips: Skips, notify: Notify) -> Iterator[DatasetRow]:
@@ -81,7 +70,7 @@ class Dataset:
         rows = 0
         for example in self._examples(skips, notify):
             rows += 1
-            if self._cost_read <= _KEPT_COST:
+            if self._file.cost_read <= _KEPT_COST:
                 kept.append(example)
             yield DatasetRow(example, 0)
         skips.tell()
@@ -91,7 +80,12 @@ class Dataset:
 
     def _examples(self, skips: Skips, notify: Notify = ignore) -> Iterator[Example]:
         session: list[Example] = []
-        for example in self._rows(skips, notify):
+        example = None
+        told_keys = len(self.contents.left_out)
+        for _, example in self._file.parsed(self._parser.parse, skips):
+            if len(self.contents.left_out) > told_keys and self._file.cost_read > HEAD_COST:  # past the check
+                notify("keys_not_sent", left_out_note(self.path, self.contents))
+            told_keys = len(self.contents.left_out)
             if session and (example.session != session[0].session or len(session) == _MOST_SESSION_ROWS):
                 yield _joined(session)
                 session = []
@@ -101,28 +95,9 @@ class Dataset:
                 session.append(example)
         if session:
             yield _joined(session)
-
-    def _rows(self, skips: Skips, notify: Notify) -> Iterator[Example]:
-        self._cost_read = 0
-        found = False
-        left_out = self.contents.left_out
-        for record in self._file:
-            self._cost_read += record.cost
-            known_keys = len(left_out)
-            try:
-                example = self._parser.parse(record)
-            except BadRow as fault:
-                skips.faulty(self._file.located(record.line, str(fault)))
-            except NoQuestion as reason:
-                skips.add("empty conversation", self._file.located(record.line, str(reason)))
-            else:
-                found = True
-                if len(left_out) > known_keys and self._cost_read > HEAD_COST:  # the check did not read so far
-                    notify("keys_not_sent", left_out_note(self._file.path, self.contents))
-                yield example
-        if not found:
+        if example is None:
             raise InputError(
-                f"{self._file.path} has no prompts. Give JSON Lines, JSON, CSV with a prompt column, "
+                f"{self.path} has no prompts. Give JSON Lines, JSON, CSV with a prompt column, "
                 "or text with one prompt a line."
             )
 

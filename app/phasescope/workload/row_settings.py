@@ -8,18 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from phasescope.workload.files.cells import Cells
-from phasescope.workload.files.record import BadRow, Record, is_blank, key, shown
+from phasescope.workload.files.record import BadRow, Record, key, shown
 from phasescope.workload.images import data_url, is_image_file, is_url
 from phasescope.workload.messages import Message, with_system_text
 from phasescope.workload.prompt import Turn
-from phasescope.workload.row_values import (
-    bfcl_tools,
-    chat_tool_choice,
-    chat_tools,
-    text_in,
-    unpacked,
-    unpacked_if_json,
-)
+from phasescope.workload.row_values import bfcl_tools, chat_tools, text_in, unpacked, unpacked_if_json
 
 _ANSWER_LENGTH_KEYS = (
     *("output_tokens", "output_length", "output_len", "output_tokens_count", "expected_output_len"),
@@ -49,35 +42,8 @@ class RowContents:
         self.has_images = True
         self.has_image_links |= reference.startswith("http")
 
-    def leave_out(self, name: str) -> None:
-        if len(self.left_out) < _MOST_NOTED_KEYS:
-            self.left_out[name] = None
-
-
-class Row:
-    """A record, and which of its keys have been taken."""
-
-    def __init__(self, record: Record, taken: Sequence[str] = ()) -> None:
-        self.record = record
-        self.taken = set(map(key, taken))
-
-    def find(self, *names: str) -> str | None:
-        """The first of these keys that has a value."""
-        fields = self.record.fields
-        for name in names:
-            if key(name) in fields and not is_blank(fields[key(name)]):
-                return name
-        return None
-
-    def peek(self, name: str | None) -> Any:
-        return self.record.fields.get(key(name)) if name else None
-
-    def take(self, name: str) -> Any:
-        self.taken.add(key(name))
-        return self.peek(name)
-
-    def untaken(self) -> list[str]:
-        return [name for name in self.record.names if key(name) not in self.taken and self.find(name)]
+    def leave_out(self, *names: str) -> None:
+        self.left_out |= dict.fromkeys(names[: _MOST_NOTED_KEYS - len(self.left_out)])
 
 
 class RowSettings:
@@ -86,16 +52,16 @@ class RowSettings:
         self._cells = cells
         self.contents = contents
 
-    def added_to(self, turn: Turn, row: Row, system_keys: Sequence[str] = ("system", "system_prompt")) -> Turn:
+    def added_to(self, turn: Turn, row: Record, system_keys: Sequence[str] = ("system", "system_prompt")) -> Turn:
         """Adds what a row may hold beside its prompt."""
-        if len(row.taken) == len(row.record.fields):
+        if row.fields.keys() <= row.taken:
             return turn
         messages = turn.messages
         images = turn.images
         if messages:
             system_key = row.find(*system_keys)
             system = text_in(row.peek(system_key))
-            if system_key and system and key(system_key) not in row.taken:
+            if system and key(system_key) not in row.taken:
                 row.take(system_key)
                 messages = with_system_text(system + "\n\n", messages)
             images = images or self.images(row)
@@ -109,45 +75,42 @@ class RowSettings:
             output_tokens=self._answer_length(row) or turn.output_tokens,
         )
 
-    def with_delay(self, turn: Turn, row: Row) -> Turn:
+    def with_delay(self, turn: Turn, row: Record) -> Turn:
         if not row.find("delay"):
             return turn
-        row.take("delay")
         self.contents.has_delays = True
-        return replace(turn, delay_s=delay_s(row.record, self._cells))
+        return replace(turn, delay_s=delay_s(row, self._cells))
 
-    def _answer_length(self, row: Row) -> int | None:
+    def _answer_length(self, row: Record) -> int | None:
         name = row.find(*_ANSWER_LENGTH_KEYS)
-        if name is None:
+        if not name:
             return None
         try:
-            tokens = self._cells.tokens(row.record, name)
+            tokens = self._cells.tokens(row, name)
         except BadRow:  # such as -1 for no limit
             tokens = 0
-        row.take(name)
         if tokens:
             self.contents.answer_length_key = name
         else:
             self.contents.leave_out(f"{name} (where it is no positive number)")
         return tokens
 
-    def _body_fields(self, row: Row) -> dict[str, Any]:
+    def _body_fields(self, row: Record) -> dict[str, Any]:
         fields = {name: unpacked(row.take(name)) for name in _BODY_KEYS if row.find(name)}
         parallel = fields.get("parallel_tool_calls")
         if isinstance(parallel, str):  # a table's cell
             fields["parallel_tool_calls"] = key(parallel) not in ("false", "0", "no")
         tools_key = row.find("tools", "functions")
-        tools = chat_tools(row.peek(tools_key))
-        if tools_key and tools:
+        if tools := chat_tools(row.peek(tools_key)):
             row.take(tools_key)
             fields["tools"] = tools
             if row.find("function_call"):
-                fields["tool_choice"] = chat_tool_choice(unpacked(row.take("function_call")))
+                fields["tool_choice"] = _tool_choice(unpacked(row.take("function_call")))
         elif tools := bfcl_tools(row.peek("function")):
             row.take("function")
             fields["tools"] = tools
         extra_key = row.find("extra", "extra_body")
-        if extra_key and isinstance(row.peek(extra_key), dict):
+        if isinstance(row.peek(extra_key), dict):
             for name, value in row.take(extra_key).items():
                 if name in RUN_KEYS:
                     self.contents.leave_out(f"{extra_key}.{name}")
@@ -156,9 +119,9 @@ class RowSettings:
         self.contents.body_fields.update(fields)
         return fields
 
-    def images(self, row: Row) -> tuple[str, ...]:
+    def images(self, row: Record) -> tuple[str, ...]:
         name = row.find("image", "images", "image_url")
-        if name is None:
+        if not name:
             return ()
         found = [self._image(reference) for reference in _image_references(unpacked_if_json(row.take(name)))]
         if None in found:
@@ -188,6 +151,13 @@ def delay_s(record: Record, cells: Cells) -> float:
     if delay_ms < 0:
         raise BadRow(f"delay is {shown(record.fields['delay'])}. It must be 0 or more milliseconds")
     return delay_ms / 1000
+
+
+def _tool_choice(function_call: Any) -> Any:
+    """From the `function_call` that went with OpenAI's `functions`."""
+    if isinstance(function_call, dict):
+        return {"type": "function", "function": function_call}
+    return function_call
 
 
 def _image_references(value: Any) -> list[Any]:

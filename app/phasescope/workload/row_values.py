@@ -138,10 +138,3 @@ def _json_schema(given: Any, depth: int = 0) -> Any:
     if isinstance(schema.get("properties"), dict):
         schema["properties"] = {name: _json_schema(each, depth + 1) for name, each in schema["properties"].items()}
     return schema
-
-
-def chat_tool_choice(function_call: Any) -> Any:
-    """From the `function_call` that went with OpenAI's `functions`."""
-    if isinstance(function_call, dict):
-        return {"type": "function", "function": function_call}
-    return function_call

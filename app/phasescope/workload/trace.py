@@ -12,24 +12,13 @@ from statistics import median_low
 from phasescope.display import counted, number
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile
-from phasescope.workload.examples import LENGTH_KEYS, PROMPT_KEYS, NoQuestion, RowParser
-from phasescope.workload.files.cells import Cells
 from phasescope.workload.files.reader import RowFile
-from phasescope.workload.files.record import BadRow, Record, is_blank, key, listed
+from phasescope.workload.files.record import BadRow, Record, key, listed
 from phasescope.workload.files.skips import HEAD_COST, Notify, Skips
-from phasescope.workload.row_settings import RowContents
+from phasescope.workload.row_layouts import LENGTH_KEYS, PROMPT_KEYS, RowParser
 from phasescope.workload.trace_blocks import BlockSizeEvidence, SeenBlocks
-from phasescope.workload.trace_formats import (
-    FORMATS,
-    MOONCAKE,
-    FailedRequest,
-    ParsedRow,
-    Readers,
-    TraceFormat,
-    TraceRow,
-    format_of,
-)
-from phasescope.workload.trace_sessions import Entry, SessionLinker, one_for_each_turn, taken_out
+from phasescope.workload.trace_formats import FORMATS, MOONCAKE, TraceFormat, TraceRow, format_of
+from phasescope.workload.trace_sessions import Entry, SessionLinker, taken_out
 
 # The window is smaller than the head that is checked, so that a large file in no order is refused before any load.
 _WINDOW_COST = HEAD_COST * 4 // 5
@@ -68,58 +57,43 @@ class Trace:
         path = profile.trace or ""
         self._file = RowFile(path, lambda keys: format_of(keys) is not None, _advice, encoding=profile.encoding or "")
         self._skips = skips
-        self._readers = Readers(Cells(profile.trace_time_unit), RowParser(path))
+        self._parser = RowParser(path)
+        self._parser.cells.time_unit = profile.trace_time_unit
         self._format: TraceFormat | None = None
-        self._known_keys: set[str] = set()
         self._linker = SessionLinker()
-        self._evidence: BlockSizeEvidence | None = None
-        self._cost_read = 0
+        self._blocks = BlockSizeEvidence()
         self._all_read = False
         self._last_s = float("-inf")
         self._has_fractional_ms = False
-        self._has_blocks = False
-        self._own_block_tokens = 0  # from a column of the file
         self.given_block_tokens = profile.trace_block_tokens
+        self.contents = self._parser.contents
+        self.notes = self._file.notes
 
-        self._entries = self._parsed()
+        self._entries = self._file.parsed(self._entry, skips, self._linker.one_for_each_turn)
         self._window: list[Entry] = []
-        for entry in self._entries:
-            self._window.append(entry)
-            if self._cost_read > _WINDOW_COST:
+        for _, entry in self._entries:
+            heapq.heappush(self._window, entry)
+            if self._file.cost_read > _WINDOW_COST:
                 break
-        heapq.heapify(self._window)
         lengths = [entry.input_tokens for entry in self._window if entry.input_tokens]
-        if not lengths:
+        if not (lengths and self._format):
             raise InputError(f"{path} has no request with a prompt and an answer. {_WANTED}.")
-        self.typical_input_tokens = median_low(lengths)
-        self.start_s = self._window[0].at_s
-        self.block_tokens = self._settle_block_size()
-
-    @property
-    def contents(self) -> RowContents:
-        return self._readers.text.contents
-
-    @property
-    def notes(self) -> list[str]:
-        return self._file.notes
-
-    def _settle_block_size(self) -> int:
-        assert self._evidence
-        size = self.given_block_tokens or self._own_block_tokens or self._evidence.block_tokens()
-        if size is None:
+        self.typical_input_tokens: int = median_low(lengths)
+        self.start_s: float = self._window[0].at_s
+        self.block_tokens: int = self.given_block_tokens or self._blocks.block_tokens(self._format.usual_block_tokens)
+        if not self.block_tokens:
             raise InputError(
-                f"{self._file.path}: no block size fits both the prompt lengths and the numbers of hash ids. "
+                f"{path}: no block size fits both the prompt lengths and the numbers of hash ids. "
                 "Give the tokens that one id stands for with --trace-block-tokens."
             )
-        return size
 
     def check(self) -> None:
         """Raises InputError for any fault in a small file, or in the head of a large one."""
         for _ in self.in_order():
-            if self._cost_read > HEAD_COST or self._all_read:
+            if self._file.cost_read > HEAD_COST or self._all_read:
                 break
         span_s = self._last_s - self.start_s
-        is_guess = self._format is MOONCAKE and self._readers.cells.unit_is_assumed
+        is_guess = self._format is MOONCAKE and self._parser.cells.unit_is_assumed
         if is_guess and self._has_fractional_ms and span_s and self._linker.rows / span_s > _DOUBTFUL_RATE:
             raise InputError(
                 f"{self._file.path}: the timestamps may be seconds or milliseconds. As milliseconds, which Mooncake "
@@ -141,10 +115,10 @@ class Trace:
             if speed != 1:
                 arrivals += f" ({_duration(span_s / speed)} and {number(rate * speed)} req/s at {speed:g}× speed)"
         sentences = [f"{name} is read as a trace in {self._format.name} format. Its {requests} {arrivals}."]
-        unit = self._readers.cells.time_unit
+        unit = self._parser.cells.time_unit
         if unit:
             sentences.append(f"Times are in {_UNIT_NAMES[unit]} (--trace-time-unit).")
-        if self._has_blocks:
+        if self._blocks.has_ids:
             sentences.append(f"A hash id stands for {counted(self.block_tokens, 'token')} (--trace-block-tokens).")
         if self._linker.later_turns:
             later = counted(self._linker.later_turns, "later turn")
@@ -154,61 +128,34 @@ class Trace:
     def in_order(self) -> Iterator[TraceRow]:
         window = self._window
         latest_s = self.start_s
-        for entry in self._entries:
+        for record, entry in self._entries:
             if entry.at_s < latest_s and entry.timed:
                 fault = f"the row is over {len(window):,} rows out of order. Sort a file this large by time first"
-                self._skips.faulty(self._file.located(entry.line, fault))
+                self._skips.faulty(self._file.located(record.line, fault))
                 continue
             entry.at_s = max(entry.at_s, latest_s)
             earliest = heapq.heappushpop(window, entry)
             latest_s = earliest.at_s
             yield taken_out(earliest)
+        self._all_read = True
+        self._skips.tell()
         while window:
             yield taken_out(heapq.heappop(window))
 
-    def _parsed(self) -> Iterator[Entry]:
-        for whole_record in self._file:
-            self._cost_read += whole_record.cost
-            for record in one_for_each_turn(whole_record, self._linker.rows):
-                try:
-                    entry = self._linker.entry(self._parse(record), record.line)
-                except BadRow as fault:
-                    self._skips.faulty(self._file.located(record.line, str(fault)))
-                except (FailedRequest, NoQuestion) as reason:
-                    self._skips.add("failed request", self._file.located(record.line, str(reason)))
-                else:
-                    self._last_s = max(self._last_s, entry.at_s)
-                    yield entry
-        self._all_read = True
-        self._skips.tell()
-
-    def _parse(self, record: Record) -> ParsedRow:
-        if record.fault:
-            raise BadRow(record.fault)
+    def _entry(self, record: Record) -> Entry:
+        self._format = self._format or format_of(record.fields.keys())
         if self._format is None:
-            self._format = format_of(record.fields.keys())
-            if self._format is None:
-                raise BadRow(f"found the keys {listed(record.names)}. {_advice(list(record.names))}")
-            self._evidence = BlockSizeEvidence(self._format.block_tokens)
-            self._known_keys = set(map(key, self._format.columns + (self._format.optional_columns or ())))
-        parsed = self._format.parse(record, self._readers)
-        row = parsed.row
-        if self._cost_read <= HEAD_COST or not self._linker.rows:
-            assert self._evidence
-            self._evidence.add(row)
-            self._has_blocks |= bool(row.hash_ids)
-            self._own_block_tokens = self._own_block_tokens or row.block_tokens
+            raise BadRow(f"found the keys {listed(record.names)}. {_advice(list(record.names))}")
+        row = self._format.row(record, self._parser)
+        is_in_head = self._file.cost_read <= HEAD_COST or not self._linker.rows
+        if is_in_head:
+            self._blocks.add(row)
             self._has_fractional_ms |= round(row.at_s * 1000, 6) % 1 != 0
-            if self._format.optional_columns is not None and not row.content:
-                self._note_unused_keys(record)
-        return parsed
-
-    def _note_unused_keys(self, record: Record) -> None:
-        if record.fields.keys() <= self._known_keys:
-            return
-        for name in record.names:
-            if key(name) not in self._known_keys and not is_blank(record.fields.get(key(name))):
-                self.contents.leave_out(name)
+        entry = self._linker.entry(row, record, self._format)
+        if is_in_head:
+            self.contents.leave_out(*record.untaken())
+        self._last_s = max(self._last_s, entry.at_s)
+        return entry
 
 
 def _advice(names: Sequence[str]) -> str:

@@ -18,14 +18,17 @@ class BlockSizeEvidence:
     Each of those four readings allows a range of sizes, which every row narrows.
     """
 
-    def __init__(self, usual_tokens: int) -> None:
-        self._usual_tokens = usual_tokens
+    def __init__(self) -> None:
+        self.has_ids = False
+        self._stated_tokens = 0  # in a column of the file
         self._ranges = [range(1, MAX_TOKENS)] * 4
         self._counts: set[int] = set()
-        self._usual_is_possible = True
+        self._too_large: float = MAX_TOKENS  # with blocks of this size, some row would have two ids too many
 
     def add(self, row: TraceRow) -> None:
         ids = len(row.hash_ids)
+        self.has_ids |= ids > 0
+        self._stated_tokens = self._stated_tokens or row.block_tokens
         if not ids or not row.input_tokens or row.block_tokens:
             return
         self._counts.add(ids)
@@ -35,17 +38,18 @@ class BlockSizeEvidence:
             range(max(old.start, new.start), min(old.stop, new.stop))
             for old, new in zip(self._ranges, allowed, strict=True)
         ]
-        if ids > ceil(total_tokens / self._usual_tokens) + 1:
-            self._usual_is_possible = False
+        if ids > 2:
+            self._too_large = min(self._too_large, total_tokens / (ids - 2))
 
-    def block_tokens(self) -> int | None:
-        """None if no size fits the rows."""
-        usual = self._usual_tokens
+    def block_tokens(self, usual: int) -> int:
+        """0 if no size fits the rows."""
+        if self._stated_tokens:
+            return self._stated_tokens
         fitting = [sizes for sizes in self._ranges if sizes]
         if any(usual in sizes for sizes in fitting):
             return usual
         if not fitting:
-            return usual if self._usual_is_possible else None
+            return usual if usual < self._too_large else 0
         size = _roundest(fitting)
         if size > usual and len(self._counts) < _COUNTS_TO_SHOW_LARGER_BLOCKS:
             return usual

@@ -1,23 +1,18 @@
-"""The trace formats. To add one, write its `parse` function and list it in FORMATS."""
+"""The trace formats. To add one, name its columns in FORMATS."""
 
 import re
-from collections.abc import Callable, Set
+from collections.abc import Set
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from phasescope.workload.examples import PROMPT_KEYS, RowParser
-from phasescope.workload.files.cells import Cells
-from phasescope.workload.files.record import BadRow, Record, is_blank, key, shown
+from phasescope.workload.files.record import BadRow, Record, SkippedRow, key, shown
 from phasescope.workload.prompt import Turn
+from phasescope.workload.row_layouts import PROMPT_KEYS, RowParser
 from phasescope.workload.row_settings import delay_s
 
-MOONCAKE_BLOCK_TOKENS = 512
-
 _TEXT_KEYS = frozenset(map(key, (*PROMPT_KEYS, "payload", "body")))
-_AIPERF_KEYS = ("timestamp", "delay", "session_id", "output_length")
 
 
 class TraceRow(Struct, gc=False, omit_defaults=True):
@@ -39,135 +34,119 @@ class TraceRow(Struct, gc=False, omit_defaults=True):
     continues: bool = False  # a later row needs its prompt and answer
 
 
-class ParsedRow(Struct, gc=False):
-    row: TraceRow
-    timed: bool = True  # else it only follows its parent
-    name: str | None = None  # by which a later row refers to it
-    parent_name: str | None = None
-
-
-class FailedRequest(Exception):
-    """The row is sound, but records a request that cannot be sent again."""
-
-
-@dataclass(frozen=True)
-class Readers:
-    """What one file's rows are read with."""
-
-    cells: Cells
-    text: RowParser
-
-
 @dataclass(frozen=True)
 class TraceFormat:
+    """The names of a format's columns. It has no column for which the name is empty."""
+
     name: str
-    columns: tuple[str, ...]  # these identify it
-    parse: Callable[[Record, Readers], ParsedRow]
-    optional_columns: tuple[str, ...] | None = None  # with these, any other column is reported as not used
-    block_tokens: int = MOONCAKE_BLOCK_TOKENS  # the usual size
+    time: str
+    input_tokens: str
+    output_tokens: str
+    time_unit: str | None = "s"  # None if it usually has dates
+    hash_ids: str = ""
+    block_tokens: str = ""
+    usual_block_tokens: int = 512
+    own_id: str = ""  # by which a later row refers to this one
+    parent_id: str = ""
+    turn: str = ""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that identify it."""
+        return self.time, self.input_tokens, self.output_tokens
+
+    def row(self, record: Record, parser: RowParser) -> TraceRow:
+        cells = parser.cells
+        row = TraceRow(
+            cells.seconds(record, self.time, self.time_unit),
+            cells.tokens(record, self.input_tokens),
+            cells.tokens(record, self.output_tokens),
+            _hash_ids(record, self.hash_ids),
+        )
+        if self.block_tokens:
+            row.block_tokens = cells.tokens(record, self.block_tokens, blank=0)
+        if self.turn:
+            row.turn = max(1, cells.tokens(record, self.turn, blank=1))
+        return row
 
 
-def _mooncake(record: Record, readers: Readers) -> ParsedRow:
+class _Mooncake(TraceFormat):
     """With aiperf's additions: sessions, think times, and rows with their own text."""
-    cells = readers.cells
-    session = _name(record, "session_id")
-    timed = session is None or _has(record, "timestamp")
-    row = TraceRow(0, 0, None, has_history=session is None)
-    if timed:
-        row.at_s = cells.seconds(record, "timestamp", "ms")
-    if any(not is_blank(record.fields[name]) for name in _TEXT_KEYS.intersection(record.fields)):
-        example = readers.text.parse(record, taken=_AIPERF_KEYS)
-        if example.later:
-            readers.text.contents.leave_out("turns after the first")
-        row.content = example.first
-        row.has_history = example.first.has_history
-        row.output_tokens = example.first.output_tokens
-    else:
-        row.input_tokens = cells.tokens(record, "input_length")
-        row.hash_ids = _hash_ids(record, "hash_ids")
-        if _has(record, "extra"):
-            row.content = readers.text.parse(record, taken=(*_AIPERF_KEYS, "hash_ids")).first
-    if _has(record, "output_length"):
-        row.output_tokens = cells.tokens(record, "output_length")
-    if _has(record, "delay"):
-        row.delay_s = delay_s(record, cells)
-    return ParsedRow(row, timed, session, session)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.time, self.input_tokens
+
+    def row(self, record: Record, parser: RowParser) -> TraceRow:
+        cells = parser.cells
+        row = TraceRow(0, 0, None, has_history=not id_in(record, self.own_id))
+        if row.has_history or record.find(self.time):
+            row.at_s = cells.seconds(record, self.time, self.time_unit)
+        if record.find("delay"):
+            row.delay_s = delay_s(record, cells)
+        if record.find(*_TEXT_KEYS.intersection(record.fields)):
+            example = parser.parse(record)
+            if example.later:
+                parser.contents.leave_out("turns after the first")
+            row.content = example.first
+            row.has_history = example.first.has_history
+            row.output_tokens = example.first.output_tokens
+        else:
+            row.input_tokens = cells.tokens(record, self.input_tokens)
+            row.hash_ids = _hash_ids(record, self.hash_ids)
+            if record.find("extra"):
+                row.content = parser.parse(record).first
+        if record.find(self.output_tokens):
+            row.output_tokens = cells.tokens(record, self.output_tokens)
+        return row
 
 
-def _bailian(record: Record, readers: Readers) -> ParsedRow:
-    cells = readers.cells
-    row = TraceRow(
-        cells.seconds(record, "timestamp", "s"),
-        cells.tokens(record, "input_length"),
-        cells.tokens(record, "output_length"),
-        _hash_ids(record, "hash_ids"),
-        turn=max(1, cells.tokens(record, "turn", blank=1)),
-    )
-    return ParsedRow(row, name=_name(record, "chat_id"), parent_name=_name(record, "parent_chat_id"))
+class _Bailian(TraceFormat):
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.own_id, *super().columns
 
 
-def _vidur(record: Record, readers: Readers) -> ParsedRow:
-    cells = readers.cells
-    row = TraceRow(
-        cells.seconds(record, "arrived_at", "s"),
-        cells.tokens(record, "num_prefill_tokens"),
-        cells.tokens(record, "num_decode_tokens"),
-        _hash_ids(record, "block_hash_ids"),
-        block_tokens=cells.tokens(record, "block_size", blank=0),
-    )
-    session = _name(record, "session_id")
-    return ParsedRow(row, name=session, parent_name=session)
+class _BurstGpt(TraceFormat):
+    def row(self, record: Record, parser: RowParser) -> TraceRow:
+        if not parser.cells.tokens(record, self.output_tokens):
+            raise SkippedRow("failed request", "it has 0 response tokens")
+        record.take("Total tokens")
+        return super().row(record, parser)
 
 
-def _azure(record: Record, readers: Readers) -> ParsedRow:
-    cells = readers.cells
-    at_s = cells.seconds(record, "TIMESTAMP", None)
-    return ParsedRow(TraceRow(at_s, cells.tokens(record, "ContextTokens"), cells.tokens(record, "GeneratedTokens")))
-
-
-def _burstgpt(record: Record, readers: Readers) -> ParsedRow:
-    cells = readers.cells
-    output_tokens = cells.tokens(record, "Response tokens")
-    if output_tokens == 0:
-        raise FailedRequest("it has 0 response tokens")
-    at_s = cells.seconds(record, "Timestamp", "s")
-    return ParsedRow(TraceRow(at_s, cells.tokens(record, "Request tokens"), output_tokens))
-
-
-def _export(record: Record, readers: Readers) -> ParsedRow:
+class _Export(TraceFormat):
     """phasescope's own CSV, with a row for each request of a run."""
-    cells = readers.cells
-    at_s = cells.seconds(record, "due_s", "s")
-    if str(record.fields.get("outcome", "ok")).strip().lower() == "ok":
-        return ParsedRow(TraceRow(at_s, cells.tokens(record, "input_tokens"), cells.tokens(record, "output_tokens")))
-    # The answer of a request that failed or was cut off says nothing of the load that was offered.
-    input_tokens = cells.tokens(record, "input_tokens", blank=0)
-    return ParsedRow(TraceRow(at_s, input_tokens, cells.tokens(record, "asked_output_tokens")))
+
+    def row(self, record: Record, parser: RowParser) -> TraceRow:
+        record.taken.update(record.fields)  # its other columns are results, which nobody expects to be sent
+        if str(record.fields.get("outcome", "ok")).strip().lower() == "ok":
+            return super().row(record, parser)
+        # The answer of a request that failed or was cut off says nothing of the load that was offered.
+        cells = parser.cells
+        at_s = cells.seconds(record, self.time, self.time_unit)
+        input_tokens = cells.tokens(record, self.input_tokens, blank=0)
+        return TraceRow(at_s, input_tokens, cells.tokens(record, "asked_output_tokens"))
 
 
-MOONCAKE = TraceFormat(
-    "Mooncake", ("timestamp", "input_length"), _mooncake, optional_columns=(*_AIPERF_KEYS, "hash_ids")
-)
+# fmt: off
+MOONCAKE = _Mooncake(
+    "Mooncake", "timestamp", "input_length", "output_length", time_unit="ms",
+    hash_ids="hash_ids", own_id="session_id", parent_id="session_id")
 FORMATS = (  # the first that matches is taken, and Bailian has all of Mooncake's columns
-    TraceFormat(
-        "Bailian",
-        ("chat_id", "timestamp", "input_length", "output_length"),
-        _bailian,
-        optional_columns=("parent_chat_id", "turn", "hash_ids"),
-        block_tokens=16,
-    ),
+    _Bailian(
+        "Bailian", "timestamp", "input_length", "output_length",
+        hash_ids="hash_ids", usual_block_tokens=16, own_id="chat_id", parent_id="parent_chat_id", turn="turn"),
     MOONCAKE,
-    TraceFormat("Azure", ("TIMESTAMP", "ContextTokens", "GeneratedTokens"), _azure, optional_columns=()),
-    TraceFormat("BurstGPT", ("Timestamp", "Request tokens", "Response tokens"), _burstgpt, ("Total tokens",)),
+    TraceFormat("Azure", "TIMESTAMP", "ContextTokens", "GeneratedTokens", time_unit=None),
+    _BurstGpt("BurstGPT", "Timestamp", "Request tokens", "Response tokens"),
     TraceFormat(
-        "Vidur",
-        ("arrived_at", "num_prefill_tokens", "num_decode_tokens"),
-        _vidur,
-        optional_columns=("block_hash_ids", "block_size", "session_id"),
-        block_tokens=16,
-    ),
-    TraceFormat("phasescope", ("due_s", "input_tokens", "output_tokens"), _export),
+        "Vidur", "arrived_at", "num_prefill_tokens", "num_decode_tokens",
+        hash_ids="block_hash_ids", block_tokens="block_size", usual_block_tokens=16,
+        own_id="session_id", parent_id="session_id"),
+    _Export("phasescope", "due_s", "input_tokens", "output_tokens"),
 )
+# fmt: on
 
 
 def format_of(keys: Set[str]) -> TraceFormat | None:
@@ -179,23 +158,18 @@ def format_of(keys: Set[str]) -> TraceFormat | None:
     return None
 
 
-def _has(record: Record, name: str) -> bool:
-    return not is_blank(record.fields.get(key(name)))
-
-
-def _name(record: Record, column: str) -> str | None:
-    """An id as text. A data frame writes 7 as 7.0 in a column that has gaps, and -1 stands for none."""
-    if not _has(record, column):
-        return None
-    name = str(record.fields[key(column)]).strip().removesuffix(".0")
-    return None if name == "-1" else name
+def id_in(record: Record, column: str) -> str:
+    """Empty if it has none. A data frame writes 7 as 7.0 in a column that has gaps, and -1 stands for none."""
+    if not (column and record.find(column)):
+        return ""
+    name = str(record.take(column)).strip().removesuffix(".0")
+    return "" if name == "-1" else name
 
 
 def _hash_ids(record: Record, name: str) -> tuple[int, ...]:
-    if not _has(record, name):
+    if not (name and record.find(name)):
         return ()
-    cell: Any = record.fields[key(name)]
-    ids = cell
+    ids = cell = record.take(name)
     if isinstance(cell, str):
         ids = re.sub(r"[][,;|]", " ", cell).split()
     try:

@@ -4,9 +4,9 @@ from collections import OrderedDict
 
 import msgspec
 
-from phasescope.workload.files.record import BadRow, Record, by_key, key
+from phasescope.workload.files.record import BadRow, Record
 from phasescope.workload.row_values import is_list_of
-from phasescope.workload.trace_formats import ParsedRow, TraceRow
+from phasescope.workload.trace_formats import TraceFormat, TraceRow, id_in
 
 _REMEMBERED_NAMES = 100_000  # of rows that a later row may name as its parent
 
@@ -18,7 +18,6 @@ class Entry(msgspec.Struct, order=True, gc=False):
 
     at_s: float
     number: int  # keeps rows of one moment in the file's order
-    line: int
     input_tokens: int
     packed_row: bytes
     timed: bool
@@ -35,45 +34,58 @@ class SessionLinker:
         self._sessions = 0
         self._by_name: OrderedDict[str, Entry] = OrderedDict()
 
-    def entry(self, parsed: ParsedRow, line: int) -> Entry:
-        row = parsed.row
+    def entry(self, row: TraceRow, record: Record, layout: TraceFormat) -> Entry:
         row.number = self.rows
-        parent = self._by_name.get(parsed.parent_name) if parsed.parent_name else None
+        timed = bool(record.find(layout.time))  # else it only follows its parent
+        name = id_in(record, layout.own_id)
+        parent = self._by_name.get(id_in(record, layout.parent_id))
         if parent:
-            _follow(parent, parsed)
+            _follow(parent, row, timed)
             self.later_turns += 1
-        elif not parsed.timed:
+        elif not timed:
             raise BadRow("the first row of a session has no timestamp. Give it one")
-        elif parsed.name:
+        elif name:
             row.session = self._sessions
             self._sessions += 1
         self.rows += 1
         entry = Entry(
             row.at_s,
             row.number,
-            line,
             row.input_tokens or int(row.content is not None),
             msgspec.json.encode(row),
-            parsed.timed,
+            timed,
             row.session or 0,
             row.turn,
             next(iter(row.hash_ids), None),
         )
-        if parsed.name:
-            self._by_name[parsed.name] = entry
-            self._by_name.move_to_end(parsed.name)
+        if name:
+            self._by_name[name] = entry
+            self._by_name.move_to_end(name)
             if len(self._by_name) > _REMEMBERED_NAMES:
                 self._by_name.popitem(last=False)
         return entry
 
+    def one_for_each_turn(self, record: Record) -> list[Record]:
+        """A row of aiperf's multi-turn file, as the rows of a Mooncake session."""
+        turns = record.fields.get("turns")
+        if not turns or not is_list_of(dict, turns) or "content" in turns[0]:
+            return [record]
+        records: list[Record] = []
+        for turn in turns:
+            fields = {"text_input" if name == "text" else name: value for name, value in turn.items()}
+            fields["session_id"] = record.peek("session_id") or f"row {self.rows}"
+            if not records and "timestamp" in record.fields:
+                fields.setdefault("timestamp", record.fields["timestamp"])
+            records.append(Record.of(fields, record.line))
+        return records
 
-def _follow(parent: Entry, parsed: ParsedRow) -> None:
+
+def _follow(parent: Entry, row: TraceRow, timed: bool) -> None:
     """Makes the row the next turn of its parent's session."""
-    row = parsed.row
     row.session = parent.session
     row.parent = parent.number
     row.turn = max(row.turn, parent.turn + 1)
-    if not parsed.timed:
+    if not timed:
         row.at_s = parent.at_s
     elif row.at_s < parent.at_s:  # the file is out of order, so this row cannot wait for the one above it
         row.parent = None
@@ -91,18 +103,3 @@ def taken_out(entry: Entry) -> TraceRow:
     row.at_s = entry.at_s
     row.continues = entry.continues
     return row
-
-
-def one_for_each_turn(record: Record, rows_before: int) -> list[Record]:
-    """A row of aiperf's multi-turn file, as the rows of a Mooncake session."""
-    turns = record.fields.get("turns")
-    if not turns or not is_list_of(dict, turns) or "content" in turns[0]:
-        return [record]
-    records: list[Record] = []
-    for turn in turns:
-        fields = {"text_input" if name == "text" else name: value for name, value in turn.items()}
-        fields["session_id"] = record.fields.get(key("session_id")) or f"row {rows_before}"
-        if not records and "timestamp" in record.fields:
-            fields.setdefault("timestamp", record.fields["timestamp"])
-        records.append(Record(record.line, fields=by_key(fields), names=tuple(fields)))
-    return records

@@ -27,7 +27,7 @@ from phasescope.events import (
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.simulator.chat import MODEL as SIMULATED_MODEL
 from phasescope.sources.other_tools.lengths import Shapes
-from phasescope.sources.other_tools.requests import BadResult, Integers, RequestLog
+from phasescope.sources.other_tools.requests import BadResult, RequestLog
 from phasescope.sources.other_tools.result import ToolLevel, ToolResult
 from phasescope.sources.recording.vetting import DAY_US, MAX_LENGTH_DAYS, MAX_LENGTH_US
 from phasescope.version import __version__
@@ -90,26 +90,6 @@ def _stage(level: ToolLevel, setting: Setting) -> Stage:
     return Stage(setting, level.duration_s)
 
 
-class _InOrder:
-    """Hands out the rows of a column by their times."""
-
-    def __init__(self, times_us: Integers) -> None:
-        self._rows = np.argsort(times_us, kind="stable").astype(np.int32)
-        self._times_us = times_us[self._rows]
-        self._taken = 0
-
-    def take(self, until_us: int) -> Iterator[tuple[int, int]]:
-        """Each row not yet taken, with its time."""
-        taking = slice(self._taken, int(np.searchsorted(self._times_us, until_us, "right")))
-        self._taken = taking.stop
-        return zip(self._rows[taking].tolist(), self._times_us[taking].tolist(), strict=True)
-
-    def next_us(self) -> int:
-        if self._taken == len(self._rows):
-            return MAX_LENGTH_US
-        return int(self._times_us[self._taken])
-
-
 class _LevelPlayer:
     """Goes through a level in order of time. Only the requests that are streaming have their chunks in memory."""
 
@@ -119,63 +99,29 @@ class _LevelPlayer:
         self._start_us = start_us
         self._first_request = first_request
         self._open_loop = setting.open_loop
-        self._ended_us = start_us + log.ended_us()
-        self._due = _InOrder(start_us + log.due_us)
-        self._sent = _InOrder(start_us + log.sent_us)
-        self._first = _InOrder(start_us + log.sent_us + log.ttft_us)
-        self._ended = _InOrder(self._ended_us)
+        self._ended_us = log.ended_us()
+        self._events: list[Event] = []
         self._streaming: list[Outputs] = []  # the chunks still to come of each request
         self._users = [(0, user) for user in range(setting.concurrency or 0)]  # a heap, by when each is free
 
     def batches(self, opening: list[Event], last_us: int) -> Iterator[Batch]:
-        until_us = self._start_us - 1
-        while until_us < last_us:
-            if not self._streaming:  # skip the time in which nothing happens
-                next_us = min(column.next_us() for column in (self._due, self._sent, self._first, self._ended))
-                until_us = max(until_us, next_us - 1)
-            until_us = min(until_us + _BATCH_US, last_us)
-            events = opening + self._events(until_us)
-            events.sort(key=lambda event: event.at_us)
-            yield Batch(until_us, events, self._outputs(until_us))
-            opening = []
-
-    def _events(self, until_us: int) -> list[Event]:
-        events: list[Event] = [self._due_event(row, at_us) for row, at_us in self._due.take(until_us)]
-        events += [Sent(at_us, self._first_request + row) for row, at_us in self._sent.take(until_us)]
-        events += [self._ended_event(row, at_us) for row, at_us in self._ended.take(until_us)]
-        return events
-
-    def _due_event(self, row: int, at_us: int) -> Due:
         log = self._log
-        user = NO_USER
-        if not self._open_loop:  # the files do not name users, so the one who has been free longest takes it
-            user = self._users[0][1]
-            heapq.heapreplace(self._users, (int(self._ended_us[row]), user))
-        return Due(
-            at_us,
-            self._first_request + row,
-            user,
-            self._class_index,
-            int(log.input_tokens[row]),
-            int(log.output_tokens[row]),
-            turn=1 if log.turns is None else int(log.turns[row]),
-            synthetic=False,
-        )
+        self._events = opening
+        moments = (self._due, self._sent, self._first_output, self._ended)
+        times_us = np.concatenate([log.sent_us - log.queued_us, log.sent_us, log.sent_us + log.ttft_us, self._ended_us])
+        until_us = self._start_us + _BATCH_US
+        for place in map(int, np.argsort(times_us, kind="stable")):
+            at_us = self._start_us + int(times_us[place])
+            while at_us > until_us:
+                yield self._batch(until_us)
+                if not self._streaming:  # skip the time in which nothing happens
+                    until_us = at_us
+                until_us += _BATCH_US
+            moment, row = divmod(place, len(log))
+            moments[moment](row, at_us)
+        yield self._batch(last_us)
 
-    def _ended_event(self, row: int, at_us: int) -> Ended:
-        log = self._log
-        request = self._first_request + row
-        if row in log.failures:
-            return Ended(at_us, request, log.failures[row].kind, log.failures[row].message)
-        usage = Usage(int(log.input_tokens[row]), int(log.output_tokens[row]))
-        if log.cached_tokens is not None and log.cached_tokens[row] >= 0:
-            usage.cached_tokens = int(log.cached_tokens[row])
-        return Ended(at_us, request, OK, usage=usage)
-
-    def _outputs(self, until_us: int) -> Outputs:
-        for row, first_us in self._first.take(until_us):
-            if row not in self._log.failures:
-                self._streaming.append(self._chunks(row, first_us))
+    def _batch(self, until_us: int) -> Batch:
         arrived = [no_outputs()]
         still_streaming = []
         for chunks in self._streaming:
@@ -183,13 +129,44 @@ class _LevelPlayer:
             arrived.append(chunks[:count])
             if count < len(chunks):
                 still_streaming.append(chunks[count:])
+        outputs = np.concatenate([piece.view(np.int64) for piece in arrived]).view(OUTPUT)
+        batch = Batch(until_us, self._events, outputs)
+        self._events = []
         self._streaming = still_streaming
-        return np.concatenate([piece.view(np.int64) for piece in arrived]).view(OUTPUT)
+        return batch
 
-    def _chunks(self, row: int, first_us: int) -> Outputs:
+    def _due(self, row: int, at_us: int) -> None:
+        log = self._log
+        user = NO_USER
+        if not self._open_loop:  # the files do not name users, so the one who has been free longest takes it
+            user = self._users[0][1]
+            heapq.heapreplace(self._users, (int(self._ended_us[row]), user))
+        lengths = int(log.input_tokens[row]), int(log.output_tokens[row])
+        due = Due(at_us, self._first_request + row, user, self._class_index, *lengths, synthetic=False)
+        if log.turns is not None:
+            due.turn = int(log.turns[row])
+        self._events.append(due)
+
+    def _sent(self, row: int, at_us: int) -> None:
+        self._events.append(Sent(at_us, self._first_request + row))
+
+    def _ended(self, row: int, at_us: int) -> None:
+        log = self._log
+        request = self._first_request + row
+        if row in log.failures:
+            self._events.append(Ended(at_us, request, log.failures[row].kind, log.failures[row].message))
+            return
+        usage = Usage(int(log.input_tokens[row]), int(log.output_tokens[row]))
+        if log.cached_tokens is not None and log.cached_tokens[row] >= 0:
+            usage.cached_tokens = int(log.cached_tokens[row])
+        self._events.append(Ended(at_us, request, OK, usage=usage))
+
+    def _first_output(self, row: int, first_us: int) -> None:
+        if row in self._log.failures:
+            return
         offsets_us = self._log.gaps.offsets_us(row)
         chunks = np.zeros(len(offsets_us), OUTPUT)
         chunks["request"] = self._first_request + row
         chunks["at_us"] = first_us + offsets_us
         chunks["chars"] = -(-_CHARS_PER_TOKEN * self._log.output_tokens[row] // len(chunks))  # rounded up
-        return chunks
+        self._streaming.append(chunks)

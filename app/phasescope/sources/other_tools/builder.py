@@ -1,27 +1,22 @@
 """Summaries and snapshots of another tool's result."""
 
 import dataclasses
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.marks import thin_percentiles
 from phasescope.analysis.figures.measure import tidy
-from phasescope.analysis.figures.summary import (
-    Figures,
-    Level,
-    Requests,
-    Spread,
-    Summary,
-    Throughput,
-    Tokens,
-)
+from phasescope.analysis.figures.summary import Level, Requests, Spread, Summary, Throughput, Tokens
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.analysis.live.snapshot import LevelView
-from phasescope.sources.other_tools.result import StatedFigures, Statistics, ToolLevel, ToolResult, divided
+from phasescope.sources.other_tools.result import StatedFigures, ToolLevel, ToolResult, divided
 
 _NO_VERDICT = Verdict("unclear", "A verdict needs the time of every token, which this file does not have.")
+_COUNTS = ("ok", "failed", "cancelled", "input_tokens", "output_tokens")
+_SPREADS = ("ttft_ms", "tpot_ms", "itl_ms", "e2e_ms", "input_length", "output_length")
 
 
 class ToolResultBuilder(SnapshotBuilder):
@@ -52,25 +47,23 @@ class ToolResultBuilder(SnapshotBuilder):
             summary = replace(summary, series=[])
         if self._source.token_times:
             return summary
-        levels = self._result.levels
-        duration_s = None
-        if all(level.duration_s for level in levels):
-            duration_s = tidy(sum(level.duration_s or 0 for level in levels))
-        whole = _figures(_totals([level.stated for level in levels], duration_s))
+        whole = _joined(self._result.levels)
+        figures = _figures(whole.stated)
         classes = {}
         if len(summary.classes) == 1:
-            classes = dict.fromkeys(summary.classes, whole)
-        return replace(summary, **asdict(whole), classes=classes, duration_s=duration_s)
+            classes = {name: replace(empty, **figures) for name, empty in summary.classes.items()}
+        return replace(summary, **figures, classes=classes, duration_s=_tidied(whole.duration_s or None))
 
 
 def _with_figures(empty: Level, tool_level: ToolLevel) -> Level:
     figures = _figures(tool_level.stated)
-    nothing = _figures(StatedFigures())
-    mix = empty.setting.mix
+    classes = {name: replace(each, **_figures(StatedFigures())) for name, each in empty.classes.items()}
+    for name in empty.setting.mix or classes:
+        classes[name] = replace(classes[name], **figures)
     return replace(
         empty,
-        **asdict(figures),
-        classes={name: figures if not mix or name in mix else nothing for name in empty.classes},
+        **figures,
+        classes=classes,
         duration_s=_tidied(tool_level.duration_s),
         settle_s=0.0,
         settled=True,
@@ -78,65 +71,45 @@ def _with_figures(empty: Level, tool_level: ToolLevel) -> Level:
     )
 
 
-def _totals(levels: list[StatedFigures], duration_s: float | None) -> StatedFigures:
+def _joined(levels: list[ToolLevel]) -> ToolLevel:
     """Percentiles cannot be pooled, so the whole of several levels has only counts and rates."""
     if len(levels) == 1:
         return levels[0]
-
-    def total(counts: list[int | None]) -> int | None:
-        return None if None in counts else sum(filter(None, counts))
-
-    totals = StatedFigures(
-        ok=total([level.ok for level in levels]),
-        failed=total([level.failed for level in levels]),
-        cancelled=total([level.cancelled for level in levels]),
-        input_tokens=total([level.input_tokens for level in levels]),
-        output_tokens=total([level.output_tokens for level in levels]),
-    )
-    totals.input_tok_s = divided(totals.input_tokens, duration_s)
-    totals.output_tok_s = divided(totals.output_tokens, duration_s)
-    totals.requests_s = divided(totals.ok, duration_s)
-    return totals
+    totals = {name: _total([getattr(level.stated, name) for level in levels]) for name in _COUNTS}
+    duration_s = _total([level.duration_s or None for level in levels])
+    return ToolLevel(levels[0].setting, StatedFigures(**totals), _tidied(duration_s))
 
 
-def _figures(stated: StatedFigures) -> Figures:
-    sent = None
-    if stated.ok is not None and stated.failed is not None:
-        sent = stated.ok + stated.failed + (stated.cancelled or 0)
+def _total(values: list[Any]) -> Any:
+    return None if None in values else sum(values)
+
+
+def _figures(stated: StatedFigures) -> dict[str, Any]:
+    """The fields of `Figures` that a file can state."""
+    sent = _total([stated.ok, stated.failed, stated.cancelled or 0])
     per_user_tok_s = divided(1000, stated.tpot_ms.mean) if stated.tpot_ms else None
     rates = (stated.output_tok_s, stated.input_tok_s, stated.requests_s, per_user_tok_s)
+    spreads = {name: _tidied_spread(getattr(stated, name)) for name in _SPREADS}
     thin = []
     if stated.ok:
-        for name, latency in {"ttft_ms": stated.ttft_ms, "tpot_ms": stated.tpot_ms, "e2e_ms": stated.e2e_ms}.items():
-            thin += [f"{name}.{each}" for each in thin_percentiles(stated.ok) if getattr(latency, each, None)]
-    return Figures(
-        requests=Requests(sent, stated.ok, stated.failed, stated.cancelled),
-        tokens=Tokens(stated.input_tokens, stated.output_tokens, None, "usage", 0, None, None),
-        throughput=Throughput(*map(_tidied, rates)),
-        ttft_ms=_spread(stated.ttft_ms),
-        scheduled_ttft_ms=None,
-        first_answer_ms=None,
-        itl_ms=_spread(stated.itl_ms),
-        tpot_ms=_spread(stated.tpot_ms),
-        e2e_ms=_spread(stated.e2e_ms),
-        connect_ms=None,
-        slo=None,
-        input_length=_spread(stated.input_length),
-        output_length=_spread(stated.output_length),
-        ttft_hit_ms=None,
-        ttft_miss_ms=None,
-        unanswered_ms=None,
-        turns=[],
-        noise={},
-        thin=thin,
-    )
+        for name in ("ttft_ms", "tpot_ms", "e2e_ms"):
+            thin += [f"{name}.{each}" for each in thin_percentiles(stated.ok) if getattr(spreads[name], each, None)]
+    return {
+        "requests": Requests(sent, stated.ok, stated.failed, stated.cancelled),
+        "tokens": Tokens(stated.input_tokens, stated.output_tokens, None, "usage", 0, None, None),
+        "throughput": Throughput(*map(_tidied, rates)),
+        "noise": {},
+        "thin": thin,
+        "open_loop": False,  # the tools time a request from when it was sent
+        **spreads,
+    }
 
 
-def _spread(statistics: Statistics | None) -> Spread | None:
-    if statistics is None:
+def _tidied_spread(spread: Spread | None) -> Spread | None:
+    if spread is None:
         return None
-    values = asdict(statistics)
-    return Spread(values.pop("count"), **{name: value and tidy(value) for name, value in values.items()})
+    values = asdict(spread)
+    return Spread(values.pop("count"), **{name: _tidied(value) for name, value in values.items()})
 
 
 def _tidied(value: float | None) -> float | None:

@@ -2,26 +2,18 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
+from phasescope.analysis.figures.summary import Spread
 from phasescope.profile.model import MAX_TOKENS, Length, LogNormal, RequestClass, Setting, Uniform
 from phasescope.profile.values import length_text
-from phasescope.sources.other_tools.result import Statistics, ToolLevel
+from phasescope.sources.other_tools.result import ToolLevel
 
 _CENTRED = 0.1  # of the range; a mean and a median this near its middle suggest a uniform distribution
 _SAME_SHAPE = 1.25  # two samples of one dataset differ in mean length by less than this factor
 
 
-def statistics_of(values: NDArray[np.int64] | NDArray[np.float64]) -> Statistics | None:
-    if not len(values):
-        return None
-    least, p50, p90, p95, p99, most = np.percentile(values, [0, 50, 90, 95, 99, 100]).tolist()
-    return Statistics(len(values), float(values.mean()), least, p50, p90, p95, p99, most, float(values.std()))
-
-
-def distribution_like(lengths: Statistics | None) -> Length | None:
+def distribution_like(lengths: Spread | None) -> Length | None:
     if lengths is None or not lengths.mean:
         return None
     if lengths.min is None or lengths.max is None or not lengths.p50 or not lengths.p99:

@@ -1,34 +1,21 @@
 """A table of levels: a CSV with a row for each load, typed in from any tool or paper."""
 
 from collections.abc import Set
+from functools import partial
 from pathlib import Path
 
+from phasescope.analysis.figures.summary import Spread
 from phasescope.profile.model import Length, Uniform
 from phasescope.profile.values import length
 from phasescope.sources.other_tools.requests import BadResult
-from phasescope.sources.other_tools.result import StatedFigures, Statistics, ToolLevel, ToolResult, checked, load_of
+from phasescope.sources.other_tools.result import StatedFigures, ToolLevel, ToolResult, load_of
 from phasescope.workload.files.cells import Cells
 from phasescope.workload.files.reader import RowFile
 from phasescope.workload.files.record import BadRow, Record, key, shown
+from phasescope.workload.files.skips import Skips
 
-TOOL = "a table of levels"
 COLUMNS = "A table of levels needs input_tokens, output_tokens, and concurrency or rate"
 
-_LATENCIES = ("ttft", "tpot", "itl")
-_STATISTICS = ("mean", "p50", "p95", "p99")
-_OTHER_COLUMNS = (
-    "input_tokens",
-    "output_tokens",
-    "concurrency",
-    "rate",
-    "arrival",
-    "duration_s",
-    "requests_s",
-    "output_tok_s",
-)
-_KNOWN_KEYS = {key(f"{latency}_{statistic}_ms") for latency in _LATENCIES for statistic in _STATISTICS} | set(
-    map(key, _OTHER_COLUMNS)
-)
 _BLANKS = ("", "-", "–", "—", "n/a", "na", "nan", "null", "none")
 _MAX_AMOUNT = 1e12  # far beyond any figure, and safe to compute with
 
@@ -38,17 +25,11 @@ def is_header(keys: Set[str]) -> bool:
 
 
 def read_table(path: Path) -> ToolResult:
-    rows = RowFile(str(path), is_header, COLUMNS)
-    result = ToolResult(TOOL)
-    cells = Cells()
-    for record in rows:
-        try:
-            if record.fault:
-                raise BadRow(record.fault)
-            result.add(_level(record, cells))
-        except BadRow as fault:
-            raise rows.error(record.line, str(fault)) from None
-        unused = [name for name in record.names if name.strip() and key(name) not in _KNOWN_KEYS]
+    file = RowFile(str(path), is_header, COLUMNS)
+    result = ToolResult("a table of levels")
+    for record, level in file.parsed(partial(_level, Cells()), Skips(strict=True)):
+        result.add(level)
+        unused = [name for name in record.names if name.strip() and key(name) not in record.taken]
         if unused:
             result.warnings["unused_columns"] = f"These columns of the table were not read: {', '.join(unused)}."
     if not result.levels:
@@ -56,25 +37,23 @@ def read_table(path: Path) -> ToolResult:
     return result
 
 
-def _level(record: Record, cells: Cells) -> ToolLevel:
+def _level(cells: Cells, record: Record) -> ToolLevel:
     def amount(name: str) -> float | None:
-        if _text(record, name).lower() in _BLANKS:
+        if _text(record, name) in _BLANKS:
             return None
         value = cells.number(record, name)
         if not 0 <= value <= _MAX_AMOUNT:
             raise BadRow(f"{name} is {value:g}, which no run can give. Correct it, or leave the cell blank")
         return value
 
-    def latency(name: str) -> Statistics | None:
-        values = {statistic: amount(f"{name}_{statistic}_ms") for statistic in _STATISTICS}
-        if all(value is None for value in values.values()):
-            return None
-        return checked(values, Statistics)
+    def latency(name: str) -> Spread | None:
+        spread = Spread(None, **{each: amount(f"{name}_{each}_ms") for each in ("mean", "p50", "p95", "p99")})
+        return None if spread == Spread() else spread
 
     prompt = _length(record, cells, "input_tokens")
     answer = _length(record, cells, "output_tokens")
     concurrency = None
-    if _text(record, "concurrency").lower() not in _BLANKS:
+    if _text(record, "concurrency") not in _BLANKS:
         concurrency = cells.tokens(record, "concurrency")
     try:
         load = load_of(concurrency, amount("rate"))
@@ -86,11 +65,11 @@ def _level(record: Record, cells: Cells) -> ToolLevel:
         ttft_ms=latency("ttft"),
         tpot_ms=latency("tpot"),
         itl_ms=latency("itl"),
-        input_length=_statistics(prompt),
-        output_length=_statistics(answer),
+        input_length=_spread(prompt),
+        output_length=_spread(answer),
     )
     level = ToolLevel(load, stated, amount("duration_s"), asked_lengths=(prompt, answer))
-    arrival = _text(record, "arrival").lower()
+    arrival = _text(record, "arrival")
     if arrival == "constant":
         level.arrival = "constant"
     elif arrival not in ("poisson", *_BLANKS):
@@ -99,8 +78,8 @@ def _level(record: Record, cells: Cells) -> ToolLevel:
 
 
 def _text(record: Record, name: str) -> str:
-    cell = record.fields.get(key(name))
-    return "" if cell is None else str(cell).strip()
+    cell = record.take(name)
+    return "" if cell is None else str(cell).strip().lower()
 
 
 def _length(record: Record, cells: Cells, name: str) -> Length:
@@ -117,9 +96,9 @@ def _length(record: Record, cells: Cells, name: str) -> Length:
         raise BadRow(f"{name}: {fault}") from None
 
 
-def _statistics(lengths: Length) -> Statistics | None:
+def _spread(lengths: Length) -> Spread | None:
     if isinstance(lengths, int):
-        return Statistics(mean=lengths)
+        return Spread(mean=lengths)
     if isinstance(lengths, Uniform):
-        return Statistics(mean=(lengths.min + lengths.max) / 2, min=lengths.min, max=lengths.max)
+        return Spread(mean=(lengths.min + lengths.max) / 2, min=lengths.min, max=lengths.max)
     return None

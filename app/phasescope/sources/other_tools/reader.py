@@ -1,17 +1,19 @@
 """Tells by its content which tool wrote a file, and reads it."""
 
 import io
+import itertools
 from pathlib import Path
 from typing import Any
 
 from phasescope.errors import InputError
 from phasescope.sources.other_tools import aiperf_records, aiperf_summary, guidellm, level_table, vllm
+from phasescope.sources.other_tools.fields import Fields
 from phasescope.sources.other_tools.requests import BadResult
 from phasescope.sources.other_tools.result import ToolResult
 from phasescope.text_files import open_text
 from phasescope.workload.files.json_stream import MAX_CHARS, MAX_VALUE_CHARS, BadJson, JsonStream
 from phasescope.workload.files.record import key, listed
-from phasescope.workload.files.table_rows import candidate_headers, find_header
+from phasescope.workload.files.table_rows import find_header, widest_header
 
 _WHAT_IS_READ = "Give a recording, the JSON of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels"
 _HEAD_CHARS = 2**18  # holds any header row, and all of aiperf's CSV
@@ -54,10 +56,10 @@ def _read_table(path: Path, head: str) -> ToolResult:
         return level_table.read_table(path)
     header = find_header(head, lambda keys: {"metric", "avg", "p99"} <= keys)
     if header:
-        return aiperf_summary.read_summary(aiperf_summary.summary_from_csv(io.StringIO(head), header.separator))
+        return aiperf_summary.read_csv(io.StringIO(head), header.separator)
     if "guidellm" in head.lower() or head.startswith(("Run Info", "Type,Run Id", "benchmarks:")):
         raise BadResult("is one of GuideLLM's other outputs. Give the benchmarks.json that it writes")
-    widest = max(candidate_headers(head), key=lambda each: each.filled, default=None)
+    widest = widest_header(head)
     if widest and {key("input_tokens"), "concurrency", "rate"} & set(map(key, widest.names)):
         raise BadResult(f"has the columns {listed(widest.names)}. {level_table.COLUMNS}")
     raise BadResult(f"is neither a recording nor a load tester's result. {_WHAT_IS_READ}")
@@ -95,12 +97,9 @@ def _read_json(path: Path, stream: JsonStream) -> ToolResult:
     first = next(documents, None)
     if first is None:
         raise BadResult(f"is an empty list. {_WHAT_IS_READ}")
-    if aiperf_records.is_record(first.fields):
-        records = aiperf_records.RecordCollector()
-        records.add(first.fields)
-        for document in documents:
-            records.add(document.fields)
-        return records.result(_summary_beside(path))
+    if Fields(first.fields).get("metadata.request_start_ns") is not None:
+        records = (document.fields for document in itertools.chain([first], documents))
+        return aiperf_records.read_records(records, _summary_beside(path))
     if level_table.is_header(set(map(key, first.fields))) and not vllm.is_run(first.fields):
         return level_table.read_table(path)
     result = _result_of(first)
@@ -112,12 +111,11 @@ def _read_json(path: Path, stream: JsonStream) -> ToolResult:
 def _result_of(document: _Document) -> ToolResult:
     fields = document.fields
     if document.guidellm_result:
-        guidellm.describe(document.guidellm_result, fields)
-        return document.guidellm_result
+        return guidellm.described(document.guidellm_result, Fields(fields))
     if vllm.is_run(fields):
         return vllm.read_run(fields, document.vllm_lists)
-    if aiperf_summary.is_summary(fields):
-        return aiperf_summary.read_summary(fields)
+    if aiperf_summary.is_summary(Fields(fields)):
+        return aiperf_summary.read_summary(Fields(fields))
     if "schema" in fields and "levels" in fields:
         raise BadResult("is the JSON that phasescope writes. Give the recording of that run, by default under runs/")
     raise BadResult(f"is JSON with the keys {listed(list(fields)[:8])}, and no load tester's result. {_WHAT_IS_READ}")
@@ -129,7 +127,7 @@ def _summary_beside(records: Path) -> ToolResult | None:
     for name in (f"{stem}_aiperf.json", f"{stem}.json"):
         try:
             with open_text(records.with_name(name)) as file:
-                return aiperf_summary.read_summary(_Document(JsonStream(file)).fields)
+                return aiperf_summary.read_summary(Fields(_Document(JsonStream(file)).fields))
         except (InputError, BadJson, BadResult):
             continue
     return None

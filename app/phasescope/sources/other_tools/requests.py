@@ -3,21 +3,22 @@
 import tempfile
 import weakref
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from phasescope.analysis.figures.summary import Spread
 from phasescope.display import plain
 from phasescope.profile.model import MAX_TOKENS
 from phasescope.sources.recording.vetting import MAX_LENGTH_DAYS, MAX_LENGTH_US
+from phasescope.wire.faults import Fault
 
 Integers = NDArray[np.int64]
 
 MAX_REQUESTS = 1_000_000  # their columns take about 150 MB
-OTHER_TOOLS_ERROR = "error"  # the kind of a failure that has no HTTP status
 _MAX_MESSAGE_CHARS = 160
 _STATUS_BY_REASON = {status.phrase: status.value for status in HTTPStatus}
 _GAP = np.dtype(np.uint32)  # microseconds, so up to 71 minutes
@@ -44,6 +45,13 @@ def token_counts(counts: NDArray[np.float64], name: str) -> Integers:
     if not ((counts >= 0) & (counts <= MAX_TOKENS)).all():
         raise BadResult(f"has a count in {name} that is negative or over {MAX_TOKENS:,} tokens")
     return np.rint(counts).astype(np.int64)
+
+
+def spread_of(values: NDArray[Any]) -> Spread | None:
+    if not len(values):
+        return None
+    least, p50, p90, p95, p99, most = np.percentile(values, [0, 50, 90, 95, 99, 100]).tolist()
+    return Spread(len(values), float(values.mean()), least, p50, p90, p95, p99, most, float(values.std()))
 
 
 class GapFile:
@@ -89,33 +97,28 @@ def _gaps_us(gaps: Any, us_per_unit: float) -> NDArray[np.float64]:
     return gaps_us
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
-    kind: str  # as an outcome of events.Ended
-    message: str
-
-
-def failure_of(error: str, status: int | None = None) -> Failure:
+def failure_of(error: str, status: object = None) -> Fault:
     """Tools save a status, a reason such as "Bad Request", or a whole traceback, whose last line names the cause."""
     last_line = plain(error.strip().rpartition("\n")[2], _MAX_MESSAGE_CHARS)
-    status = status or _STATUS_BY_REASON.get(last_line.partition(":")[0])
-    if status and status >= HTTPStatus.MULTIPLE_CHOICES:
-        return Failure(f"http_{status}", last_line)
-    return Failure(OTHER_TOOLS_ERROR, last_line or "The file gives no reason.")
+    if not status or not isinstance(status, int):
+        status = _STATUS_BY_REASON.get(last_line.partition(":")[0], 0)
+    if status >= HTTPStatus.MULTIPLE_CHOICES:
+        return Fault(f"http_{status}", last_line)
+    return Fault("error", last_line or "The file gives no reason.")
 
 
 @dataclass
 class RequestLog:
     """A row for each request. Times are from the start of the level."""
 
-    due_us: Integers
     sent_us: Integers
     ttft_us: Integers
     latency_us: Integers  # from sending to the end, which may be later than the last chunk
     input_tokens: Integers
     output_tokens: Integers
     gaps: GapFile
-    failures: dict[int, Failure] = field(default_factory=dict)  # by row; their chunks do not count
+    failures: dict[int, Fault]  # by row; their chunks do not count
+    queued_us: Integers | int = 0  # in the tool, before it was sent
     cached_tokens: Integers | None = None  # -1 where the server did not say
     turns: Integers | None = None
     aligned: bool = True  # else the file has no start times, and these are made up
@@ -128,10 +131,11 @@ class RequestLog:
         mask[list(self.failures)] = False
         return mask
 
-    def durations_us(self) -> Integers:
-        streamed_us = self.ttft_us + np.frombuffer(self.gaps.spans_us, np.int64)
-        durations_us: Integers = np.maximum(self.latency_us, streamed_us)
-        return durations_us
+    def tpot_ms(self, decode_us: Integers) -> Spread | None:
+        several = self.succeeded() & (self.output_tokens > 1)
+        return spread_of(decode_us[several] / 1000 / (self.output_tokens[several] - 1))
 
     def ended_us(self) -> Integers:
-        return self.sent_us + self.durations_us()
+        streamed_us = self.ttft_us + np.frombuffer(self.gaps.spans_us, np.int64)
+        ended_us: Integers = self.sent_us + np.maximum(self.latency_us, streamed_us)
+        return ended_us

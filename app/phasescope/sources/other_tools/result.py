@@ -1,35 +1,12 @@
 """Another tool's result, in phasescope's terms. None is what the file does not say."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar, overload
 
-import msgspec
-from msgspec import Meta, Struct
-
+from phasescope.analysis.figures.summary import Spread
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Arrival, Length, Setting
 from phasescope.sources.other_tools.requests import BadResult, RequestLog
 
-T = TypeVar("T")
-
 MAX_LEVELS = 1000
-
-# Bounded, so that no arithmetic on them overflows.
-Amount = Annotated[float, Meta(ge=0, le=1e15)]
-Count = Annotated[int, Meta(ge=0, le=10**15)]
-
-
-class Statistics(Struct, frozen=True):
-    """What a tool says of a latency in milliseconds, or of a length in tokens."""
-
-    count: Count | None = None
-    mean: Amount | None = None
-    min: Amount | None = None
-    p50: Amount | None = None
-    p90: Amount | None = None
-    p95: Amount | None = None
-    p99: Amount | None = None
-    max: Amount | None = None
-    stddev: Amount | None = None
 
 
 @dataclass
@@ -44,12 +21,12 @@ class StatedFigures:
     input_tok_s: float | None = None
     output_tok_s: float | None = None
     requests_s: float | None = None
-    ttft_ms: Statistics | None = None
-    tpot_ms: Statistics | None = None
-    itl_ms: Statistics | None = None  # gaps between chunks
-    e2e_ms: Statistics | None = None
-    input_length: Statistics | None = None
-    output_length: Statistics | None = None
+    ttft_ms: Spread | None = None
+    tpot_ms: Spread | None = None
+    itl_ms: Spread | None = None  # gaps between chunks
+    e2e_ms: Spread | None = None
+    input_length: Spread | None = None
+    output_length: Spread | None = None
 
 
 @dataclass
@@ -63,6 +40,13 @@ class ToolLevel:
     burstiness: float = 1
     asked_lengths: tuple[Length, Length] | None = None  # of prompts and answers, if the file names distributions
     requests: RequestLog | None = None  # if the file has every token's time
+
+    def __post_init__(self) -> None:
+        """A rate that the file lacks follows from its total."""
+        stated = self.stated
+        stated.input_tok_s = stated.input_tok_s or divided(stated.input_tokens, self.duration_s)
+        stated.output_tok_s = stated.output_tok_s or divided(stated.output_tokens, self.duration_s)
+        stated.requests_s = stated.requests_s or divided(stated.ok, self.duration_s)
 
 
 @dataclass
@@ -107,18 +91,6 @@ class ToolResult:
         return all(level.requests and level.requests.aligned for level in self.levels)
 
 
-@overload
-def checked(fields: Any, shape: type[T]) -> T: ...
-@overload
-def checked(fields: Any, shape: Any) -> Any: ...
-def checked(fields: Any, shape: Any) -> Any:
-    """Parsed JSON as a struct. A number may be in quotes."""
-    try:
-        return msgspec.convert(fields, shape, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadResult(f"has a value that makes no sense ({error}). Give it as it was saved") from None
-
-
 def load_of(concurrency: int | None, rate: float | None) -> Setting:
     """With a rate, the concurrency is a cap."""
     if not concurrency and not rate:
@@ -132,33 +104,3 @@ def divided(total: float | None, by: float | None) -> float | None:
     if total is None or not by:
         return None
     return total / by
-
-
-def first_found(fields: Any, *paths: str) -> Any:
-    """The value at the first of these dotted paths that has one. Tools move their keys from version to version."""
-    for path in paths:
-        value = fields
-        for key in path.split("."):
-            if isinstance(value, list) and value:
-                value = value[0]
-            if not isinstance(value, dict):
-                value = None
-                break
-            value = value.get(key)
-        if isinstance(value, list):
-            value = next(iter(value), None)
-        if value is not None:
-            return value
-    return None
-
-
-def text_at(fields: Any, *paths: str) -> str | None:
-    value = first_found(fields, *paths)
-    return value if isinstance(value, str) else None
-
-
-def scaled(statistics: Statistics, factor: float) -> Statistics:
-    """In another unit."""
-    values = msgspec.structs.asdict(statistics)
-    del values["count"]
-    return Statistics(statistics.count, **{name: value and value * factor for name, value in values.items()})

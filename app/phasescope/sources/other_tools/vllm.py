@@ -6,9 +6,9 @@ A run is one JSON object, and --append-result puts several in a file. Its TTFT, 
 
 import heapq
 import math
-import re
 from array import array
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -16,37 +16,28 @@ import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
+from phasescope.analysis.figures.summary import Spread
 from phasescope.display import counted, milliseconds
-from phasescope.sources.other_tools.lengths import statistics_of
+from phasescope.sources.other_tools.fields import Amount, Count, Fields, checked
 from phasescope.sources.other_tools.requests import (
     BadResult,
-    Failure,
     GapFile,
     Integers,
     RequestLog,
     check_request_count,
     failure_of,
     microseconds,
+    spread_of,
     token_counts,
 )
-from phasescope.sources.other_tools.result import (
-    Amount,
-    Count,
-    StatedFigures,
-    Statistics,
-    ToolLevel,
-    ToolResult,
-    checked,
-    divided,
-    load_of,
-)
+from phasescope.sources.other_tools.result import StatedFigures, ToolLevel, ToolResult, load_of
+from phasescope.wire.faults import Fault
 from phasescope.workload.files.json_stream import JsonStream
 
 TOOL = "vllm bench serve"
-_US_PER_S = 1e6
-_NUMBER_LISTS = ("input_lens", "output_lens", "ttfts", "latencies", "start_times", "queue_times")
-LISTS = (*_NUMBER_LISTS, "itls", "errors")
+LISTS = ("input_lens", "output_lens", "ttfts", "latencies", "start_times", "queue_times", "itls", "errors")
 
+_US_PER_S = 1e6
 _APIS = {"openai-chat": "chat", "openai": "completions", "vllm": "completions", "openai-responses": "responses"}
 _NOTABLE_DIFFERENCE = 0.01  # between a figure that the file states and the same one from its gaps
 _NOTABLE_QUEUE_US = 10_000  # the client's own wait is under this unless its cap held the request back
@@ -72,38 +63,33 @@ class _RunHead(Struct):
     output_throughput: Amount | None = None
 
 
-@dataclass
 class RequestLists:
     """The lists of one run, taken from the stream as they come."""
 
-    numbers: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # by the file's key
-    gaps: GapFile | None = None
-    failures: dict[int, Failure] = field(default_factory=dict)
+    def __init__(self) -> None:
+        self.numbers: dict[str, NDArray[np.float64]] = {}  # by the file's key
+        self.gaps: GapFile | None = None
+        self.failures: dict[int, Fault] = {}
 
     def read(self, key: str, stream: JsonStream) -> None:
+        entries = _entries(stream)
         if key == "itls":
             self.gaps = GapFile()
-            for _ in stream.items():
-                self.gaps.add(stream.value(), _US_PER_S)
+            for gaps in entries:
+                self.gaps.add(gaps, _US_PER_S)
         elif key == "errors":
-            for row in stream.items():
-                check_request_count(row + 1)
-                error = stream.value()
-                if error:
-                    self.failures[row] = failure_of(str(error))
+            self.failures = {row: failure_of(str(error)) for row, error in enumerate(entries) if error}
         else:
-            self.numbers[key] = _numbers(key, stream)
+            try:
+                self.numbers[key] = np.frombuffer(array("d", (float(entry or 0) for entry in entries)))
+            except (TypeError, ValueError, OverflowError):
+                raise BadResult(f"has an entry in {key} that is not a number. Give it as it was saved") from None
 
 
-def _numbers(key: str, stream: JsonStream) -> NDArray[np.float64]:
-    numbers = array("d")
+def _entries(stream: JsonStream) -> Iterator[Any]:
     for row in stream.items():
         check_request_count(row + 1)
-        try:
-            numbers.append(float(stream.value() or 0))
-        except (TypeError, ValueError, OverflowError):
-            raise BadResult(f"has an entry in {key} that is not a number. Give it as it was saved") from None
-    return np.frombuffer(numbers)
+        yield stream.value()
 
 
 def is_run(fields: dict[str, Any]) -> bool:
@@ -111,9 +97,11 @@ def is_run(fields: dict[str, Any]) -> bool:
 
 
 def read_run(fields: dict[str, Any], lists: RequestLists) -> ToolResult:
-    head = checked(fields, _RunHead)
+    head: _RunHead = checked(fields, _RunHead)
     backend = head.backend or head.endpoint_type or ""
-    result = ToolResult(TOOL, model=head.model_id, api=_APIS.get(backend), started_at=_iso_date(head.date))
+    result = ToolResult(TOOL, model=head.model_id, api=_APIS.get(backend))
+    with suppress(ValueError):
+        result.started_at = datetime.strptime(head.date or "", "%Y%m%d-%H%M%S").isoformat()
     result.more_detail = "Add --save-detailed to `vllm bench serve` to get them."
     if "total_output_tokens_retokenized" in fields:
         result.tool = "SGLang bench_serving"
@@ -128,7 +116,7 @@ def read_run(fields: dict[str, Any], lists: RequestLists) -> ToolResult:
 
 
 def _level(head: _RunHead, fields: dict[str, Any], lists: RequestLists, result: ToolResult) -> ToolLevel:
-    stated = _stated(head, fields)
+    stated = _stated(head, Fields(fields))
     rate = _rate(head, result)
     concurrency = head.max_concurrency
     if not rate and not concurrency:
@@ -146,18 +134,11 @@ def _level(head: _RunHead, fields: dict[str, Any], lists: RequestLists, result: 
     if lists.gaps and "ttfts" in lists.numbers:
         requests = _requests(head, lists, lists.gaps, level)
         level.requests = requests
-        stated.input_length = statistics_of(requests.input_tokens[requests.succeeded()])
-        stated.output_length = statistics_of(requests.output_tokens[requests.succeeded()])
+        stated.input_length = spread_of(requests.input_tokens[requests.succeeded()])
+        stated.output_length = spread_of(requests.output_tokens[requests.succeeded()])
         _warn_of_oddities(result, requests)
         _warn_if_tpot_differs(result, requests, stated.tpot_ms)
     return level
-
-
-def _iso_date(date: str | None) -> str:
-    try:
-        return datetime.strptime(date or "", "%Y%m%d-%H%M%S").isoformat()
-    except ValueError:
-        return ""
 
 
 def _rate(head: _RunHead, result: ToolResult) -> float | None:
@@ -172,7 +153,7 @@ def _rate(head: _RunHead, result: ToolResult) -> float | None:
     return head.request_rate
 
 
-def _stated(head: _RunHead, fields: dict[str, Any]) -> StatedFigures:
+def _stated(head: _RunHead, fields: Fields) -> StatedFigures:
     failed = head.failed
     if failed is None and head.num_prompts is not None:
         failed = max(0, head.num_prompts - head.completed)
@@ -182,9 +163,8 @@ def _stated(head: _RunHead, fields: dict[str, Any]) -> StatedFigures:
         cancelled=0,  # it waits for every request
         input_tokens=head.total_input_tokens,
         output_tokens=head.total_output_tokens,
-        input_tok_s=divided(head.total_input_tokens, head.duration),
-        output_tok_s=head.output_throughput or divided(head.total_output_tokens, head.duration),
-        requests_s=head.request_throughput or divided(head.completed, head.duration),
+        output_tok_s=head.output_throughput,
+        requests_s=head.request_throughput,
         ttft_ms=_latency(fields, "ttft", head.completed),
         tpot_ms=_latency(fields, "tpot"),
         itl_ms=_latency(fields, "itl"),
@@ -194,21 +174,17 @@ def _stated(head: _RunHead, fields: dict[str, Any]) -> StatedFigures:
     )
 
 
-def _latency(fields: dict[str, Any], metric: str, count: int | None = None) -> Statistics | None:
-    pattern = re.compile(rf"(\w+?)(?:\.0)?_{metric}_ms")
-    matches = (pattern.fullmatch(key) for key in fields)
-    given = checked({match[0]: fields[match[0]] for match in matches if match}, dict[str, Amount | None])
-    if not any(given.values()):  # with no sample, the tool writes zeros
+def _latency(fields: Fields, metric: str, count: int | None = None) -> Spread | None:
+    latency = fields.spread(f"{{}}_{metric}_ms", count=count)
+    if not (latency.mean or latency.p50 or latency.p99):  # with no sample, the tool writes zeros
         return None
-    values = {name: given.get(f"{name}_{metric}_ms") for name in ("mean", "min", "p50", "p90", "p95", "p99", "max")}
-    values["p50"] = given.get(f"median_{metric}_ms", values["p50"])
-    return Statistics(count, **values, stddev=given.get(f"std_{metric}_ms"))
+    return latency
 
 
-def _mean_length(tokens: int | None, requests: int) -> Statistics | None:
+def _mean_length(tokens: int | None, requests: int) -> Spread | None:
     if not tokens or not requests:
         return None
-    return Statistics(requests, mean=tokens / requests)
+    return Spread(requests, mean=tokens / requests)
 
 
 def _requests(head: _RunHead, lists: RequestLists, gaps: GapFile, level: ToolLevel) -> RequestLog:
@@ -219,7 +195,6 @@ def _requests(head: _RunHead, lists: RequestLists, gaps: GapFile, level: ToolLev
             raise BadResult(f"has {entries:,} entries in {key} and {len(gaps):,} in itls. Give it as it was saved")
     zeros = np.zeros(len(gaps))
     requests = RequestLog(
-        due_us=zeros.astype(np.int64),
         sent_us=zeros.astype(np.int64),
         ttft_us=microseconds(numbers["ttfts"], _US_PER_S, "ttfts"),
         latency_us=microseconds(numbers.get("latencies", zeros), _US_PER_S, "latencies"),
@@ -236,17 +211,15 @@ def _requests(head: _RunHead, lists: RequestLists, gaps: GapFile, level: ToolLev
     starts_s = numbers.get("start_times", zeros)
     if not starts_s.any() and len(requests) > 1:
         requests.aligned = False
-        requests.sent_us = _made_up_starts_us(requests.durations_us(), level)
-        requests.due_us = requests.sent_us
+        requests.sent_us = _made_up_starts_us(requests.ended_us(), level)
         return requests
     # A request that failed before it was sent has a start time of 0.
     was_sent = requests.succeeded() | (starts_s > 0)
     origin_s = starts_s[was_sent].min(initial=starts_s.max())
     requests.sent_us = microseconds(np.maximum(starts_s - origin_s, 0), _US_PER_S, "start_times")
-    requests.due_us = requests.sent_us
     if level.setting.open_loop:
         queued_us = microseconds(np.maximum(numbers.get("queue_times", zeros), 0), _US_PER_S, "queue_times")
-        requests.due_us = np.maximum(requests.sent_us - queued_us, 0)
+        requests.queued_us = np.minimum(queued_us, requests.sent_us)
     return requests
 
 
@@ -273,18 +246,16 @@ def _warn_of_oddities(result: ToolResult, requests: RequestLog) -> None:
             f"{counted(int(empty.sum()), 'request')} ended with no token. {result.tool} counts them as successes with "
             f"a TTFT of 0, and so do these figures. The median TTFT of the others is {milliseconds(median_ms)}."
         )
-    if (requests.sent_us - requests.due_us).max() > _NOTABLE_QUEUE_US:
+    if np.max(requests.queued_us) > _NOTABLE_QUEUE_US:
         result.token_time_warnings["client_queue"] = (
             f"Requests waited in the client before they were sent, and {result.tool} leaves that wait out of its TTFT. "
             "Here TTFT includes it, as a user would feel it. The tool's own figure is ttft_ms in the JSON."
         )
 
 
-def _warn_if_tpot_differs(result: ToolResult, requests: RequestLog, stated: Statistics | None) -> None:
+def _warn_if_tpot_differs(result: ToolResult, requests: RequestLog, stated: Spread | None) -> None:
     """Older versions timed an answer to the end of the reply, and did not save that time."""
-    several = requests.succeeded() & (requests.output_tokens > 1)
-    spans_ms = np.frombuffer(requests.gaps.spans_us, np.int64)[several] / 1000
-    measured = statistics_of(spans_ms / (requests.output_tokens[several] - 1))
+    measured = requests.tpot_ms(np.frombuffer(requests.gaps.spans_us, np.int64))
     differences = []
     for name in ("mean", "p50", "p99"):
         theirs = getattr(stated, name, None)

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from phasescope.profile.model import MAX_TOKENS
-from phasescope.workload.files.record import BadRow, Record, is_blank, key, listed, shown
+from phasescope.workload.files.record import BadRow, Record, is_blank, listed, shown
 
 UNITS_PER_SECOND = {"ns": 10**9, "us": 10**6, "ms": 10**3, "s": 1}
 
@@ -30,9 +30,8 @@ _DATE_FIX = "Write times like 2023-11-16 18:17:03.979"
 class Cells:
     """Reads one file's cells. Earlier ones settle how a later one is meant."""
 
-    def __init__(self, time_unit: str | None = None) -> None:
-        """`time_unit` is the user's word on what a plain number of time means."""
-        self.time_unit = time_unit  # None until a plain number has been read as a time
+    def __init__(self) -> None:
+        self.time_unit: str | None = None  # the user's word on it, or else set by the first plain number of time
         self.unit_is_assumed = False  # neither the user nor the size of the number gave it
         self._has_plain_times = False
         self._decimal_mark = ""
@@ -40,16 +39,13 @@ class Cells:
         self._origins: dict[bool, float] | None = None  # the first time, by whether a date begins with its day
 
     def tokens(self, record: Record, name: str, blank: int | None = None) -> int:
-        cell = record.fields.get(key(name))
+        cell = record.take(name)
         if blank is not None and is_blank(cell):
             return blank
-        value = self._number(record, name, whole=True)
+        value = self.number(record, name, whole=True)
         if not 0 <= value <= MAX_TOKENS or value % 1:
             raise BadRow(f"{name} is {shown(cell)}. It must be a whole number from 0 to {MAX_TOKENS:,}")
         return int(value)
-
-    def number(self, record: Record, name: str) -> float:
-        return self._number(record, name, whole=False)
 
     def seconds(self, record: Record, name: str, usual_unit: str | None) -> float:
         """Seconds from some fixed moment. `usual_unit` is the format's own, or None if it usually has dates."""
@@ -86,7 +82,7 @@ class Cells:
         self._origins = {order: origins[order] for order in offsets}
         return next(iter(offsets.values()))
 
-    def _number(self, record: Record, name: str, whole: bool) -> float:
+    def number(self, record: Record, name: str, whole: bool = False) -> float:
         cell = _filled(record, name)
         try:
             if type(cell) is str and cell.isdecimal():
@@ -140,7 +136,7 @@ def _unix_time_unit(value: float) -> str | None:
 
 
 def _filled(record: Record, name: str) -> Any:
-    cell = record.fields.get(key(name))
+    cell = record.take(name)
     if is_blank(cell):
         raise BadRow(f"{name} has no value (keys found: {listed(record.names)}). Fix or remove the row")
     return cell

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import msgspec
 
 from phasescope.workload.files.json_stream import BadJson, JsonStream, ValueTooLong
-from phasescope.workload.files.record import MARKDOWN_LINE, MAX_ROW_CHARS, TOO_LONG, Record, by_key, lines, shown
+from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record, line_records, shown
 
 _ARRAY_START = re.compile(r"\[")
 _ARRAY_END = re.compile(r"\]")
@@ -18,7 +18,7 @@ _BETWEEN_ROWS = re.compile(r"[,\s]|```\w*")  # with Markdown's fences
 
 def json_records(file: TextIO, head: str) -> Iterator[Record]:
     if _is_json_lines(head):
-        return _one_a_line(file)
+        return line_records(file, _from_line)
     return _streamed(file, in_array=head.lstrip().startswith("["))
 
 
@@ -36,29 +36,19 @@ def _record(line: int, chars: int, value: Any) -> Record:
         value = {"messages": value}
     elif not isinstance(value, dict):
         return Record(line, fault=f"found {shown(json.dumps(value))} in place of a JSON object. Fix or remove the row")
-    return Record(line, chars, by_key(value), tuple(value))
+    return Record.of(value, line, chars)
 
 
-def _not_json(line: int, error: Exception) -> Record:
-    reason = "too deep or too large"
-    if isinstance(error, json.JSONDecodeError):
+def _from_line(line: int, text: str) -> Record:
+    if text == ",":
+        return Record(line, aside=text)
+    try:
+        return _record(line, len(text), _decode(text.removesuffix(",")))
+    except json.JSONDecodeError as error:
         reason = error.msg.removesuffix(" at")
+    except (ValueError, RecursionError):
+        reason = "too deep or too large"
     return Record(line, fault=f"this is not valid JSON ({reason}). Fix or remove the row")
-
-
-def _one_a_line(file: TextIO) -> Iterator[Record]:
-    for number, line in enumerate(lines(file), 1):
-        if len(line) >= MAX_ROW_CHARS:
-            yield Record(number, fault=TOO_LONG)
-            continue
-        text = line.strip().removesuffix(",")
-        if MARKDOWN_LINE.fullmatch(text):
-            yield Record(number, aside=text)
-        elif text:
-            try:
-                yield _record(number, len(text), _decode(text))
-            except (ValueError, RecursionError) as error:
-                yield _not_json(number, error)
 
 
 def _decode(text: str) -> Any:

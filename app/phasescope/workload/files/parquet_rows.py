@@ -6,7 +6,7 @@ from typing import Any
 
 from phasescope.display import plain
 from phasescope.errors import InputError
-from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record, by_key
+from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record
 
 _MAGIC = b"PAR1"
 _BATCH_ROWS = 16  # few, since a worker reads a batch between two polls of its streams
@@ -16,7 +16,7 @@ _MAX_EXPANSION = 500  # far more than real text shrinks
 
 def is_parquet(path: str) -> bool:
     try:
-        if not Path(path).is_file():
+        if not Path(path).is_file():  # a pipe would lose what is read
             return False
         with Path(path).open("rb") as file:
             return file.read(len(_MAGIC)) == _MAGIC
@@ -39,16 +39,11 @@ def parquet_records(path: str) -> Iterator[Record]:
             for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
                 for row in batch.to_pylist():
                     number += 1
-                    yield _record(number, row, batch.nbytes // batch.num_rows)
+                    size = batch.nbytes // batch.num_rows
+                    yield Record.of(row, number, size) if size < MAX_ROW_CHARS else Record(number, fault=TOO_LONG)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         reason = plain(str(error), 80).rstrip(".")
         yield Record(number + 1, fault=f"this Parquet file is cut off or damaged ({reason}). Copy or download it again")
-
-
-def _record(number: int, row: dict[str, Any], size: int) -> Record:
-    if size >= MAX_ROW_CHARS:
-        return Record(number, fault=TOO_LONG)
-    return Record(number, size, by_key(row), tuple(row))
 
 
 def _refuse_bomb(path: str, metadata: Any) -> None:

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeVar
 
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.text_files import is_certain, open_text
 from phasescope.workload.files.json_rows import json_records
 from phasescope.workload.files.parquet_rows import is_parquet, parquet_records
-from phasescope.workload.files.record import MARKDOWN_LINE, MAX_ROW_CHARS, TOO_LONG, Record, lines, listed, shown
+from phasescope.workload.files.record import MARKDOWN_LINE, BadRow, Record, SkippedRow, line_records, listed, shown
+from phasescope.workload.files.skips import Skips
 from phasescope.workload.files.table_rows import (
     Header,
     Recognise,
@@ -18,7 +19,10 @@ from phasescope.workload.files.table_rows import (
     find_header,
     is_data,
     table_records,
+    widest_header,
 )
+
+T = TypeVar("T")
 
 _HEAD_CHARS = 2**14
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -41,6 +45,7 @@ class RowFile:
     ) -> None:
         self.path = path
         self.notes: list[str] = []  # how it was read, where the user may not expect that
+        self.cost_read = 0  # in this pass through the file
         self._name = plain(Path(path).name)
         self._has_asides = False
         self._text_column = text_column
@@ -88,51 +93,57 @@ class RowFile:
         header = find_header(self._head, recognise)
         if header and not (self._text_column and is_data(header, self._head)):
             return header
-        likeliest = max(candidate_headers(self._head), key=lambda header: header.filled, default=None)
+        likeliest = widest_header(self._head)
         if likeliest is None:
             return None
         advice = wanted if isinstance(wanted, str) else wanted(likeliest.names)
-        raise self.error(likeliest.line, f"found the columns {listed(likeliest.names)}. {advice}")
+        raise InputError(self.located(likeliest.line, f"found the columns {listed(likeliest.names)}. {advice}"))
 
-    def __iter__(self) -> Iterator[Record]:
+    def parsed(
+        self, parse: Callable[[Record], T], skips: Skips, split: Callable[[Record], list[Record]] = lambda row: [row]
+    ) -> Iterator[tuple[Record, T]]:
+        """Each row that can be used, with its meaning. `split` gives the rows that one record stands for."""
+        self.cost_read = 0
+        for whole in self._records():
+            if whole.aside:
+                self._note_aside(whole)
+                continue
+            self.cost_read += whole.cost
+            for record in split(whole):
+                try:
+                    if record.fault:
+                        raise BadRow(record.fault)
+                    meaning = parse(record)
+                except BadRow as fault:
+                    skips.faulty(self.located(record.line, str(fault)))
+                except SkippedRow as skipped:
+                    noun, reason = skipped.args
+                    skips.add(noun, self.located(record.line, reason))
+                else:
+                    yield record, meaning
+
+    def _records(self) -> Iterator[Record]:
         if self._is_parquet:
             yield from parquet_records(self.path)
             return
-        line = 0
+        record = Record(0)
         try:
             with open_text(self.path, self._encoding) as file:
-                for record in self._records(file):
-                    line = record.line
-                    if record.aside:
-                        self._note_aside(record)
-                    else:
-                        yield record
+                for record in self._records_in(file):
+                    yield record
         except InputError as damage:  # to a gzip file or its encoding. The earlier rows are still good.
             cause = str(damage).replace(self.path, "this").rstrip(".")
-            yield Record(line + 1, fault=f"the rest cannot be read, since {cause}")
+            yield Record(record.line + 1, fault=f"the rest cannot be read, since {cause}")
 
-    def _records(self, file: TextIO) -> Iterator[Record]:
+    def _records_in(self, file: TextIO) -> Iterator[Record]:
         if self._is_json:
             return json_records(file, self._head)
         if self._header:
             return table_records(file, self._header)
-        if self._text_column:
-            return _text_records(file, self._text_column)
+        if column := self._text_column:
+            return line_records(file, lambda line, text: Record(line, len(text), {column: text}))
         return iter(())
-
-    def error(self, line: int, fault: str) -> InputError:
-        return InputError(self.located(line, fault))
 
     def located(self, line: int, fault: str) -> str:
         place = "row" if self._is_parquet else "line"
         return f"{self.path}, {place} {line}: {fault}."
-
-
-def _text_records(file: TextIO, column: str) -> Iterator[Record]:
-    for number, line in enumerate(lines(file), 1):
-        if len(line) >= MAX_ROW_CHARS:
-            yield Record(number, fault=TOO_LONG)
-        elif MARKDOWN_LINE.fullmatch(line.strip()):
-            yield Record(number, aside=line.strip())
-        elif line.strip():
-            yield Record(number, len(line), {column: line.strip()})

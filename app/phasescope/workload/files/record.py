@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, TextIO
 
@@ -23,7 +23,13 @@ class BadRow(Exception):
     """The message names the cause and the fix; whoever catches it adds the file and the line."""
 
 
+class SkippedRow(Exception):
+    """A sound row with nothing to send. Its arguments are what such a row is called, and the reason."""
+
+
 class Record(Struct, gc=False):
+    """It is read by taking keys from it, so that the user can be told of those that nothing took."""
+
     line: int
     chars: int = 0
     fields: dict[str, Any] = {}  # keys are as `key` spells them
@@ -31,6 +37,30 @@ class Record(Struct, gc=False):
     separator: str = ""  # of a table's cells
     fault: str = ""  # why the row could not be read
     aside: str = ""  # the text of a line that is no data, such as a spreadsheet's total
+    taken: set[str] = set()
+
+    @classmethod
+    def of(cls, fields: dict[str, Any], line: int = 0, chars: int = 0) -> "Record":
+        return cls(line, chars, {key(name): value for name, value in fields.items()}, tuple(fields))
+
+    def find(self, *names: str) -> str:
+        """The first of these keys that has a value, or ""."""
+        for name in names:
+            if key(name) in self.fields and not is_blank(self.fields[key(name)]):
+                return name
+        return ""
+
+    def peek(self, name: str) -> Any:
+        return self.fields.get(key(name)) if name else None
+
+    def take(self, name: str) -> Any:
+        self.taken.add(key(name))
+        return self.peek(name)
+
+    def untaken(self) -> list[str]:
+        if self.fields.keys() <= self.taken:
+            return []
+        return [name for name in self.names if key(name) not in self.taken and not is_blank(self.fields[key(name)])]
 
     @property
     def cost(self) -> int:
@@ -42,10 +72,6 @@ class Record(Struct, gc=False):
 def key(name: str) -> str:
     """Letter case, spaces and punctuation make no difference to a key."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name.strip()
-
-
-def by_key(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key(name): value for name, value in fields.items()}
 
 
 def is_blank(value: Any) -> bool:
@@ -61,6 +87,18 @@ def listed(names: Iterable[str]) -> str:
 
 def shown(value: object) -> str:
     return f'"{plain(str(value), 60)}"'
+
+
+def line_records(file: TextIO, parse: Callable[[int, str], Record]) -> Iterator[Record]:
+    """A record for each line that is not blank. `parse` takes its number and its text."""
+    for number, line in enumerate(lines(file), 1):
+        text = line.strip()
+        if len(line) >= MAX_ROW_CHARS:
+            yield Record(number, fault=TOO_LONG)
+        elif MARKDOWN_LINE.fullmatch(text):
+            yield Record(number, aside=text)
+        elif text:
+            yield parse(number, text)
 
 
 def lines(file: TextIO) -> Iterator[str]:

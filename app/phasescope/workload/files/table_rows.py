@@ -52,6 +52,11 @@ def find_header(head: str, recognise: Recognise) -> Header | None:
     return None
 
 
+def widest_header(head: str) -> Header | None:
+    """The likeliest, where none is recognised."""
+    return max(candidate_headers(head), key=lambda header: header.filled, default=None)
+
+
 def is_data(header: Header, head: str) -> bool:
     """Whether a line as full as this one comes first, so that this is a row with a cell such as "question"."""
     first = next(other for other in candidate_headers(head) if other.filled == header.filled)

@@ -12,10 +12,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from phasescope.workload.files.cells import Cells
-from phasescope.workload.files.record import BadRow, Record, by_key, is_blank, key, listed, shown
+from phasescope.workload.files.record import BadRow, Record, SkippedRow, is_blank, key, listed, shown
 from phasescope.workload.messages import Message, image_urls, user_message
 from phasescope.workload.prompt import Turn
-from phasescope.workload.row_settings import RUN_KEYS, Row, RowContents, RowSettings
+from phasescope.workload.row_settings import RUN_KEYS, RowContents, RowSettings
 from phasescope.workload.row_values import (
     chat_messages,
     check_sendable,
@@ -32,10 +32,6 @@ PROMPT_KEYS = _LIST_KEYS + _TEXT_KEYS  # in order of preference
 LENGTH_KEYS = ("input_length", "num_prefill_tokens")  # for a row with no text
 
 
-class NoQuestion(Exception):
-    """A conversation with nothing to send. Scraped sets have some, so it is no fault of the file."""
-
-
 @dataclass(frozen=True, slots=True)
 class Example:
     first: Turn
@@ -46,18 +42,14 @@ class Example:
 class RowParser:
     def __init__(self, path: str, column: str | None = None, *, joins_sessions: bool = False) -> None:
         self.contents = RowContents()
+        self.cells = Cells()
         self._column = column
         self._joins_sessions = joins_sessions
-        self._cells = Cells()
-        self._settings = RowSettings(Path(path).parent, self._cells, self.contents)
+        self._settings = RowSettings(Path(path).parent, self.cells, self.contents)
 
-    def parse(self, record: Record, taken: Sequence[str] = ()) -> Example:
-        """`taken` names the keys that the caller has used."""
-        if record.fault:
-            raise BadRow(record.fault)
-        row = Row(record, taken)
+    def parse(self, row: Record) -> Example:
         body_key = row.find("body", "payload")
-        if not self._column and body_key and isinstance(row.peek(body_key), dict):
+        if not self._column and isinstance(row.peek(body_key), dict):
             example = self._request_body(row.take(body_key))
         else:
             example = self._prompt(row)
@@ -66,29 +58,23 @@ class RowParser:
         if self._joins_sessions and row.find("session_id"):
             session = str(row.take("session_id"))
             first = self._settings.with_delay(first, row)
-        self._note_untaken(row)
+        self.contents.leave_out(*row.untaken())
         check_sendable([first, example.later])
         return Example(first, example.later, session)
 
-    def _note_untaken(self, row: Row) -> None:
-        for name in row.untaken():
-            self.contents.leave_out(name)
-
     def _request_body(self, body: dict[str, Any]) -> Example:
         """A line of an OpenAI batch, or aiperf's payload."""
-        row = _nested(body)
+        row = Record.of(body)
         example = self._prompt(row)
         first = self._settings.added_to(example.first, row, system_keys=("system", "instructions"))
         extras = {name: body[name] for name in row.untaken() if name not in RUN_KEYS}
         self.contents.body_fields.update(extras)
-        for name in row.untaken():
-            if name in ("model", "n"):
-                self.contents.leave_out(name)
+        self.contents.leave_out(*(name for name in row.untaken() if name in ("model", "n")))
         return Example(replace(first, extras=first.extras | extras), example.later)
 
-    def _prompt(self, row: Row) -> Example:
+    def _prompt(self, row: Record) -> Example:
         names = [self._column] if self._column else PROMPT_KEYS
-        present = [name for name in names if key(name) in row.record.fields]
+        present = [name for name in names if key(name) in row.fields]
         if not present:
             return Example(self._without_text(row))
         # In a table an empty prompt is a fault, and no reason to send the next column.
@@ -101,7 +87,7 @@ class RowParser:
         if key(name) == "texts":
             value = text_in(value) or value
         if value == [] and key(name).startswith("conversation"):
-            return self._sharegpt([])
+            return _conversation([])
         if is_list_of(str, value) and all(map(str.strip, value)):  # MT-Bench
             return _conversation([Turn([user_message(text)]) for text in value])
         if is_list_of(dict, value):
@@ -113,20 +99,19 @@ class RowParser:
             raise BadRow(f"{name} is {found}. It must be text or a list of messages. Fix or remove the row")
         return Example(self._text_turn(row, name, value))
 
-    def _without_text(self, row: Row) -> Turn:
+    def _without_text(self, row: Record) -> Turn:
         length_key = row.find(*LENGTH_KEYS)
         if length_key and not self._column:
-            row.take(length_key)
-            return Turn(input_tokens=self._cells.tokens(row.record, length_key))
-        texts = [name for name in row.record.names if row.find(name) and isinstance(row.peek(name), str)]
-        if not self._column and set(map(key, row.record.names)) <= {"image", "images", "outputlength", "type"}:
+            return Turn(input_tokens=self.cells.tokens(row, length_key))
+        texts = [name for name in row.names if row.find(name) and isinstance(row.peek(name), str)]
+        if not self._column and set(map(key, row.names)) <= {"image", "images", "outputlength", "type"}:
             images = self._settings.images(row)
             if images:
                 return Turn([user_message("")], images=images)
             texts = []
-        raise BadRow(f"found the keys {listed(row.record.names)}. {column_advice(self._column, texts)}")
+        raise BadRow(f"found the keys {listed(row.names)}. {column_advice(self._column, texts)}")
 
-    def _text_turn(self, row: Row, name: str, text: str) -> Turn:
+    def _text_turn(self, row: Record, name: str, text: str) -> Turn:
         if self._column:
             return Turn([user_message(text)], has_history=True)
         # Alpaca and Dolly keep the text to work on apart from the instruction.
@@ -142,9 +127,9 @@ class RowParser:
         return Turn([*_history(row), {"role": role, "content": text}], has_history=name != "text_input")
 
     def _listed(self, items: list[dict[str, Any]]) -> Example:
-        keys = by_key(items[0])
+        keys = Record.of(items[0]).fields
         if "from" in keys:
-            return self._sharegpt([by_key(item) for item in items])
+            return self._sharegpt([Record.of(item).fields for item in items])
         if "content" in keys or keys.keys().isdisjoint(("text", "texts", "image", "images")):
             messages = chat_messages(items)
             for url in image_urls(messages):
@@ -156,11 +141,11 @@ class RowParser:
         turns: list[Turn] = []
         lead_in: list[Message] = []  # a system or assistant entry is no request of its own
         for item in items:
-            row = _nested(item)
+            row = Record.of(item)
             turn = self._settings.added_to(self._prompt(row).first, row)
             if turns:
                 turn = self._settings.with_delay(turn, row)
-            self._note_untaken(row)
+            self.contents.leave_out(*row.untaken())
             if turn.messages and turn.messages[-1]["role"] != "user":
                 lead_in += turn.messages
                 continue
@@ -198,17 +183,13 @@ def column_advice(column: str | None, text_keys: Sequence[str]) -> str:
     return "A dataset needs prompt, messages, conversations or turns in each row, and none of these holds text"
 
 
-def _nested(fields: dict[str, Any]) -> Row:
-    return Row(Record(0, fields=by_key(fields), names=tuple(fields)))
-
-
 def _conversation(turns: list[Turn]) -> Example:
-    if not turns:
-        raise NoQuestion("it has no turn from the user")
+    if not turns:  # scraped sets have some, so it is no fault of the file
+        raise SkippedRow("empty conversation", "it has no turn from the user")
     return Example(turns[0], tuple(turns[1:]))
 
 
-def _history(row: Row) -> list[Message]:
+def _history(row: Record) -> list[Message]:
     """Alpaca's earlier exchanges, as pairs of a question and its answer."""
     pairs = row.peek("history")
     if not is_list_of(list, pairs) or not all(is_list_of(str, pair) and len(pair) == 2 for pair in pairs):
