@@ -22,7 +22,7 @@ factors = st.floats(0.001, 1000)
 shares = st.floats(0, 1) | st.sampled_from([0.95, 0.999, 0.07])
 names = st.text('ab é東."\\=[#', min_size=1, max_size=8).filter(lambda name: name == name.strip())
 json_values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | names,
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(-1e9, 1e9) | names,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(names, inner, max_size=2),
     max_leaves=4,
 )

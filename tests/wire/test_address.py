@@ -58,7 +58,7 @@ def test_addresses_as_people_type_them(typed, url, api):
 @pytest.mark.parametrize(
     ("typed", "api", "path"),
     [
-        (f"gpu/a{CHAT}", "Anthropic", "/a/v1/messages"),
+        (f"gpu/a{CHAT}", "anthropic", "/a/v1/messages"),
         ("gpu/api/chat", "chat", CHAT),
         *((f"gpu/a{end}", "ollama", "/a/api/chat") for end in ("", "/v1", "/api")),
     ],
@@ -154,7 +154,7 @@ def test_secrets_are_sent_and_never_shown():
         ({"url": "me:12/SECRET@gpu"}, "%2F"),
         ({"url": "gpu/" + "a" * 9000}, "8,192"),
         ({"url": "me:SECRET@gpu", "api_key": "SECRET"}, "Authorization"),
-        ({"api": "antropic"}, "Did you mean anthropic?"),
+        ({"api": "antropic"}, "did you mean anthropic?"),
         ({"api_key": "SECRET\nmore"}, "--api-key"),
         ({"environ": {"PHASESCOPE_API_KEY": "SECRET…"}}, "PHASESCOPE_API_KEY"),
         ({"headers": {"Bearer SECRET": ""}}, "Name: value"),

@@ -1,6 +1,6 @@
 import pytest
 
-from phasescope.wire.row_fields import in_form_of, not_carried
+from phasescope.wire.apis import APIS
 
 SCHEMA = {"type": "object"}
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}]
@@ -31,8 +31,4 @@ FORMS = {
 
 @pytest.mark.parametrize("api", FORMS)
 def test_a_rows_fields_take_the_apis_form(api):
-    assert in_form_of(api, ROW) == FORMS[api]
-
-
-def test_what_an_api_cannot_carry_is_named():
-    assert not_carried("ollama", ROW) == ["parallel_tool_calls", "tool_choice"]
+    assert APIS[api].in_own_form(ROW) == FORMS[api]

@@ -6,8 +6,7 @@ from phasescope.events import Usage
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import Fault
 from phasescope.wire.ignore_eos import may_have_caused
-from phasescope.wire.model_names import same_model
-from phasescope.wire.precedent import Precedent
+from phasescope.wire.precedent import Precedent, same_model
 from tests.wire.streams import DONE, chunk, data, line, named, read
 
 

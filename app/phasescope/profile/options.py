@@ -93,8 +93,7 @@ _LOAD = (
     Option(Section.STAGE, "requests", values.count, Flag(
         "--requests -n --num-prompts --request-count --num-requests", "N",
         "Requests in each load level. The level ends when all have finished.")),
-    Option(Section.TOP, "repeat", partial(
-        values.whole, least=1, most=MAX_REPEATS, unit=" repeats", hint="write a number such as 3"), Flag(
+    Option(Section.TOP, "repeat", values.whole_from(1, MAX_REPEATS, " repeats", "3"), Flag(
         "--repeat", "N", "Send the load N times, and give each figure a confidence interval across the repeats.")),
     Option(Section.TOP, "warmup", values.duration_s, Flag(
         "--warmup", "T", "Send load for this long first, and leave it out of the results.")),
@@ -121,8 +120,7 @@ _WORKLOAD = (
         "--think-time", "T", "How long a user waits between requests.")),
     Option(Section.CLASS, "hang_up", values.share, Flag(
         "--hang-up", "SHARE", "The share of requests that the user cancels mid-answer, such as 10%.")),
-    Option(Section.CLASS, "images", partial(
-        values.whole, least=0, most=100, unit=" images", hint="write a number such as 2"), Flag(
+    Option(Section.CLASS, "images", values.whole_from(0, 100, " images", "2"), Flag(
         "--images --image-batch-size", "N", "Generated images in each request. No two are the same.")),
     Option(Section.CLASS, "image_size", values.image_size, Flag(
         "--image-size", "WxH", "The width and height of those images. Default 512x512.")),
@@ -134,8 +132,7 @@ _WORKLOAD = (
         "--trace", "FILE", "Real arrivals: Mooncake, aiperf, Bailian, Vidur, Azure, BurstGPT or a --csv export.")),
     Option(Section.TOP, "trace_time_unit", partial(parsers.choice, get_args(TimeUnit)), Flag(
         "--trace-time-unit", "UNIT", "The unit of the trace's timestamps: s, ms or us. Default: its format's.")),
-    Option(Section.TOP, "trace_block_tokens", partial(
-        values.whole, least=1, most=MAX_TOKENS, unit=" tokens", hint="write a number such as 16"), Flag(
+    Option(Section.TOP, "trace_block_tokens", values.whole_from(1, MAX_TOKENS, " tokens", "16"), Flag(
         "--trace-block-tokens --isl-block-size", "N", "Tokens for each hash id. Default: found from the trace.")),
     Option(Section.TOP, "encoding", parsers.encoding, Flag(
         "--encoding", "NAME", "The encoding of the dataset or trace, such as cp1251. Default: detected.")),
@@ -180,13 +177,10 @@ _WITHOUT_FLAGS = (
     Option(Section.SIMULATOR, "chunked_prefill", parsers.switch),
     Option(Section.SIMULATOR, "separate_workers", parsers.switch),
     # The simulator's own bounds. It is a layer above, so a test holds the two together.
-    Option(Section.SIMULATOR, "batch_limit", partial(
-        values.whole, least=1, most=100_000, unit=" requests", hint="write a number such as 32")),
-    Option(Section.SIMULATOR, "cache_tokens", partial(
-        values.whole, least=256, most=2**24, unit=" tokens", hint='write a number such as "200k"')),
+    Option(Section.SIMULATOR, "batch_limit", values.whole_from(1, 100_000, " requests", "32")),
+    Option(Section.SIMULATOR, "cache_tokens", values.whole_from(256, 2**24, " tokens", '"200k"')),
     Option(Section.LONG_PROMPT, "after", values.duration_s),
-    Option(Section.LONG_PROMPT, "input_tokens", partial(
-        values.whole, least=1, most=MAX_TOKENS, unit=" tokens", hint='write a number such as "8k"')),
+    Option(Section.LONG_PROMPT, "input_tokens", values.whole_from(1, MAX_TOKENS, " tokens", '"8k"')),
 )
 # fmt: on
 

@@ -22,7 +22,7 @@ _INTEGERS = range(-(2**63), 2**64)
 _MAX_NESTING = 100  # far deeper than any real JSON schema, and well within Python's recursion limit
 
 _VARIABLE = re.compile(r"\$[{(]|\{\{|(?<![\w$])\$(env:)?[A-Z_][A-Z0-9_]{2,}\b|(^| )%\w+%$")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # RFC 9110, section 5.6.2
 _NOT_UNICODE = re.compile("[\ud800-\udfff]")  # how Python holds the bytes of an argument that are not UTF-8
 
 
@@ -113,7 +113,7 @@ def storable_path(absolute: str | Path) -> str:
 
 
 def headers(value: object) -> dict[str, str]:
-    if not isinstance(value, dict) or not all(_HEADER_NAME.fullmatch(header) for header in value):
+    if not isinstance(value, dict) or not all(HEADER_NAME.fullmatch(header) for header in value):
         raise ValueError('write names and values, as in { X-Team = "search" }; a name has no space or colon')
     parsed = {}
     for header, content in value.items():

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import partial
 
 from phasescope.profile.model import (
     LIMIT_NAMES,
@@ -89,20 +90,14 @@ def whole(value: object, least: int, most: int, unit: str, hint: str) -> int:
     return int(number)
 
 
-def token_count(value: object) -> int:
-    return whole(value, 0, MAX_TOKENS, " tokens", 'write a number such as 500 or "2k"')
+def whole_from(least: int, most: int, unit: str, example: str) -> Callable[[object], int]:
+    return partial(whole, least=least, most=most, unit=unit, hint=f"write a number such as {example}")
 
 
-def users(value: object) -> int:
-    return whole(value, 1, MAX_USERS, " users", "write a number such as 8")
-
-
-def count(value: object) -> int:
-    return whole(value, 1, MAX_NUMBER, "", "write a number such as 100")
-
-
-def seed(value: object) -> int:
-    return whole(value, 0, 2**63 - 1, "", "write a number such as 7")
+token_count = whole_from(0, MAX_TOKENS, " tokens", '500 or "2k"')
+users = whole_from(1, MAX_USERS, " users", "8")
+count = whole_from(1, MAX_NUMBER, "", "100")
+seed = whole_from(0, 2**63 - 1, "", "7")
 
 
 def rate(value: object) -> float:

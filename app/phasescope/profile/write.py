@@ -30,11 +30,13 @@ def profile_toml(profile: Profile, folder: Path) -> str:
     sections = [_section("", top)]
     if target != profile.target:
         sections.append("# Headers and secrets are not saved. Give them again with --header, --api-key or the URL.\n")
-    for heading, table in (("[target]", _target(target, folder)), ("[slo]", _slo(profile.slo, Slo().attainment))):
-        if table:
-            sections.append(_section(heading, table))
+    if target != Target():
+        sections.append(_section("[target]", _changed(target, Target(), folder)))
+    if profile.slo != Slo():
+        sections.append(_section("[slo]", _slo(profile.slo, Slo().attainment)))
     if profile.classes != Profile().classes:
-        sections += (_section("[[class]]", _class(kind, len(profile.classes), folder)) for kind in profile.classes)
+        unnamed = RequestClass("") if len(profile.classes) > 1 else RequestClass()
+        sections += (_section("[[class]]", _changed(kind, unnamed, folder)) for kind in profile.classes)
     sections += (_section("[[stage]]", _stage(stage, profile.slo, folder)) for stage in profile.stages)
     return "\n".join(filter(None, sections)) or "# Every key has its default.\n"
 
@@ -52,15 +54,6 @@ def _public_url(url: str) -> str:
     return f"{address}?{kept}" if kept else address
 
 
-def _target(target: Target, folder: Path) -> Table:
-    table = _changed(target, Target(), folder)
-    try:
-        tomli_w.dumps(target.extra_body)
-    except TypeError:  # TOML has no null
-        table["extra_body"] = json.dumps(target.extra_body, ensure_ascii=False)
-    return table
-
-
 def _slo(slo: Slo, inherited_attainment: float) -> Table:
     table: Table = {name: duration_text(limit_ms / 1000) for name, limit_ms in slo.limits().items()}
     if slo.attainment != inherited_attainment:
@@ -68,28 +61,12 @@ def _slo(slo: Slo, inherited_attainment: float) -> Table:
     return table
 
 
-def _class(kind: RequestClass, class_count: int, folder: Path) -> Table:
-    table: Table = {}
-    if class_count > 1:
-        table["name"] = kind.name
-    table |= _changed(kind, RequestClass(), folder, skip=("slo",))
-    if "image_size" in table:
-        table["image_size"] = "{}x{}".format(*kind.image_size)
-    if kind.hang_up:
-        table["hang_up"] = _share(kind.hang_up)
-    if kind.slo.limits():
-        table["slo"] = _slo(kind.slo, kind.slo.attainment)
-    return table
-
-
 def _stage(stage: Stage, slo: Slo, folder: Path) -> Table:
-    setting = _changed(stage.setting, Setting(), folder)
-    table: Table = {key: setting.pop(key) for key in ("rate", "speed", "concurrency") if key in setting}
     if stage.duration_s is not None:
-        table["duration"] = duration_text(max(stage.duration_s, _SHORTEST_STAGE_S))
-    if stage.requests is not None:
-        table["requests"] = stage.requests
-    table |= setting
+        stage = replace(stage, duration_s=max(stage.duration_s, _SHORTEST_STAGE_S))
+    setting = _changed(stage.setting, Setting(), folder, skip=("slo",))
+    load = {key: setting.pop(key) for key in ("rate", "speed", "concurrency") if key in setting}
+    table = load | _changed(stage, Stage(stage.setting), folder, skip=("long_prompts",)) | setting
     if stage.setting.slo is not None:
         table["slo"] = _slo(stage.setting.slo, slo.attainment)
     if stage.long_prompts:
@@ -102,21 +79,34 @@ def _stage(stage: Stage, slo: Slo, folder: Path) -> Table:
 
 def _changed(struct: Struct, default: Struct, folder: Path, skip: tuple[str, ...] = ()) -> Table:
     """The fields that were given or differ from the default's, under their keys in the file."""
-    table: Table = {}
     fields = asdict(struct)
     given_defaults = fields.pop("given_defaults", ()) or ()
-    for name, value in fields.items():
-        if name in skip or (value == getattr(default, name) and name not in given_defaults):
-            continue
-        if name.endswith("_s"):
-            table[name.removesuffix("_s")] = duration_text(value)
-        elif name in _PATH_FIELDS:
-            table[name] = _relative(value, folder)
-        elif name == "extra_body":
-            table[name] = value
-        else:
-            table[name] = _plain_numbers(value)
-    return table
+    return {
+        name.removesuffix("_s"): _written(name, value, folder)
+        for name, value in fields.items()
+        if name not in skip and (value != getattr(default, name) or name in given_defaults)
+    }
+
+
+def _written(name: str, value: Any, folder: Path) -> Any:
+    if name.endswith("_s"):
+        return duration_text(value)
+    if name in _PATH_FIELDS:
+        return _relative(value, folder)
+    match name:
+        case "hang_up":
+            return _share(value)
+        case "image_size":
+            return "{}x{}".format(*value)
+        case "slo":  # a class's, which has no attainment of its own
+            return _slo(value, value.attainment)
+        case "extra_body":
+            try:
+                tomli_w.dumps(value)
+            except TypeError:  # TOML has no null
+                return json.dumps(value, ensure_ascii=False)
+            return value
+    return _plain_numbers(value)
 
 
 def _plain_numbers(value: Any) -> Any:

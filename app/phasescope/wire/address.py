@@ -1,6 +1,5 @@
 """From an address as people type it to the URL, the API and the headers of a request."""
 
-import difflib
 import ipaddress
 import re
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from phasescope.errors import InputError
 from phasescope.profile.model import PUBLIC_PARAMETERS
+from phasescope.profile.spelling import shown, suggestion
 from phasescope.wire.api import Api
 from phasescope.wire.apis import APIS
 from phasescope.wire.headers import basic_auth, checked, clean_key, merged
@@ -77,7 +77,9 @@ def resolve(
     if vendor == "azure" and path == "/openai":
         path = ""
     base, path_api = _base_and_api(path or BASE_PATHS.get(vendor or "", ""))
-    chosen = APIS[_known(api or path_api or _usual_api(vendor, base))]
+    if api and api not in APIS:
+        raise InputError(f"There is no API called {shown(api)}; {suggestion(api, APIS)}")
+    chosen = APIS[api or path_api or _usual_api(vendor, base)]
     paths = _paths_of(chosen, path, base)
     if paths.deployment and "api-version=" not in query:
         query = f"{query}&{_AZURE_VERSION}".lstrip("&")
@@ -236,14 +238,6 @@ def _base_and_api(path: str) -> tuple[str, str | None]:
     return f"{path}/v1", None
 
 
-def _known(api: str) -> str:
-    name = api.strip().lower()
-    if name in APIS:
-        return name
-    nearest = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name[:40], APIS, n=1))
-    raise InputError(f"There is no API called {api[:40]!r}.{nearest} The APIs are {', '.join(APIS)}.")
-
-
 def _key(api_key: str | None, trusted_vendor: str | None, environ: Mapping[str, str]) -> tuple[str, str | None]:
     """The key, and where it came from."""
     if api_key is not None:
@@ -273,8 +267,3 @@ def _with_query(url: str, query: str) -> str:
         return url
     separator = "&" if "?" in url else "?"
     return url + separator + query
-
-
-def for_model(path: str, model: str) -> str:
-    """llama.cpp's router must be told which of its models a page is about. With one model it ignores that."""
-    return f"{path}?model={quote(model, safe='', errors='replace')}"

@@ -1,13 +1,12 @@
 """Keeps an answer's text, tool calls and reasoning for the next turn of a conversation, in bounded memory."""
 
-import json
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from phasescope.wire.values import count
+from phasescope.wire.values import count, json_text
 
 MAX_TEXT_CHARS = 4 * 2**20
 
@@ -83,10 +82,7 @@ class KeptAnswer:
             self._calls.append(call)
         call.name = call.name or _label(name)
         if arguments and not isinstance(arguments, str):
-            try:
-                arguments = json.dumps(arguments)
-            except (RecursionError, ValueError):
-                return
+            arguments = json_text(arguments)
         call.arguments += self._fitted(arguments or "")
 
     def _fitted_whole(self, value: dict[str, Any]) -> dict[str, Any]:

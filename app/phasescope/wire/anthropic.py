@@ -11,11 +11,12 @@ from phasescope.wire.headers import bearer_token
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
 from phasescope.wire.usage import stated, stated_length, stated_sum
-from phasescope.wire.values import dig, objects
+from phasescope.wire.values import dig, object_at, objects
 
 _VERSION = "2023-06-01"
 _THINKING = "thinking_blocks"  # the field of a message in the chat form, as LiteLLM names it
 _OWN_ENDINGS = ("end_turn", "stop_sequence", "tool_use")
+_TOOL_CHOICES = {"required": "any"}
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -157,6 +158,33 @@ def _headers(key: str, vendor: str | None) -> dict[str, str]:
     return headers
 
 
+def _translate(fields: dict[str, Any]) -> None:
+    if isinstance(fields.get("tools"), list):
+        fields["tools"] = [_tool(tool) for tool in fields["tools"]]
+    choice = fields.pop("tool_choice", None)
+    function = object_at(choice, "function")
+    if function:
+        choice = {"type": "tool", "name": function.get("name")}
+    elif isinstance(choice, str):
+        choice = {"type": _TOOL_CHOICES.get(choice, choice)}
+    if fields.pop("parallel_tool_calls", None) is False and choice != {"type": "none"}:
+        choice = choice if isinstance(choice, dict) else {"type": "auto"}
+        choice = choice | {"disable_parallel_tool_use": True}
+    if choice:
+        fields["tool_choice"] = choice
+    stop = fields.pop("stop", None)
+    if stop:
+        fields["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+
+
+def _tool(tool: Any) -> Any:
+    function = object_at(tool, "function")
+    if function is None:
+        return tool
+    schema = function.get("parameters") or {"type": "object"}
+    return {"name": function.get("name"), "description": function.get("description") or "", "input_schema": schema}
+
+
 API = Api(
     name="anthropic",
     path="/v1/messages",
@@ -164,6 +192,8 @@ API = Api(
     optional_fields=(),
     body=_body,
     reader=_MessagesReader,
+    translate=_translate,
+    missing_fields=("response_format",),
     headers=_headers,
     vendor="anthropic",
     under_deployment=False,

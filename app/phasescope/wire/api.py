@@ -39,8 +39,16 @@ class Api:
     body: Callable[[str, list[Message], int, Dialect], dict[str, Any]]  # model, messages, max_tokens
     reader: Callable[[bool], Reader]  # keep_text
     plain_text: PlainText = _never_plain
+    translate: Callable[[dict[str, Any]], None] = lambda _: None  # body fields of the chat form, in place
+    missing_fields: tuple[str, ...] = ()  # those for which it has no place
     min_output_tokens: int = 1
     # From the key, which may be empty, and the vendor, to the headers of every request.
     headers: Callable[[str, str | None], dict[str, str]] = bearer_token
     vendor: str | None = None  # whose own API it is, which makes it the default at that vendor's addresses
     under_deployment: bool = True  # Azure serves it under a deployment's path
+
+    def in_own_form(self, row_fields: dict[str, Any]) -> dict[str, Any]:
+        """A field that is not in the chat form passes unchanged, since a dataset may be written for this API."""
+        fields = {name: value for name, value in row_fields.items() if name not in self.missing_fields}
+        self.translate(fields)
+        return fields

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import asdict
 
 from phasescope.events import Usage
 from phasescope.wire.answer import KeptAnswer
@@ -12,7 +13,7 @@ from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.chat_text import plain_text
 from phasescope.wire.messages import text_of
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.usage import stated, stated_length, stated_sum, with_reasoning, with_timings
+from phasescope.wire.usage import openai_usage
 from phasescope.wire.values import MAX_COUNT, chars, count, dig
 
 _OWN_ENDINGS = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn")
@@ -225,25 +226,7 @@ class _ChunkReader(Reader):
         return running
 
     def _usage(self) -> Usage:
-        counts = self._counts
-        cached = dig(self._timings, "cache_n")
-        computed = dig(self._timings, "prompt_n")
-        timed_prompt = None
-        if cached is not None and computed is not None:  # without cache_n, prompt_n may be only part of the prompt
-            timed_prompt = stated_sum(cached, computed)
-        usage = Usage(
-            input_tokens=stated_length(counts.prompt_tokens, timed_prompt),
-            output_tokens=stated_length(counts.completion_tokens, dig(self._timings, "predicted_n")),
-            cached_tokens=stated(
-                dig(counts.prompt_tokens_details, "cached_tokens"),
-                counts.prompt_cache_hit_tokens,
-                counts.cached_tokens,
-                cached,
-            ),
-            reasoning_tokens=stated(dig(counts.completion_tokens_details, "reasoning_tokens"), counts.reasoning_tokens),
-        )
-        usage = with_reasoning(usage, counts.total_tokens)
-        return with_timings(usage, self._timings, self._metrics)
+        return openai_usage(asdict(self._counts), self._timings, self._metrics)
 
 
 def _keep_reasoning(kept: KeptAnswer, delta: _Delta) -> None:
@@ -327,6 +310,7 @@ COMPLETIONS = Api(
     path="/v1/completions",
     limit_fields=("max_tokens",),
     optional_fields=("ignore_eos", "stream_options"),
+    missing_fields=("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs"),
     body=_completions_body,
     reader=_ChunkReader,
     plain_text=plain_text,

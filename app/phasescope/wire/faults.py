@@ -1,7 +1,6 @@
 """Why a reply failed, in the server's own words."""
 
 import html
-import json
 import math
 import re
 from collections.abc import Mapping
@@ -12,12 +11,15 @@ from typing import Any
 
 from msgspec import Struct
 
+from phasescope.wire.values import json_text, parsed_json
+
 MAX_MESSAGE_CHARS = 4000
 LONGEST_RETRY_AFTER_S = 600
 MAX_DOCUMENT_BYTES = 2**16  # how much of a reply that is no stream is searched for a message
 
 _MESSAGE_KEYS = ("error", "message", "detail", "errors", "msg", "error_description", "Message", "title")
 _MAX_NESTING = 6
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _TITLE = re.compile(r"<(?:title|h1|message)\b[^<>]{0,200}>([^<]+)", re.IGNORECASE)
 _TAG = re.compile(r"<[^<>]*>")
 
@@ -38,14 +40,14 @@ def refusal(status: int, body: bytes, location: str | None = None) -> Fault:
     if location and 300 <= status < 400:
         message = f"redirects are not followed, and this one leads to {location}"
     else:
-        message = body_message(body) or _phrase(status)
+        message = body_message(body) or _PHRASES.get(status, "the server gave no reason")
     return bounded(f"http_{status}", message)
 
 
 def document_fault(body: bytes) -> Fault:
     """The fault for a 200 whose body is no stream."""
     text = _text(body)
-    document = _json(text)
+    document = parsed_json(text)
     if _is_error(document):
         return bounded("stream_error", error_message(document))
     if text.startswith("<"):
@@ -53,7 +55,7 @@ def document_fault(body: bytes) -> Fault:
     if not text.startswith(("{", "[")):
         return bounded("not_a_stream", f"the reply is not a stream of this API: {text}")
     # The body is not quoted, since it may be an answer, which no recording may hold.
-    if document is None and _json(text.partition("\n")[0]) is not None:
+    if document is None and parsed_json(text.partition("\n")[0]) is not None:
         return Fault("not_a_stream", "the reply is lines of JSON, not server-sent events; check the path and --api")
     message = "the reply is one whole JSON answer, not a stream"
     if said := _message_in(document):
@@ -72,17 +74,12 @@ def body_message(body: bytes) -> str:
     text = _text(body)
     if text.startswith("<"):
         return _page_message(text)
-    return _message_in(_json(text)) or text
+    return _message_in(parsed_json(text)) or text
 
 
 def error_message(error: object) -> str:
     """The message in a decoded error of any shape."""
-    if message := _message_in(error):
-        return message
-    try:
-        return json.dumps(error, ensure_ascii=False)
-    except (RecursionError, ValueError):
-        return "the server reported an error"
+    return _message_in(error) or json_text(error) or "the server reported an error"
 
 
 def retry_after_s(headers: Mapping[str, str], now_epoch_s: float) -> float | None:
@@ -110,22 +107,8 @@ def _wait(value: str) -> float | None:
     return wait if 0 <= wait < math.inf else None
 
 
-def _phrase(status: int) -> str:
-    try:
-        return HTTPStatus(status).phrase
-    except ValueError:
-        return "the server gave no reason"
-
-
 def _text(body: bytes) -> str:
     return body[:MAX_DOCUMENT_BYTES].decode("utf-8-sig", "replace").strip()
-
-
-def _json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _page_message(page: str) -> str:

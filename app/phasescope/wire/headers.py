@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping
 
 from phasescope.errors import InputError
+from phasescope.profile.parsers import HEADER_NAME
 
-_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")  # RFC 9110, section 5.6.2
 _UNSENDABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _FRAMING = ("content-length", "transfer-encoding")
 
@@ -38,7 +38,7 @@ def checked(headers: Mapping[str, str]) -> dict[str, str]:
     """No message quotes a wrong name, which may be a key that was typed in its place."""
     cleaned = {name.strip(): value.strip() for name, value in headers.items()}
     for name, value in cleaned.items():
-        if not _NAME.fullmatch(name):
+        if not HEADER_NAME.fullmatch(name):
             raise InputError(
                 "A header's name is empty or holds a space or another character that HTTP forbids. "
                 "Write it as --header 'Name: value'."

@@ -1,12 +1,10 @@
 """Takes apart messages in the form of OpenAI's chat API, for the APIs that need another form."""
 
-import contextlib
-import json
 import re
 from typing import Any
 
 from phasescope.wire.api import Message
-from phasescope.wire.values import dig
+from phasescope.wire.values import dig, parsed_json
 
 SYSTEM_ROLES = ("system", "developer")
 
@@ -17,13 +15,7 @@ def parts(message: Message) -> list[Any]:
     content = message.get("content")
     if not isinstance(content, list):
         content = [content]
-    found = []
-    for part in filter(None, content):
-        if isinstance(part, str):
-            found.append({"type": "text", "text": part})
-        else:
-            found.append(part)
-    return found
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in content if part]
 
 
 def text_of(message: Message) -> str:
@@ -58,10 +50,7 @@ def tool_calls(message: Message) -> list[tuple[Any, Any, dict[str, Any]]]:
 def _arguments(value: Any) -> dict[str, Any]:
     if not value:
         return {}
-    parsed = value
-    if isinstance(value, str):
-        with contextlib.suppress(ValueError, RecursionError):
-            parsed = json.loads(value)
+    parsed = parsed_json(value) if isinstance(value, str) else value
     if isinstance(parsed, dict):
         return parsed
     return {"input": value}  # keeps its tokens in the prompt

@@ -11,9 +11,10 @@ from phasescope.wire.framing import JsonLines
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
 from phasescope.wire.usage import stated_length, stated_ms
-from phasescope.wire.values import count, dig
+from phasescope.wire.values import count, dig, object_at
 
 _NS_PER_MS = 10**6
+_OPTIONS = ("temperature", "top_p", "top_k", "min_p", "seed", "stop", "presence_penalty", "frequency_penalty")
 
 
 class _OllamaMessage(Struct, gc=False):
@@ -116,6 +117,17 @@ def _body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect
     return {"model": model, "messages": turns, "stream": True, "options": {"num_predict": max_tokens}}
 
 
+def _translate(fields: dict[str, Any]) -> None:
+    options = {name: fields.pop(name) for name in _OPTIONS if name in fields}
+    if isinstance(options.get("stop"), str):
+        options["stop"] = [options["stop"]]
+    if options:
+        fields["options"] = options | (object_at(fields, "options") or {})
+    response_format = fields.pop("response_format", None)
+    if response_format and response_format != {"type": "text"}:
+        fields["format"] = dig(response_format, "json_schema", "schema") or "json"
+
+
 API = Api(
     name="ollama",
     path="/api/chat",
@@ -123,4 +135,6 @@ API = Api(
     optional_fields=(),
     body=_body,
     reader=_OllamaReader,
+    translate=_translate,
+    missing_fields=("tool_choice", "parallel_tool_calls", "chat_template_kwargs"),
 )

@@ -1,15 +1,22 @@
 """What a server's earlier replies have shown, against which each new one is held."""
 
+import re
+from functools import lru_cache
+
 from msgspec import Struct
 
 from phasescope.wire.faults import Fault
-from phasescope.wire.model_names import is_router, same_model
 from phasescope.wire.reader import Reader
 
 CUT_SHORT = "cut_short"
 
 _UNCOUNTED_TOKENS = 2  # an answer at its limit may be counted without its end of sequence
 _RECOUNTED_SHARE = 0.8  # a gateway may count an answer that reached its limit with another tokenizer
+# What servers add to a name: a file's type, a routing tag, a date or a revision.
+_ADDITIONS = re.compile(
+    r"(\.gguf|[-:@]latest|:(free|nitro|floor|online)|[-@](20\d\d-\d\d-\d\d|20\d{6}|\d\d-20\d\d|\d{4}|00\d)|-v\d:\d)+$"
+)
+MAX_NAME_CHARS = 200
 
 
 class Precedent(Struct):
@@ -19,7 +26,7 @@ class Precedent(Struct):
 
     def accepts(self, asked: str, named: str) -> bool:
         """The first name is taken for an alias, since gateways and llama.cpp answer under names of their own."""
-        if not self.model or same_model(asked, named) or is_router(asked):
+        if not self.model or same_model(asked, named) or _is_router(asked):
             self.model = named
         return same_model(self.model, named)
 
@@ -40,3 +47,18 @@ class Precedent(Struct):
         if fills_context or tokens >= self.forced_tokens:
             return None
         return Fault(CUT_SHORT, f"the answer ended after {tokens:,} of {reader.max_tokens:,} tokens")
+
+
+def same_model(one: str, other: str) -> bool:
+    return one == other or _bare(one[-MAX_NAME_CHARS:]) == _bare(other[-MAX_NAME_CHARS:])
+
+
+def _is_router(name: str) -> bool:
+    """Such as openrouter/auto or Azure's model-router, which are asked to choose a model for each request."""
+    return _bare(name) == "auto" or _bare(name).endswith("router")
+
+
+@lru_cache(maxsize=64)
+def _bare(name: str) -> str:
+    last_part = re.split(r"[/\\]", name.lower().strip("/ "))[-1]
+    return _ADDITIONS.sub("", last_part)

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from phasescope.wire.secrets import masked
+
 PROMPT_MASK = "[prompt]"
 
 # Fewer letters than this, which is about two words, are found in any long prompt by chance.
@@ -24,24 +26,16 @@ def without_quotes(message: str, prompt: Any) -> str:
     letters, spans = _letters_of(message)
     texts = [_NOT_LETTERS.sub("", text) for text in _texts_in(prompt)]
     whole_prompt = "\0".join(texts)
-    quoted = [False] * len(letters)
+    quoted = bytearray(len(letters))
     for start in range(len(letters) - _QUOTE_LETTERS + 1):
         if letters[start : start + _QUOTE_LETTERS] in whole_prompt:
-            quoted[start : start + _QUOTE_LETTERS] = [True] * _QUOTE_LETTERS
+            quoted[start : start + _QUOTE_LETTERS] = b"q" * _QUOTE_LETTERS
     for text in texts:
         if _SHORTEST_TEXT_LETTERS <= len(text) < _QUOTE_LETTERS:
             for match in re.finditer(re.escape(text), letters):
-                quoted[match.start() : match.end()] = [True] * len(text)
-
-    pieces = []
-    shown_from = 0
-    for index, (start, end) in enumerate(spans):
-        if not quoted[index]:
-            continue
-        if index == 0 or not quoted[index - 1]:
-            pieces += [message[shown_from:start], PROMPT_MASK]
-        shown_from = end
-    return "".join(pieces) + message[shown_from:]
+                quoted[match.start() : match.end()] = b"q" * len(text)
+    quotes = [(spans[run.start()][0], spans[run.end() - 1][1]) for run in re.finditer(b"q+", quoted)]
+    return masked(message, quotes, PROMPT_MASK)
 
 
 def _letters_of(message: str) -> tuple[str, list[tuple[int, int]]]:

@@ -10,8 +10,8 @@ from phasescope.events import Usage
 from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.messages import image_url, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
-from phasescope.wire.usage import stated, stated_length, with_reasoning, with_timings
-from phasescope.wire.values import chars, dig, objects
+from phasescope.wire.usage import openai_usage
+from phasescope.wire.values import chars, dig, object_at, objects
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta", "response.reasoning.delta")
@@ -33,9 +33,7 @@ class _ResponsesEvent(Struct, gc=False):
 
 class _ResponsesReader(Reader):
     decoder = Decoder(_ResponsesEvent)
-    _counts: Any = None
-    _timings: Any = None
-    _metrics: Any = None
+    _last = _ResponsesEvent()
 
     def _read(self, event: _ResponsesEvent) -> Output | None:
         kind = event.type
@@ -57,9 +55,7 @@ class _ResponsesReader(Reader):
         return None
 
     def _note_ending(self, event: _ResponsesEvent) -> None:
-        self._counts = dig(event.response, "usage")
-        self._metrics = dig(event.response, "metrics")
-        self._timings = event.timings
+        self._last = event
         # Some servers end every stream with response.completed, and tell the truth in its status.
         endings = (str(event.type).removeprefix("response."), dig(event.response, "status"))
         if "failed" in endings or "cancelled" in endings:
@@ -73,14 +69,7 @@ class _ResponsesReader(Reader):
         self._end()
 
     def _usage(self) -> Usage:
-        usage = Usage(
-            input_tokens=stated_length(dig(self._counts, "input_tokens")),
-            output_tokens=stated_length(dig(self._counts, "output_tokens")),
-            cached_tokens=stated(dig(self._counts, "input_tokens_details", "cached_tokens")),
-            reasoning_tokens=stated(dig(self._counts, "output_tokens_details", "reasoning_tokens")),
-        )
-        usage = with_reasoning(usage, dig(self._counts, "total_tokens"))
-        return with_timings(usage, self._timings, self._metrics)
+        return openai_usage(dig(self._last.response, "usage"), self._last.timings, dig(self._last.response, "metrics"))
 
 
 def _part(part: Any) -> Any:
@@ -118,6 +107,21 @@ def _body(model: str, messages: list[Message], max_tokens: int, dialect: Dialect
     return body
 
 
+def _flattened(value: Any, name: str) -> Any:
+    """Where chat has {"type": name, name: {…}}, Responses has the inner fields beside the type."""
+    inner = object_at(value, name)
+    return value if inner is None else {"type": name, **inner}
+
+
+def _translate(fields: dict[str, Any]) -> None:
+    if isinstance(fields.get("tools"), list):
+        fields["tools"] = [_flattened(tool, "function") for tool in fields["tools"]]
+    if "tool_choice" in fields:
+        fields["tool_choice"] = _flattened(fields["tool_choice"], "function")
+    if "response_format" in fields:
+        fields["text"] = {"format": _flattened(fields.pop("response_format"), "json_schema")}
+
+
 API = Api(
     name="responses",
     path="/v1/responses",
@@ -125,6 +129,7 @@ API = Api(
     optional_fields=("ignore_eos",),
     body=_body,
     reader=_ResponsesReader,
+    translate=_translate,
     min_output_tokens=16,
     under_deployment=False,
 )

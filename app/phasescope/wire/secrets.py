@@ -3,6 +3,7 @@
 import base64
 import html
 import json
+import os.path
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -41,14 +42,16 @@ TextSpan = tuple[int, int]
 
 def redact(text: str, secrets: Sequence[str]) -> str:
     """The text with every secret masked, in any spelling in which a server may echo it, whole or in part."""
-    spans: list[TextSpan] = []
-    for spelling in _spellings(tuple(secrets)):
-        spans += _spans(text, spelling)
+    return masked(text, [span for spelling in _spellings(tuple(secrets)) for span in _spans(text, spelling)], MASK)
+
+
+def masked(text: str, spans: list[TextSpan], mask: str) -> str:
+    """Spans that overlap get one mask."""
     pieces: list[str] = []
     shown_from = 0
     for start, end in sorted(spans):
         if start >= shown_from:
-            pieces += (text[shown_from:start], MASK)
+            pieces += (text[shown_from:start], mask)
         shown_from = max(shown_from, end)
     return "".join(pieces) + text[shown_from:]
 
@@ -152,16 +155,7 @@ def _starts(text: str, spelling: str) -> list[TextSpan]:
     for match in re.finditer(f"(?={re.escape(spelling[:_PART_BESIDE_CUT_CHARS])})", text, re.IGNORECASE):
         start = match.start()
         candidate = text[start : start + len(spelling)].lower()
-        length = _shared_start(candidate, spelling)
+        length = len(os.path.commonprefix([candidate, spelling]))  # noqa: RUF071 - they are no paths
         if length >= _PART_CHARS or text.startswith(_CUT_MARKS, start + length):
             spans.append((start, start + length))
     return spans
-
-
-def _shared_start(first: str, second: str) -> int:
-    length = 0
-    for one, other in zip(first, second, strict=False):
-        if one != other:
-            break
-        length += 1
-    return length

@@ -45,7 +45,33 @@ def stated_ms(value: Any, units_per_ms: int = 1) -> float | None:
     return _IMPOSSIBLE
 
 
-def with_reasoning(usage: Usage, total_tokens: Any) -> Usage:
+def openai_usage(counts: Any, llama_cpp_timings: Any, vllm_metrics: Any) -> Usage:
+    """From the `usage` of chat, completions or Responses, and from what servers send beside it."""
+    counts, timings, metrics = map(_object, (counts, llama_cpp_timings, vllm_metrics))
+    timed_parts = timings.get("cache_n"), timings.get("prompt_n")
+    timed_prompt = None
+    if None not in timed_parts:  # without cache_n, prompt_n may be only part of the prompt
+        timed_prompt = stated_sum(*timed_parts)
+    cached = dig(counts.get("prompt_tokens_details") or counts.get("input_tokens_details"), "cached_tokens")
+    reasoning = dig(counts.get("completion_tokens_details") or counts.get("output_tokens_details"), "reasoning_tokens")
+    usage = Usage(
+        stated_length(counts.get("prompt_tokens"), counts.get("input_tokens"), timed_prompt),
+        stated_length(counts.get("completion_tokens"), counts.get("output_tokens"), timings.get("predicted_n")),
+        stated(cached, counts.get("prompt_cache_hit_tokens"), counts.get("cached_tokens"), timings.get("cache_n")),
+        stated(reasoning, counts.get("reasoning_tokens")),
+        queue_ms=stated_ms(metrics.get("queue_time_ms")),
+        # vLLM's time to the first token starts after the queue, so it is the prefill.
+        prefill_ms=stated_ms(timings.get("prompt_ms") or metrics.get("time_to_first_token_ms")),
+        decode_ms=stated_ms(timings.get("predicted_ms") or metrics.get("generation_time_ms")),
+    )
+    return _with_reasoning(usage, counts.get("total_tokens"))
+
+
+def _object(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _with_reasoning(usage: Usage, total_tokens: Any) -> Usage:
     """Brings reasoning into the output count. xAI and Gemini count it beside that, which only the total shows."""
     prompt = count(usage.input_tokens)
     output = count(usage.output_tokens)
@@ -61,16 +87,6 @@ def with_reasoning(usage: Usage, total_tokens: Any) -> Usage:
     if beside > 0 and not usage.reasoning_tokens:
         return replace(usage, output_tokens=output + beside, reasoning_tokens=beside)
     return usage
-
-
-def with_timings(usage: Usage, llama_cpp_timings: Any, vllm_metrics: Any) -> Usage:
-    """Adds the server's own times. vLLM's time to the first token starts after the queue, so it is the prefill."""
-    return replace(
-        usage,
-        queue_ms=stated_ms(dig(vllm_metrics, "queue_time_ms")),
-        prefill_ms=stated_ms(dig(llama_cpp_timings, "prompt_ms") or dig(vllm_metrics, "time_to_first_token_ms")),
-        decode_ms=stated_ms(dig(llama_cpp_timings, "predicted_ms") or dig(vllm_metrics, "generation_time_ms")),
-    )
 
 
 def possible(usage: Usage, ttft_ms: float = math.inf, whole_ms: float = math.inf) -> Usage:

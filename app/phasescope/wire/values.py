@@ -16,6 +16,11 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
+def object_at(value: Any, key: str) -> dict[str, Any] | None:
+    inner = dig(value, key)
+    return inner if isinstance(inner, dict) else None
+
+
 def objects(listed: Any) -> list[dict[str, Any]]:
     if not isinstance(listed, list):
         return []
@@ -35,7 +40,20 @@ def chars(value: Any) -> int:
     """The length of a piece of output, which in a tool call may be an object in place of its JSON."""
     if not value or isinstance(value, str):
         return len(value or "")
+    return len(json_text(value)) or 1
+
+
+def json_text(value: Any) -> str:
+    """Empty for what is too deep or too large."""
     try:
-        return len(json.dumps(value, ensure_ascii=False))
+        return json.dumps(value, ensure_ascii=False)
     except (RecursionError, ValueError):
-        return 1
+        return ""
+
+
+def parsed_json(text: str) -> Any:
+    """None for what is not JSON."""
+    try:
+        return json.loads(text)
+    except (RecursionError, ValueError):
+        return None

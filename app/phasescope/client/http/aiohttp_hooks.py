@@ -1,24 +1,24 @@
 """Hands a reply's bytes over from aiohttp's read callback, since waking a coroutine for each token costs most of all.
 
 Everything that reaches into the internals of aiohttp or asyncio is here.
-tests/engine/test_http_timing.py fails if they move.
+tests/client/test_http_timing.py fails if they move.
 """
 
 import asyncio
 import asyncio.sslproto
 import ssl
-from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
 
+from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.loop import READ_BYTES, Control, LoopClock
-from phasescope.client.http.quick_path import QuickPath, Taken
+from phasescope.client.http.quick_path import QuickPath
 from phasescope.client.http.timestamps import KernelTimedSocket, TimedSocket, has_kernel_timestamps
 
 asyncio.sslproto.SSLProtocol.max_size = READ_BYTES
@@ -26,35 +26,8 @@ asyncio.sslproto.SSLProtocol.max_size = READ_BYTES
 _CHUNK_SIZES = {spelling % size: size for size in range(1, 2048) for spelling in (b"%x", b"%X")}
 _KEEP_ALIVE_S = 4  # many servers close an idle connection after 5 s
 
-
-class ReplyListener(Protocol):
-    needs_new_connection: bool
-    heard: bool  # any byte of a reply has come
-
-    request: int
-    last_us: int
-
-    read_one_packet: Callable[[], bool]
-    catch_up: Callable[[], None]
-
-    def plain_events_ahead(self) -> int: ...
-
-    def skip(self, taken: Taken) -> None: ...
-
-    def connected(self, connect_us: int | None) -> None: ...
-
-    def written(self, at_us: int) -> None: ...
-
-    def head(self, status: int, headers: Mapping[str, str]) -> None: ...
-
-    def body(self, data: bytes, arrived_us: int | None) -> None: ...
-
-    def body_ended(self) -> None:
-        """Properly or not."""
-
-
 # Who listens to the request that the current task makes. Other requests are left to aiohttp.
-listening: ContextVar[ReplyListener | None] = ContextVar("listening", default=None)
+listening: ContextVar[Exchange | None] = ContextVar("listening", default=None)
 
 
 class _BodyCollector(StreamReader):
@@ -81,7 +54,7 @@ class _TimedHandler(ResponseHandler):
         super().__init__(loop)
         self._quick = quick
         self.pieces: list[bytes] = []
-        self.listener: ReplyListener | None = None
+        self.listener: Exchange | None = None
         self.socket: TimedSocket
         self._tls: Any = None  # asyncio's SSLProtocol, which holds the keys
         self.used = False

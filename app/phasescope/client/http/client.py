@@ -25,7 +25,6 @@ from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import Fault
 from phasescope.wire.headers import merged
-from phasescope.wire.row_fields import in_form_of
 from phasescope.wire.values import count, dig
 from phasescope.workload.prompt import Prompt
 
@@ -116,16 +115,11 @@ class Client:
         response = await self._head_of_reply(exchange)
         if response is None:
             return
-        ended = asyncio.get_running_loop().create_future()
-
-        def wake() -> None:
-            if not ended.done():
-                ended.set_result(None)
-
         try:
             if not exchange.ended:
-                exchange.on_end = wake
-                await ended
+                ended = asyncio.Event()
+                exchange.on_end = ended.set
+                await ended.wait()
         finally:
             response.close()  # a connection whose reply was read to its end is back in the pool by now
 
@@ -154,14 +148,13 @@ class Client:
         max_tokens = prompt.output_tokens
         adds_ignore_eos = "ignore_eos" in body and "ignore_eos" not in prompt.extras | self.route.extra_body
         if prompt.extras or self.route.extra_body:
-            body = _overlaid(body, in_form_of(self.api.name, prompt.extras))
+            body = _overlaid(body, self.api.in_own_form(prompt.extras))
             body = _overlaid(body, self.route.extra_body)
             max_tokens = self._limit_in(body)
             if adds_ignore_eos and ignore_eos.breaks_request(body):
                 del body["ignore_eos"]
-        exchange.expect_reply_to(body)
         most_events = _EVENTS_PER_TOKEN * (max_tokens or _UNLIMITED_TOKENS) + self.overrun_events
-        exchange.limit_answer(max_tokens, most_events)
+        exchange.expect_reply_to(body, max_tokens, most_events)
         return msgspec.json.encode(body)
 
     def _limit_in(self, body: dict[str, Any]) -> int:

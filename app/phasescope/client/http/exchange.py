@@ -16,7 +16,7 @@ from phasescope.hints import UNDER_IGNORE_EOS
 from phasescope.wire import ignore_eos
 from phasescope.wire.api import Dialect
 from phasescope.wire.faults import LONGEST_RETRY_AFTER_S, MAX_DOCUMENT_BYTES, Fault, refusal, retry_after_s
-from phasescope.wire.model_names import MAX_NAME_CHARS, same_model
+from phasescope.wire.precedent import MAX_NAME_CHARS, same_model
 from phasescope.wire.quotes import without_quotes
 from phasescope.wire.reader import Output, Reader
 from phasescope.workload.prompt import Prompt
@@ -94,14 +94,12 @@ class Exchange:
             dropped = usage.reasoning_tokens or streamed
         return usage.input_tokens + usage.output_tokens - dropped
 
-    def expect_reply_to(self, body: dict[str, Any]) -> None:
+    def expect_reply_to(self, body: dict[str, Any], max_tokens: int, most_events: int) -> None:
+        """`max_tokens` is what the body asks for. An answer that reaches `most_events` is ended as endless."""
         self._asked_model = str(body.get("model") or "")
         self._ignores_eos = bool(body.get("ignore_eos"))
         self._length_is_forced = ignore_eos.forces_length(body)
         self.reader.accepts_model = partial(self.dialect.precedent.accepts, self._asked_model)
-
-    def limit_answer(self, max_tokens: int, most_events: int) -> None:
-        """`max_tokens` is what the body asks for. An answer that reaches `most_events` is ended as endless."""
         self.reader.max_tokens = max_tokens
         self._most_events = most_events
         self._check_at_events = min(most_events, self.prompt.hang_up_after or _NEVER)
@@ -220,6 +218,7 @@ class Exchange:
             self.fail(Fault(ENDLESS, f"the answer was still going after {reader.events:,} chunks, where {limit}"))
 
     def body_ended(self) -> None:
+        """Properly or not."""
         if self.ended:
             return
         if self._status != 200:

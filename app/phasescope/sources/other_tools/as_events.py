@@ -25,6 +25,7 @@ from phasescope.events import (
     Usage,
 )
 from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.servers import simulator
 from phasescope.simulator.chat import MODEL as SIMULATED_MODEL
 from phasescope.sources.other_tools.lengths import Shapes
 from phasescope.sources.other_tools.requests import BadResult, RequestLog
@@ -51,7 +52,7 @@ def info_of(result: ToolResult, shapes: Shapes) -> RunInfo:
         arrival=first.arrival,
         burstiness=first.burstiness,
     )
-    server = "simulator" if result.model == SIMULATED_MODEL else result.server
+    server = simulator.ENGINE.name if result.model == SIMULATED_MODEL else result.server
     source = ResultSource(result.tool, result.version, result.has_token_times, result.aligned)
     return RunInfo(profile, result.started_at, __version__, server, workers=0, source=source)
 

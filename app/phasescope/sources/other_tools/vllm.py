@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from phasescope.analysis.figures.summary import Spread
 from phasescope.display import counted, milliseconds
+from phasescope.servers.engines import engine_named
 from phasescope.sources.other_tools.fields import Amount, Count, Fields, checked
 from phasescope.sources.other_tools.requests import (
     BadResult,
@@ -109,8 +110,7 @@ def read_run(fields: dict[str, Any], lists: RequestLists) -> ToolResult:
     if fields.get("written_by") == "phasescope":
         result.tool = "phasescope's --vllm-json"
         result.more_detail = "They are in the recording that it was written from."
-    if backend in ("vllm", "sglang"):
-        result.server = backend
+    result.server = engine_named(backend).name or None
     result.add(_level(head, fields, lists, result))
     return result
 
