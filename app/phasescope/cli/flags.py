@@ -14,21 +14,16 @@ from typing import Any
 from phasescope.cli.click_flags import OUTPUT_HEADING, Decorator, click_option, combined, parameter_name
 from phasescope.cli.outputs import CSV, HTML, JSON, Outputs, output_path
 from phasescope.profile import parsers, values
-from phasescope.profile.model import MAX_TOKENS, Setting, Slo
+from phasescope.profile.model import Setting, Slo
 from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, Section
-from phasescope.simulator.switches import ENDLESS_CACHE_TOKENS, MAX_BATCH_LIMIT, MAX_REPLICAS, MIN_CACHE_TOKENS
+from phasescope.servers.config import BOUNDS
 
 MAX_WORKERS = 1024
 DEFAULT_BUDGET_S = 3600
 DEFAULT_START_TIMEOUT_S = 1200  # a large model takes minutes to load and compile
 
 _MOST_WANTED_USERS = 10**9
-_SETTING_BOUNDS = {
-    "batch_limit": (1, MAX_BATCH_LIMIT),
-    "chunk_tokens": (1, MAX_TOKENS),
-    "cache_tokens": (MIN_CACHE_TOKENS, ENDLESS_CACHE_TOKENS),
-    "replicas": (1, MAX_REPLICAS),
-}
+
 
 ModelFields = Mapping[str, Any]  # parsed values by the name of their field in a struct of profile/model.py
 
@@ -143,12 +138,12 @@ def _price(typed: str) -> float:
 
 def _server_setting(typed: str) -> tuple[str, int | bool]:
     key, equals, value = (part.strip() for part in typed.partition("="))
-    key = parsers.choice((*_SETTING_BOUNDS, "prefix_cache"), key.replace("-", "_"))
+    key = parsers.choice((*BOUNDS, "prefix_cache"), key.replace("-", "_"))
     if not equals:
         raise ValueError(f"write {key}=VALUE")
     if key == "prefix_cache":
         return key, parsers.choice(("on", "off", "true", "false"), value.lower()) in ("on", "true")
-    return key, values.whole(value, *_SETTING_BOUNDS[key], "", f"write a number, as in {key}=256")
+    return key, values.whole(value, *BOUNDS[key], "", f"write a number, as in {key}=256")
 
 
 def _absolute_path(typed: str) -> str:

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import By, Capacity, Sizing, cost_per_million, sized
@@ -21,10 +20,11 @@ from phasescope.events import SearchResult
 from phasescope.load.bracket import Bracket, setting_at
 from phasescope.prediction.capacity import find_capacity
 from phasescope.prediction.predict import own_demand, predict
-from phasescope.prediction.server_model import Limits, ServerModel
+from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.profile.options import files_named
+from phasescope.servers.config import checked_config
 from phasescope.session.spec import check_searchable, has_slo
 from phasescope.sources.model_file import is_model_file, model_toml
 from phasescope.sources.models import model_from
@@ -49,7 +49,7 @@ def run_prediction(words: Sequence[str], flags: Flags) -> int:
         if flags.save_model:
             path = path_of(flags.save_model)
             write_text(path, model_toml(model, path.parent.resolve()))
-        model = model.changed(msgspec.convert(dict(flags.set), Limits))
+        model = model.changed(checked_config(dict(flags.set)))
         demand = _demand(model, profile, arguments, flags)
         check_files(demand.profile)
         if progress.rewrites:

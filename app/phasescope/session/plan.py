@@ -16,6 +16,7 @@ from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.preflight.findings import Findings
 from phasescope.profile.model import Profile, SwitchValues, Target
+from phasescope.servers.engines import engine_named
 from phasescope.session.paid_api import Allowance, allowance_of
 from phasescope.session.spec import RunSpec
 from phasescope.session.target import Server, find_route, identified
@@ -25,7 +26,6 @@ from phasescope.wire.secrets import public_body
 from phasescope.workload.validate import check_files
 
 RANDOM_SEEDS = 1_000_000  # short enough to type again
-_SALTING_SERVERS = ("vllm", "sglang", "simulator")
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
         version=__version__,
         server=server.kind or found.server,
         context_tokens=found.context_tokens,
-        slots=found.config.batch_limit,
         config=found.config,
         idle=found.idle,
         notes=[*found.notes, *workload_notes],
         label=plain(spec.label),
     )
     sent = replace(profile, target=Target(model=found.model))
-    setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(62), found.server in _SALTING_SERVERS)
+    salts_cache = engine_named(info.server).takes_cache_salt
+    setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(62), salts_cache)
     return Plan(spec, setup, info, server, switches, allowance)
 
 

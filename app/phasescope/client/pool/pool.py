@@ -5,6 +5,9 @@ report can come before the first level has begun. From then on each worker repor
 watermark, a time up to which it has told everything. The merger releases events up to the lowest watermark. A worker
 that dies or hangs is retired: its open requests are cancelled, and the merger stops waiting for it. Workers can also
 join during the run, and then take their part of the load as it stands.
+
+This process is the first limit to scale, since it counts every token. To go further, workers would have to count their
+own tokens, send histograms, and each keep a part of the recording.
 """
 
 import asyncio

@@ -12,9 +12,8 @@ from phasescope.load.cap import Cap
 from phasescope.load.drive import Send
 from phasescope.load.memory import MAX_PROMPT_MB, PromptMemory
 from phasescope.profile.model import MAX_USERS
+from phasescope.servers.engines import NAMES_BY_SERVER_HEADER
 from phasescope.wire.faults import Fault
-
-_SERVER_HEADERS = {"phasescope-simulator": "simulator", "llama.cpp": "llama.cpp"}
 
 
 class Sender:
@@ -93,7 +92,7 @@ class Sender:
         del self._running[exchange]
         self.cap.finish()
         self._memory.free(exchange.prompt)
-        server = _SERVER_HEADERS.get(exchange.headers.get("Server", ""))
+        server = NAMES_BY_SERVER_HEADER.get(exchange.headers.get("Server", ""))
         if server and not self._identified:
             self._identified = True
             self._outbox.events.append(Identified(self._clock.now_us(), server))
