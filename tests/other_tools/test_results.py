@@ -217,7 +217,7 @@ def test_any_result_against_itself_passes_the_gate(name):
     assert invoke(report, path, "--html", "a.html", "--vllm-json", "a.json").exit_code == 0
     result = invoke(compare, path, path, "--max-regression", "1%", "--html", "b.html")
     assert (result.exit_code, "PASSED" in result.stdout) == (0, True)
-    assert read_baseline(path).snapshot.levels == summary_of(path).levels
+    assert read_baseline(path).by_class[None].levels == summary_of(path).levels
 
 
 def test_the_gate_checks_what_both_files_have():

@@ -14,7 +14,7 @@ from phasescope.profile.spelling import shown, suggestion
 from phasescope.wire.api import Api
 from phasescope.wire.apis import APIS
 from phasescope.wire.headers import basic_auth, checked, clean_key, merged
-from phasescope.wire.vendors import BASE_PATHS, KEY_VARIABLES, vendor_of
+from phasescope.wire.vendors import VENDORS, Vendor, vendor_of
 
 MAX_URL_CHARS = 8192
 KEY_VARIABLE = "PHASESCOPE_API_KEY"
@@ -76,7 +76,8 @@ def resolve(
 
     if vendor == "azure" and path == "/openai":
         path = ""
-    base, path_api = _base_and_api(path or BASE_PATHS.get(vendor or "", ""))
+    known = VENDORS.get(vendor or "", Vendor(()))
+    base, path_api = _base_and_api(path or known.base_path)
     if api and api not in APIS:
         raise InputError(f"There is no API called {shown(api)}; {suggestion(api, APIS)}")
     chosen = APIS[api or path_api or _usual_api(vendor, base)]
@@ -85,8 +86,8 @@ def resolve(
         query = f"{query}&{_AZURE_VERSION}".lstrip("&")
 
     own_headers = checked(headers)
-    trusted_vendor = vendor if scheme == "https" else None
-    key, key_source = _key(api_key, trusted_vendor, environ)
+    vendors_variable = known.key_variable if scheme == "https" else ""  # its key is never sent in the clear
+    key, key_source = _key(api_key, vendors_variable, environ)
     api_headers = chosen.headers(key, "azure" if paths.deployment else vendor)
     login = _login(userinfo, key, api_headers)
     user, _, password = userinfo.partition(":")
@@ -238,11 +239,11 @@ def _base_and_api(path: str) -> tuple[str, str | None]:
     return f"{path}/v1", None
 
 
-def _key(api_key: str | None, trusted_vendor: str | None, environ: Mapping[str, str]) -> tuple[str, str | None]:
+def _key(api_key: str | None, vendors_variable: str, environ: Mapping[str, str]) -> tuple[str, str | None]:
     """The key, and where it came from."""
     if api_key is not None:
         return clean_key(api_key, "--api-key"), "--api-key"
-    for variable in filter(None, [KEY_VARIABLE, KEY_VARIABLES.get(trusted_vendor or "")]):
+    for variable in filter(None, [KEY_VARIABLE, vendors_variable]):
         key = clean_key(environ.get(variable, ""), variable)
         if key:
             return key, variable

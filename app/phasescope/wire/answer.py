@@ -1,4 +1,7 @@
-"""Keeps an answer's text, tool calls and reasoning for the next turn of a conversation, in bounded memory."""
+"""Keeps an answer's text, tool calls and reasoning for the next turn of a conversation, in bounded memory.
+
+Reasoning goes back into a history only beside a tool call, where servers demand it, and in the field that it came in.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field

@@ -5,6 +5,10 @@ do. A role, a ping and an ending do not. In between lies the blank event, whose 
 for each token that decodes to nothing. Where the stream has a running token count, that decides. Otherwise a blank
 event is a token if it comes after the first output and within the answer's limit. Before the first output it may as
 well be a gateway's ping, so it is only counted, and the usage at the end settles what it was.
+A blank event is timed as a token, but it does not end TTFT.
+
+A parser in the server may hold tokens back for good. So the time from the last output to a finish reason that came by
+itself is kept, for the tokens that the usage counts and that were never streamed.
 """
 
 import json

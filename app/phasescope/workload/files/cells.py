@@ -1,4 +1,7 @@
-"""Counts and times, as programs and spreadsheets spell them. What could mean two things is refused."""
+"""Counts and times, as programs and spreadsheets spell them. What could mean two things is refused.
+
+A time that is a plain number is in its format's unit, unless the user names one or its size shows it to be a Unix time.
+"""
 
 import math
 import re
