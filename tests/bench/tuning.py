@@ -10,22 +10,80 @@ import argparse
 import itertools
 import random
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
 from statistics import median
 
 from msgspec.structs import replace
 
+from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.events import ServerConfig
+from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.capacity import find_limit
-from phasescope.prediction.predict import quick_level
+from phasescope.prediction.level_run import LevelRun
+from phasescope.prediction.observed import Identity, Observations
+from phasescope.prediction.predict import QUICK_EFFORT, quick_level
+from phasescope.prediction.server_model import Engine, Misfit, ServerModel
 from phasescope.prediction.traffic import Demand
-from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Uniform
+from phasescope.profile.model import MAX_USERS, Profile, RequestClass, Setting, Slo, Stage, Uniform
+from phasescope.servers import vllm
+from phasescope.session import trials
 from phasescope.simulator.hardware import Hardware
+from phasescope.sources.models import observe_run
+from phasescope.tune.candidates import leads_from
 from phasescope.tune.command import ServerCommand
+from phasescope.tune.trial import trial_of
 from phasescope.tune.tuner import Tuner
-from tests.tune.labs import VirtualLab
 
 BATCHES = (2, 4, 8, 16, 32, 64, 128, 256)
 CHUNKS = (256, 512, 1024, 2048, 4096, 8192)
 UNSEEN_SEED = 999
+
+
+def vllm_model(engine):
+    observations = Observations(("truth",), Identity("m", None, "vllm"), ServerConfig(), (), (), Profile(), None)
+    return ServerModel(engine, Misfit(0, 0, 0, ""), observations)
+
+
+@dataclass
+class VirtualLab:
+    """The real search, fold, verdicts, fit and leads, on a simulated vLLM."""
+
+    hardware: Hardware
+    profile: Profile
+    command: ServerCommand
+    cache_tokens: int = 2**20
+    left_s = 1
+
+    def __post_init__(self):
+        self.folds = {}
+
+    def model(self, values):
+        command = self.command.with_values(values)
+        limits = replace(
+            command.config(vllm.ENGINE),
+            cache_tokens=self.cache_tokens,
+            prefix_cache="--no-enable-prefix-caching" not in command.words,
+        )
+        return vllm_model(Engine(self.hardware, limits))
+
+    def measure(self, setup, round_number, aim):
+        model = self.model(setup.values)
+        demand = Demand(replace(self.profile, seed=round_number))
+        folding = VirtualFold(model, demand.profile)
+        builder = SnapshotBuilder(folding.fold)
+        search = trials.Trials("concurrency", 1, MAX_USERS, predicted=aim.expected, floor=aim.floor)
+        while (users := search.next_load()) is not None:
+            setting = Setting(int(users))
+            folding.add(LevelRun(model.engine, demand, [Stage(setting)], QUICK_EFFORT).on(model.engine))
+            search.add(trials.Trial(users, builder.levels()[-1][0]))
+        fold = folding.finish()
+        fold.search = search.result()
+        self.folds.setdefault(setup, fold)
+        return trial_of(SnapshotBuilder(fold).summary(), round_number, 60, None, aim.floor)
+
+    def leads(self, setup):
+        command = self.command.with_values(setup.values)
+        return leads_from(setup, command, observe_run(self.folds[setup]), Demand(self.profile), "concurrency")
 
 
 def lab_of(seed):

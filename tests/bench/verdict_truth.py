@@ -1,4 +1,4 @@
-"""A run's true causes, from the scheduler's accounts and the faults that were put in. docs/verdicts.md has the rule."""
+"""A run's true causes, from the scheduler's accounts and the faults that were put in."""
 
 from collections import Counter
 

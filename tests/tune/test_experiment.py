@@ -6,6 +6,7 @@ import resource
 import shlex
 import shutil
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from phasescope.cli.arguments import sort_arguments
 from phasescope.cli.flags import flags_from
 from phasescope.cli.tune import tune as tune_command
 from phasescope.cli.tune_spec import tune_spec
+from phasescope.errors import InputError
 from tests.fake_server import FakeServer, until
 from tests.program import BARE
 
@@ -33,6 +35,12 @@ def tune(slots, flags="", before=""):
 def starts(folder):
     path = folder / "starts.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def spec_for(words):
+    parsed = tune_command.make_context("tune", words).params
+    words = parsed.pop("words")
+    return tune_spec(sort_arguments(words, flags_from(parsed)), flags_from(parsed))
 
 
 def is_alive(process_id):
@@ -142,9 +150,7 @@ def test_a_server_that_is_ready_and_never_answers_is_given_up(phasescope):
     ],
 )
 def test_a_mute_server_gets_only_a_part_of_the_budget(flags, left_s, slowest_start_s, patience_s):
-    parsed = tune_command.make_context("tune", ["--serve", "s --port {port}", "--slo", "ttft=1s", *flags]).params
-    words = parsed.pop("words")
-    spec = tune_spec(sort_arguments(words, flags_from(parsed)), flags_from(parsed))
+    spec = spec_for(["--serve", "s --port {port}", "--slo", "ttft=1s", *flags])
     assert spec.patience_s(left_s, slowest_start_s) == patience_s
 
 
@@ -157,6 +163,28 @@ def test_a_journal_of_format_1_opens(phasescope, tmp_path):
     )
     assert (run["best.values"], run["best.trials.0.recording"]) == ({"batch": 8}, "experiment/B.db")
     assert not list(tmp_path.rglob("*.db"))
+
+
+def test_an_experiment_goes_on_as_the_first_release_began_it(phasescope, tmp_path):
+    """It ran these two values as if they had not been given."""
+    (tmp_path / "experiment").mkdir()
+    shutil.copy(Path(__file__).with_name("journal-1-defaults.json"), tmp_path / "experiment" / "journal.json")
+    profile = 'warmup = 0\n[slo]\nttft="1s"\n[[class]]\nname="a"\ninput_tokens=100\noutput_tokens=4\n'
+    (tmp_path / "p.toml").write_text(profile)
+    run = phasescope(
+        "tune p.toml --serve 'phasescope simulate --port {port} --batch-limit {batch}' --try batch=8 "
+        "--duration 2s --max 1 --repeat 1 --record experiment"
+    )
+    assert run["best.trials.0.recording"] == "experiment/A.db"
+    assert not list(tmp_path.rglob("*.db"))
+
+
+def test_a_profile_cannot_turn_off_the_check_of_a_certificate_unasked(tmp_path, monkeypatch):
+    monkeypatch.setattr(socket, "create_connection", lambda *_: pytest.fail("it connected"))
+    (tmp_path / "p.toml").write_text('[target]\ninsecure = true\n[slo]\nttft = "1s"\n')
+    words = [str(tmp_path / "p.toml"), "https://gpu1.invalid", "--serve", "s", "--api-key", KEY]
+    with pytest.raises(InputError, match="add --insecure"):
+        spec_for(words)
 
 
 def test_a_port_in_use_is_refused_before_any_start(phasescope, tmp_path):

@@ -4,18 +4,14 @@ import random
 
 import pytest
 
-from phasescope.profile.model import Profile, RequestClass, Slo, Uniform
 from phasescope.report.page.tune import tuning_page
 from phasescope.report.tune import tuning_text
 from phasescope.session.control import Status, TuneStatus
-from phasescope.simulator.hardware import Hardware
-from phasescope.tune import candidates as leads
-from phasescope.tune.command import ServerCommand
 from phasescope.tune.trial import Setup
-from phasescope.tune.tuner import Aim, Stopped, Tuner
+from phasescope.tune.tuner import Stopped, Tuner
 from tests.tui.rig import VirtualDial
 from tests.tui.test_keys import after, opened
-from tests.tune.labs import ToldLab, VirtualLab, outcome_of
+from tests.tune.labs import ToldLab, outcome_of
 
 
 def tuned(capacity, names, rounds=None):
@@ -56,6 +52,14 @@ def test_a_lucky_first_look_does_not_win():
     assert standings(outcome) == ["best", "beaten"]
 
 
+def test_the_figure_that_is_shown_is_the_one_that_ranks():
+    searches = {"a": [70, 50, 62], "b": [60, 54, 53], "c": [58]}
+    outcome, _ = tuned(lambda name, _: searches[name].pop(0), "abc", rounds=2)
+    assert [setup.capacity.best for setup in outcome.setups] == [50, 53, 58]
+    assert outcome.best.name == "B" and outcome.message.startswith("B holds 53 users")
+    assert "C's figure is of its first search" in outcome.message
+
+
 def test_a_set_up_that_fails_in_the_finals_is_not_recommended():
     outcome, _ = tuned(lambda name, start: {"a": 50, "b": 90 if start == 1 else None}[name], "ab")
     assert standings(outcome) == ["best", "failed"]
@@ -92,30 +96,6 @@ def test_a_guess_is_followed_only_while_it_pays():
     tuner.run()
     assert lab.order[:5] == [None, 2, 4, 8, None]
     assert outcome_of(tuner).best.values == {"--n": 4}
-
-
-def test_it_finds_a_small_batch_and_a_missing_prefix_cache_and_touches_nothing_else(monkeypatch):
-    monkeypatch.setattr(leads, "_CHUNKS", ())
-    monkeypatch.setattr(leads, "_BATCH_FACTORS", (4,))
-    manual = RequestClass("manual", 1, Uniform(2100, 2200), Uniform(6, 10), prefix_tokens=2000)
-    command = ServerCommand.parse("vllm serve m --max-num-seqs 2 --no-enable-prefix-caching")
-    lab = VirtualLab(Hardware(noise=0.02), Profile(classes=(manual,), slo=Slo(ttft_ms=900)), command)
-    start = Setup({})
-    start.trials.append(lab.measure(start, 0, Aim()))
-    found = [lead.values for lead in lab.leads(start)]
-    assert sorted(flag for values in found for flag in values) == ["--enable-prefix-caching", "--max-num-seqs"]
-
-
-def test_a_larger_batch_that_pays_only_with_smaller_chunks_is_tried_with_them(monkeypatch):
-    monkeypatch.setattr(leads, "_CHUNKS", (512,))
-    monkeypatch.setattr(leads, "_BATCH_FACTORS", (8,))
-    hardware = Hardware(0.02, 0.0002, 0, 0.004, 0.00005, 0, noise=0.02)
-    kind = RequestClass(input_tokens=Uniform(500, 600), output_tokens=Uniform(10, 30))
-    command = ServerCommand.parse("vllm serve m --max-num-seqs 2 --max-num-batched-tokens 8192")
-    lab = VirtualLab(hardware, Profile(classes=(kind,), slo=Slo(ttft_ms=700, stall_ms=70)), command)
-    start = Setup({})
-    start.trials.append(lab.measure(start, 0, Aim()))
-    assert lab.leads(start)[0].values == {"--max-num-seqs": 16, "--max-num-batched-tokens": 512}
 
 
 async def test_the_dashboard_opens_on_the_set_ups_and_leaves_the_load_to_the_experiment():

@@ -1,7 +1,6 @@
 """Runs the tuner's trials on real servers, on a thread of its own, and shows them as one run after another."""
 
 import dataclasses
-import secrets
 import threading
 import time
 from datetime import datetime
@@ -20,7 +19,7 @@ from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Slo, Target
 from phasescope.session.control import Status, TuneStatus
 from phasescope.session.live import LiveRun
-from phasescope.session.plan import RANDOM_SEEDS, Plan
+from phasescope.session.plan import Plan
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
 from phasescope.sources.models import observe_file
@@ -43,15 +42,15 @@ class Experiment(Observer):
     """Implements control.Viewer and the tuner's Lab. Leaving the `with` block ends it, and its server."""
 
     def __init__(self, spec: TuneSpec, for_screen: bool) -> None:
+        self.journal = open_journal(spec)
+        self._spec = spec = self.journal.spec
         profile = spec.search.profile
-        seed = secrets.randbelow(RANDOM_SEEDS) if profile.seed is None else profile.seed
         self.draws_screen = for_screen
         self.ended = threading.Event()
         self.fault: Exception | None = None  # what ended it, if it was not the server
-        self.journal = open_journal(spec.runs, spec.folder, spec.digest(), seed, spec.budget_s)
-        self._spec = spec
+        self._began_s = time.monotonic()
         self._tuner = Tuner(self, spec.grid, spec.rounds)
-        self._outcome = Outcome(
+        self.outcome = Outcome(
             started_at=datetime.now().astimezone().isoformat(timespec="seconds"),
             workload=profile.name,
             slo=_slo_text(profile),
@@ -59,7 +58,6 @@ class Experiment(Observer):
             folder=plain(str(self.journal.folder)),
             budget_s=spec.budget_s,
         )
-        self._began_s = time.monotonic()
         self._step = "starting"
         self._detail = ""
         self._current: str | None = None
@@ -76,7 +74,7 @@ class Experiment(Observer):
         self._publish()
 
     def __enter__(self) -> "Experiment":
-        self.journal.save("running", self._spec.budget_s)
+        self.journal.save("running")
         self._thread.start()
         threading.Thread(target=self._keep_time, daemon=True).start()
         return self
@@ -97,10 +95,6 @@ class Experiment(Observer):
         if self._server:
             self._server.hurry()
 
-    @property
-    def outcome(self) -> Outcome:
-        return self._outcome
-
     def snapshot(self) -> Snapshot:
         run = self._run
         return run.snapshot() if run else self._between_runs
@@ -109,7 +103,7 @@ class Experiment(Observer):
         run = self._run
         status = run.status() if run else Status()
         step = " · ".join(filter(None, [self._step, status.schedule_step]))
-        tuning = TuneStatus(self._outcome, self._current, self._detail, int(max(0, self.left_s)))
+        tuning = TuneStatus(self.outcome, self._current, self._detail, int(max(0, self.left_s)))
         return Status(status.recording, step, status.remaining_s, over=self.ended.is_set(), tuning=tuning)
 
     def look(self, view_options: ViewOptions) -> None:
@@ -121,10 +115,6 @@ class Experiment(Observer):
     @property
     def left_s(self) -> float:
         return self._spec.budget_s - (time.monotonic() - self._began_s)
-
-    @property
-    def budget_left(self) -> float:
-        return self.left_s / self._spec.budget_s
 
     def measure(self, setup: Setup, round_number: int, aim: Aim) -> Trial:
         self._publish()
@@ -258,8 +248,8 @@ class Experiment(Observer):
         self._detail = f"starting the server: {line}".rstrip(": ")
 
     def _publish(self, ending: Ending = "running") -> None:
-        outcome = replace(self._outcome, ending=ending, elapsed_s=round(self._spec.budget_s - self.left_s, 1))
-        self._outcome = with_results(outcome, self._tuner, self._spec.sizing, self._spec.shown)
+        outcome = replace(self.outcome, ending=ending, elapsed_s=round(self._spec.budget_s - self.left_s, 1))
+        self.outcome = with_results(outcome, self._tuner, self._spec.sizing, self._spec.shown)
 
     def _run_thread(self) -> None:
         ending: Ending = "interrupted"
@@ -269,7 +259,7 @@ class Experiment(Observer):
                 ending = "budget" if self._tuner.out_of_time else "complete"
             except Stopped:
                 ending = self._stopping or "budget"
-            self.journal.save(ending, self._spec.budget_s)
+            self.journal.save(ending)
         except Exception as fault:
             self.fault = fault
         finally:

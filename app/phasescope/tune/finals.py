@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import median
 
-from phasescope.analysis.compare.repeated import Change, change_between
+from phasescope.analysis.compare.repeated import change_between
 from phasescope.tune.trial import Setup
 
 FEWEST_ROUNDS = 2
@@ -20,12 +20,6 @@ class Ranking:
     beaten: list[Setup]
 
 
-def gain_over(leader: Setup, other: Setup) -> Change | None:
-    """In the rounds that both ran. None if there are too few, or one found no load."""
-    pairs = list(zip(other.finals, leader.finals, strict=False))
-    return change_between([old.load for old, _ in pairs], [new.load for _, new in pairs], paired=True)
-
-
 def beats(leader: Setup, other: Setup) -> bool:
     """In every round it held a load at which the other failed, and by more than the rounds differ."""
     pairs = list(zip(leader.finals, other.finals, strict=False))
@@ -34,7 +28,7 @@ def beats(leader: Setup, other: Setup) -> bool:
     failing = [lost.search.first_failing for _, lost in pairs if lost.search and lost.search.first_failing]
     if len(failing) < len(pairs) or median(won.load for won, _ in pairs) < median(failing):
         return False
-    gain = gain_over(leader, other)
+    gain = change_between([lost.load for _, lost in pairs], [won.load for won, _ in pairs], paired=True)
     if gain is None:  # the other met the SLO at no load
         return True
     step = math.log1p(gain.change)
@@ -45,13 +39,7 @@ def beats(leader: Setup, other: Setup) -> bool:
 def rank(finalists: Sequence[Setup]) -> Ranking:
     """Among equals the earlier set-up is the best, since it has fewer changes."""
     running = [setup for setup in finalists if not any(beats(other, setup) for other in finalists)]
-    rounds = min(len(setup.finals) for setup in running)
-
-    def score(setup: Setup) -> float:
-        # A first look chose the finalists, so it flatters them, and counts only while there is nothing else.
-        return fmean(trial.load for trial in setup.finals[:rounds] or setup.trials[:1])
-
-    best = max(running, key=score)
+    best = max(running, key=lambda setup: setup.load)
     tied = [setup for setup in running if setup is not best]
     return Ranking(best, tied, [setup for setup in finalists if setup not in running])
 

@@ -3,6 +3,7 @@
 The journal holds results alone. They are looked up by set-up, and none of its text ever becomes part of a command.
 """
 
+import dataclasses
 import fcntl
 import itertools
 import os
@@ -11,11 +12,16 @@ import time
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
 
 from phasescope.errors import InputError
+from phasescope.servers.config import Change
+from phasescope.servers.engines import engine_named
 from phasescope.tune.outcome import Ending
+from phasescope.tune.spec import WARMUP_S, TuneSpec
 from phasescope.tune.trial import Trial
+from phasescope.version import __version__
 
 _FILE = "journal.json"
 _NEARLY_FULL_BYTES = 2**22
@@ -28,13 +34,15 @@ class _Saved(Struct):
     ending: Ending = "running"
     trials: dict[str, Trial] = {}  # by a digest of the set-up and the round
     format: int = 1
+    version: str = ""  # of the phasescope that began it. The first release wrote none.
 
 
 class Journal:
     """It holds a lock on its folder until it is closed."""
 
-    def __init__(self, folder: Path, lock: int, saved: _Saved) -> None:
+    def __init__(self, folder: Path, lock: int, saved: _Saved, spec: TuneSpec) -> None:
         self.folder = folder
+        self.spec = spec  # as the experiment began
         self._lock = lock
         self._saved = saved
 
@@ -54,11 +62,11 @@ class Journal:
         if key in trials and not trial.error:
             self._saved.trials = {name: each for name, each in trials.items() if each.round <= trial.round}
         self._saved.trials[key] = trial
-        self.save("running", self._saved.budget_s)
+        self.save("running")
 
-    def save(self, ending: Ending, budget_s: float) -> None:
+    def save(self, ending: Ending) -> None:
         self._saved.ending = ending
-        self._saved.budget_s = budget_s
+        self._saved.budget_s = self.spec.budget_s
         draft = self.folder / f"{_FILE}.new"
         try:
             with draft.open("wb") as file:
@@ -90,15 +98,18 @@ class Journal:
         os.close(self._lock)
 
 
-def open_journal(runs: Path, chosen: Path | None, experiment: str, seed: int, budget_s: float) -> Journal:
-    """That of the chosen folder; else of the same experiment, if it has more to do; else a new one in `runs`."""
-    for folder in [chosen] if chosen else sorted(runs.glob("tune-*/"), reverse=True):
+def open_journal(spec: TuneSpec) -> Journal:
+    """That of the chosen folder; else of the same experiment, if it has more to do; else a new one."""
+    chosen = spec.folder
+    for folder in [chosen] if chosen else sorted(spec.runs.glob("tune-*/"), reverse=True):
         saved = _read(folder)
-        if saved and saved.experiment == experiment and (chosen or _has_more_to_do(saved, budget_s)):
-            lock = _locked(folder)
-            if lock is not None:
-                return Journal(folder, lock, saved)
-    folder = chosen or runs / f"tune-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid() % 1000:03}"
+        if saved is None or not (chosen or _has_more_to_do(saved, spec.budget_s)):
+            continue
+        meanings = [spec] if saved.version else _as_first_release_read(spec)
+        begun = next((each for each in meanings if each.digest() == saved.experiment), None)
+        if begun and (lock := _locked(folder)) is not None:
+            return Journal(folder, lock, saved, begun)
+    folder = chosen or spec.runs / f"tune-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid() % 1000:03}"
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = None if any(folder.iterdir()) else _locked(folder)
@@ -106,7 +117,26 @@ def open_journal(runs: Path, chosen: Path | None, experiment: str, seed: int, bu
         raise _not_writable(folder, fault) from None
     if lock is None:
         raise InputError(f"{folder}/ holds something else, or another `tune` is using it. Give --record a new folder.")
-    return Journal(folder, lock, _Saved(experiment, seed, budget_s))
+    saved = _Saved(spec.digest(), spec.search.profile.seed or 0, spec.budget_s, version=__version__)
+    return Journal(folder, lock, saved, spec)
+
+
+def _as_first_release_read(spec: TuneSpec) -> list[TuneSpec]:
+    """What it may have made of the same command. Its experiments go on as they began, or their trials would differ.
+
+    It took a value that is the default for one that was not given: --repeat 1, and a profile's `warmup = 0`.
+    """
+    profile = spec.search.profile
+    warmups_s = [profile.warmup_s]
+    if "warmup_s" in (profile.given_defaults or ()):
+        warmups_s.append(WARMUP_S)
+    classes = tuple(replace(kind, given_defaults=UNSET) for kind in profile.classes)
+    profiles = [replace(profile, classes=classes, given_defaults=UNSET, warmup_s=each) for each in warmups_s]
+    rounds = None if spec.rounds == 1 else spec.rounds
+    return [
+        dataclasses.replace(spec, search=dataclasses.replace(spec.search, profile=each), rounds=rounds)
+        for each in profiles
+    ]
 
 
 def _has_more_to_do(saved: _Saved, budget_s: float) -> bool:
@@ -117,9 +147,23 @@ def _has_more_to_do(saved: _Saved, budget_s: float) -> bool:
 
 def _read(folder: Path) -> _Saved | None:
     try:
-        return msgspec.json.decode((folder / _FILE).read_bytes(), type=_Saved)
+        saved = msgspec.json.decode((folder / _FILE).read_bytes(), type=_Saved)
     except (OSError, ValueError, RecursionError):
         return None
+    saved.trials = {key: _with_changes(trial) for key, trial in saved.trials.items()}
+    return saved
+
+
+def _with_changes(trial: Trial) -> Trial:
+    """The first release saved advice as flags alone."""
+    settings = {flag.name: setting for setting, flag in engine_named(trial.server).flags.items()}
+    advice = []
+    for each in trial.advice:
+        value = each.direction in ("on", "off") or each.value
+        if each.change is None and each.flag in settings and value:
+            each = replace(each, change=Change(settings[each.flag], value))
+        advice.append(each)
+    return replace(trial, advice=tuple(advice))
 
 
 def _locked(folder: Path) -> int | None:

@@ -12,7 +12,7 @@ from phasescope.analysis.figures.summary import SCHEMA
 from phasescope.display import change_text, plain
 from phasescope.servers.engines import engine_named
 from phasescope.tune.command import Values
-from phasescope.tune.finals import FEWEST_ROUNDS, Ranking, gain_over
+from phasescope.tune.finals import FEWEST_ROUNDS, Ranking
 from phasescope.tune.trial import Setup, Trial
 from phasescope.tune.tuner import Tuner
 from phasescope.version import __version__
@@ -119,7 +119,7 @@ def _standing(setup: Setup, ranking: Ranking | None, confirmed: bool) -> Standin
 
 def _result(setup: Setup, name: str, standing: Standing, sizing: Sizing, values: Values, command: str) -> SetupResult:
     search = None if setup.error else setup.search
-    typical = next((trial for trial in setup.trials if search and trial.load == setup.load), None)
+    typical = next((trial for trial in setup.counted if search and trial.load == setup.load), None)
     capacity = None
     if search and typical and typical.capacity:
         capacity = sized(replace(typical.capacity, range=search.range), sizing)
@@ -156,11 +156,12 @@ def _message(tuner: Tuner, ranking: Ranking | None, results: dict[Setup, SetupRe
         sentences.append(f"It is tied with {tied}: run in alternation, they did not differ beyond noise.")
     elif tied:
         sentences.append(f"Its lead over {tied} is not confirmed, and may be the machine's drift.")
+    for other in tuner.setups:
+        if other.is_measured and not other.finals and other.load > best.load:
+            sentences.append(f"{results[other].name}'s figure is of its first search, which was not of the best two.")
     return " ".join(sentences)
 
 
 def _gain_text(best: Setup, other: Setup) -> str:
-    gain = gain_over(best, other)
-    if gain is None:
-        return ""
-    return f", by {change_text(gain.change)} in {min(len(best.finals), len(other.finals))} alternating rounds"
+    gain = f", by {change_text(best.load / other.load - 1)}" if best.load > other.load > 0 else ""
+    return f"{gain} in {min(len(best.finals), len(other.finals))} alternating rounds"

@@ -15,6 +15,8 @@ from phasescope.session.spec import RunSpec
 from phasescope.tune.command import PORT, ServerCommand, Values
 from phasescope.wire.secrets import MASK, body_secrets, public_body, redact
 
+WARMUP_S = 5  # by default, since the first batches of a new server compile kernels and fill allocators
+
 _USUAL_PORT = 8000  # in a command to paste, where phasescope picked the port
 _WAITING_SHARE = 0.25  # of the budget that is left, for a server that does not answer
 _LEAST_PATIENCE_S = 10

@@ -96,9 +96,14 @@ class Setup:
         return self.trials[1:]
 
     @property
+    def counted(self) -> list[Trial]:
+        """A first look chose the finalists, so it flatters them, and counts only while there is nothing else."""
+        return self.finals or self.trials
+
+    @property
     def search(self) -> SearchResult | None:
-        """Of all its trials together."""
-        results = [trial.search for trial in self.trials if trial.search]
+        """Of the counted trials together."""
+        results = [trial.search for trial in self.counted if trial.search]
         if len(results) < 2:
             return next(iter(results), None)
         together = result_of_repeats(results)
@@ -108,5 +113,6 @@ class Setup:
 
     @property
     def load(self) -> float:
+        """Its capacity, by which it is ranked and shown: the median of the counted trials, or the lower of two."""
         search = self.search
         return (search and search.best) or 0

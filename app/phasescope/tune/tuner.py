@@ -35,10 +35,6 @@ class Aim:
 
 class Lab(Protocol):
     @property
-    def budget_left(self) -> float:
-        """As a share."""
-
-    @property
     def left_s(self) -> float: ...
 
     def measure(self, setup: Setup, round_number: int, aim: Aim) -> Trial:
@@ -55,6 +51,7 @@ class Tuner:
         self.finalists: list[Setup] = []
         self.out_of_time = False  # something was left untried or unconfirmed for that
         self._lab = lab
+        self._finals_s = _FINALS_SHARE * lab.left_s
         self._leads_itself = not grid
         self._rounds = rounds
 
@@ -103,7 +100,7 @@ class Tuner:
             lead = next((each for each in known[leader] if self._is_new(each, leader)), None)
             if lead is None:
                 return
-            if self._lab.budget_left < _FINALS_SHARE:
+            if self._lab.left_s < self._finals_s:
                 self.out_of_time = True
                 return
             self.setups.append(lead)
