@@ -6,9 +6,8 @@ No message quotes a line, since it may hold a header's value or a URL's secret.
 import io
 import re
 import unicodedata
-from bisect import bisect_left
-from collections.abc import Callable
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +19,6 @@ from phasescope.profile.model import MAX_PROFILE_BYTES
 from phasescope.profile.parsers import BACKSLASH_FIX
 from phasescope.profile.rules import KeyPath
 from phasescope.text_files import encoding_of, is_certain
-
-_STATEMENT_START = re.compile(r"^[ \t]*+\[{0,2}[\w .\"'-]++[=\]]", re.MULTILINE)
-_MOST_FALSE_STARTS = 20  # lines in one long value that look like statements; past that, a line number may be off
 
 # The first pattern that matches a line which is not TOML gives its fix.
 _LINE_FIXES = (
@@ -92,37 +88,48 @@ def fault_in(path: Path, line: int | None, message: str) -> InputError:
 
 
 def line_of(text: str, keys: KeyPath) -> int | None:
-    """The line of the key, or else of the nearest table around it.
-
-    tomli keeps no positions, so this finds the statement with which the start of the text first holds the key.
-    """
-    starts = [match.start() for match in _STATEMENT_START.finditer(text)]
-    ends = [*starts[1:], len(text)]
-
-    def depth_with(statement: int) -> int:
-        for end in ends[statement : statement + _MOST_FALSE_STARTS]:
-            with suppress(tomli.TOMLDecodeError):
-                return _depth_found(tomli.loads(text[:end]), keys)
-        return 0
-
-    depth = depth_with(len(ends) - 1)
-    if not (starts and depth):
-        return None
-    statement = bisect_left(range(len(starts)), depth, key=depth_with)
-    return text.count("\n", 0, starts[statement]) + 1
+    """The line of the key, or else of the nearest table around it. tomli keeps no positions."""
+    first_lines: dict[KeyPath, int] = {}
+    for number, path in _keys_by_line(text):
+        for depth in range(1, min(len(path), len(keys)) + 1):
+            first_lines.setdefault(path[:depth], number)
+    for depth in range(len(keys), 0, -1):
+        if keys[:depth] in first_lines:
+            return first_lines[keys[:depth]]
+    return None
 
 
-def _depth_found(value: Any, keys: KeyPath) -> int:
-    for depth, key in enumerate(keys):
-        if isinstance(key, int) and not isinstance(value, list):  # [class] for [[class]]
-            value = [value]
-        elif isinstance(key, str) and isinstance(value, list) and value:  # [[slo]] for [slo]
-            value = value[0]
-        try:
-            value = value[key]
-        except (LookupError, TypeError):
-            return depth
-    return len(keys)
+def _keys_by_line(text: str) -> Iterator[tuple[int, KeyPath]]:
+    """Each line that starts with a key or a heading, with that key's whole path."""
+    repeats: Counter[KeyPath] = Counter()  # how often each [[heading]] has stood so far
+    table: KeyPath = ()
+    for number, line in _lines_outside_strings(text):
+        found = re.match(r"\s*+(\[{0,2})([\w .\"'-]++)[=\]]", line)
+        if not found:
+            continue
+        brackets, dotted_key = found.groups()
+        path: KeyPath = () if brackets else table
+        *outer, last = (part.strip(" \"'") for part in dotted_key.split("."))
+        for part in outer:
+            path += (part,)
+            if repeats[path]:
+                path += (repeats[path] - 1,)
+        path += (last,)
+        if brackets == "[[" or (brackets and path in (("class",), ("stage",))):
+            repeats[path] += 1
+            path += (repeats[path] - 1,)
+        if brackets:
+            table = path
+        yield number, path
+
+
+def _lines_outside_strings(text: str) -> Iterator[tuple[int, str]]:
+    in_long_string = False
+    for number, line in enumerate(text.split("\n"), 1):
+        if not in_long_string:
+            yield number, line
+        if not line.lstrip().startswith("#") and (line.count('"""') + line.count("'''")) % 2:
+            in_long_string = not in_long_string
 
 
 def _syntax_fix(line: str, error: tomli.TOMLDecodeError) -> str:
