@@ -67,15 +67,14 @@ class Dataset:
     def rounds(self, skips: Skips, notify: Notify) -> Iterator[DatasetRow]:
         """Every example, over and over."""
         kept = []
-        rows = 0
         for example in self._examples(skips, notify):
-            rows += 1
             if self._file.cost_read <= _KEPT_COST:
                 kept.append(example)
             yield DatasetRow(example, 0)
         skips.tell()
+        is_kept = self._file.cost_read <= _KEPT_COST
         for number in itertools.count(1):
-            again = kept if len(kept) == rows else self._examples(Skips())
+            again = kept if is_kept else self._examples(Skips())
             yield from (DatasetRow(example, number) for example in again)
 
     def _examples(self, skips: Skips, notify: Notify = ignore) -> Iterator[Example]:

@@ -38,9 +38,8 @@ def check_files(profile: Profile) -> FileFindings:
     with_dataset = [kind for kind in profile.classes if kind.dataset]
     if not profile.trace and (profile.trace_time_unit or profile.trace_block_tokens):
         raise InputError("--trace-time-unit and --trace-block-tokens describe a trace. Give --trace too, or drop them.")
-    if any(kind.image_size != RequestClass().image_size for kind in profile.classes) and not any(
-        kind.images for kind in profile.classes
-    ):
+    has_image_size = any(kind.image_size != RequestClass().image_size for kind in profile.classes)
+    if has_image_size and not any(kind.images for kind in profile.classes):
         findings.notes.append("The image size has no effect, since no images are asked for. Give --images too.")
     if profile.trace and with_dataset:
         raise InputError("A trace sets each prompt's length, so it cannot send a dataset's prompts. Use one of them.")

@@ -40,7 +40,7 @@ def _record(line: int, chars: int, value: Any) -> Record:
 
 
 def _from_line(line: int, text: str) -> Record:
-    if text == ",":
+    if text == ",":  # between two rows that were cut out of an array
         return Record(line, aside=text)
     try:
         return _record(line, len(text), _decode(text.removesuffix(",")))
