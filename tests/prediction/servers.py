@@ -8,13 +8,13 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.prediction.fit import fit
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, RequestClass, Uniform
-from phasescope.simulator.hardware import Hardware
+from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.sources.models import observe_run
 from tests.tui.rig import VirtualDial
 
 CLASS = RequestClass("chat", 1, Uniform(100, 900), Uniform(16, 48))
 DEMAND = Demand(Profile(classes=(CLASS,)))
-HARDWARE = Hardware(prompt_token_s=1e-4, sequence_s=1e-3, noise=0.02)
+HARDWARE = replace(LLAMA_70B, prompt_token_ms=0.1, stream_ms=1, noise=0.02)
 HEADER = "input_tokens,output_tokens,concurrency,rate,arrival,requests_s,ttft_p50_ms,tpot_p50_ms\n"
 
 

@@ -26,7 +26,7 @@ def predicted(saved, flags):
 def test_a_saved_model_is_read_back_also_as_windows_saves_it(saved):
     model = read_model(saved)
     assert model.observations.levels == small_loads().observations.levels
-    assert model.engine.hardware.sequence_s == pytest.approx(small_loads().engine.hardware.sequence_s, rel=1e-4)
+    assert model.deployment.cost.stream_ms == pytest.approx(small_loads().deployment.cost.stream_ms, rel=1e-4)
     saved.write_bytes(saved.read_text().replace("\n", "\r\n").encode("utf-16"))
     assert read_model(saved) == model
 

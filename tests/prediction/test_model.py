@@ -16,10 +16,10 @@ from phasescope.prediction.fit import fit
 from phasescope.prediction.forecast import Question, forecast_for
 from phasescope.prediction.pooling import pooled
 from phasescope.prediction.predict import own_demand, predict, quick_level
-from phasescope.prediction.server_model import Limits
 from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Slo, Stage
+from phasescope.servers.config import Change, SchedulerConfig
 from phasescope.sources.models import model_from
 from tests.prediction.servers import CLASS, DEMAND, HEADER, measured, observed, small_loads, table_of
 
@@ -46,7 +46,9 @@ def test_a_higher_load_is_predicted_and_marked_with_what_it_assumes():
 
 
 def test_a_flag_that_was_never_tried_is_predicted_with_its_verdict():
-    level = predict(small_loads().changed(Limits(batch_limit=4)), DEMAND, [Stage(Setting(12))]).summary.levels[0]
+    level = predict(small_loads().changed(SchedulerConfig(batch_limit=4)), DEMAND, [Stage(Setting(12))]).summary.levels[
+        0
+    ]
     assert_near(level, last_level(measured([12], 40, batch_limit=4)))
     assert level.diagnosis.start.waits_for == "batch_limit"
 
@@ -54,10 +56,12 @@ def test_a_flag_that_was_never_tried_is_predicted_with_its_verdict():
 def test_replicas_share_the_load_and_a_cached_prefix_saves_its_prefill():
     model = small_loads()
     one = quick_level(model, DEMAND, Setting(4)).level
-    three = quick_level(model.changed(Limits(replicas=3)), DEMAND, Setting(12)).level
+    three = quick_level(model.changed(SchedulerConfig(replicas=3)), DEMAND, Setting(12)).level
     assert three.throughput.output_tok_s == pytest.approx(3 * one.throughput.output_tok_s, rel=0.05)
     shared = Demand(Profile(classes=(replace(CLASS, input_tokens=2000, prefix_tokens=1800),)))
-    on, off = (quick_level(model.changed(Limits(prefix_cache=each)), shared, Setting(1)) for each in (True, False))
+    on, off = (
+        quick_level(model.changed(SchedulerConfig(prefix_cache=each)), shared, Setting(1)) for each in (True, False)
+    )
     assert on.level.ttft_ms.p50 < off.level.ttft_ms.p50 / 2
 
 
@@ -65,17 +69,19 @@ def test_a_table_alone_shows_the_costs_and_a_batch_limit(tmp_path):
     path = tmp_path / "levels.csv"
     path.write_text(table_of(measured([1, 4, 7, 24], 30, batch_limit=8).snapshot().levels[1:]))
     model = model_from([path])
-    assert (model.engine.limits.batch_limit, model.inferred) == (8, ("batch_limit",))
+    assert (model.deployment.config.batch_limit, model.inferred) == (8, ("batch_limit",))
     assert not doubts_about(model)
 
 
 def test_real_vllm_shows_its_batch_limit():
-    assert model_from([Path(__file__).parents[1] / "verdicts/vllm/twelve-batch-4.db"]).engine.limits.batch_limit == 4
+    assert (
+        model_from([Path(__file__).parents[1] / "verdicts/vllm/twelve-batch-4.db"]).deployment.config.batch_limit == 4
+    )
 
 
 def test_a_queue_for_real_llama_cpps_slots_is_not_taken_for_a_small_cache():
     model = model_from([recording_path("llama-cpp")])
-    assert model.engine.limits.known() == {"batch_limit": 4}
+    assert model.deployment.config.known() == {"batch_limit": 4}
     assert (
         predict(model, own_demand(model), [Stage(Setting(8))]).summary.levels[0].diagnosis.start.waits_for
         == "batch_limit"
@@ -125,10 +131,15 @@ def test_what_cannot_carry_a_model_is_refused_with_what_is_missing():
 
 
 def test_prompts_that_are_spread_over_chunks_are_not_taken_for_separate_workers():
-    unseen = observed(measured([1, 8], separate_workers=True))
-    check_sufficient(replace(unseen, config=replace(unseen.config, chunk_tokens=64)))
+    dial = measured([1, 8, 1], separate_workers=True)
+
+    def seen_with(chunk_tokens):
+        dial._fold.steps.config_at = lambda _: SchedulerConfig(chunk_tokens=chunk_tokens)  # as if it did not say
+        return observed(dial)
+
+    check_sufficient(seen_with(64))
     with pytest.raises(InputError, match="separate prefill workers"):
-        check_sufficient(replace(unseen, config=replace(unseen.config, chunk_tokens=8192)))
+        check_sufficient(seen_with(8192))
 
 
 def test_a_model_that_misses_its_own_sources_or_saw_no_steps_is_in_doubt(tmp_path):
@@ -145,7 +156,7 @@ def test_the_forecast_is_judged_after_a_move_and_gives_advice_its_effect():
     dial = measured([3, 12], batch_limit=4)
     level = last_level(dial)
     helpful = level.diagnosis.advice[0]
-    useless = replace(helpful, value=3)
+    useless = replace(helpful, value=3, change=Change("batch_limit", 3))
     forecast = forecast_for(Question(observed(dial), DEMAND, level.setting, False, advice=(helpful, useless)))
     advised = replace(level, diagnosis=replace(level.diagnosis, advice=[useless, helpful]))
     (kept,) = forecast.with_effects(advised).diagnosis.advice

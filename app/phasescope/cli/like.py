@@ -26,8 +26,8 @@ def model_like(sources: Sequence[str]) -> ServerModel:
 
 
 def simulator_like(sources: Sequence[str]) -> tuple[SchedulerConfig, StepCost]:
-    engine = model_like(sources).engine
-    config = engine.limits
+    deployment = model_like(sources).deployment
+    config = deployment.config
     if config.batch_limit is None:
         tell_user(f"The server's batch limit is unknown, so the simulator's is {_USUAL_BATCH_LIMIT} by default.\n")
     if config.cache_tokens is None:
@@ -39,4 +39,4 @@ def simulator_like(sources: Sequence[str]) -> tuple[SchedulerConfig, StepCost]:
         chunked_prefill=config.step_tokens is not None,
         streams_share_chunk=True,
     )
-    return DEFAULTS.overlaid(config), engine.hardware
+    return DEFAULTS.overlaid(config), deployment.cost

@@ -22,25 +22,21 @@ from phasescope.events import (
     Ended,
     Event,
     Finished,
-    IdleTimings,
     RunInfo,
     Sent,
-    ServerConfig,
     Usage,
 )
-from phasescope.prediction.formulas import lone_ttft_ms
-from phasescope.prediction.server_model import Engine, ServerModel
+from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.virtual_run import Trip, VirtualRun
 from phasescope.profile.model import Profile, Target
+from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Floats
+from phasescope.steps.idle import idle_timings
 from phasescope.version import __version__
 
 _CHARS_PER_TOKEN = 4
 _BATCH_US = 10_000_000  # the fold cuts its batches here anyway
-_TINY_PROMPT_TOKENS = 8
-_IDLE_LENGTHS = (128, 512, 2048, 8192, 32_768, 131_072)
-
-
+_LONGEST_IDLE_TOKENS = 131_072
 _MOST_IDLE_S = 3600  # of one virtual run
 
 F = TypeVar("F", bound=Figures)
@@ -51,7 +47,7 @@ class VirtualFold:
 
     def __init__(self, model: ServerModel, profile: Profile) -> None:
         self.fold = Fold(_info(model, profile))
-        self._knows_cache = model.engine.limits.cache_tokens is not None
+        self._knows_cache = model.deployment.config.cache_tokens is not None
         self._requests = 0
         # The two clocks, at each moment at which a pause begins or ends.
         self._true_s = [0.0]
@@ -125,32 +121,18 @@ def _with_rates_times(figures: F, factor: float) -> F:
 
 def _info(model: ServerModel, profile: Profile) -> RunInfo:
     identity = model.observations.identity
-    limits = model.engine.limits
+    limits = model.deployment.config
     config = model.observations.config
     if model.changes.cache_tokens:
-        config = ServerConfig(block_tokens=config.block_tokens)
+        config = SchedulerConfig(block_tokens=config.block_tokens)
     return RunInfo(
         profile=replace(profile, target=Target(identity.url, identity.model, identity.api)),
         version=__version__,
         server=identity.server,
         context_tokens=identity.context_tokens,
-        idle=_idle_timings(model.engine),
+        idle=idle_timings(model.deployment.cost, limits, _LONGEST_IDLE_TOKENS),
         workers=0,
         config=replace(config, **limits.known()),
-    )
-
-
-def _idle_timings(engine: Engine) -> IdleTimings:
-    """What the preflight would have timed."""
-    hardware = engine.hardware
-    lengths = np.array([_TINY_PROMPT_TOKENS, *_IDLE_LENGTHS], float)
-    floor_ms, *ttfts_ms = lone_ttft_ms(hardware, lengths, engine.limits.chunk_tokens).tolist()
-    return IdleTimings(
-        floor_ms=floor_ms,
-        floor_tokens=_TINY_PROMPT_TOKENS,
-        prefill=tuple(zip(_IDLE_LENGTHS, ttfts_ms, strict=True)),
-        token_ms=1000 * hardware.decode_s(1, _IDLE_LENGTHS[0]),
-        floor_model_ms=1000 * hardware.prefill_s([(0, _TINY_PROMPT_TOKENS)]),
     )
 
 

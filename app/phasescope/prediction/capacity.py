@@ -16,10 +16,11 @@ from phasescope.load.bracket import Bracket, rounded_load, setting_at
 from phasescope.prediction.caveats import distance_text, doubts_about
 from phasescope.prediction.level_run import LevelRun, TooLarge
 from phasescope.prediction.predict import QUICK_EFFORT, QuickLevel, quick_level
-from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, slowed
-from phasescope.prediction.server_model import Limits, ServerModel
+from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty
+from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Slo, Stage
+from phasescope.servers.config import SchedulerConfig
 
 _PRECISION = 1.04
 _FIRST_STRIDE = 2
@@ -40,7 +41,7 @@ def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | No
     """The workload must have an SLO. The capacity is that of all the model's replicas."""
     search = _Search(model, demand, by, base or Setting())
     limit = search.middle()
-    replicas = model.engine.limits.replicas or 1
+    replicas = model.deployment.config.replicas or 1
     capacity = Capacity(
         by=by, best=None, predicted=True, replicas_tested=replicas, think_time_s=think_time_of(demand.profile)
     )
@@ -86,13 +87,11 @@ def _cause(failing: QuickLevel) -> str:
 
 class _Search:
     def __init__(self, model: ServerModel, demand: Demand, by: By, base: Setting) -> None:
-        self._model = replace(
-            model, engine=replace(model.engine, limits=model.engine.limits.overlaid(Limits(replicas=1)))
-        )
+        self._model = replace(model, deployment=model.deployment.changed(SchedulerConfig(replicas=1)))
         self._demand = demand
         self._by: By = by
         self._base = base
-        alone = LevelRun(self._model.engine, demand, [Stage(setting_at(base, "concurrency", 1))], QUICK_EFFORT)
+        alone = LevelRun(self._model.deployment, demand, [Stage(setting_at(base, "concurrency", 1))], QUICK_EFFORT)
         time = alone.request_time
         # Where requests take about twice as long as on the idle server.
         batch = max(1, min(time.largest_batch, time.alone_s / time.work_s))
@@ -116,12 +115,12 @@ class _Search:
         doubt = Uncertainty(self._model).at(self.level(best).state)
 
         def limit_when(sign: int) -> Bracket:
-            engine = slowed(self._model.engine, sign * NINE_IN_TEN * doubt.step)
+            deployment = self._model.deployment.slowed(math.exp(sign * NINE_IN_TEN * doubt.step))
             factor = math.exp(-sign * _TTFT_SIGMAS * doubt.ttft)
             demand = _with_ttft_limits(self._demand, factor)
             base = replace(self._base, slo=self._base.slo and _scaled(self._base.slo, factor))
             return self._bisect(
-                lambda load: quick_level(self._model, demand, setting_at(base, self._by, load), engine).passes,
+                lambda load: quick_level(self._model, demand, setting_at(base, self._by, load), deployment).passes,
                 best * _RANGE_STRIDE**-sign,
                 _RANGE_STRIDE,
             )

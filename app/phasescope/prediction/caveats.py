@@ -71,7 +71,7 @@ def distance_text(model: ServerModel, level: MeasuredLevel) -> str | None:
 
 def assumptions(model: ServerModel, profile: Profile, levels: Sequence[MeasuredLevel]) -> Iterator[RunWarning]:
     """Only those that these levels rest on."""
-    limits = model.engine.limits
+    limits = model.deployment.config
     reach = Reach.of(model.observations)
     inferred = [name for name in model.inferred if name in _LIMIT_TITLES and name not in model.changes.known()]
     if inferred:

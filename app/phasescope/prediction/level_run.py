@@ -18,7 +18,7 @@ from phasescope.load.drive import ramp_s_of
 from phasescope.load.pacer import Arrivals, random_arrivals
 from phasescope.prediction.observed import Lengths, Load, MeasuredLevel
 from phasescope.prediction.readout import Readout, lengths_of, readout_of
-from phasescope.prediction.server_model import Engine
+from phasescope.prediction.server_model import Deployment
 from phasescope.prediction.traffic import Demand, VirtualWorkload
 from phasescope.prediction.virtual_run import VirtualRun
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage
@@ -60,16 +60,16 @@ class RequestTime:
     largest_batch: float
 
     @staticmethod
-    def of(engine: Engine, lengths: Lengths) -> "RequestTime":
-        hardware = engine.hardware
-        limits = engine.limits
-        prefill_s = hardware.prefill_s([(int(min(lengths.cached_tokens, lengths.prompt)), int(lengths.prompt))])
-        gap_s = hardware.decode_s(1, lengths.context)
+    def of(deployment: Deployment, lengths: Lengths) -> "RequestTime":
+        cost = deployment.cost
+        config = deployment.config
+        prefill_s = cost.prefill_s([(int(min(lengths.cached_tokens, lengths.prompt)), int(lengths.prompt))])
+        gap_s = cost.decode_s(1, lengths.context)
         gaps = lengths.answer - 1
-        room = min(limits.batch_limit or math.inf, (limits.cache_tokens or math.inf) / lengths.context)
+        room = min(config.batch_limit or math.inf, (config.cache_tokens or math.inf) / lengths.context)
         return RequestTime(
-            alone_s=hardware.front_end_s(lengths.prompt) + prefill_s + gaps * gap_s,
-            work_s=prefill_s - hardware.weights_s + gaps * (gap_s - hardware.weights_s) + 1e-6,
+            alone_s=cost.front_end_s(lengths.prompt) + prefill_s + gaps * gap_s,
+            work_s=prefill_s - cost.weights_s + gaps * (gap_s - cost.weights_s) + 1e-6,
             largest_batch=max(1, room),
         )
 
@@ -92,21 +92,21 @@ class _Parts:
 class LevelRun:
     """One level with no bound, or any number with one. It can be run again on a slower or a faster server."""
 
-    def __init__(self, engine: Engine, demand: Demand, stages: Sequence[Stage], effort: Effort) -> None:
+    def __init__(self, deployment: Deployment, demand: Demand, stages: Sequence[Stage], effort: Effort) -> None:
         self._demand = demand
         self._stages = stages
         self._is_steady = is_steady(stages[0])
         for stage in stages:
-            self.lengths = _sampled_lengths(engine, demand, stage.setting)
-            self.request_time = RequestTime.of(engine, self.lengths)
+            self.lengths = _sampled_lengths(deployment, demand, stage.setting)
+            self.request_time = RequestTime.of(deployment, self.lengths)
             if stage.setting.speed:
                 self._check_size(stage.setting, _trace_requests(demand, stage))
             else:
-                self._parts = self._plan(stage.setting, engine.limits.replicas or 1, effort)
+                self._parts = self._plan(stage.setting, deployment.config.replicas or 1, effort)
                 self._check_size(stage.setting, self._expected_requests(stage))
 
-    def on(self, engine: Engine) -> VirtualRun:
-        run = VirtualRun(engine, self._demand)
+    def on(self, deployment: Deployment) -> VirtualRun:
+        run = VirtualRun(deployment, self._demand)
         if self._is_steady:
             self._run_steadily(run, self._stages[0])
             return run
@@ -121,8 +121,8 @@ class LevelRun:
             request_s = self.request_time.with_in_flight(stage.setting.concurrency or 1)
         return run
 
-    def readouts_on(self, engine: Engine) -> list[Readout]:
-        return self.readouts_of(self.on(engine))
+    def readouts_on(self, deployment: Deployment) -> list[Readout]:
+        return self.readouts_of(self.on(deployment))
 
     def readouts_of(self, run: VirtualRun) -> list[Readout]:
         if self._is_steady:
@@ -198,14 +198,14 @@ def is_steady(stage: Stage) -> bool:
     return not (stage.bounded or stage.setting.speed)
 
 
-def rerun(engine: Engine, level: MeasuredLevel, effort: Effort) -> MeasuredLevel:
+def rerun(deployment: Deployment, level: MeasuredLevel, effort: Effort) -> MeasuredLevel:
     """A measured level, as the model would have measured it."""
     load = level.load
     lengths = level.lengths
     kind = RequestClass(think_time_s=lengths.think_time_s)
     profile = Profile(classes=(kind,), arrival=load.arrival, burstiness=load.burstiness)
     demand = Demand(profile, None, lengths.prompts, lengths.answers, lengths.cached_share)
-    (readout,) = LevelRun(engine, demand, [Stage(Setting(load.users, load.rate))], effort).readouts_on(engine)
+    (readout,) = LevelRun(deployment, demand, [Stage(Setting(load.users, load.rate))], effort).readouts_on(deployment)
     return MeasuredLevel(load, readout.lengths, readout.timings())
 
 
@@ -215,10 +215,10 @@ def load_of(setting: Setting, profile: Profile, readout: Readout) -> Load:
     return Load(setting.concurrency, rate, profile.arrival, profile.burstiness)
 
 
-def _sampled_lengths(engine: Engine, demand: Demand, setting: Setting) -> Lengths:
+def _sampled_lengths(deployment: Deployment, demand: Demand, setting: Setting) -> Lengths:
     prompts = VirtualWorkload(demand).sample(setting, _SAMPLED_PROMPTS)
     shared_tokens = sum(prompt.shared_tokens for prompt in prompts) / len(prompts)
-    return lengths_of(prompts, shared_tokens * (engine.limits.prefix_cache is not False))
+    return lengths_of(prompts, shared_tokens * (deployment.config.caches_prefixes))
 
 
 def _trace_requests(demand: Demand, stage: Stage) -> int:

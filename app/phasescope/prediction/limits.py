@@ -62,7 +62,6 @@ def stated_limits(observations: Observations) -> tuple[SchedulerConfig, list[str
         batch_limit=config.batch_limit and min(config.batch_limit, MAX_BATCH_LIMIT),
         chunk_tokens=config.step_tokens,
         mixed_chunks=config.mixed_chunks,
-        separate_workers=config.separate_workers or None,
         cache_tokens=config.cache_tokens and max(config.cache_tokens, MIN_CACHE_TOKENS),
         prefix_cache=config.prefix_cache,
     )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from phasescope.analysis.diagnosis.evidence import config_as_shown
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Level, Spread
 from phasescope.analysis.fold.counters import TimeSlice, merged_slices
@@ -13,7 +14,7 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import plain
-from phasescope.events import ServerConfig
+from phasescope.events import OK
 from phasescope.prediction.observed import (
     STRATA,
     Identity,
@@ -24,8 +25,11 @@ from phasescope.prediction.observed import (
     Timings,
     strata_of,
 )
-from phasescope.prediction.token_times import lone_requests, seen_chunk_tokens, step_groups, step_noise
 from phasescope.profile.model import Length, Profile, RequestClass, Stage
+from phasescope.servers.config import SchedulerConfig
+from phasescope.steps.accounts import StepAccounts
+from phasescope.steps.prefill import FEWEST_PROMPTS, IN_STEP_SHARE
+from phasescope.steps.timings import LoneRequest, lone_requests
 from phasescope.workload.lengths import quantile
 
 _FEWEST_REQUESTS = 2
@@ -33,6 +37,7 @@ _MOST_FAILED_SHARE = 0.1  # more, and the server did not do the work that the le
 _FEWEST_GAPS = 20
 _KEPT_UP_SHARE = 0.95
 _POINTS_A_STRATUM = 8
+_CHUNKED_SHARE = 0.3  # of the steps that hold a prompt, those that do not end one
 
 
 def observe(
@@ -49,12 +54,16 @@ def observe(
     whole = merged_slices(totals)
     switches = spans[-1].stage.setting.simulator if spans else {}
     config = fold.steps.config_at(spans[-1].stage.setting) if spans else fold.steps.config
-    config = replace(config, prefix_cache=_caches_prefixes(config, whole))
+    config = config_as_shown(config, whole)
     levels = []
+    with_steps = []
     for index, ((level, view), total) in enumerate(zip(readings, totals, strict=True)):
         if level.setting.simulator == switches:  # with other switches, the simulator is another server
             load = loads[index] if loads else _load_of(level, info.profile)
             levels.append(_measured(fold, level, load, view, total, config))
+            with_steps += [total] * bool(level.steps)
+    if config.separate_workers is None and _prefill_runs_elsewhere(merged_slices(with_steps), config):
+        config = replace(config, separate_workers=True)
     for load in loads:
         if load.rate:
             workload = replace(workload, arrival=load.arrival, burstiness=load.burstiness)
@@ -71,10 +80,38 @@ def observe(
         identity=Identity(target.model or None, target.url or None, fold.server, target.api, info.context_tokens),
         config=config,
         levels=tuple(filter(None, levels)),
-        lone_requests=lone_requests(fold),
+        lone_requests=_lone_requests(fold),
         workload=_with_weights(_with_bounds(workload)),
         lengths=lengths,
     )
+
+
+def _prefill_runs_elsewhere(total: TimeSlice, config: SchedulerConfig) -> bool:
+    """Steps in which a prompt ended are hardly longer than others, though such prompts take long on the idle server."""
+    steps = total.steps
+    waits = total.waits
+    if steps.prompt_steps < FEWEST_PROMPTS or waits.without_idle or not waits.computed_tokens or _shows_chunks(steps):
+        return False
+    # Only the last chunk of a longer prompt is in the step in which it ended, and that chunk may be tiny.
+    if config.step_tokens and waits.computed_tokens > waits.count * config.step_tokens:
+        return False
+    expected_us = steps.prompt_tokens * waits.prefill_us / waits.computed_tokens
+    stands_out = expected_us / steps.prompt_steps > IN_STEP_SHARE * steps.decode_us / steps.gaps
+    return stands_out and steps.prompt_us < IN_STEP_SHARE * expected_us
+
+
+def _shows_chunks(steps: StepAccounts) -> bool:
+    return steps.chunk_steps > _CHUNKED_SHARE * steps.prompt_steps
+
+
+def _lone_requests(fold: Fold) -> tuple[LoneRequest, ...]:
+    """From the idle timings, and from the latest requests of a single user."""
+    timed = [*fold.steps.idle.timed] if fold.steps.idle else []
+    for request in fold.ended:
+        single = request.setting.concurrency == 1 and request.alone and not request.due.shared_tokens
+        if single and request.first_us and request.ended and request.ended.outcome == OK and not request.ttft_blurred:
+            timed.append((request.input_tokens, (request.first_us - request.written_us) / 1000))
+    return lone_requests(*np.reshape(timed, (-1, 2)).T)
 
 
 def _with_bounds(workload: Profile) -> Profile:
@@ -93,14 +130,8 @@ def _with_weights(workload: Profile) -> Profile:
     return replace(workload, classes=tuple(replace(kind, weight=1) for kind in workload.classes), stages=tuple(stages))
 
 
-def _caches_prefixes(config: ServerConfig, whole: TimeSlice) -> bool | None:
-    if config.prefix_cache is not None or not whole.waits.shared_tokens:
-        return config.prefix_cache
-    return not whole.waits.missed_us or bool(whole.of_class(None).cached_tokens)
-
-
 def _measured(
-    fold: Fold, level: Level, load: Load, view: LevelView, total: TimeSlice, config: ServerConfig
+    fold: Fold, level: Level, load: Load, view: LevelView, total: TimeSlice, config: SchedulerConfig
 ) -> MeasuredLevel | None:
     """None for a level that tells nothing of the server's speed."""
     profile = fold.info.profile
@@ -127,12 +158,12 @@ def _measured(
         return replace(measured, shows_steps=False)
     return replace(
         measured,
-        steps=step_groups(view.steps),
+        steps=view.steps.groups(),
         shows_steps=True,
         largest_batch=level.steps.batch_max,
         waits_for=level.diagnosis.start.waits_for,
-        chunk_tokens=seen_chunk_tokens(view.steps, total),
-        step_noise=step_noise(view.steps),
+        chunk_tokens=view.steps.chunk_tokens() if _shows_chunks(total.steps) else None,
+        step_noise=view.steps.noise(),
     )
 
 
@@ -148,13 +179,13 @@ def _think_time_s(classes: Sequence[RequestClass]) -> float:
     return float(np.average([kind.think_time_s for kind in classes], weights=weights))
 
 
-def _cached_tokens(total: TimeSlice, config: ServerConfig) -> float:
+def _cached_tokens(total: TimeSlice, config: SchedulerConfig) -> float:
     """Of the mean prompt. Where the server does not say, what was shared is taken to have been cached."""
     counters = total.of_class(None)
     if counters.cacheable_tokens and len(counters.input_length):
         mean_tokens = counters.input_length.total / len(counters.input_length)
         return tidy(mean_tokens * counters.cached_tokens / counters.cacheable_tokens)
-    if config.prefix_cache is False:
+    if not config.caches_prefixes:
         return 0
     return tidy(total.waits.shared_tokens / max(1, total.waits.count))
 

@@ -6,16 +6,14 @@ from urllib.parse import urlsplit
 import numpy as np
 from msgspec import Meta, Struct
 
-from phasescope.events import ServerConfig
-from phasescope.profile.model import MAX_RATE, MAX_TOKENS, MAX_USERS, Arrival, Profile, Setting
+from phasescope.profile.model import MAX_RATE, MAX_USERS, Arrival, Profile, Setting
+from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Floats
-
-# Bounded, since a saved model may have been edited.
-Positive = Annotated[float, Meta(ge=1e-9, le=1e12)]
-NotNegative = Annotated[float, Meta(ge=0, le=1e12)]
-TokenCount = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
+from phasescope.steps.timings import LoneRequest, NotNegative, Positive, StepGroup, TokenCount
 
 _SEVERAL_STREAMS = 2
+# A TTFT this many times what the idlest level suggests is mostly a queue, which says nothing of the costs.
+_QUEUED_TIMES = 3
 STRATA = 32  # enough for a long tail to keep its weight
 Strata = Annotated[tuple[TokenCount, ...], Meta(min_length=STRATA, max_length=STRATA)]
 
@@ -86,16 +84,6 @@ class Timings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         return self.ttft_p50_ms or self.ttft_mean_ms or self.ttft_p95_ms
 
 
-class StepGroup(Struct, frozen=True, array_like=True):
-    """The means of steps that were alike."""
-
-    count: Annotated[int, Meta(ge=1)]
-    streams: NotNegative
-    context_tokens: NotNegative
-    prompt_tokens: NotNegative
-    duration_ms: Positive
-
-
 class MeasuredLevel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     load: Load
     lengths: Lengths
@@ -113,13 +101,6 @@ class MeasuredLevel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     def streams(self) -> float:
         """The mean batch, by Little's law."""
         return self.timings.requests_s * (self.lengths.answer - 1) * self.timings.gap_ms / 1000
-
-
-class LoneRequest(Struct, frozen=True, array_like=True):
-    """The typical TTFT of prompts of one length on the idle server."""
-
-    prompt_tokens: TokenCount
-    ttft_ms: Positive
 
 
 class Identity(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -142,11 +123,20 @@ class Identity(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
 class Observations(Struct, frozen=True):
     sources: tuple[str, ...]  # their names
     identity: Identity
-    config: ServerConfig  # what the server said of itself, or showed
+    config: SchedulerConfig  # what the server said of itself, or showed
     levels: tuple[MeasuredLevel, ...]
     lone_requests: tuple[LoneRequest, ...]
     workload: Profile  # the default for a prediction
     lengths: Lengths | None  # what was really sent, where that profile cannot send it again
+
+    def queued(self, level: MeasuredLevel) -> bool:
+        if level.waits_for in ("batch_limit", "kv_cache", "cap"):
+            return True
+        unqueued_ms = min(
+            (other.timings.ttft_ms or np.inf) * max(1, level.lengths.prompt / other.lengths.prompt)
+            for other in self.levels
+        )
+        return (level.timings.ttft_ms or 0) > _QUEUED_TIMES * (unqueued_ms + 2 * level.timings.gap_ms)
 
     @property
     def hides_steps(self) -> bool:

@@ -15,9 +15,9 @@ from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.caveats import assumptions, basis_text, distance_text, doubts_about
 from phasescope.prediction.level_run import Effort, LevelRun, is_steady, load_of
 from phasescope.prediction.observed import Load, MeasuredLevel
-from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, ranges_of, slowed
+from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, ranges_of
 from phasescope.prediction.readout import Readout
-from phasescope.prediction.server_model import Engine, ServerModel
+from phasescope.prediction.server_model import Deployment, ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Setting, Stage
 
@@ -58,40 +58,46 @@ def own_demand(model: ServerModel) -> Demand:
     )
 
 
-def quick_level(model: ServerModel, demand: Demand, setting: Setting, engine: Engine | None = None) -> QuickLevel:
-    """`engine` takes the place of the model's own."""
-    engine = engine or model.engine
-    run = LevelRun(engine, demand, [Stage(setting)], QUICK_EFFORT)
-    virtual = run.on(engine)
+def quick_level(
+    model: ServerModel,
+    demand: Demand,
+    setting: Setting,
+    deployment: Deployment | None = None,
+    effort: Effort = QUICK_EFFORT,
+) -> QuickLevel:
+    """`deployment` takes the place of the model's own."""
+    deployment = deployment or model.deployment
+    run = LevelRun(deployment, demand, [Stage(setting)], effort)
+    virtual = run.on(deployment)
     folding = VirtualFold(model, demand.profile)
     folding.add(virtual)
     level, _ = SnapshotBuilder(folding.finish()).levels()[0]
     (readout,) = run.readouts_of(virtual)
-    state = _on_one_replica(engine, load_of(setting, demand.profile, readout), readout)
+    state = _on_one_replica(deployment, load_of(setting, demand.profile, readout), readout)
     return QuickLevel(folding.level_in_true_time(level), state, bool(setting.rate) and readout.backlog_grows)
 
 
 def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Predicted:
     """Raises InputError for a load that is too large, or a request that the KV cache could never hold."""
-    engine = model.engine
+    deployment = model.deployment
     uncertainty = Uncertainty(model)
     folding = VirtualFold(model, replace(demand.profile, stages=tuple(stages)))
     states = []
     readouts = []
     for together in [[stage] for stage in stages] if is_steady(stages[0]) else [stages]:
-        run = LevelRun(engine, demand, together, FULL_EFFORT)
-        virtual = run.on(engine)
+        run = LevelRun(deployment, demand, together, FULL_EFFORT)
+        virtual = run.on(deployment)
         folding.add(virtual)
         middles = run.readouts_of(virtual)
         for stage, middle in zip(together, middles, strict=True):
-            states.append(_on_one_replica(engine, load_of(stage.setting, demand.profile, middle), middle))
+            states.append(_on_one_replica(deployment, load_of(stage.setting, demand.profile, middle), middle))
             doubt = uncertainty.at(states[-1])
-            logarithms = (-NINE_IN_TEN * doubt.step, NINE_IN_TEN * doubt.step)
+            factors = (math.exp(-NINE_IN_TEN * doubt.step), math.exp(NINE_IN_TEN * doubt.step))
             if stage.setting.open_loop or run.lengths.think_time_s:
-                alone = LevelRun(engine, demand, [stage], FULL_EFFORT) if len(together) > 1 else run
-                faster, slower = (alone.readouts_on(slowed(engine, each))[0] for each in logarithms)
+                alone = LevelRun(deployment, demand, [stage], FULL_EFFORT) if len(together) > 1 else run
+                faster, slower = (alone.readouts_on(deployment.slowed(factor))[0] for factor in factors)
             else:  # the server alone sets the pace of everything
-                faster, slower = (middle.stretched(math.exp(each)) for each in logarithms)
+                faster, slower = map(middle.stretched, factors)
             readouts.append((middle, (faster, slower), doubt))
     builder = SnapshotBuilder(folding.finish())
     summary = folding.in_true_time(builder.summary())
@@ -120,9 +126,9 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Pred
     return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels, curve=curve_of(levels)))
 
 
-def _on_one_replica(engine: Engine, load: Load, readout: Readout) -> MeasuredLevel:
+def _on_one_replica(deployment: Deployment, load: Load, readout: Readout) -> MeasuredLevel:
     timings = readout.timings()
-    timings = replace(timings, requests_s=timings.requests_s / (engine.limits.replicas or 1))
+    timings = replace(timings, requests_s=timings.requests_s / (deployment.config.replicas or 1))
     return MeasuredLevel(load, readout.lengths, timings)
 
 

@@ -10,17 +10,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
 from phasescope.analysis.figures.intervals import PERCENTILES
 from phasescope.analysis.figures.summary import Level
-from phasescope.prediction.formulas import GAP, TTFT_P50, LevelFormulas
+from phasescope.prediction.formulas import GAP, TTFT_P50, cost_fit, level_formula
 from phasescope.prediction.limits import Reach
 from phasescope.prediction.observed import MeasuredLevel
 from phasescope.prediction.readout import Readout
-from phasescope.prediction.regression import Regression, hardware_of, logarithms_of, slopes
-from phasescope.prediction.server_model import Engine, ServerModel
+from phasescope.prediction.server_model import ServerModel
 from phasescope.steps.detection import Floats
+from phasescope.steps.fit import MEDIAN_TO_SIGMA, doubts_of
 
 NINE_IN_TEN = 1.645  # standard deviations
 
@@ -33,7 +32,6 @@ _CHANGED_FLAG_DOUBT = 0.05
 _NO_STEPS_DOUBT = 0.25  # the server may not work as the model does at all
 _TAIL_DOUBT = 0.15  # hiccups, which the model has none of
 _LARGEST_DOUBT = 1
-_MEDIAN_TO_SIGMA = 1.48
 
 
 @dataclass(frozen=True)
@@ -46,42 +44,31 @@ class Uncertainty:
     def __init__(self, model: ServerModel) -> None:
         self._model = model
         self._reach = Reach.of(model.observations)
-        self._point = logarithms_of(model.engine.hardware)
-        self._covariance = Regression(model.observations, model.engine.limits.chunk_tokens).covariance(self._point)
+        self._covariance = cost_fit(model.observations, model.deployment.config).covariance(model.deployment.cost)
 
     def at(self, level: MeasuredLevel) -> Doubt:
         """`level` is a predicted one, as one replica has it."""
         model = self._model
-        formulas = LevelFormulas([level], model.engine.limits.chunk_tokens)
-        gradient = slopes(lambda point: np.log(formulas.figures_ms(hardware_of(point))[0]), self._point)
-        from_costs = np.sqrt(np.diag(gradient @ self._covariance @ gradient.T))
+        from_costs = doubts_of(level_formula([level], model.deployment.config), model.deployment.cost, self._covariance)
         doublings = math.log2(max(self._reach.times_beyond(level).values()))
         common = math.hypot(
             _CHANGED_FLAG_DOUBT * bool(model.changes.known()), _NO_STEPS_DOUBT * model.observations.hides_steps
         )
         step = math.hypot(
-            max(_LEAST_STEP_DOUBT, model.engine.hardware.noise),  # a machine whose steps vary also drifts
+            max(_LEAST_STEP_DOUBT, model.deployment.cost.noise),  # a machine whose steps vary also drifts
             from_costs[GAP],
-            _MEDIAN_TO_SIGMA * math.log1p(model.misfit.tpot),
+            MEDIAN_TO_SIGMA * math.log1p(model.misfit.tpot),
             _STEP_DOUBT_A_DOUBLING * doublings,
             common,
         )
         ttft = math.hypot(
             _LEAST_TTFT_DOUBT,
             from_costs[TTFT_P50],
-            _MEDIAN_TO_SIGMA * math.log1p(model.misfit.ttft),
+            MEDIAN_TO_SIGMA * math.log1p(model.misfit.ttft),
             _TTFT_DOUBT_A_DOUBLING * doublings,
             common,
         )
         return Doubt(min(step, _LARGEST_DOUBT), min(ttft, _LARGEST_DOUBT))
-
-
-def slowed(engine: Engine, logarithm: float) -> Engine:
-    """Every step takes longer by one factor."""
-    hardware = engine.hardware
-    names = [name for name in hardware.__struct_fields__ if name.endswith("_s")]
-    costs = {name: getattr(hardware, name) * math.exp(logarithm) for name in names}
-    return replace(engine, hardware=replace(hardware, **costs))
 
 
 def ranges_of(

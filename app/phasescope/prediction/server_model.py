@@ -1,35 +1,26 @@
 """A fitted model of one server: what its steps cost, its scheduler's limits, and the measurements behind both."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from phasescope.prediction.observed import Observations
-from phasescope.profile.model import MAX_TOKENS
-from phasescope.servers.config import MAX_BATCH_LIMIT, SchedulerConfig
-from phasescope.simulator.hardware import Hardware
-
-Limits = SchedulerConfig
+from phasescope.servers.config import SchedulerConfig
+from phasescope.steps.cost import StepCost
 
 
-def fitted_hardware(costs: Mapping[str, float]) -> Hardware:
-    """`costs` are by the names of its fields. Attention follows one curve at every length."""
-    return replace(Hardware(fitted_tokens=MAX_TOKENS, far_attention_s=costs["attention_s"]), **costs)
+class Deployment(Struct, frozen=True):
+    """All that the scheduler needs."""
 
+    cost: StepCost
+    config: SchedulerConfig
 
-class Engine(Struct, frozen=True):
-    """All that the scheduler needs. A limit that is unknown is never reached."""
+    def changed(self, changes: SchedulerConfig) -> "Deployment":
+        return Deployment(self.cost, self.config.overlaid(changes))
 
-    hardware: Hardware
-    limits: Limits
-
-    def switches(self) -> SchedulerConfig:
-        return replace(self.limits, batch_limit=self.limits.batch_limit or MAX_BATCH_LIMIT)
-
-    def scheduler_hardware(self) -> Hardware:
-        return self.hardware
+    def slowed(self, factor: float) -> "Deployment":
+        return Deployment(self.cost.slowed(factor), self.config)
 
 
 class Misfit(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,13 +33,12 @@ class Misfit(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ServerModel(Struct, frozen=True):
-    engine: Engine
+    deployment: Deployment
     misfit: Misfit
     observations: Observations
     inferred: tuple[str, ...] = ()  # the limits that come from timings, and not from the server's own word
-    changes: Limits = Limits()  # since it was fitted
+    changes: SchedulerConfig = SchedulerConfig()  # since it was fitted
 
-    def changed(self, changes: Limits) -> "ServerModel":
+    def changed(self, changes: SchedulerConfig) -> "ServerModel":
         """The same server with other flags."""
-        engine = replace(self.engine, limits=self.engine.limits.overlaid(changes))
-        return replace(self, engine=engine, changes=self.changes.overlaid(changes))
+        return replace(self, deployment=self.deployment.changed(changes), changes=self.changes.overlaid(changes))

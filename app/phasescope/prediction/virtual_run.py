@@ -15,7 +15,7 @@ from phasescope.load.drive import Drives, Reply, Send
 from phasescope.load.memory import PromptMemory
 from phasescope.load.pacer import Arrivals
 from phasescope.load.policy import LoadPolicy
-from phasescope.prediction.server_model import Engine
+from phasescope.prediction.server_model import Deployment
 from phasescope.prediction.traffic import Demand, VirtualWorkload, answer_to
 from phasescope.profile.model import Stage
 from phasescope.simulator.request import Request
@@ -39,7 +39,7 @@ class Trip(Request):
 
 
 class VirtualRun:
-    def __init__(self, engine: Engine, demand: Demand) -> None:
+    def __init__(self, deployment: Deployment, demand: Demand) -> None:
         self.now_s = 0.0
         self.trips: list[Trip] = []  # the last may be unfinished
         self.levels: list[LevelBegan] = []
@@ -49,11 +49,11 @@ class VirtualRun:
         self._policy = LoadPolicy(demand.profile, self._workload, PromptMemory(ignore))
         self._drives = Drives()
         self._cap: Cap[Trip] = Cap()
-        self._caches = engine.limits.prefix_cache is not False
+        self._caches = deployment.config.caches_prefixes
         seed = demand.profile.seed or 0
         self._replicas = [
-            Scheduler(engine.switches(), engine.scheduler_hardware(), seed + index, every_token=False)
-            for index in range(engine.limits.replicas or 1)
+            Scheduler(deployment.config, deployment.cost, seed + index, every_token=False)
+            for index in range(deployment.config.replicas or 1)
         ]
         self._next_s = [math.inf] * len(self._replicas)  # when each has something to do
         self._in_turn = itertools.cycle(range(len(self._replicas)))

@@ -26,6 +26,7 @@ from phasescope.preflight.negotiation import (
     with_other_limit,
 )
 from phasescope.profile.model import Profile
+from phasescope.servers.engines import engine_named
 from phasescope.wire.faults import Fault
 from phasescope.wire.ignore_eos import breaks_model
 from phasescope.wire.precedent import Precedent
@@ -65,7 +66,7 @@ async def preflight(
         first = await _try_to_limit_answers(client, first)
     await read_settings(client, facts, replicas)
     _check_fit(profile, facts)
-    http.dialect = replace(http.dialect, counts_cached=facts.server != "ollama")
+    http.dialect = replace(http.dialect, counts_cached=engine_named(facts.server).counts_cached)
     longest_prompt = facts.max_input_tokens or facts.context_tokens
     idle, calibration = await time_idle(client, profile, longest_prompt, first, progress)
     await try_ignore_eos(client, profile, facts, idle, progress)
@@ -120,7 +121,7 @@ async def _find_dialect(
     """Leaves the client with the fullest dialect that the server takes, and returns the reply that it gave."""
     http = client.http
     progress("sending a first request")
-    tried = [fullest_dialect(http.api, client.route.endpoint.vendor, facts.server)]
+    tried = [fullest_dialect(http.api, client.route.endpoint.vendor, engine_named(facts.server))]
     if http.api.name != "completions" and breaks_model(http.model, facts.weights):  # completions are not parsed
         tried = [replace(tried[0], ignore_eos=False)]
     longer_answers = (_ROOMIER_ANSWER_TOKENS, max(typical(kind.output_tokens) for kind in profile.classes))
@@ -213,7 +214,7 @@ def _identity(facts: ServerFacts) -> str:
 def _idle_speed(facts: ServerFacts, idle: IdleTimings | None) -> str:
     if idle is None:
         return "It sent no output to time."
-    speed = "When idle (SIMULATED)" if facts.server == "simulator" else "When idle"
+    speed = "When idle (SIMULATED)" if engine_named(facts.server).is_simulated else "When idle"
     speed += f", TTFT is {milliseconds(idle.floor_ms)} for a tiny prompt"
     if idle.prefill:
         tokens, ttft_ms = idle.prefill[-1]

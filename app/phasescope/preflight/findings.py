@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from phasescope.events import IdleTimings, ServerConfig
+from phasescope.events import IdleTimings
+from phasescope.servers.config import SchedulerConfig
 from phasescope.wire.api import Dialect
 from phasescope.workload.text import Calibration
 
@@ -12,7 +13,7 @@ class Findings:
     model: str
     server: str | None = None
     context_tokens: int | None = None
-    config: ServerConfig = field(default_factory=ServerConfig)
+    config: SchedulerConfig = field(default_factory=SchedulerConfig)
     dialect: Dialect = field(default_factory=Dialect)
     calibration: Calibration = field(default_factory=Calibration)
     idle: IdleTimings | None = None

@@ -7,11 +7,10 @@ from phasescope.events import IdleTimings
 from phasescope.preflight.discovery import ServerFacts
 from phasescope.preflight.idle import OnProgress
 from phasescope.profile.model import MAX_TOKENS, Profile
+from phasescope.servers.engines import engine_named
 from phasescope.workload.lengths import quantile
 
 _ONE_WORD_PROMPT = "Reply with the single word OK and nothing else."
-_OBEDIENT_SERVERS = ("vllm", "sglang", "llama.cpp", "tensorrt-llm", "simulator")
-_HEEDLESS_SERVERS = ("ollama", "tgi")  # although they take the field
 _LEAST_TOKENS = 12  # far more than the word takes
 _MOST_TOKENS = 256
 _BUDGET_MS = 600
@@ -23,7 +22,8 @@ async def try_ignore_eos(
 ) -> None:
     """Asks for one word under a far higher limit, and leaves what that shows in the client's dialect."""
     http = client.http
-    if not http.dialect.ignore_eos or facts.server in _HEEDLESS_SERVERS:
+    obeys = engine_named(facts.server).obeys_ignore_eos
+    if not http.dialect.ignore_eos or obeys is False:
         return
     progress("trying ignore_eos")
     tokens = _tokens_to_ask(profile, facts, idle)
@@ -40,7 +40,7 @@ async def try_ignore_eos(
         return
     precedent = http.dialect.precedent
     precedent.context_tokens = facts.context_tokens
-    if facts.server in _OBEDIENT_SERVERS:
+    if obeys:
         precedent.forced_tokens = MAX_TOKENS
     elif not reply.fault and _reasoning_tokens(reply) < tokens / 2:  # reasoning alone may fill any limit
         precedent.forced_tokens = tokens

@@ -7,13 +7,15 @@ A server may compile a kernel for each new length, so a prompt that takes longer
 
 import math
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.events import IdleTimings
 from phasescope.profile.model import Profile
+from phasescope.steps.detection import CLUMP_US
+from phasescope.steps.idle import IdleCurve
 from phasescope.workload.lengths import quantile, typical
 from phasescope.workload.text import MIN_WORDS, Calibration
 
@@ -23,19 +25,19 @@ SHORT_WORDS = 40  # the shortest prompt that asks for a long answer
 PAID_TOKENS = 4000  # the longest prompt that is sent to a paid API only to time it
 CONTEXT_SHARE = 0.9  # of the context, the most that a timed prompt takes, since its length is not yet exact
 BUFFERED_SHARE = 0.5  # where this share of the gaps are clumped, a buffer sits between the server and this client
+CLASSES_TIMED = 3
+LONGER_BY = 1.3  # a prompt that is less than this much longer than the last adds little to the curve
+MIN_GAPS = 4  # fewer give no pace
+CUT_SHARE = 0.75  # a prompt that counts for less of its length was cut. Ollama cuts to half of its context.
 
 _STREAM_TOKENS = 30
 _REASONING_ROOM_TOKENS = 16  # a model that reasons may show nothing of a shorter answer
 _CALIBRATING_TOKENS = 256
 _DEFAULT_TRACE_TOKENS = 2048
 _DIALLED_TOKENS = (2048, 8192)  # the dial can lengthen the prompts, and drop a long one in
-_CLASSES_TIMED = 3
-_LONGER_BY = 1.3  # a prompt that is less than this much longer than the last adds little to the curve
-_CLUMP_MS = 1  # no model makes a token in less
-_MIN_GAPS = 4
+_CLUMP_MS = CLUMP_US / 1000
 _SEVERAL_TOKENS_AN_EVENT = 1.25  # below this, the extra tokens may be only the end of sequence and blank ones
 _TOKENS_PER_WORD = (0.2, 10)  # outside this range, the server's count does not follow the prompt
-_CUT_SHARE = 0.75  # of the count that shorter prompts predict; Ollama cuts to half of its context
 
 _MOST_RETRIES = 2
 _NOISE_FACTOR = 1.2  # two timings this near, give or take the slack, are the same
@@ -65,7 +67,7 @@ async def time_idle(
         nonlocal stalled_s
         best = await client.call(client.text(words), output_tokens)
         for _ in range(_MOST_RETRIES):
-            if not best.times_us or (shorter and _within(best.ttft_ms, expected_ttft_ms(best.input_tokens, shorter))):
+            if not best.times_us or (shorter and _within(best.ttft_ms, curve_of(shorter).ttft_ms(best.input_tokens))):
                 break
             again = await client.call(client.text(words), output_tokens)
             if again.fault:
@@ -96,7 +98,7 @@ async def time_idle(
         else:
             left_s = _OPTIONAL_TOTAL_S - spent_s()
         affordable = int(min(tokens, _longest_prompt(client, context_tokens), _tokens_within(left_s, tiny + timed)))
-        if affordable < _LONGER_BY * max(reply.input_tokens for reply in counted):
+        if affordable < LONGER_BY * max(reply.input_tokens for reply in counted):
             continue
         progress(f"timing a prompt of {affordable:,} tokens")
         words = words_for(affordable, calibration_from(counted, context_tokens))
@@ -124,7 +126,7 @@ def _lengths_to_time(profile: Profile) -> tuple[set[int], set[int]]:
     """Those that are needed, and those that would be good. Prefill is not linear, so they follow the workload."""
     needed = {_CALIBRATING_TOKENS}
     optional = set(_DIALLED_TOKENS)
-    heaviest = sorted(profile.classes, key=lambda kind: -kind.weight)[:_CLASSES_TIMED]
+    heaviest = sorted(profile.classes, key=lambda kind: -kind.weight)[:CLASSES_TIMED]
     for kind in heaviest:
         if profile.trace or kind.dataset:
             needed.add(_DEFAULT_TRACE_TOKENS)
@@ -139,24 +141,15 @@ def _tokens_within(seconds: float, replies: list[TimedReply]) -> int:
     """The longest prompt whose first token should come within that time."""
     if not replies:
         return _CALIBRATING_TOKENS
-    floor_ms, token_ms = _floor_and_slope_ms(replies)
-    room_ms = max(0, seconds * 1000 - floor_ms)
-    longest = max(reply.input_tokens for reply in replies)
-    return min(round(room_ms / max(_SLOPE_MARGIN * token_ms, 0.001)), _FURTHEST_LEAP * longest)
+    curve = curve_of(replies)
+    tokens = curve.tokens_within(max(0, seconds * 1e6 - curve.floor_us) / _SLOPE_MARGIN)
+    return round(min(tokens, _FURTHEST_LEAP * max(reply.input_tokens for reply in replies)))
 
 
-def expected_ttft_ms(tokens: int, shorter: list[TimedReply]) -> float:
-    floor_ms, token_ms = _floor_and_slope_ms(shorter)
-    return floor_ms + token_ms * (tokens - min(reply.input_tokens for reply in shorter))
-
-
-def _floor_and_slope_ms(replies: list[TimedReply]) -> tuple[float, float]:
-    shortest = min(replies, key=lambda reply: reply.input_tokens)
-    longest = max(replies, key=lambda reply: reply.input_tokens)
-    floor_ms = min(reply.ttft_ms for reply in replies)
-    if longest is shortest:
-        return floor_ms, 0
-    return floor_ms, (longest.ttft_ms - floor_ms) / (longest.input_tokens - shortest.input_tokens)
+def curve_of(replies: Sequence[TimedReply]) -> IdleCurve:
+    """What they lead one to expect of the next prompt."""
+    timed = sorted((reply.input_tokens, reply.ttft_ms) for reply in replies)
+    return IdleCurve(IdleTimings(min(reply.ttft_ms for reply in replies), timed[0][0], tuple(timed)))
 
 
 def _within(ttft_ms: float, expected_ms: float) -> bool:
@@ -181,7 +174,7 @@ def _uncut_counts(replies: list[TimedReply], context_tokens: int | None) -> list
         if not tokens:
             continue
         line = _line_through(counts)
-        far_shorter = line is not None and words_for(tokens, line) < _CUT_SHARE * reply.words
+        far_shorter = line is not None and words_for(tokens, line) < CUT_SHARE * reply.words
         if far_shorter or tokens >= (context_tokens or math.inf):
             break
         counts.append((reply.words, tokens))
@@ -209,7 +202,7 @@ def _timings(tiny: list[TimedReply], stream: TimedReply, timed: list[TimedReply]
     floor_ms = min(reply.ttft_ms for reply in tiny + timed)
     prefill = [(reply.uncached_tokens, reply.ttft_ms) for reply in timed]
     timings = IdleTimings(floor_ms, quickest.uncached_tokens, floor_model_ms=quickest.usage.prefill_ms)
-    if len(stream.gaps_ms) >= _MIN_GAPS:
+    if len(stream.gaps_ms) >= MIN_GAPS:
         timings = _with_pace(timings, stream)
     if (timings.clumped_share or 0) >= BUFFERED_SHARE:
         # A buffer holds the first token back until it fills, which a one-token answer never shows.
@@ -224,7 +217,7 @@ def _with_pace(timings: IdleTimings, stream: TimedReply) -> IdleTimings:
     shown_tokens = (stream.usage.output_tokens or 0) - (stream.usage.reasoning_tokens or 0)
     per_event = shown_tokens / len(stream.times_us)
     # More tokens than were asked for, in so few events, are a bogus count.
-    if per_event <= _SEVERAL_TOKENS_AN_EVENT or per_event > _STREAM_TOKENS / _MIN_GAPS:
+    if per_event <= _SEVERAL_TOKENS_AN_EVENT or per_event > _STREAM_TOKENS / MIN_GAPS:
         per_event = 1
     clumped_share = sum(gap_ms < _CLUMP_MS for gap_ms in gaps_ms) / len(gaps_ms)
     token_ms = None

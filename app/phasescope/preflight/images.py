@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.display import counted, milliseconds
 from phasescope.events import IdleTimings
-from phasescope.preflight.idle import CONTEXT_SHARE, OnProgress, words_for
+from phasescope.preflight.idle import CLASSES_TIMED, CONTEXT_SHARE, LONGER_BY, OnProgress, words_for
 from phasescope.profile.model import Profile, RequestClass
 from phasescope.wire.faults import Fault
 from phasescope.workload.images import ImageMaker
@@ -20,8 +20,6 @@ from phasescope.workload.lengths import quantile, typical
 from phasescope.workload.text import MIN_WORDS, Calibration, ImageSize
 
 _ANSWER_TOKENS = 4
-_CLASSES_TIMED = 3
-_LONGER_BY = 1.3  # timings of closer lengths differ mostly by noise
 
 Timing = tuple[int, float]  # uncached prompt tokens, and TTFT in ms
 
@@ -44,7 +42,7 @@ async def time_images(
 ) -> ImageCosts:
     costs = ImageCosts()
     with_images = sorted((kind for kind in profile.classes if kind.images), key=lambda kind: -kind.weight)
-    for kind in with_images[:_CLASSES_TIMED]:
+    for kind in with_images[:CLASSES_TIMED]:
         await _time_class(client, kind, idle, counts, progress, costs)
     return costs
 
@@ -113,13 +111,13 @@ def with_images_timed(idle: IdleTimings, costs: ImageCosts, profile: Profile) ->
     image_tokens = costs.shortest[0] - idle.floor_tokens
     image_ms = max(0, costs.shortest[1] - idle.floor_ms)
     text_only = [quantile(kind.input_tokens, 0.95) for kind in profile.classes if not kind.images]
-    text_only_up_to = _LONGER_BY * max(text_only, default=0)
+    text_only_up_to = LONGER_BY * max(text_only, default=0)
     shortest_timed = min(costs.timings)[0]
     longest_timed = max(costs.timings)[0]
     prefill = list(costs.timings)
     for tokens, ttft_ms in idle.prefill:
         if tokens <= text_only_up_to or (text_only and tokens < shortest_timed):
             prefill.append((tokens, ttft_ms))
-        elif tokens + image_tokens > _LONGER_BY * longest_timed:
+        elif tokens + image_tokens > LONGER_BY * longest_timed:
             prefill.append((tokens + image_tokens, ttft_ms + image_ms))
     return replace(idle, prefill=tuple(sorted(prefill)))

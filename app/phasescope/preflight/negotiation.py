@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from phasescope.servers.engine import Engine
 from phasescope.wire.api import Api, Dialect
 from phasescope.wire.faults import Fault
 
@@ -11,7 +12,7 @@ _REFUSALS = ("http_400", "http_422", "stream_error")
 _LIMIT_TOO_LOW = re.compile(r"max_\w*tokens.{0,80}(at least|minimum|greater than|limit was reached)", re.IGNORECASE)
 
 
-def fullest_dialect(api: Api, vendor: str | None, server: str | None) -> Dialect:
+def fullest_dialect(api: Api, vendor: str | None, engine: Engine) -> Dialect:
     """A paid API is sent only its own fields."""
     limit_field = None
     if vendor in ("openai", "azure"):  # their reasoning models refuse the older name
@@ -20,9 +21,9 @@ def fullest_dialect(api: Api, vendor: str | None, server: str | None) -> Dialect
     return Dialect(
         limit_field=limit_field,
         ignore_eos="ignore_eos" in api.optional_fields and not vendor,
-        running_usage=has_options and not vendor and server != "llama.cpp",
-        timings_per_token=has_options and server == "llama.cpp",
-        special_tokens=server == "vllm",
+        running_usage=has_options and not vendor and engine.running_usage,
+        timings_per_token=has_options and engine.timings_per_token,
+        special_tokens=engine.special_tokens,
     )
 
 

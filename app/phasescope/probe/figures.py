@@ -11,14 +11,13 @@ from msgspec.structs import replace
 
 from phasescope.client.http.single_request import TimedReply
 from phasescope.events import IdleTimings
+from phasescope.preflight.idle import MIN_GAPS
 
 LONG_TOKENS = 8192  # the prompt length for the headline prefill speed and for the stall test
 
 _CLEAR_OF_NOISE = 5  # a time is told from noise if it is this many times larger
 _FLATTERED = 1.25  # a speed this far above the slope to the next length owes too much to the overhead
-# Fewer gaps, or a shorter span, give no decode speed.
-_MIN_GAPS = 4
-_MIN_SPAN_MS = 10
+_MIN_SPAN_MS = 10  # a shorter answer gives no decode speed
 _CLUMPED_SHARE = 0.1  # a gap under this share of the mean is two events that a buffer let out together
 # The share of the prefill's time that a repeated prompt saves. Between the two, timing does not tell.
 _HIT_SAVES = 0.6
@@ -80,9 +79,7 @@ class Measured:
     """Every reply in it gave output."""
 
     tiny: list[TimedReply] = field(default_factory=list)
-    by_length: list[list[TimedReply]] = field(
-        default_factory=list
-    )  # of one prompt length each; the first streamed an answer
+    by_length: list[list[TimedReply]] = field(default_factory=list)  # the first of each length streamed an answer
     cache: CacheTrial | None = None
     stalls: list[StallTrial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -139,7 +136,7 @@ def decode_tok_s(reply: TimedReply) -> float | None:
     # What a buffer let out with the first event was made before it.
     clumped_ms = _CLUMPED_SHARE * span_ms / events
     timed_gaps = len(list(itertools.dropwhile(lambda gap_ms: gap_ms < clumped_ms, reply.gaps_ms)))
-    if timed_gaps < _MIN_GAPS or span_ms < _MIN_SPAN_MS:
+    if timed_gaps < MIN_GAPS or span_ms < _MIN_SPAN_MS:
         return None
     tokens = reply.usage.output_tokens or events
     answer_tokens = tokens - (reply.usage.reasoning_tokens or 0)
@@ -179,7 +176,7 @@ def _point(replies: Sequence[TimedReply], longer: Sequence[TimedReply] | None, m
     usage = replies[0].usage
     # The server's decode time starts at the first token, whatever its own per-token figure divides by.
     server_decode = None
-    if usage.output_tokens and usage.output_tokens > _MIN_GAPS:
+    if usage.output_tokens and usage.output_tokens > MIN_GAPS:
         server_decode = _per_s(usage.output_tokens - 1, usage.decode_ms)
     return ProbePoint(
         input_tokens=replies[0].input_tokens,

@@ -6,16 +6,8 @@ from collections.abc import Callable, Iterator
 
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.hints import hint_for
+from phasescope.preflight import idle
 from phasescope.preflight.findings import Findings
-from phasescope.preflight.idle import (
-    BUFFERED_SHARE,
-    CONTEXT_SHARE,
-    PAID_TOKENS,
-    SHORT_WORDS,
-    OnProgress,
-    expected_ttft_ms,
-    words_for,
-)
 from phasescope.probe.figures import LONG_TOKENS, Measured, cache_trial, decode_tok_s, stall_trial, with_curve
 from phasescope.steps.idle import IdleCurve
 from phasescope.workload.text import MIN_WORDS
@@ -35,10 +27,8 @@ _SHORTEST_TOKENS = 128
 _LONGEST_TOKENS = 131_072
 _UNKNOWN_CONTEXT_TOKENS = 32_768
 _SMALL_CONTEXT_TOKENS = 4096  # up to here the lengths double, and beyond it they grow fourfold
-_LONGER_BY = 1.4  # a prompt that is less than this much longer than the last adds little to the curve
 _VERY_LONG_S = 5  # for a prompt beyond LONG_TOKENS
 _BEYOND_THE_CURVE = 1.6  # a margin, since attention makes a longer prompt cost more for each token
-_CUT_SHARE = 0.8  # a prompt that counts for less than this share of its length was cut
 _CACHE_TOKENS = 2048  # hosted models cache nothing under about half of this
 
 _TINY_SAMPLES = 7
@@ -60,7 +50,7 @@ class _StepFailed(Exception):
 
 
 class Experiment:
-    def __init__(self, client: SingleRequestClient, found: Findings, progress: OnProgress) -> None:
+    def __init__(self, client: SingleRequestClient, found: Findings, progress: idle.OnProgress) -> None:
         self.measured = Measured()
         self._client = client
         self._calibration = found.calibration
@@ -69,27 +59,27 @@ class Experiment:
         self._paid = client.route.endpoint.vendor is not None
         self._context_tokens = found.calibration.max_input_tokens or found.context_tokens or _UNKNOWN_CONTEXT_TOKENS
         # A buffer holds the first token back until it fills, so every answer must be long enough to fill it.
-        buffered = bool(found.idle and (found.idle.clumped_share or 0) >= BUFFERED_SHARE)
+        buffered = bool(found.idle and (found.idle.clumped_share or 0) >= idle.BUFFERED_SHARE)
         self._few_tokens = _FEW_TOKENS
         self._tiny_words = MIN_WORDS
         self._steady_events = _STEADY_EVENTS
         if buffered:
             self._few_tokens = self._stream_tokens()
-            self._tiny_words = SHORT_WORDS
+            self._tiny_words = idle.SHORT_WORDS
             self._steady_events *= 2
         self._until_s = 0.0
 
     def lengths(self) -> list[int]:
         """The prompt lengths to try, as far as time allows."""
         context = self._context_tokens
-        room = min(int(CONTEXT_SHARE * context), context - _MOST_STREAM_TOKENS - 8)
+        room = min(int(idle.CONTEXT_SHARE * context), context - _MOST_STREAM_TOKENS - 8)
         longest = max(1, min(room, _LONGEST_TOKENS))
         if self._paid:
-            longest = min(longest, PAID_TOKENS)
+            longest = min(longest, idle.PAID_TOKENS)
         factor = 2 if context <= _SMALL_CONTEXT_TOKENS else 4
         lengths = []
         tokens = _SHORTEST_TOKENS
-        while tokens * _LONGER_BY <= longest:
+        while tokens * idle.LONGER_BY <= longest:
             lengths.append(tokens)
             tokens *= factor
         return [*lengths, longest]
@@ -98,7 +88,7 @@ class Experiment:
         """Input and output, for a server that is paid by the token."""
         lengths = self.lengths()
         requests = _TINY_SAMPLES + _SAMPLES * (len(lengths) + 3)
-        input_tokens = _SAMPLES * (sum(lengths) + 2 * lengths[-1]) + requests * 2 * SHORT_WORDS
+        input_tokens = _SAMPLES * (sum(lengths) + 2 * lengths[-1]) + requests * 2 * idle.SHORT_WORDS
         answer_tokens = max(_MOST_STREAM_TOKENS, self._client.http.min_output_tokens)
         return input_tokens, requests * answer_tokens + _MOST_BYSTANDER_TOKENS
 
@@ -152,12 +142,12 @@ class Experiment:
             tokens = wanted
             if by_length:
                 tokens = self._affordable(wanted)
-                if tokens < min(wanted, _LONGER_BY * by_length[-1][0].input_tokens):
+                if tokens < min(wanted, idle.LONGER_BY * by_length[-1][0].input_tokens):
                     self.measured.notes.append("Longer prompts were left out, since they would take too long here.")
                     return
             self._progress(f"timing a prompt of {tokens:,} tokens")
             reply = await self._call(self._text(tokens), max(self._stream_tokens(), self._few_tokens))
-            if (reply.usage.input_tokens or tokens) < _CUT_SHARE * tokens:
+            if (reply.usage.input_tokens or tokens) < idle.CUT_SHARE * tokens:
                 raise _StepFailed(f"the server counted only {reply.input_tokens:,} of about {tokens:,} prompt tokens.")
             replies = [reply]
             by_length.append(replies)
@@ -171,7 +161,7 @@ class Experiment:
 
     def _may_have_stalled(self, reply: TimedReply) -> bool:
         shorter = [min(replies, key=lambda each: each.ttft_ms) for replies in self.measured.by_length[:-1]]
-        slow = reply.ttft_ms > _STALL_FACTOR * expected_ttft_ms(reply.input_tokens, self.measured.tiny + shorter)
+        slow = reply.ttft_ms > _STALL_FACTOR * idle.curve_of(self.measured.tiny + shorter).ttft_ms(reply.input_tokens)
         return slow and reply.ttft_ms / 1000 < self._left_s() / 2
 
     def _affordable(self, wanted: int) -> int:
@@ -212,7 +202,7 @@ class Experiment:
     async def _stall_once(self, words: int, answer_tokens: int) -> None:
         client = self._client
         request = client.new_request()
-        stream = asyncio.create_task(self._call(client.text(SHORT_WORDS), answer_tokens, request))
+        stream = asyncio.create_task(self._call(client.text(idle.SHORT_WORDS), answer_tokens, request))
 
         async def streamed(events: int) -> None:
             while not stream.done() and len(client.events_of(request)) < events:
@@ -256,7 +246,7 @@ class Experiment:
         raise _StepFailed(f"{fault.kind}: {fault.message.rstrip('.')}. {hint_for(fault.kind, fault.message)}")
 
     def _text(self, tokens: int) -> str:
-        return self._client.text(max(SHORT_WORDS, words_for(tokens, self._calibration)))
+        return self._client.text(max(idle.SHORT_WORDS, idle.words_for(tokens, self._calibration)))
 
     def _stream_tokens(self) -> int:
         """About a second's worth."""

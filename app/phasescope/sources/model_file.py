@@ -10,14 +10,16 @@ import tomli_w
 from msgspec import Meta, Struct
 
 from phasescope.display import plain
-from phasescope.events import ServerConfig
-from phasescope.prediction.observed import Identity, Lengths, LoneRequest, MeasuredLevel, Observations
-from phasescope.prediction.server_model import Engine, Limits, Misfit, ServerModel, fitted_hardware
+from phasescope.prediction.observed import Identity, Lengths, MeasuredLevel, Observations
+from phasescope.prediction.server_model import Deployment, Misfit, ServerModel
 from phasescope.profile.model import Target
 from phasescope.profile.read import embedded_profile
 from phasescope.profile.source import fault_in, parse_toml, read_text
 from phasescope.profile.write import profile_toml
+from phasescope.servers.config import SchedulerConfig, checked_config
 from phasescope.sources.recording.vetting import plain_fields
+from phasescope.steps.cost import StepCost
+from phasescope.steps.timings import LoneRequest
 
 FORMAT = 1
 FORMAT_KEY = "model_format"
@@ -29,47 +31,17 @@ _HEADING = """\
 _NUMBERS = re.compile(r"\[\n((?: +[-+.e0-9]+,\n)+) *\]")
 _MOST_LEVELS = 1000
 
-Milliseconds = Annotated[float, Meta(ge=0, le=1e6)]
-
-
-class _Costs(Struct, frozen=True, forbid_unknown_fields=True):
-    step_ms: Annotated[float, Meta(ge=1e-3, le=1e6)]
-    stream_ms: Milliseconds
-    context_token_ms: Milliseconds
-    prompt_step_ms: Milliseconds
-    prompt_token_ms: Milliseconds
-    attention_ms: Milliseconds
-    overhead_ms: Milliseconds
-    tokenize_ms: Milliseconds
-    overlap: Annotated[float, Meta(ge=1, le=8)]
-    admission_steps: Annotated[float, Meta(ge=0, le=1000)]
-    noise: Annotated[float, Meta(ge=0, le=1)]
-
-
-# The fields of Hardware that are times, by their names in the file.
-_TIMES = {
-    "step_ms": "weights_s",
-    "stream_ms": "sequence_s",
-    "context_token_ms": "context_token_s",
-    "prompt_step_ms": "prefill_launch_s",
-    "prompt_token_ms": "prompt_token_s",
-    "attention_ms": "attention_s",
-    "overhead_ms": "overhead_s",
-    "tokenize_ms": "tokenize_s",
-}
-_PLAIN_NUMBERS = ("overlap", "admission_steps", "noise")
-
 
 class _File(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     model_format: int
     sources: Annotated[tuple[str, ...], Meta(min_length=1)]
     inferred: tuple[str, ...] = ()
     lone_requests: tuple[LoneRequest, ...] = ()
-    costs: _Costs
-    limits: Limits = Limits()
+    costs: StepCost
+    limits: dict[str, Any] = {}
     misfit: Misfit
     server: Identity = Identity()
-    config: ServerConfig = ServerConfig()
+    config: SchedulerConfig = SchedulerConfig()
     workload: dict[str, Any] = {}
     lengths: Lengths | None = None
     level: Annotated[tuple[MeasuredLevel, ...], Meta(min_length=1, max_length=_MOST_LEVELS)]
@@ -83,17 +55,17 @@ def is_model_file(path: Path) -> bool:
 def model_toml(model: ServerModel, folder: Path) -> str:
     """`folder` is where the file will be, since the workload's paths are relative to it."""
     observations = model.observations
-    hardware = model.engine.hardware
-    costs = {name: 1000 * getattr(hardware, field) for name, field in _TIMES.items()}
-    costs |= {name: getattr(hardware, name) for name in _PLAIN_NUMBERS}
+    costs: dict[str, Any] = {
+        name: float(f"{cost:.5g}") for name, cost in msgspec.to_builtins(model.deployment.cost).items()
+    }
     workload = msgspec.structs.replace(observations.workload, target=Target(), description="")
     contents = _File(
         model_format=FORMAT,
         sources=observations.sources,
         inferred=model.inferred,
         lone_requests=observations.lone_requests,
-        costs=_Costs(**{name: float(f"{cost:.5g}") for name, cost in costs.items()}),
-        limits=model.engine.limits,
+        costs=msgspec.convert(costs, StepCost, strict=False),
+        limits=model.deployment.config.known(),
         misfit=model.misfit,
         server=observations.identity,
         config=observations.config,
@@ -112,11 +84,10 @@ def read_model(path: Path) -> ServerModel:
         raise fault_in(path, None, f"a model of format {plain(repr(version), 20)}, and this one reads {FORMAT}; {fix}")
     try:
         contents = msgspec.convert(plain_fields(document), _File)
+        limits = checked_config(contents.limits)
     except ValueError as fault:
         raise fault_in(path, None, f"{plain(str(fault))}; correct it, or save the model again") from None
     workload = msgspec.structs.replace(embedded_profile(path, "workload", contents.workload), name="")
-    costs = {field: getattr(contents.costs, name) / 1000 for name, field in _TIMES.items()}
-    costs |= {name: getattr(contents.costs, name) for name in _PLAIN_NUMBERS}
     observations = Observations(
         contents.sources,
         contents.server,
@@ -126,8 +97,8 @@ def read_model(path: Path) -> ServerModel:
         workload,
         contents.lengths,
     )
-    inferred = tuple(name for name in contents.inferred if name in contents.limits.known())
-    return ServerModel(Engine(fitted_hardware(costs), contents.limits), contents.misfit, observations, inferred)
+    inferred = tuple(name for name in contents.inferred if name in contents.limits)
+    return ServerModel(Deployment(contents.costs, limits), contents.misfit, observations, inferred)
 
 
 def _without_none(value: Any) -> Any:

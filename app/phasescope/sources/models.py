@@ -7,13 +7,14 @@ from pathlib import Path
 from phasescope.analysis.as_run import profile_as_run
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.prediction.fit import MOST_LEVELS, fit
+from phasescope.prediction.fit import fit
 from phasescope.prediction.observe import observe
 from phasescope.prediction.observed import Load, Observations
 from phasescope.prediction.pooling import pooled
 from phasescope.prediction.server_model import ServerModel
 from phasescope.sources.model_file import is_model_file, read_model
 from phasescope.sources.source import blaming, open_source
+from phasescope.steps.sample import MOST_LEVELS
 
 
 def model_from(paths: Sequence[Path]) -> ServerModel:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 
@@ -13,8 +14,20 @@ class Peak(int):
 _NO_PEAK = Peak(0)
 
 
-def total(values: NDArray[Any]) -> int:
-    return round(float(values.sum()))
+class Ledger:
+    """What each step or prompt adds to the accounts, in columns by the accounts' names, and when it does."""
+
+    def __init__(self, at_us: NDArray[Any], peaks: dict[str, NDArray[Any]], **sums: NDArray[Any]) -> None:
+        self._at_us = at_us
+        self._peaks = peaks
+        self._names = tuple(sums)
+        self._table = np.array([*sums.values()], float)
+
+    def between(self, from_us: float, to_us: float) -> dict[str, Any]:
+        within = (self._at_us >= from_us) & (self._at_us < to_us)
+        totals = np.rint(self._table @ within).astype(int).tolist()
+        peaks = {name: Peak(column[within].max(initial=0)) for name, column in self._peaks.items()}
+        return dict(zip(self._names, totals, strict=True)) | peaks
 
 
 @dataclass(slots=True)

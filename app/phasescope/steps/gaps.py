@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from phasescope.steps.accounts import Peak, StepAccounts, total
-from phasescope.steps.costs import DRIFT, LONG_STEP
+from phasescope.steps.accounts import Ledger
 from phasescope.steps.detection import Flags, Floats, stall_threshold_us
 from phasescope.steps.prefill import Prefill
-from phasescope.steps.timeline import StepTimeline
+from phasescope.steps.timeline import DRIFT, LONG_STEP, StepTimeline
 from phasescope.steps.window import Window, count_until, covered_us
 
 _NEIGHBOURS = 4  # on each side of a plain step, which give the pace of the moment
@@ -21,60 +20,64 @@ _TOGETHER_SHARE = 0.15
 
 @dataclass(frozen=True)
 class StepParts:
-    """Each step's time in parts that add up to it, and what is known of the streams that missed steps."""
+    """Each step's time in parts that add up to it, and the prompts in it."""
 
     timeline: StepTimeline
     prefill: Prefill
+    pace_us: Floats  # of a plain step at that moment
     decode_us: Floats
     prefill_us: Floats
     recompute_us: Floats  # in the step in which an absent stream came back
     paused_us: Floats  # a stall of all streams that nothing explains
     idle_us: Floats
     prompt_tokens: Floats
-    after_an_end: Flags  # another request had just ended
-    with_a_first_token: Flags  # its absent streams came back together with a first token
-    first_token_nearby: Flags  # the same test at a moment at which only chance can pass it
+    prompt_depth: Floats  # as in `StepSample`
 
-    def between(self, from_us: float, to_us: float) -> StepAccounts:
-        timeline = self.timeline
-        episodes = self.prefill.episodes
-        steps = timeline.steps
-        within = (steps.end_us >= from_us) & (steps.end_us < to_us)
-        timed = within & timeline.timed & ~episodes.unfinished
-        batch = steps.batch * timed
-        returned = timed & (steps.absent_us > 0)
-        with_prompt = timed & (episodes.holds_prompt | (self.recompute_us > 0))
-        stalled = timeline.duration_us > stall_threshold_us(self.decode_us)
-        return StepAccounts(
-            count=total(within & ((steps.batch > 0) | episodes.holds_prompt)),
-            batch_max=Peak(steps.batch[within].max(initial=0)),
-            tokens=total(steps.batch[within]),
-            tokens_in_step=total(steps.batch[within & timeline.in_step]),
-            decode_steps=total(timed),
-            decoding_us=total(timeline.duration_us[timed]),
-            with_prompt_us=total(timeline.duration_us[with_prompt]),
-            prompt_steps=total(with_prompt),
-            chunk_steps=total(timed & episodes.chunk),
-            prompt_tokens=total(self.prompt_tokens[timed]),
-            prompt_tokens_max=Peak(self.prompt_tokens[timed].max(initial=0)),
-            prompt_us=total(self.prefill_us[timed]),
-            server_decode_us=total(self.decode_us[within]),
-            server_prefill_us=total((self.prefill_us + self.recompute_us)[within]),
-            server_paused_us=total(self.paused_us[within]),
-            server_idle_us=total(self.idle_us[within]),
-            gaps=total(batch),
-            decode_us=total(batch * self.decode_us),
-            prefill_us=total(batch * self.prefill_us),
-            prefill_stall_us=total(batch * self.prefill_us * stalled),
-            recompute_us=total(batch * self.recompute_us),
-            paused_us=total(batch * self.paused_us),
-            absences=total(returned),
-            absent_us=total(steps.absent_us[returned]),
-            absences_after_an_end=total(returned & self.after_an_end),
-            steps_after_an_end=total(timed & self.after_an_end),
-            absent_for_prefill_us=total(steps.absent_us[returned & self.with_a_first_token]),
-            absent_by_chance_us=total(steps.absent_us[returned & self.first_token_nearby]),
-        )
+
+def step_ledger(window: Window, parts: StepParts) -> Ledger:
+    """For `StepAccounts`."""
+    timeline = parts.timeline
+    episodes = parts.prefill.episodes
+    steps = timeline.steps
+    timed = timeline.timed & ~episodes.unfinished
+    batch = steps.batch * timed
+    absent_us = steps.absent_us * timed
+    with_prompt = timed & (episodes.holds_prompt | (parts.recompute_us > 0))
+    stalled = timeline.duration_us > stall_threshold_us(parts.decode_us)
+    ended = count_until(window.stream_ends_us, steps.end_us.astype(float))
+    after_an_end = ended > ended[np.maximum(0, np.arange(len(ended)) - _STEPS_TO_RETURN)]
+    returned_us = steps.returned_us.astype(float)
+    by_chance_us = returned_us - 2.5 * parts.pace_us  # a moment at which only chance can meet a first token
+    return Ledger(
+        steps.end_us,
+        {"batch_max": steps.batch, "prompt_tokens_max": parts.prompt_tokens * timed},
+        count=(steps.batch > 0) | episodes.holds_prompt,
+        tokens=steps.batch,
+        tokens_in_step=steps.batch * timeline.in_step,
+        decode_steps=timed,
+        decoding_us=timeline.duration_us * timed,
+        with_prompt_us=timeline.duration_us * with_prompt,
+        prompt_steps=with_prompt,
+        chunk_steps=timed & episodes.chunk,
+        prompt_tokens=parts.prompt_tokens * timed,
+        prompt_us=parts.prefill_us * timed,
+        server_decode_us=parts.decode_us,
+        server_prefill_us=parts.prefill_us + parts.recompute_us,
+        server_paused_us=parts.paused_us,
+        server_idle_us=parts.idle_us,
+        gaps=batch,
+        decode_us=batch * parts.decode_us,
+        prefill_us=batch * parts.prefill_us,
+        prefill_stall_us=batch * parts.prefill_us * stalled,
+        recompute_us=batch * parts.recompute_us,
+        paused_us=batch * parts.paused_us,
+        absences=absent_us > 0,
+        absent_us=absent_us,
+        absences_after_an_end=(absent_us > 0) & after_an_end,
+        steps_after_an_end=timed & after_an_end,
+        absent_for_prefill_us=absent_us * _meets_a_first_token(window, returned_us, parts.pace_us),
+        absent_by_chance_us=absent_us * _meets_a_first_token(window, by_chance_us, parts.pace_us),
+    )
 
 
 def step_parts(window: Window, timeline: StepTimeline, prefill: Prefill) -> StepParts:
@@ -93,23 +96,10 @@ def step_parts(window: Window, timeline: StepTimeline, prefill: Prefill) -> Step
     decode_us = (duration_us - prefill_us - recompute_us - paused_us) * (steps.batch > 0)
 
     streamless = steps.batch == 0
-    path_us = prefill.curve.path_us if prefill.curve else 0
-    prefill_us[streamless] = _prompt_time_us(window, timeline, path_us)[streamless]
-    earlier = np.maximum(0, np.arange(len(duration_us)) - _STEPS_TO_RETURN)
-    ended = count_until(window.stream_ends_us, steps.end_us.astype(float))
-    return StepParts(
-        timeline=timeline,
-        prefill=prefill,
-        decode_us=decode_us,
-        prefill_us=prefill_us,
-        recompute_us=recompute_us,
-        paused_us=paused_us,
-        idle_us=(duration_us - prefill_us) * streamless,
-        prompt_tokens=_prompt_tokens(timeline, prefill),
-        after_an_end=ended > ended[earlier],
-        with_a_first_token=_meets_a_first_token(window, steps.returned_us.astype(float), pace_us),
-        first_token_nearby=_meets_a_first_token(window, steps.returned_us - 2.5 * pace_us, pace_us),
-    )
+    prefill_us[streamless] = _prompt_time_us(window, timeline, prefill.path_us)[streamless]
+    idle_us = (duration_us - prefill_us) * streamless
+    tokens, depth = _prompt_tokens(window, timeline, prefill)
+    return StepParts(timeline, prefill, pace_us, decode_us, prefill_us, recompute_us, paused_us, idle_us, tokens, depth)
 
 
 def _pace_us(timeline: StepTimeline, prefill: Prefill) -> Floats:
@@ -143,13 +133,15 @@ def _prompt_time_us(window: Window, timeline: StepTimeline, path_us: float) -> F
     return covered_us(reached_us, prompts.until_us, end_us - timeline.duration_us, end_us)
 
 
-def _prompt_tokens(timeline: StepTimeline, prefill: Prefill) -> Floats:
-    """An episode's tokens are shared out over its steps by the time that each took."""
+def _prompt_tokens(window: Window, timeline: StepTimeline, prefill: Prefill) -> tuple[Floats, Floats]:
+    """An episode's tokens are shared out over its steps by the time that each took, and all get their mean depth."""
     episodes = prefill.episodes
+    computed = prefill.computed_tokens
+    tokens = episodes.total(timeline.by_step(computed))
+    depths = episodes.total(timeline.by_step(computed * (2 * window.prompts.tokens - computed))) / np.maximum(1, tokens)
     weights = (episodes.extra_us + 1 + timeline.duration_us * ~timeline.timed) * episodes.holds_prompt
-    tokens_a_weight = episodes.total(timeline.by_step(prefill.computed_tokens)) / np.maximum(1, episodes.total(weights))
-    tokens: Floats = weights * tokens_a_weight[episodes.number]
-    return tokens
+    tokens_a_weight = tokens / np.maximum(1, episodes.total(weights))
+    return weights * tokens_a_weight[episodes.number], depths[episodes.number]
 
 
 def _meets_a_first_token(window: Window, moments_us: Floats, pace_us: Floats) -> Flags:

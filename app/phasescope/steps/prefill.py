@@ -9,21 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phasescope.events import IdleTimings
-from phasescope.steps.costs import DRIFT, robust_line
+from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Floats
-from phasescope.steps.idle import IdleCurve
-from phasescope.steps.timeline import Episodes, StepTimeline, episodes_of, less_hidden_prefill_us
+from phasescope.steps.fit import CostFit
+from phasescope.steps.idle import IdleCurve, idle_timings
+from phasescope.steps.timeline import DRIFT, LONG_STEP, Episodes, StepTimeline, episodes_of, less_hidden_prefill_us
+from phasescope.steps.timings import StepGroup, lone_requests, timed_lone, timed_steps
 from phasescope.steps.window import NOT_TOLD, Prompts, Window
 
-_FEWEST_PROMPTS = 3  # fewer prove nothing about the server
+FEWEST_PROMPTS = 3  # fewer prove nothing about the server
 _JITTER_US = 5000
 # Steps that grow by less than this share of their prompts' cost do not hold them: other workers or replicas do.
-_IN_STEP_SHARE = 0.4
+IN_STEP_SHARE = 0.4
 # If this share of shared prompts start too soon to have been computed whole, the server caches them. Others may queue.
 _QUICK_SHARE = 0.2
-# The steps give the cost of a prompt only to within this factor. Inside it, the idle timings are the better figure.
-_CLEAR_CHANGE = 1.3
 
 
 @dataclass(frozen=True)
@@ -36,13 +35,17 @@ class Prefill:
     cost_us: Floats  # beyond the floor
     missed_us: Floats  # the part of that cost that went on shared tokens which are known not to have been cached
 
+    @property
+    def path_us(self) -> float:
+        return self.curve.path_us if self.curve else 0
+
 
 def idle_was_busy(idle: IdleCurve, prompts: Prompts) -> bool:
     """Load only ever adds time, so requests that beat the idle timings by far show that the server was not idle."""
     cached = np.where(prompts.cached_tokens == NOT_TOLD, prompts.shared_tokens, prompts.cached_tokens)
     idle_us = idle.floor_us + idle.costs_us(np.minimum(prompts.tokens, idle.reach_tokens), cached)
     beaten = prompts.timed & (DRIFT * prompts.wait_us + _JITTER_US < idle_us)
-    return bool(beaten.sum() >= max(_FEWEST_PROMPTS, 0.1 * prompts.timed.sum()))
+    return bool(beaten.sum() >= max(FEWEST_PROMPTS, 0.1 * prompts.timed.sum()))
 
 
 def prefill_of(window: Window, timeline: StepTimeline) -> Prefill:
@@ -59,7 +62,7 @@ def prefill_of(window: Window, timeline: StepTimeline) -> Prefill:
         prompts.tokens, np.where(prompts.cached_tokens == NOT_TOLD, untold_cached, prompts.cached_tokens)
     )
     computed = prompts.tokens - cached
-    curve = curve or _curve_from_the_run(prompts, computed, timeline, episodes)
+    curve = curve or _curve_from_the_run(window, computed, timeline, episodes)
     if curve is None:
         nothing = np.zeros(len(computed))
         return Prefill(None, episodes, plain_us, computed, nothing, nothing)
@@ -81,7 +84,7 @@ def _told_hit_share(window: Window) -> float | None:
     shared = prompts.shared_tokens[told].sum()
     if shared:
         return float(np.minimum(prompts.cached_tokens, prompts.shared_tokens)[told].sum() / shared)
-    if window.config.prefix_cache is False:
+    if not window.config.caches_prefixes:
         return 0
     return None
 
@@ -91,7 +94,7 @@ def _timed_hit_share(curve: IdleCurve, prompts: Prompts, timeline: StepTimeline,
     sharing = prompts.timed & (prompts.shared_tokens > 0)
     hit_us = curve.costs_us(prompts.tokens, prompts.shared_tokens)
     miss_us = curve.costs_us(prompts.tokens)
-    if sharing.sum() < _FEWEST_PROMPTS or (miss_us - hit_us)[sharing].mean() < curve.first_step_us / 2:
+    if sharing.sum() < FEWEST_PROMPTS or (miss_us - hit_us)[sharing].mean() < curve.first_step_us / 2:
         return None
     between_us = (hit_us + miss_us) / 2
     beyond_floor_us = (prompts.wait_us - curve.floor_us)[sharing]
@@ -110,37 +113,33 @@ def _slowdown(curve: IdleCurve, cost_us: Floats, timeline: StepTimeline, episode
     expected_us = episodes.total(timeline.by_step(cost_us))
     telling = (expected_us > curve.first_step_us) & (episodes.total(~timeline.timed) == 0)
     extra_us = episodes.total(episodes.extra_us)[telling]
-    if len(extra_us) < _FEWEST_PROMPTS or extra_us.sum() < _IN_STEP_SHARE * expected_us[telling].sum():
+    if len(extra_us) < FEWEST_PROMPTS or extra_us.sum() < IN_STEP_SHARE * expected_us[telling].sum():
         return 1
     # On the idle server too, each step of a prompt includes one reading of the weights.
     taken_us = extra_us + episodes.total(episodes.holds_prompt)[telling] * curve.gap_us
     ratio = np.median(taken_us / (expected_us[telling] + curve.first_step_us))
-    if 1 / _CLEAR_CHANGE < ratio < _CLEAR_CHANGE:
+    if 1 / LONG_STEP < ratio < LONG_STEP:  # steps vary that much, so the idle timings are the better figure
         return 1
     return float(np.clip(ratio, 1 / DRIFT, DRIFT))
 
 
 def _curve_from_the_run(
-    prompts: Prompts, computed: Floats, timeline: StepTimeline, episodes: Episodes
+    window: Window, computed: Floats, timeline: StepTimeline, episodes: Episodes
 ) -> IdleCurve | None:
     """From requests that had the server to themselves, or else from what prompts added to the steps."""
-    gap_us = 0.0
-    if timeline.timed.any():
-        gap_us = float(timeline.plain_us[timeline.timed].min())
+    prompts = window.prompts
+    gap_us = float(min(timeline.plain_us[timeline.timed].min(initial=np.inf), prompts.wait_us.max(initial=0)))
     alone = prompts.timed & (prompts.alone > 0)
     tokens = episodes.total(timeline.by_step(computed))
     telling = (tokens > 0) & (episodes.total(~timeline.timed) == 0)
     extra_us = episodes.total(episodes.extra_us)[telling]
-    if alone.sum() >= 2 * _FEWEST_PROMPTS and computed[alone].max() >= 2 * computed[alone].min():
-        floor_us, token_us = robust_line(computed[alone], prompts.wait_us[alone])
-    elif timeline.shows_steps and len(extra_us) >= _FEWEST_PROMPTS and np.median(extra_us) > _IN_STEP_SHARE * gap_us:
-        floor_us, token_us = robust_line(tokens[telling], extra_us)
-        if not token_us:  # all prompts are of one length, so their time is taken to be for their tokens
-            token_us = floor_us / tokens[telling].mean()
-            floor_us = 0
-        floor_us += gap_us
+    if alone.sum() >= 2 * FEWEST_PROMPTS and computed[alone].max() >= 2 * computed[alone].min():
+        lone = lone_requests(computed[alone], prompts.wait_us[alone] / 1000)
+    elif timeline.shows_steps and len(extra_us) >= FEWEST_PROMPTS and np.median(extra_us) > IN_STEP_SHARE * gap_us:
+        lone = lone_requests(tokens[telling], (gap_us + extra_us) / 1000)
     else:
         return None
-    longest = max(1, int(computed.max()))
-    timing = (longest, (floor_us + longest * token_us) / 1000)
-    return IdleCurve(IdleTimings(floor_us / 1000, 0, (timing,), gap_us / 1000))
+    whole = SchedulerConfig()  # any chunks are in those times already
+    plain = StepGroup(int(timeline.timed.sum()), 0, 0, 0, gap_us / 1000)
+    cost = CostFit([timed_lone(lone, whole), timed_steps([plain], whole)], plain.duration_ms).solve()
+    return IdleCurve(idle_timings(cost, whole, max(2, int(computed.max()))))

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phasescope.steps.costs import LONG_STEP, decode_times_us
 from phasescope.steps.detection import Flags, Floats, Integers, Steps
 from phasescope.steps.window import Window, count_until
 
+# A step this many times the usual one for its batch holds something else. Steps on a shared CPU vary by a fifth.
+LONG_STEP = 1.3
+# A machine's speed drifts by up to this factor between the preflight and the run, or within a run.
+DRIFT = 2
 # A first token may trail the other tokens of its step by this share of a quick step. At half, it is nearer the next.
 _TRAILING_SHARE = 0.4
 # A step has all streams in it, but for those that were preempted. One of two replicas has half.
@@ -20,6 +23,10 @@ _WHOLE_BATCH_SHARE = 0.6
 # Steps are seen if this share of the tokens came in distinct, whole steps. Two replicas reach half by chance.
 STEPS_SEEN_SHARE = 0.7
 _NEARLY_ALWAYS = 0.9
+_QUICK_SHARE = 0.05  # with no other clue, this share of steps is taken to hold no prompt
+_FEWEST_PLAIN = 8
+_PLAIN_ROUNDS = 4
+_HARDLY_VARIES = 0.05  # a relative standard deviation
 
 
 @dataclass(frozen=True)
@@ -84,9 +91,40 @@ def timeline_of(window: Window) -> StepTimeline:
     streaming = window.streaming_at((under_way_us + steps.end_us) / 2)
     in_step = (steps.distinct > 0) & (steps.batch > _WHOLE_BATCH_SHARE * streaming)
     maybe_plain = (steps.batch > 0) & (first_tokens == 0) & (steps.absent_us == 0) & (steps.blurred == 0)
-    columns = [np.maximum(steps.batch, streaming * ~in_step), steps.context_tokens.astype(float)]
-    plain_us = decode_times_us(duration_us, columns, maybe_plain, maybe_plain & ~prompt_waiting) * (steps.batch > 0)
+    sizes = np.array([np.maximum(steps.batch, streaming * ~in_step), steps.context_tokens])
+    plain_us = _plain_times_us(duration_us, sizes, maybe_plain, maybe_plain & ~prompt_waiting) * (steps.batch > 0)
     return StepTimeline(steps, duration_us, streaming, prompt_waiting, first_tokens, step_of_prompt, in_step, plain_us)
+
+
+def _plain_times_us(duration_us: Floats, sizes: Floats, maybe_plain: Flags, surely_plain: Flags) -> Floats:
+    """What each step would take with no prompt in it, by a line through this window's plain steps.
+
+    Chunks of prompts may fill most steps, so a line through all of them would be far too high. It starts from the steps
+    that are surely plain, or else from the quickest, and takes in the others as far as they agree with it.
+    """
+    if not maybe_plain.any():
+        return duration_us
+    if surely_plain.sum() >= _FEWEST_PLAIN:
+        usual_us = np.median(duration_us[surely_plain])
+    else:
+        usual_us = np.quantile(duration_us[maybe_plain], _QUICK_SHARE)
+    plain_us = np.full(len(duration_us), usual_us)
+    for _ in range(_PLAIN_ROUNDS):
+        plain = maybe_plain & (duration_us <= np.where(surely_plain, DRIFT, LONG_STEP) * plain_us)
+        if plain.sum() < _FEWEST_PLAIN:
+            break
+        plain_us = np.maximum(_line_us(sizes, duration_us, plain), duration_us[plain].min())
+    return plain_us
+
+
+def _line_us(sizes: Floats, duration_us: Floats, plain: Flags) -> Floats:
+    """A ridge regression, so that a size which hardly varies among the plain steps gets no slope."""
+    relative = sizes / sizes[:, plain].mean(axis=1, keepdims=True) - 1
+    known = relative[:, plain]
+    ridge = np.eye(len(sizes)) * plain.sum() * _HARDLY_VARIES**2
+    slopes_us = np.linalg.solve(known @ known.T + ridge, known @ duration_us[plain])
+    line_us: Floats = duration_us[plain].mean() + slopes_us @ relative
+    return line_us
 
 
 def _with_streamless_rows(window: Window, shortest_us: float) -> Steps:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phasescope.steps.accounts import Peak, WaitAccounts, total
-from phasescope.steps.costs import DRIFT
+from phasescope.steps.accounts import Ledger
 from phasescope.steps.detection import Flags, Floats
 from phasescope.steps.gaps import StepParts
 from phasescope.steps.prefill import Prefill
-from phasescope.steps.window import NOT_TOLD, Prompts, Window, count_until, covered_us
+from phasescope.steps.timeline import DRIFT
+from phasescope.steps.window import NOT_BOOKED, NOT_TOLD, Prompts, Window, count_until, covered_us
 
 # A limit that holds requests back keeps the batch at its largest in at least this share of the steps that they watch.
 _PINNED_SHARE = 0.8
@@ -30,59 +30,8 @@ class _OwnParts:
     unknown: Flags  # the rest of the wait may be more of its own prefill, or the path, as well as a queue
 
 
-@dataclass(frozen=True)
-class WaitParts:
-    """Each prompt's wait in parts that add up to it, and the steps in which requests were held back."""
-
-    prompts: Prompts
-    computed_tokens: Floats
-    overhead_us: Floats
-    prefill_us: Floats
-    missed_us: Floats
-    admission_us: Floats
-    behind_prompts_us: Floats
-    behind_step_us: Floats
-    unsplit_us: Floats
-    steps_watched: Floats  # of those in which it was held back
-    # By step.
-    step_end_us: Floats
-    holding: Flags  # a request was held back throughout it
-    below_largest: Flags  # and yet the batch stayed smaller than it has been
-    largest_batch: int
-    has_idle: bool
-
-    def between(self, from_us: float, to_us: float) -> WaitAccounts:
-        prompts = self.prompts
-        due = (prompts.due_us >= from_us) & (prompts.due_us < to_us) & (prompts.blurred == 0)
-        told = due & (prompts.told_queue_us != NOT_TOLD)
-        holding = self.holding & (self.step_end_us >= from_us) & (self.step_end_us < to_us)
-        return WaitAccounts(
-            count=total(due),
-            unanswered=total(due & (prompts.answered == 0)),
-            without_idle=total(due) * (not self.has_idle),
-            alone=total(prompts.alone[due]),
-            capped_us=total(prompts.capped_us[due]),
-            overhead_us=total(self.overhead_us[due]),
-            prefill_us=total(self.prefill_us[due]),
-            admission_us=total(self.admission_us[due]),
-            behind_prompts_us=total(self.behind_prompts_us[due]),
-            behind_step_us=total(self.behind_step_us[due]),
-            unsplit_us=total(self.unsplit_us[due]),
-            prompt_tokens=total(prompts.tokens[due]),
-            computed_tokens=total(self.computed_tokens[due]),
-            shared_tokens=total(prompts.shared_tokens[due]),
-            missed_us=total(self.missed_us[due]),
-            told_wait_us=total(prompts.wait_us[told]),
-            told_queue_us=total(np.minimum(prompts.wait_us, prompts.told_queue_us)[told]),
-            held=total(due & (self.admission_us > 0)),
-            steps_watched=total(self.steps_watched[due]),
-            holding_steps=total(holding),
-            holding_below_largest=total(holding & self.below_largest),
-            largest_batch=Peak(self.largest_batch * holding.any()),
-        )
-
-
-def wait_parts(window: Window, parts: StepParts) -> WaitParts:
+def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
+    """For `WaitAccounts`: each prompt's wait in parts that add up to it, and the steps that held requests back."""
     prompts = window.prompts
     timeline = parts.timeline
     prefill = parts.prefill
@@ -91,18 +40,15 @@ def wait_parts(window: Window, parts: StepParts) -> WaitParts:
     rest_us = prompts.wait_us - own.overhead_us - own.prefill_us
 
     # The queue is taken to come between the path and the request's own steps.
-    path_us = prefill.curve.path_us if prefill.curve else 0
-    ready_us = prompts.sent_us + np.minimum(path_us, own.overhead_us)
+    ready_us = prompts.sent_us + np.minimum(prefill.path_us, own.overhead_us)
     admitted_us = np.where(prompts.answered > 0, ready_us + rest_us, prompts.until_us)
     computing_us = covered_us(*_in_turn(prompts, ready_us, admitted_us), end_us - timeline.duration_us, end_us)
     busy = prefill.episodes.holds_prompt | (parts.recompute_us > 0) | (computing_us > timeline.duration_us / 2)
 
     largest = window.config.batch_limit or _largest_batch(timeline.streaming)
-    full = timeline.streaming + timeline.first_tokens >= largest
-    if not timeline.shows_steps:  # prompts that are being computed take places too, and nothing shows how many
-        full = timeline.streaming + timeline.first_tokens >= _NEARLY_FULL * largest
+    # With no steps to see, prompts that are being computed take places too, and nothing shows how many.
+    full = timeline.streaming + timeline.first_tokens >= largest * (1 if timeline.shows_steps else _NEARLY_FULL)
     holding = _holding_steps(window, parts, ready_us, admitted_us, busy, full)
-    below = holding & ~full
     held_until_us = _latest(end_us[holding], admitted_us)
     admission_us = np.clip(held_until_us - ready_us, 0, rest_us)
     if parts.prefill_us[timeline.steps.batch == 0].sum() > timeline.duration_us.sum() / 2:
@@ -119,23 +65,34 @@ def wait_parts(window: Window, parts: StepParts) -> WaitParts:
     slower_us = np.maximum(0, np.append(parts.decode_us, 0) - (prefill.curve.gap_us if prefill.curve else 0))
     behind_step_us = np.minimum(left_us, free_us + slower_us[timeline.step_of_prompt])
     watched = count_until(end_us[holding], admitted_us) - count_until(end_us[holding], ready_us)
-    return WaitParts(
-        prompts=prompts,
-        computed_tokens=prefill.computed_tokens,
+    told = prompts.told_queue_us != NOT_TOLD
+    each = np.ones(len(told))
+    by_prompt = Ledger(
+        np.where(prompts.blurred == 0, prompts.due_us, NOT_BOOKED),
+        {},
+        count=each,
+        unanswered=prompts.answered == 0,
+        without_idle=each * (window.idle is None),
+        alone=prompts.alone,
+        capped_us=prompts.capped_us,
         overhead_us=own.overhead_us,
         prefill_us=own.prefill_us,
-        missed_us=np.minimum(prefill.missed_us, own.prefill_us),
         admission_us=admission_us,
         behind_prompts_us=left_us - behind_step_us,
         behind_step_us=behind_step_us,
         unsplit_us=unsplit_us,
+        prompt_tokens=prompts.tokens,
+        computed_tokens=prefill.computed_tokens,
+        shared_tokens=prompts.shared_tokens,
+        missed_us=np.minimum(prefill.missed_us, own.prefill_us),
+        told_wait_us=prompts.wait_us * told,
+        told_queue_us=np.minimum(prompts.wait_us, prompts.told_queue_us) * told,
+        held=admission_us > 0,
         steps_watched=watched * (admission_us > 0),
-        step_end_us=end_us,
-        holding=holding,
-        below_largest=_for_a_while(below),
-        largest_batch=largest,
-        has_idle=window.idle is not None,
     )
+    below = _for_a_while(holding & ~full)
+    by_step = Ledger(end_us, {"largest_batch": largest * holding}, holding_steps=holding, holding_below_largest=below)
+    return by_prompt, by_step
 
 
 def _largest_batch(streaming: Floats) -> int:

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phasescope.events import ServerConfig
+from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Flags, Floats, Steps
 from phasescope.steps.idle import IdleCurve
 
 NOT_TOLD = -1
+NOT_BOOKED = -1  # as a due time, it lies in no stretch of the run
 
 
 class Prompts(NamedTuple):
@@ -48,7 +49,7 @@ class Window:
     streaming_before: int  # the requests that were past their first token at `from_us`
     stream_ends_us: Floats  # when such requests ended
     idle: IdleCurve | None
-    config: ServerConfig
+    config: SchedulerConfig
 
     def streaming_at(self, moments_us: Floats) -> Floats:
         firsts_us = self.prompts.until_us[self.prompts.answered > 0]

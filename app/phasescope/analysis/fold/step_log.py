@@ -8,62 +8,66 @@ reader, as if the run stopped now.
 
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
-from msgspec.structs import replace
 
 from phasescope.analysis.fold.counters import TimeSlice, merged
 from phasescope.analysis.fold.levels import Levels, Span
 from phasescope.analysis.fold.request import RequestState
 from phasescope.batch import Batch
-from phasescope.events import LevelBegan, RunInfo, ServerConfig
+from phasescope.events import LevelBegan, RunInfo
 from phasescope.profile.model import Setting
+from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.simulator import with_switches
+from phasescope.steps.accounts import StepAccounts, WaitAccounts
 from phasescope.steps.detection import LaterTokens, StepFinder, Steps, no_steps
-from phasescope.steps.gaps import StepParts, step_parts
+from phasescope.steps.gaps import step_ledger, step_parts
 from phasescope.steps.idle import IdleCurve
 from phasescope.steps.prefill import idle_was_busy, prefill_of
-from phasescope.steps.sample import NO_STEPS, StepSample, sample_of
+from phasescope.steps.sample import MOST_LEVELS, NO_STEPS, ShownCosts, StepSample, sample_of, shown_costs
 from phasescope.steps.timeline import timeline_of
-from phasescope.steps.waits import WaitParts, wait_parts
-from phasescope.steps.window import NOT_TOLD, Prompts, Window
+from phasescope.steps.timings import StepGroup
+from phasescope.steps.waits import wait_ledgers
+from phasescope.steps.window import NOT_BOOKED, NOT_TOLD, Prompts, Window
 
 # A full window has enough steps for a fit, and takes a few milliseconds to account.
 _CHECK_EVERY_US = 10_000_000
 _FULL_STEPS = 1000
 _FULL_PROMPTS = 2000
 
-_NOT_BOOKED = -1  # as a due time, it lies in no slice
 _WIDTH = len(Prompts._fields)
 
 
-@dataclass(frozen=True)
 class _Accounted:
-    steps: StepParts
-    waits: WaitParts
+    def __init__(self, window: Window) -> None:
+        timeline = timeline_of(window)
+        parts = step_parts(window, timeline, prefill_of(window, timeline))
+        self.shows_steps = timeline.shows_steps
+        self.sample = sample_of(parts)
+        self._steps = step_ledger(window, parts)
+        self._waits, self._holds = wait_ledgers(window, parts)
 
     def add_to(self, time_slice: TimeSlice, from_us: float, to_us: float) -> None:
-        time_slice.steps = merged([time_slice.steps, self.steps.between(from_us, to_us)])
-        time_slice.waits = merged([time_slice.waits, self.waits.between(from_us, to_us)])
+        steps = StepAccounts(**self._steps.between(from_us, to_us))
+        waits = WaitAccounts(**self._waits.between(from_us, to_us), **self._holds.between(from_us, to_us))
+        time_slice.steps = merged([time_slice.steps, steps])
+        time_slice.waits = merged([time_slice.waits, waits])
 
 
 class StepLog:
     def __init__(self, info: RunInfo) -> None:
         self.idle = IdleCurve(info.idle) if info.idle else None  # until the run shows that the server was not idle
-        self.config = replace(info.config, batch_limit=info.config.batch_limit or info.slots)
+        self.config = info.config
         self._finder = StepFinder()
         self._samples: dict[Span, StepSample] = {}
+        self._groups: dict[Span, tuple[StepGroup, ...]] = {}  # of the levels that have ended and showed steps
         self._streaming = 0
         self.aligned = info.source is None or info.source.aligned  # or the requests' start times are made up
         self._open_window(0)
 
-    def config_at(self, setting: Setting) -> ServerConfig:
+    def config_at(self, setting: Setting) -> SchedulerConfig:
         """The simulator's limits can be changed during a run."""
-        return replace(
-            self.config,
-            batch_limit=setting.simulator.get("batch_limit", self.config.batch_limit),
-            cache_tokens=setting.simulator.get("cache_tokens", self.config.cache_tokens),
-        )
+        return with_switches(self.config, setting.simulator)
 
     def _open_window(self, from_us: int) -> None:
         self._from_us = from_us
@@ -113,31 +117,42 @@ class StepLog:
         span = levels.spans[-1]
         window = self._window(span, in_flight, now_us, book_waiting=level_ends)
         self.idle = window.idle
-        accounted = _account(window)
+        accounted = _Accounted(window)
         starts_us = [span.start_us, *levels.cuts_within(span.start_us, now_us)]
         for from_us, to_us in zip(starts_us, [*starts_us[1:], np.inf], strict=True):
             accounted.add_to(levels.at(from_us), from_us, to_us)
-        self._samples[span] = self.sample(span).followed_by(sample_of(accounted.steps))
+        self._samples[span] = self.sample(span).followed_by(accounted.sample)
+        if level_ends and span.is_level and accounted.shows_steps:
+            self._groups[span] = self._samples[span].groups()
         self._open_window(now_us)
 
     def sample(self, span: Span) -> StepSample:
         """Of the windows that have been closed."""
         return self._samples.get(span, NO_STEPS)
 
+    def costs(self, span: Span, sample: StepSample) -> ShownCosts | None:
+        """By all that was known of the server at the end of that level."""
+        setting = span.stage.setting
+        earlier = [each for each in self._groups if each.start_us < span.start_us]
+        # With other switches, the simulator is another server.
+        alike = [self._groups[each] for each in earlier if each.stage.setting.simulator == setting.simulator]
+        groups = [group for groups in alike[1 - MOST_LEVELS :] for group in groups]
+        return shown_costs(sample, groups, self.idle.lone_requests if self.idle else (), self.config_at(setting))
+
     def read_open(
         self, span: Span, in_flight: Iterable[RequestState], from_us: int, now_us: int
     ) -> tuple[TimeSlice, StepSample]:
         """What the open window adds to its level from `from_us` on, and that level's latest steps."""
-        accounted = _account(self._window(span, in_flight, now_us, book_waiting=True))
+        accounted = _Accounted(self._window(span, in_flight, now_us, book_waiting=True))
         time_slice = TimeSlice()
         accounted.add_to(time_slice, from_us, np.inf)
-        return time_slice, self.sample(span).followed_by(sample_of(accounted.steps))
+        return time_slice, self.sample(span).followed_by(accounted.sample)
 
     def _window(self, span: Span, in_flight: Iterable[RequestState], now_us: int, book_waiting: bool) -> Window:
         rows = self._prompts[:]
         for request in in_flight:
             if request.first_us is None:
-                rows.extend(_prompt_row(request, request.due.at_us if book_waiting else _NOT_BOOKED, now_us))
+                rows.extend(_prompt_row(request, request.due.at_us if book_waiting else NOT_BOOKED, now_us))
         prompts = Prompts(*np.frombuffer(rows).reshape(-1, _WIDTH).T.copy())
         idle = self.idle
         if idle and idle_was_busy(idle, prompts):
@@ -146,12 +161,6 @@ class StepLog:
         steps = Steps(*self._steps)
         config = self.config_at(span.stage.setting)
         return Window(self._from_us, now_us, steps, prompts, self._streaming_before, ends_us, idle, config)
-
-
-def _account(window: Window) -> _Accounted:
-    timeline = timeline_of(window)
-    steps = step_parts(window, timeline, prefill_of(window, timeline))
-    return _Accounted(steps, wait_parts(window, steps))
 
 
 def _prompt_row(request: RequestState, due_us: int, until_us: int) -> tuple[float, ...]:
