@@ -25,8 +25,8 @@ from phasescope.report.table import summary_table
 from phasescope.session.control import Status
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.panels import headline, latency
+from phasescope.tui.panels import levels as levels_view
 from phasescope.tui.state import ScreenState
-from phasescope.tui.views import levels as levels_view
 from tests.analysis.runs import Script
 
 SEEDS = range(12)

@@ -1,6 +1,7 @@
 """How figures and foreign text read, the same on the screen and in every report."""
 
 import re
+from collections.abc import Iterable
 
 DASH = "–"
 
@@ -12,6 +13,10 @@ def plain(text: str, limit: int = 400) -> str:
     """One bounded line that a terminal shows and never obeys."""
     line = " ".join(_UNPRINTABLE.sub(" ", text[: limit * 4]).split())
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def dotted(phrases: Iterable[str]) -> str:
+    return " · ".join(filter(None, phrases))
 
 
 def capitalized(text: str) -> str:

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from phasescope.analysis.figures.summary import RunWarning
 from phasescope.events import Searched, SearchResult
 from phasescope.profile.model import Slo
+from phasescope.report.charts import linear_axis, log_axis, spacious_log_axis
 from phasescope.report.page.headline import headline_of
-from phasescope.report.page.plot import linear_axis, log_axis
 from phasescope.report.page.run import run_page
 from tests.report.runs import CHAT, HOSTILE, RAG, mixed, refusing, results, sweep
 
@@ -43,7 +43,7 @@ def test_the_page_has_every_chart_and_verdict():
     assert page.count('aria-label="TTFT histogram"') == page.count('aria-label="ITL histogram"') == 4
     for text in (
         "SIMULATED",
-        "TTFT limit 1 s",
+        "TTFT limit 1s",
         "KV cache in use",
         "Where the wait goes",
         "Where the server's time goes",
@@ -125,9 +125,9 @@ def test_a_search_is_in_order_of_load_and_its_chart_names_loads():
 
 @pytest.mark.parametrize("value", [0, 0.003, 1, 3, 99.9, 1000, 123_456_789])
 def test_axes_hold_their_values(value):
-    for axis in (linear_axis(value), log_axis([value], str, 0.001), log_axis([0, value], str, 1)):
+    for axis in (linear_axis(0, value, 45), log_axis([value], 45), log_axis([0, value], 70)):
         assert axis.low < axis.high >= value
-        assert 2 <= len(axis.ticks) <= 7
+        assert 2 <= len(axis.ticks) <= 10
 
 
 @pytest.mark.skipif(BROWSER is None, reason="no Chromium on PATH")
@@ -153,5 +153,5 @@ def test_a_browser_with_no_network_draws_it_at_a_phone_s_width(tmp_path):
 
 @pytest.mark.parametrize("value", [11, 110, 1100, 11_000, 100 / 1.1, 1000 / 1.1, 1000 / 3])
 def test_a_log_axis_holds_a_value_whose_margin_ends_beside_a_power_of_ten(value):
-    axis = log_axis([value], str, 1)
+    axis = spacious_log_axis([value], 45)
     assert value / 4 < axis.low < value < axis.high

@@ -8,12 +8,11 @@ from hypothesis import strategies as st
 
 from phasescope.analysis.live.snapshot import Shape
 from phasescope.profile.model import Slo
+from phasescope.report.charts import Axis, log_axis
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.chart import Chart
-from phasescope.tui.draw.histogram import LogAxis, heights
-from phasescope.tui.draw.table import TextColumn, table
-from phasescope.tui.draw.text import Text, width_of, wrapped
-from phasescope.tui.panels import headline, latency, throughput
+from phasescope.tui.draw.chart import Chart, heights
+from phasescope.tui.draw.text import Text, TextColumn, table, width_of, wrapped
+from phasescope.tui.panels import headline, latency, timelines
 from phasescope.tui.state import ScreenState
 from tests.tui.rig import VirtualDial, past_the_batch_limit
 
@@ -25,14 +24,14 @@ def drawn(draw, dial):
 
 
 def test_one_stall_shows_beside_a_million_smooth_gaps_and_no_sample_is_lost():
-    axis = LogAxis.around(10, 1000, 40)
+    axis = log_axis([10, 1000], 40)
     counts = axis.counts(Shape(np.array([0, 30, 900], np.float32), np.array([5, 1_000_000, 1])))
     assert {int(x): counts[x] for x in counts.nonzero()[0]} == {0: 5, axis.column(30): 1_000_000, axis.column(900): 1}
     assert heights(counts, 3)[axis.column(900)] >= 2
 
 
 def test_a_line_passes_through_the_cells_of_its_points_and_skips_a_nan():
-    chart = Chart.on(Canvas(46, 11), ["0", "1", "2"])
+    chart = Chart(Canvas(46, 11), Axis(0, 1), Axis(0, 1))
     points = [(0, 0), (0.3, 0.9), (0.5, math.nan), (0.71, 0.26), (1, 7)]
     chart.line(points, "accent")
     assert not any(chart.plot.is_blank(*chart.cell(point)) for point in points if not math.isnan(point[1]))
@@ -66,5 +65,5 @@ def test_the_slo_box_names_the_missed_limit():
 
 
 def test_a_sparse_load_is_drawn_as_a_mean_and_says_so():
-    assert "10 s mean" in drawn(throughput.draw, VirtualDial(1).run(60, concurrency=None, rate=0.15))
-    assert "10 s mean" not in drawn(throughput.draw, VirtualDial(2).run(30))
+    assert "10 s mean" in drawn(timelines.draw_throughput, VirtualDial(1).run(60, concurrency=None, rate=0.15))
+    assert "10 s mean" not in drawn(timelines.draw_throughput, VirtualDial(2).run(30))

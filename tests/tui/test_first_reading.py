@@ -17,9 +17,9 @@ from phasescope.sources.recording.reader import open_recording
 from phasescope.tui.bars import dial as dial_bar
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Text, in_whole_clauses
-from phasescope.tui.panels import headline, latency, story, throughput, tradeoff, verdicts
+from phasescope.tui.panels import headline, latency, story, timelines, tradeoff, verdicts
+from phasescope.tui.panels.streams import Streams
 from phasescope.tui.scene import Choices, Scene
-from phasescope.tui.views.streams import Streams
 from tests.analysis.runs import folded
 from tests.tui.rig import CHAT, RAG, VirtualDial, past_the_batch_limit
 from tests.tui.test_verdicts import screens
@@ -119,7 +119,7 @@ def test_the_cached_part_of_a_prompt_is_not_called_prefill():
     cached = recorded("prefix-on")
     assert "prefill of about 116 uncached tokens, in a mean prompt of 628" in cached.level.diagnosis.start.evidence
     assert re.search(r"prompt 631 tokens \(\d\d% cached\)", text_of(dial_bar.lines(cached, 158)))
-    assert "% cached)" in drawn(throughput.draw, cached, 40, 7)
+    assert "% cached)" in drawn(timelines.draw_throughput, cached, 40, 7)
     assert re.search(r"prefill of 6\d\d tokens \(5\d\d reusable\)", drawn(Streams().draw, cached, 160, 12))
     assert re.search(r"prefill of 6\d\d tokens, on average", recorded("prefix-off").level.diagnosis.start.evidence)
 

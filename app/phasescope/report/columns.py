@@ -1,10 +1,11 @@
-"""A table of formatted figures, which the terminal and the HTML page each draw in their own way."""
+"""A table of formatted figures, which the terminal, the HTML page and the screen each draw in their own way."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+from phasescope.analysis.figures.catalog import Phase
 from phasescope.display import DASH
 
 Tone = Literal["", "good", "bad", "dim"]
@@ -24,6 +25,7 @@ class Column:
     cells: Sequence[Cell]
     priority: int = 0  # a table that is short of room drops the highest first, and never 0
     words: bool = False  # aligned left
+    phase: Phase = "whole"
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """A comparison as a table and sentences."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from phasescope.analysis.compare.comparison import Comparison, compared_figures
 from phasescope.analysis.compare.differences import SMALL_CHANGE, Difference, Judgement
 from phasescope.analysis.compare.losses import longer_run
 from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.figures.catalog import ATTAINMENT, ESSENTIAL, FIGURES_BY_KEY, GOODPUT, THIN, Figure
-from phasescope.display import change_text, plain
+from phasescope.analysis.figures.summary import Level
+from phasescope.display import change_text, dotted, plain
 from phasescope.report import wording
 from phasescope.report.columns import Cell, Column, Table, Tone, without_empty, words_column
 from phasescope.report.figure_tables import failed_cell, figure_cell, notes_for, settling_mark, slo_column
@@ -34,7 +36,7 @@ def comparison_table(comparison: Comparison, runs: Sequence[NamedRun], width: in
     for letter, run in zip(LETTERS, runs, strict=False):
         legend += paragraph(f"{plain(run.title)} · {run_text(run)}", width, f"{letter}  ")
     blocks = [
-        legend + paragraphs(scope_text(comparison)),
+        legend + paragraph(scope_text(comparison), width),
         grid(compared_levels_table(comparison, runs), width),
         paragraphs([outcome_text(comparison, runs, run) for run in range(1, len(runs))]),
         paragraphs([plain(warning.message) for warning in comparison.warnings], "! "),
@@ -46,18 +48,19 @@ def comparison_table(comparison: Comparison, runs: Sequence[NamedRun], width: in
     return as_text(blocks, ascii_only)
 
 
-def scope_text(comparison: Comparison) -> list[str]:
+def scope_text(comparison: Comparison) -> str:
     if comparison.class_name is None:
-        return []
-    return [f"The figures are of the class {plain(comparison.class_name)} alone, under the whole mix's load."]
+        return ""
+    return f"The figures are of the class {plain(comparison.class_name)} alone, under the whole mix's load."
 
 
 def run_text(run: NamedRun) -> str:
     simulated = wording.SIMULATED if run.summary.target.simulated else ""
     source = f"from {wording.source_name(run.summary.source)}" if run.summary.source else ""
     file = plain(run.name) if run.summary.label else ""
-    parts = [file, simulated, source, wording.target_text(run.summary), wording.date_text(run.summary.started_at)]
-    return " · ".join(filter(None, parts))
+    return dotted(
+        [file, simulated, source, wording.target_text(run.summary), wording.date_text(run.summary.started_at)]
+    )
 
 
 def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> Table:
@@ -101,51 +104,61 @@ def _priority(figure: Figure) -> int:
     return ESSENTIAL + 3 + (figure.unit != "ms")
 
 
+class _Finding(NamedTuple):
+    """One figure's difference from the baseline at one level."""
+
+    label: str
+    level: Level
+    figure: Figure
+    difference: Difference
+
+    @property
+    def factor(self) -> float:
+        """Half as much is as large a change as twice as much."""
+        ratio = max(self.difference.change + 1, 1e-9)
+        return max(ratio, 1 / ratio)
+
+    def __str__(self) -> str:
+        return f"{self.figure.title} {change_text(self.difference.change)} at {plain(self.label)}"
+
+
 def outcome_text(comparison: Comparison, runs: Sequence[NamedRun], run: int) -> str:
     """One run against the baseline, and what would settle its largest difference that is in doubt."""
-    finding = _finding_text(comparison, run)
-    in_doubt = [
-        (difference, key, label, runs[run].summary.levels[part.level])
+    found = [
+        _Finding(label, runs[run].summary.levels[part.level], FIGURES_BY_KEY[key], difference)
         for label, part in comparison.shared_levels(run)
         for key, difference in part.differences.items()
-        if difference.judgement == "noise" and abs(difference.change) > SMALL_CHANGE
     ]
-    if comparison.gate or not in_doubt:  # a gate lists its own
-        return finding
-    difference, key, label, level = max(in_doubt, key=lambda entry: _factor(entry[0]))
-    change = f"{FIGURES_BY_KEY[key].title} {change_text(difference.change)} at {plain(label)}"
-    return f"{finding} In doubt is {change}: {settling_text(longer_run(difference, level))}."
+    found.sort(key=lambda each: -each.factor)
+    text = _findings_text(comparison, run, found)
+    noise = [each for each in found if each.difference.judgement == "noise"]
+    doubt = next((each for each in noise if abs(each.difference.change) > SMALL_CHANGE), None)
+    if comparison.gate or not doubt:  # a gate lists its own
+        return text
+    return f"{text} In doubt is {doubt}: {settling_text(longer_run(doubt.difference, doubt.level))}."
 
 
-def _finding_text(comparison: Comparison, run: int) -> str:
+def _findings_text(comparison: Comparison, run: int, found: Sequence[_Finding]) -> str:
+    """`found` has the largest first."""
     shared = comparison.shared_levels(run)
     letter = LETTERS[run]
     broken = [label for label, part in shared if part.requests.all_failed]
     if broken:
         return f"In {letter}, every request failed at {plain(', '.join(broken))}."
-    found = [(label, key, each) for label, part in shared for key, each in part.differences.items()]
     if not found:
         return f"{letter} has no measured level in common with A."
     clauses = []
     for judgement in ("worse", "better"):
-        alike = [entry for entry in found if entry[2].judgement == judgement]
+        alike = [each for each in found if each.difference.judgement == judgement]
         if alike:
-            label, key, largest = max(alike, key=lambda entry: _factor(entry[2]))
-            example = f"{FIGURES_BY_KEY[key].title} {change_text(largest.change)} at {plain(label)}"
-            clauses.append(f"{judgement} in {len(alike)} of {len(found)} figures (most of all {example})")
+            clauses.append(f"{judgement} in {len(alike)} of {len(found)} figures (most of all {alike[0]})")
     if clauses:
         return f"Against A, {letter} is {' and '.join(clauses)}."
     if any(part.warm_cache for _, part in shared):
         return f"A and {letter} cannot be compared, since one found more of its prompts in the server's cache."
-    if any(each.judgement == "unknown" for _, _, each in found):
+    if any(each.difference.judgement == "unknown" for each in found):
         return f"{letter} shows no clear difference from A, but some figures have too few samples to tell."
     return f"Every difference between A and {letter} is within the noise."
-
-
-def _factor(difference: Difference) -> float:
-    """Half as much is as large a change as twice as much."""
-    ratio = max(difference.change + 1, 1e-9)
-    return max(ratio, 1 / ratio)
 
 
 def _change_cell(difference: Difference | None) -> Cell:

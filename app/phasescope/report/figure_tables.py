@@ -1,4 +1,4 @@
-"""The tables of a summary: by level, by class and by turn."""
+"""The tables of a summary: by level, by class and by turn, and how far its figures may be off."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,31 @@ from phasescope.analysis.figures.catalog import (
     ESSENTIAL,
     MARK_MEANINGS,
     THIN,
+    THROUGHPUT,
+    TPOT_P50,
+    TTFT_P50,
+    TTFT_P95,
     UNSETTLED,
+    USER_SPEED,
     Figure,
+    Value,
     figures_for,
 )
+from phasescope.analysis.figures.marks import thin_percentiles
 from phasescope.analysis.figures.slo import attainment_text
 from phasescope.analysis.figures.summary import Figures, Level, Summary, TurnFigures
-from phasescope.analysis.figures.turns import TURN_COLUMNS
-from phasescope.display import percent, plain, whole
+from phasescope.display import milliseconds, number, percent, plain, whole
 from phasescope.report.columns import Cell, Column, Table, without_empty, words_column
 
 _OPEN_LOOP_NOTE = "In an open loop, TTFT is scheduled TTFT: it counts from when a request was due."
 _LABEL_LIMIT = 70
+
+
+RANGES_MEANING = "The true figure should lie within its range nine times in ten."
+
+_FAR = "!"
+_NO_MARKS = Value()
+_RANGED = ((THROUGHPUT, 0), (USER_SPEED, ESSENTIAL + 1), (TTFT_P50, 2), (TTFT_P95, 0), (TPOT_P50, 1))
 
 
 def levels_table(levels: Sequence[Level], class_name: str | None = None) -> Table:
@@ -33,12 +46,24 @@ def classes_table(summary: Summary) -> Table:
 
 
 def turns_table(turns: Sequence[TurnFigures]) -> Table:
-    columns: list[Column] = []
-    for column in TURN_COLUMNS:
-        texts = [column.text(turn) for turn in turns]
-        cells = [Cell(text.removesuffix(THIN), THIN, "dim") if text.endswith(THIN) else Cell(text) for text in texts]
-        columns.append(Column("", column.title, cells, column.priority, words=not columns))
+    columns = [
+        words_column("turn", [str(turn.turn) for turn in turns]),
+        Column("", "requests", [Cell(whole(turn.requests)) for turn in turns], 3),
+        Column("", "prompt tokens", [Cell(number(turn.input_tokens)) for turn in turns], 2),
+        Column("", "reusable", [Cell(percent(turn.reusable_share)) for turn in turns]),
+        Column("", "cached", [Cell(percent(turn.cached_share)) for turn in turns]),
+        Column("", "est. miss cost", [Cell(milliseconds(turn.miss_cost_ms)) for turn in turns], 1, phase="prefill"),
+        Column("", "TTFT p50", [_turn_ttft(turn, "p50") for turn in turns], phase="prefill"),
+        Column("", "TTFT p95", [_turn_ttft(turn, "p95") for turn in turns], 3, phase="prefill"),
+    ]
     return Table(columns, notes_for([]))
+
+
+def _turn_ttft(turn: TurnFigures, statistic: str) -> Cell:
+    text = milliseconds(getattr(turn.ttft_ms, statistic, None))
+    if turn.ttft_ms and statistic in thin_percentiles(turn.requests):
+        return Cell(text, THIN, "dim")
+    return Cell(text)
 
 
 def settling_mark(level: Level) -> str:
@@ -86,3 +111,41 @@ def _figures_table(labels: Column, rows: Sequence[Figures]) -> Table:
         hits = [Cell(percent(row.tokens.cached_share)) for row in rows]
         columns.append(Column("cache", "hits", hits, ESSENTIAL + 2))
     return Table(without_empty(columns + slo_column(rows), ESSENTIAL), notes_for(rows))
+
+
+def uncertainty_table(levels: Sequence[Level]) -> Table | None:
+    if any(level.ranges for level in levels):
+        return _ranges_table(levels)
+    if any(level.repeats > 1 for level in levels):
+        return _repeats_table([level for level in levels if level.repeats > 1])
+    return None
+
+
+def _ranges_table(levels: Sequence[Level]) -> Table:
+    labels = [Cell(plain(level.label, _LABEL_LIMIT), _FAR * bool(level.extrapolation)) for level in levels]
+    columns = [Column("", "range", labels, words=True)]
+    for figure, priority in _RANGED:
+        cells = [_range_cell(figure, level.ranges.get(figure.key)) for level in levels]
+        columns.append(Column(*figure.heading, cells, priority))
+    costs = [Cell(number(level.cost_per_million_output_tokens)) for level in levels]
+    columns.append(Column("cost of 1M", "output", costs, 1))
+    return Table(without_empty(columns), [("", RANGES_MEANING), (_FAR, "far from what was measured")])
+
+
+def _repeats_table(levels: Sequence[Level]) -> Table:
+    columns = [words_column("load", [plain(level.label, _LABEL_LIMIT) for level in levels])]
+    columns.append(Column("", "repeats", [Cell(str(level.repeats)) for level in levels], 2))
+    for figure in (*figures_for(levels), ATTAINMENT):
+        values = [figure.read(level) for level in levels]
+        cells = [_range_cell(figure, value.interval, value) for value in values]
+        columns.append(Column(*figure.heading, cells, 1 if figure.gated else figure.priority + 2))
+    return Table(without_empty(columns), [("", "These are 95% confidence intervals across the repeats.")])
+
+
+def _range_cell(figure: Figure, ends: tuple[float, float] | None, marks: Value = _NO_MARKS) -> Cell:
+    if ends is None:
+        return Cell()
+    low, high = ends
+    if figure.unit == "%":
+        return Cell(f"{100 * low:.0f}–{high:.0%}")
+    return Cell(f"{marks.prefix}{number(low)}–{number(high)}", marks.suffix)

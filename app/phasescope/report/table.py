@@ -1,16 +1,20 @@
 """The summary as plain text."""
 
-from phasescope.analysis.figures.summary import ErrorGroup, Summary
+from collections.abc import Iterator, Sequence
+
+from phasescope.analysis.figures.summary import ErrorGroup, Level, Summary
+from phasescope.analysis.live import sentences
 from phasescope.analysis.live.sentences import config_text
-from phasescope.display import plain
+from phasescope.display import capitalized, plain
 from phasescope.report import wording
-from phasescope.report.figure_tables import classes_table, levels_table, turns_table
-from phasescope.report.ranges import uncertainty_table
+from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
-from phasescope.report.verdicts import verdict_blocks
 
 _MAX_TURNS = 6
 _INDENT = "  "
+
+
+_LABEL_WIDTH = 8
 
 
 def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str:
@@ -19,16 +23,16 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
     if not summary.levels:
         levels.append("No level was measured.")
     uncertainty = uncertainty_table(summary.levels)
+    turns = summary.turns[:-1][: _MAX_TURNS - 1] + summary.turns[-1:]
+    asides = f"{wording.cache_text(summary, summary.target.server)} {wording.bundling_text(summary)}"
     blocks = [
         _heading(summary, width),
         levels,
         grid(uncertainty, width) if uncertainty else [],
         grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
-        _turns(summary, width),
-        paragraph(
-            f"{wording.cache_text(summary, summary.target.server)} {wording.bundling_text(summary)}".strip(), width
-        ),
-        *verdict_blocks(summary, width),
+        grid(turns_table(turns), width) if turns else [],
+        paragraph(asides.strip(), width),
+        *_verdicts(summary, width),
         _limit(summary, width),
         _section("Errors", [line for error in summary.errors for line in _error(error, width)]),
         _section("Warnings", _warnings(summary, width)),
@@ -62,15 +66,6 @@ def _limit(summary: Summary, width: int) -> list[str]:
     return lines
 
 
-def _turns(summary: Summary, width: int) -> list[str]:
-    turns = summary.turns
-    if not turns:
-        return []
-    if len(turns) > _MAX_TURNS:
-        turns = [*turns[: _MAX_TURNS - 1], turns[-1]]
-    return grid(turns_table(turns), width)
-
-
 def _error(error: ErrorGroup, width: int) -> list[str]:
     """The message stays on one line where it can, so that it can be searched for."""
     title = f"{_INDENT}{error.count:,} × {plain(error.kind)}"
@@ -95,3 +90,65 @@ def _warnings(summary: Summary, width: int) -> list[str]:
 
 def _section(title: str, lines: list[str]) -> list[str]:
     return [title, *lines] if lines else []
+
+
+def _verdicts(summary: Summary, width: int) -> Iterator[list[str]]:
+    """Levels with the same answer and advice share one."""
+    if summary.source and not summary.source.token_times:
+        return
+    levels = [summary.levels[index] for index in summary.reading_order()]
+    alike: dict[object, list[int]] = {}
+    for index, level in enumerate(levels):
+        if level.ttft_ms or level.itl_ms or level.diagnosis.slow:
+            alike.setdefault(_kind_of_answer(level), []).append(index)
+    for indexes in alike.values():
+        example = levels[indexes[-1]]
+        if summary.search and example.diagnosis.limit:  # the lightest load that fails is the one to mend
+            example = levels[indexes[0]]
+        preemptions = sum(levels[index].preemptions for index in indexes)
+        yield _verdict(_levels_text(levels, indexes), example, preemptions, width)
+
+
+def _verdict(levels: str, example: Level, preemptions: int, width: int) -> list[str]:
+    diagnosis = example.diagnosis
+    answer = plain(diagnosis.answer)
+    if levels != plain(example.label):
+        answer = f"At {plain(example.label)}: {answer}"
+    lines = phrases([f"Verdict at {levels}", sentences.preemptions_text(preemptions)], width)
+    lines += paragraph(answer, width, _INDENT)
+    for stage, verdict in sentences.verdicts_in_order(diagnosis):
+        text = f"{capitalized(sentences.cause_text(verdict))}. {plain(verdict.evidence)}"
+        lines += paragraph(text, width, _INDENT + stage.capitalize().ljust(_LABEL_WIDTH))
+    for rank, advice in enumerate(diagnosis.advice, 1):
+        heading = "Try" if rank == 1 else ""
+        words = sentences.advice_words(advice)
+        change = f"{words.action}: {words.setting}" if words.setting else words.action
+        text = ". ".join(filter(None, (change, words.effect, words.tradeoff)))
+        lines += paragraph(text, width, f"{_INDENT}{heading:{_LABEL_WIDTH}}{rank}. ")
+    return lines
+
+
+def _kind_of_answer(level: Level) -> object:
+    diagnosis = level.diagnosis
+    preempted = level.preemptions > 0
+    if diagnosis.slow is None:
+        return diagnosis.answer, preempted
+    actions = tuple(advice.action for advice in diagnosis.advice)
+    return diagnosis.limit, sentences.slow_cause_text(diagnosis), actions, preempted
+
+
+def _levels_text(levels: Sequence[Level], indexes: Sequence[int]) -> str:
+    by_load = sorted((levels[index] for index in indexes), key=lambda level: level.setting.load)
+    labels = list(dict.fromkeys(plain(level.label) for level in by_load))
+    if len(labels) == 1:
+        return labels[0]
+    if len(indexes) == len(levels):
+        return "every level"
+    if len(indexes) > 2 and indexes[-1] - indexes[0] >= len(indexes):
+        return f"{len(indexes)} levels"
+    first = labels[0]
+    last = labels[-1]
+    amount, _, unit = first.partition(" ")
+    if last.partition(" ")[2] in (unit, f"{unit}s"):
+        first = amount
+    return f"{first} {'and' if len(labels) == 2 else 'to'} {last}"

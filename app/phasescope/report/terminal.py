@@ -1,8 +1,9 @@
 """Tables and paragraphs as plain text of a given width."""
 
 import textwrap
-import unicodedata
 from collections.abc import Sequence
+
+from rich.cells import cell_len
 
 from phasescope.analysis.figures.catalog import ESSENTIAL
 from phasescope.report.columns import Cell, Column, Table
@@ -55,7 +56,7 @@ def grid(table: Table, width: int) -> list[str]:
     lines.append(_line([Cell(column.title) for column in table.columns], table.columns, widths))
     lines.append("─" * (sum(widths) - _GUTTER))
     for label, *figures in table.rows():
-        if _cells(label.text) > label_width:  # on a line of its own, since its end is what tells it apart
+        if cell_len(label.text) > label_width:  # on a line of its own, since its end is what tells it apart
             lines += paragraph(label.text + label.mark, width)
             label = Cell("")
         lines.append(_line([label, *figures], table.columns, widths))
@@ -77,18 +78,11 @@ def _fitted(table: Table, width: int) -> tuple[Table, list[int]]:
     return table, widths
 
 
-def _cells(text: str) -> int:
-    """How many columns of a terminal it takes."""
-    visible = [glyph for glyph in text if not unicodedata.combining(glyph)]
-    wide = [glyph for glyph in visible if unicodedata.east_asian_width(glyph) in "WF"]
-    return len(visible) + len(wide)
-
-
 def _widths(table: Table) -> list[int]:
     """Each with the gutter after it, in which a mark hangs."""
     widths = []
     for group, columns in table.groups():
-        own = [max([len(each.title), *(_cells(cell.text) for cell in each.cells)]) + _GUTTER for each in columns]
+        own = [max([len(each.title), *(cell_len(cell.text) for cell in each.cells)]) + _GUTTER for each in columns]
         own[0] += max(0, len(group) + _GUTTER - sum(own))
         widths += own
     return widths
@@ -110,7 +104,7 @@ def _group_line(table: Table, widths: Sequence[int]) -> str:
 def _line(cells: Sequence[Cell], columns: Sequence[Column], widths: Sequence[int]) -> str:
     line = ""
     for cell, column, width in zip(cells, columns, widths, strict=True):
-        slack = " " * (width - _GUTTER - _cells(cell.text))
+        slack = " " * (width - _GUTTER - cell_len(cell.text))
         marked = cell.text + cell.mark.ljust(_GUTTER)
         line += marked + slack if column.words else slack + marked
     return line

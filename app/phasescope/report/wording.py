@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from phasescope.analysis.figures import slo as slo_words
+from phasescope.analysis.figures.capacity import load_text
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, RunWarning, Summary
 from phasescope.analysis.figures.turns import reuse_text
@@ -14,6 +15,23 @@ SIMULATED_MEANING = "these figures come from a model of a server, not from a rea
 MESSAGE_LIMIT = 1000  # characters of an error or a warning
 PREDICTED = "PREDICTED"
 PREDICTED_MEANING = "nothing here was measured; these figures come from a model fitted to other measurements"
+
+TERMS = {
+    "prefill": "The server processes the prompt, less what it has cached, before the first token.",
+    "decode": "It then generates one token a step for all running requests together (the batch).",
+    "step": "One pass of the model. A step that also holds prompt tokens keeps the whole batch waiting.",
+    "TTFT": "Time to first token: overhead, queue and prefill. At a rate, from when a request was due.",
+    "ITL": "Inter-token latency: each gap within an answer. A stall is a gap far above the usual one.",
+    "TPOT": "Time per output token: the mean gap of one answer, which hides its stalls.",
+    "E2E": "End to end: from sending a request to its last token.",
+    "KV cache": "Memory for the tokens of running requests. When it is full, some are preempted.",
+    "trade-off": "A larger batch gives more tokens a second in total, and fewer to each user.",
+    "knee": "The load past which more load adds little throughput.",
+    "level": "A period with one setting. Its figures leave out the time that it took to settle.",
+    "SLO": "Latency limits for each request, and the share of requests that must meet them.",
+    "goodput": "The requests a second that meet the SLO.",
+    "p95": "95% of the samples are at or below it.",
+}
 
 
 def target_text(summary: Summary) -> str:
@@ -125,16 +143,12 @@ def bundling_text(figures: Figures) -> str:
     return f"A streamed chunk carries {number(figures.tokens.per_event)} tokens on average, so ITL is longer than TPOT."
 
 
-def search_load(search: SearchResult, load: float) -> str:
-    return f"{load:g} req/s" if search.by == "rate" else counted(int(load), "user")
-
-
 def search_text(search: SearchResult) -> str:
     if search.message and search.done:
         return plain(search.message)
     found = "No load that was tried met the SLO"
     if search.best is not None:
-        found = f"The SLO held at {search_load(search, search.best)}"
+        found = f"The SLO held at {load_text(search.by, search.best)}"
         if search.first_failing is not None:
-            found += f" and failed at {search_load(search, search.first_failing)}"
+            found += f" and failed at {load_text(search.by, search.first_failing)}"
     return f"{found}." if search.done else f"{found}, but the search did not finish."

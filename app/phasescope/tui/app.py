@@ -10,10 +10,10 @@ from textual.filter import LineFilter, NoColor
 
 from phasescope.errors import PhasescopeError
 from phasescope.session.control import Viewer
-from phasescope.tui.draw.ascii import AsciiOnly
+from phasescope.tui.pane import STYLESHEET
 from phasescope.tui.screen import Dashboard
 from phasescope.tui.state import ScreenState
-from phasescope.tui.terminal import drawing_on_standard_output
+from phasescope.tui.terminal import AsciiOnly, drawing_on_standard_output
 from phasescope.tui.themes import THEMES
 
 TICK_S = 0.25
@@ -21,7 +21,7 @@ TICK_S = 0.25
 
 class DashboardApp(App[None]):
     TITLE = "phasescope"
-    CSS_PATH = "dashboard.tcss"
+    CSS_PATH = STYLESHEET
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "interrupt", priority=True)]
 

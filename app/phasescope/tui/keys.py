@@ -10,7 +10,7 @@ from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.errors import InputError
 from phasescope.load import dial
 from phasescope.simulator.switches import MAX_BATCH_LIMIT, MAX_CACHE_TOKENS, MIN_CACHE_TOKENS
-from phasescope.tui.actions import display, load, playback
+from phasescope.tui import actions
 from phasescope.tui.state import Question, ScreenState
 
 A = TypeVar("A")
@@ -29,64 +29,51 @@ _MORE = "plus equals_sign"
 _LESS = "minus underscore"
 _OPEN = "left_square_bracket"
 _CLOSE = "right_square_bracket"
+_STEP_UP = actions.turning(partial(dial.stepped, direction=1))
+_STEP_DOWN = actions.turning(partial(dial.stepped, direction=-1))
+_SEEK_S = 5
+_ASK_FOR_THE_CACHE = actions.asking("cache_tokens", "Tokens in the KV cache", MIN_CACHE_TOKENS, MAX_CACHE_TOKENS)
 
-LOAD: list[Keys[load.Action]] = [
-    Keys(
-        "+ -",
-        "step the load; arrows do too",
-        {
-            f"{_MORE} up right": load.turning(partial(dial.stepped, direction=1)),
-            f"{_LESS} down left": load.turning(partial(dial.stepped, direction=-1)),
-        },
-    ),
-    Keys("] [", "double it, halve it", {_CLOSE: load.turning(dial.doubled), _OPEN: load.turning(dial.halved)}),
-    Keys("n", "type a number; Enter does too", {"n enter": load.type_load}),
-    Keys("u", "users, or requests a second", {"u": load.switch_loop}),
-    Keys("space", "pause, resume", {"space": load.pause}),
-    Keys("i I", "double, halve the prompts", {"i": load.scaling(prompts=2), "I": load.scaling(prompts=0.5)}),
-    Keys("o O", "double, halve the answers", {"o": load.scaling(answers=2), "O": load.scaling(answers=0.5)}),
-    Keys("b", "send one very long prompt", {"b": load.drop_long_prompt}),
-    Keys("x", "change the mix of classes", {"x": load.edit_mix}),
-    Keys("e", "edit the SLO", {"e": load.edit_slo}),
-    Keys("w", "sweep the load upwards", {"w": load.sweep}),
-    Keys("f", "find the SLO's highest load", {"f": load.search}),
-    Keys("m", "begin a new level", {"m": load.mark}),
-    Keys("s", "save the run as a profile", {"s": load.save}),
+LOAD: list[Keys[actions.DialAction]] = [
+    Keys("+ -", "step the load; arrows do too", {f"{_MORE} up right": _STEP_UP, f"{_LESS} down left": _STEP_DOWN}),
+    Keys("] [", "double it, halve it", {_CLOSE: actions.turning(dial.doubled), _OPEN: actions.turning(dial.halved)}),
+    Keys("n", "type a number; Enter does too", {"n enter": actions.type_load}),
+    Keys("u", "users, or requests a second", {"u": actions.switch_loop}),
+    Keys("space", "pause, resume", {"space": actions.pause}),
+    Keys("i I", "double, halve the prompts", {"i": actions.scaling(prompts=2), "I": actions.scaling(prompts=0.5)}),
+    Keys("o O", "double, halve the answers", {"o": actions.scaling(answers=2), "O": actions.scaling(answers=0.5)}),
+    Keys("b", "send one very long prompt", {"b": actions.drop_long_prompt}),
+    Keys("x", "change the mix of classes", {"x": actions.edit_mix}),
+    Keys("e", "edit the SLO", {"e": actions.edit_slo}),
+    Keys("w", "sweep the load upwards", {"w": actions.sweep}),
+    Keys("f", "find the SLO's highest load", {"f": actions.search}),
+    Keys("m", "begin a new level", {"m": actions.mark}),
+    Keys("s", "save the run as a profile", {"s": actions.save}),
 ]
 
-SIMULATOR: list[Keys[load.Action]] = [
-    Keys("c", "chunked prefill", {"c": load.flipping("chunked_prefill")}),
-    Keys("d", "separate prefill workers", {"d": load.flipping("separate_workers")}),
-    Keys(
-        "B",
-        "batch limit",
-        {"B": load.asking("batch_limit", "Requests that run at once", 1, MAX_BATCH_LIMIT)},
-    ),
-    Keys(
-        "K",
-        "size of the KV cache",
-        {"K": load.asking("cache_tokens", "Tokens in the KV cache", MIN_CACHE_TOKENS, MAX_CACHE_TOKENS)},
-    ),
+SIMULATOR: list[Keys[actions.DialAction]] = [
+    Keys("c", "chunked prefill", {"c": actions.flipping("chunked_prefill")}),
+    Keys("d", "separate prefill workers", {"d": actions.flipping("separate_workers")}),
+    Keys("B", "batch limit", {"B": actions.asking("batch_limit", "Requests that run at once", 1, MAX_BATCH_LIMIT)}),
+    Keys("K", "size of the KV cache", {"K": _ASK_FOR_THE_CACHE}),
 ]
 
-PLAYBACK: list[Keys[playback.Action]] = [
-    Keys("space", "pause, play", {"space": playback.pause}),
-    Keys("+ -", "faster, slower", {f"{_MORE} up": playback.speeding(2), f"{_LESS} down": playback.speeding(0.5)}),
+PLAYBACK: list[Keys[actions.PlayerAction]] = [
+    Keys("space", "pause, play", {"space": actions.play_or_pause}),
+    Keys("+ -", "faster, slower", {f"{_MORE} up": actions.speeding(2), f"{_LESS} down": actions.speeding(0.5)}),
     Keys(
-        "← →",
-        f"back, forward by {playback.SEEK_S} s",
-        {"left": playback.seeking(-playback.SEEK_S), "right": playback.seeking(playback.SEEK_S)},
+        "← →", f"back, forward by {_SEEK_S} s", {"left": actions.seeking(-_SEEK_S), "right": actions.seeking(_SEEK_S)}
     ),
-    Keys("[ ]", "previous, next level", {_OPEN: playback.jumping(-1), _CLOSE: playback.jumping(1)}),
-    Keys("g G", "start, end", {"g home": playback.seeking(-math.inf), "G end": playback.seeking(math.inf)}),
+    Keys("[ ]", "previous, next level", {_OPEN: actions.jumping(-1), _CLOSE: actions.jumping(1)}),
+    Keys("g G", "start, end", {"g home": actions.seeking(-math.inf), "G end": actions.seeking(math.inf)}),
 ]
 
 DISPLAY: list[Keys[Callable[[ScreenState], None]]] = [
-    Keys("p", "pin a level to compare with", {"p": display.pin}),
-    Keys("t", f"only the last {RECENT_S} s", {"t": display.narrow}),
-    Keys("a", "trade-off: TTFT or user's speed", {"a": display.switch_axis}),
-    Keys("v", "one class alone", {"v": display.next_class}),
-    Keys("?", "this help; Esc goes back", {"question_mark f1": display.toggle_help, "escape": display.back}),
+    Keys("p", "pin a level to compare with", {"p": actions.pin}),
+    Keys("t", f"only the last {RECENT_S} s", {"t": actions.narrow}),
+    Keys("a", "trade-off: TTFT or user's speed", {"a": actions.switch_axis}),
+    Keys("v", "one class alone", {"v": actions.next_class}),
+    Keys("?", "this help; Esc goes back", {"question_mark f1": actions.toggle_help, "escape": actions.back}),
 ]
 
 # The screen itself handles these, since they need its widgets.
@@ -125,7 +112,7 @@ def press(state: ScreenState, key: str) -> Question | None:
                 raise ValueError("The experiment sets the load. q interrupts it, and the same command resumes it.")
             if state.dial is None:
                 raise ValueError("This is a recording, so its load cannot change. `phasescope run` sends it again.")
-            if state.dial.status().over and _LOAD[key] is not load.save:
+            if state.dial.status().over and _LOAD[key] is not actions.save:
                 raise ValueError("The run is over. s saves it as a profile, and q quits.")
             return _LOAD[key](state, state.dial)
     except (ValueError, InputError) as fault:

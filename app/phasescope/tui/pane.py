@@ -1,10 +1,13 @@
 """The widgets: each runs a drawing function, and repaints only the rows that came out different."""
 
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
-from typing import ClassVar
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
@@ -18,42 +21,20 @@ from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Target
 from phasescope.tui.scene import Scene
 
-INKS = (
-    *("text", "strong", "muted", "faint", "border", "ghost", "key"),
-    *(
-        "prefill",
-        "prefill-strong",
-        "queue",
-        "decode",
-        "decode-strong",
-        "decode-fill",
-        "accent",
-        "accent-strong",
-        "accent-fill",
-    ),
-    *("good", "bad", "warning", "badge", "badge-bad", "badge-warning", "tab"),
-)
-CHART_PERIOD_S = 1.0  # plotext is the costliest thing on the screen
+STYLESHEET = Path(__file__).with_name("dashboard.tcss")
 WHEEL_LINES = 3
 
 
 class Pane(Widget):
-    COMPONENT_CLASSES: ClassVar[set[str]] = {f"ink-{ink}" for ink in INKS}
+    COMPONENT_CLASSES: ClassVar[set[str]] = set(re.findall(r"\.(ink-[\w-]+)", STYLESHEET.read_text("utf-8")))
     ALLOW_SELECT = False
 
     @dataclass
     class Clicked(Message):
         target: Target
 
-    def __init__(
-        self,
-        draw: Callable[[Canvas, Scene], None],
-        *,
-        period_s: float = 0.5,
-        id: str | None = None,
-        classes: str | None = None,
-    ) -> None:
-        super().__init__(id=id, classes=classes)
+    def __init__(self, draw: Callable[[Canvas, Scene], None], period_s: float = 0.5, **selectors: Any) -> None:
+        super().__init__(**selectors)
         self.auto_links = False
         self._draw = draw
         self._period_s = period_s
@@ -85,13 +66,8 @@ class Pane(Widget):
     def render_line(self, y: int) -> Strip:
         if y >= len(self._grid.glyphs):
             return Strip.blank(self.size.width, self._style("text"))
-        glyphs = self._grid.glyphs[y]
-        segments = []
-        start = 0
-        for ink, run in groupby(self._grid.inks[y]):
-            end = start + len(list(run))
-            segments.append(Segment("".join(glyphs[start:end]), self._style(ink)))
-            start = end
+        runs = groupby(zip(self._grid.glyphs[y], self._grid.inks[y], strict=True), itemgetter(1))
+        segments = [Segment("".join(map(itemgetter(0), run)), self._style(ink)) for ink, run in runs]
         return Strip(segments).adjust_cell_length(self.size.width, self._style("text"))
 
     def notify_style_update(self) -> None:
@@ -103,12 +79,8 @@ class Pane(Widget):
 
     def on_click(self, event: events.Click) -> None:
         at = event.get_content_offset(self)
-        if at is None:
-            return
-        for y, columns, target in self._grid.targets:
-            if y == at.y and at.x in columns:
-                self.post_message(self.Clicked(target))
-                return
+        if at is not None and at in self._grid.targets:
+            self.post_message(self.Clicked(self._grid.targets[at]))
 
     def on_mouse_scroll_up(self) -> None:
         self._wheel(-1)

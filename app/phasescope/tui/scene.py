@@ -40,6 +40,19 @@ class Scene:
         return self.snapshot.levels[-1] if self.snapshot.levels else None
 
     @property
+    def figures(self) -> Figures | None:
+        """Those that the panels show now."""
+        return self.snapshot.current.figures if self.snapshot.current else None
+
+    @property
+    def paused(self) -> bool:
+        return self.setting is not None and self.setting.paused
+
+    @property
+    def has_mix(self) -> bool:
+        return len(self.snapshot.info.profile.classes) > 1
+
+    @property
     def one_class(self) -> bool:
         return self.choices.view_options.class_name is not None
 

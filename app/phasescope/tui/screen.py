@@ -7,8 +7,7 @@ from textual.binding import Binding, BindingType
 from textual.containers import Vertical
 from textual.screen import Screen
 
-from phasescope.tui import keys
-from phasescope.tui.actions import display
+from phasescope.tui import actions, keys
 from phasescope.tui.bars import coach, dial, footer, header
 from phasescope.tui.pane import Bar, DialBar, Pane
 from phasescope.tui.question import QuestionBox
@@ -70,7 +69,7 @@ class Dashboard(Screen[None]):
 
     def on_pane_clicked(self, event: Pane.Clicked) -> None:
         if isinstance(event.target, int):
-            display.select(self._state, event.target)
+            actions.select(self._state, event.target)
             self.draw()
         else:
             self.app.simulate_key(event.target)
@@ -96,7 +95,7 @@ class Dashboard(Screen[None]):
 
     def action_move(self, lines: int) -> None:
         if self._shown and self._shown.name == "levels":
-            display.select(self._state, self._state.scene().selected + lines)
+            actions.select(self._state, self._state.scene().selected + lines)
             self.draw()
         else:
             self._panes[-1].scroll_by(lines)

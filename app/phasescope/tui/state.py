@@ -26,13 +26,6 @@ class Question:
     numeric: bool = False  # no answer starts with q, so q still quits
 
 
-@dataclass(frozen=True)
-class _Steadied:
-    true: Snapshot
-    final: bool
-    shown: Snapshot
-
-
 class ScreenState:
     def __init__(self, viewer: Viewer, *, ascii_only: bool) -> None:
         self.viewer = viewer
@@ -44,7 +37,8 @@ class ScreenState:
         self._reply_until = 0.0
         self._scene: Scene | None = None
         self._verdict = SteadyVerdict()
-        self._steadied: _Steadied | None = None
+        self._true: Snapshot | None = None  # which the scene's snapshot was made from
+        self._stands_still = False
 
     @property
     def has_reply(self) -> bool:
@@ -55,7 +49,13 @@ class ScreenState:
         status = self.viewer.status()
         position = self.player.position() if self.player else None
         stands_still = status.over or (position is not None and position.paused)
-        snapshot = self._steady(self.viewer.snapshot(), final=stands_still)
+        true = self.viewer.snapshot()
+        if self._scene and true is self._true and stands_still == self._stands_still:
+            snapshot = self._scene.snapshot
+        else:
+            snapshot = self._steady(true, final=stands_still)
+        self._true = true
+        self._stands_still = stands_still
         scene = Scene(
             snapshot,
             status,
@@ -73,13 +73,9 @@ class ScreenState:
         """The snapshot with a verdict for its last level that does not flicker, so that all views show the same one."""
         if not true.levels:
             return true
-        if self._steadied and self._steadied.true is true and self._steadied.final == final:
-            return self._steadied.shown
         *earlier, level = true.levels
         diagnosis = self._verdict.shown(level.diagnosis, len(earlier), true.now_s, final=final or true.finished)
-        shown = replace(true, levels=[*earlier, structs.replace(level, diagnosis=diagnosis)])
-        self._steadied = _Steadied(true, final, shown)
-        return shown
+        return replace(true, levels=[*earlier, structs.replace(level, diagnosis=diagnosis)])
 
     def choose(self, **choices: Any) -> None:
         self.choices = replace(self.choices, **choices)

@@ -1,11 +1,42 @@
-"""Where Textual's output goes."""
+"""The way from Textual to the terminal: where its output goes, and a last pass for terminals without Unicode."""
 
 import io
 import os
 import sys
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from textual.color import Color
+from textual.filter import LineFilter
+
+_STAND_INS = {
+    "+": "╭╮╰╯┬┤✓",
+    "-": "─–—┄",
+    "|": "│┊▏",
+    "=": "━▄▅",
+    "#": "█▇▆┃",
+    "_": "▁▂",
+    ":": "░",
+    "%": "▒",
+    ".": "·…▃⣿",
+    "x": "×✗",
+    "^": "▲↑",
+    "v": "▼↓",
+    "<": "◀←≤",
+    ">": "▶→≥▸",
+    "o": "●○◇",
+    "@": "◆",
+    "!": "╸",
+    "~": "≈",
+    "'": "‘’",
+    '"': "“”",
+}
+_ASCII = {glyph: stand_in for stand_in, glyphs in _STAND_INS.items() for glyph in glyphs}
 
 
 class _Terminal(io.FileIO):
@@ -29,3 +60,23 @@ def drawing_on_standard_output() -> Iterator[None]:
     finally:
         sys.__stderr__ = original  # type: ignore[misc]
         stream.close()
+
+
+@lru_cache(maxsize=1024)
+def _stand_in(glyph: str) -> str:
+    if glyph in _ASCII:
+        return _ASCII[glyph]
+    if "⠀" <= glyph <= "⣿":
+        return "*"
+    base = unicodedata.normalize("NFD", glyph)[0]
+    return base if base.isascii() else "?" * cell_len(glyph)
+
+
+class AsciiOnly(LineFilter):
+    """Swaps cell for cell, so that no layout moves."""
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [
+            segment if segment.text.isascii() else segment._replace(text="".join(map(_stand_in, segment.text)))
+            for segment in segments
+        ]

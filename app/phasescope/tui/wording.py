@@ -4,25 +4,16 @@ from collections.abc import Sequence
 
 from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.diagnosis.verdicts import TtftSplit
-from phasescope.analysis.figures.catalog import THIN, Figure, Phase, figures_for
+from phasescope.analysis.figures.catalog import THIN, Figure, figures_for
 from phasescope.analysis.figures.slo import attainment_text
 from phasescope.analysis.figures.summary import Figures, SloResult
 from phasescope.display import counted
-from phasescope.tui.draw.table import TextColumn
-from phasescope.tui.draw.text import Line, Text, joined, stacked
+from phasescope.report.columns import Cell, Table
+from phasescope.tui.draw.text import Line, Text, TextColumn, joined, stacked
 from phasescope.tui.scene import Scene
 
-PHASE_INKS: dict[Phase, str] = {"whole": "accent", "prefill": "prefill", "decode": "decode"}
 # The parts of a wait, in the order in which they pass.
 SPLIT_PARTS = (("overhead", "▂", "muted"), ("queue", "░", "queue"), ("prefill", "▆", "prefill"))
-
-
-def heading(name: str, ink: str = "strong", gloss: str = "") -> list[Line]:
-    """A panel's titles, the longest first."""
-    title = [Text(name, ink)]
-    if not gloss:
-        return [title]
-    return [[*title, Text(f" · {gloss}", "muted")], title]
 
 
 def hint(shown: str, meaning: str, key: str | None = None) -> Line:
@@ -30,7 +21,7 @@ def hint(shown: str, meaning: str, key: str | None = None) -> Line:
     return [Text(shown, "key", key or shown), Text(f" {meaning}", "muted", key or shown)]
 
 
-def labelled(label: str, value: str, ink: str = "strong") -> Line:
+def labelled(label: str, value: str, ink: str = "text") -> Line:
     return [Text(f"{label} ", "muted"), Text(value, ink)]
 
 
@@ -73,8 +64,20 @@ def figure_columns(rows: Sequence[Figures]) -> list[TextColumn]:
         if figure.unit != "ms":
             title = figure.short_title
             cells = [cell._replace(text=cell.text.replace(f" {figure.unit}", "")) for cell in cells]
-        columns.append(TextColumn(title, [[cell] for cell in cells], figure.priority, PHASE_INKS[figure.phase]))
+        columns.append(TextColumn(title, [[cell] for cell in cells], figure.priority, figure.phase))
     return columns
+
+
+def text_columns(described: Table) -> list[TextColumn]:
+    """A table of the reports."""
+    return [
+        TextColumn(each.title, [cell_line(cell) for cell in each.cells], each.priority, each.phase)
+        for each in described.columns
+    ]
+
+
+def cell_line(cell: Cell) -> Line:
+    return [Text(cell.text + cell.mark, cell.tone or "text")]
 
 
 def attainment(slo: SloResult | None) -> Line:

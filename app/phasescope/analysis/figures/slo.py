@@ -1,6 +1,6 @@
 """An SLO's limits as figures, and its result in words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from phasescope.analysis.figures.catalog import END_TO_END, ITL, TPOT, TTFT, Figure, figures_for
@@ -11,8 +11,6 @@ from phasescope.profile.model import LIMIT_NAMES
 
 _LIMITED = {"ttft": TTFT, "tpot": TPOT, "e2e": END_TO_END, "itl": ITL, "stall": ITL}
 _TITLES = {"stall": "stall", "failed": "errors", "turned_away": "turned away"}
-# The limits on single gaps, which alone belong on their histogram. TPOT is a mean over an answer.
-GAP_LIMITS = ("itl", "stall")
 
 
 def limit_title(name: str) -> str:
@@ -28,11 +26,6 @@ def limit_figure(name: str, target: float) -> Figure:
         return ITL.figure("p95")
     nearest = min(PERCENTILES, key=lambda statistic: abs(PERCENTILES[statistic] - target))
     return _LIMITED[name].figure(nearest)
-
-
-def limit_lines(limits_ms: dict[str, float], names: Sequence[str]) -> dict[str, float]:
-    """By the label of their line on a histogram."""
-    return {f"{limit_title(name)} limit": limits_ms[name] for name in names if name in limits_ms}
 
 
 def headline_figures(figures: Figures | None) -> list[Figure]:

@@ -248,3 +248,8 @@ class Summary(Figures, frozen=True, kw_only=True):
     source: ResultSource | None = None  # None if phasescope measured the run
     capacity: Capacity | None = None
     prediction: Prediction | None = None
+
+    def reading_order(self) -> list[int]:
+        """The indexes of its levels. A search's are by load, since it jumps up and down as it closes in."""
+        indexes = range(len(self.levels))
+        return sorted(indexes, key=lambda index: self.levels[index].setting.load if self.search else index)

@@ -24,9 +24,9 @@ class CurvePoint:
     per_user_tok_s: float | None
     ttft_p95_ms: float | None
     slo_met: bool | None  # None also if it was judged by other limits than the newest point
-    current: bool
-    comparable: bool  # it has the newest point's workload and server switches; only such points are joined up
-    knee: bool  # past it, more load buys little throughput
+    current: bool = False
+    comparable: bool = True  # it has the newest point's workload and server switches; only such points are joined up
+    knee: bool = False  # past it, more load buys little throughput
 
 
 def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:

@@ -1,7 +1,9 @@
 """Words for a level's verdict and steps, and for the server's settings, which the screen and the reports share."""
 
+from typing import NamedTuple
+
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, GapSplit, ServerTime, Stage, StepFigures, Verdict
-from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
+from phasescope.analysis.figures.summary import Figures, ServerFigures
 from phasescope.display import capitalized, counted, milliseconds, number, percent, plain
 from phasescope.events import ServerConfig
 from phasescope.steps.costs import StepCosts
@@ -11,6 +13,8 @@ NO_STEPS_REASON = (
     "Steps are read from tokens that arrive together. Several replicas behind one address hide them, "
     "and so does a buffer on the path. A level with few tokens has too few to tell."
 )
+
+STAGE_PHASES: dict[Stage, str] = {"start": "prefill", "stream": "decode"}
 
 _QUEUES = {
     "batch_limit": "queue for the batch limit",
@@ -45,14 +49,17 @@ def slow_cause_text(diagnosis: Diagnosis) -> str:
     return cause_text(getattr(diagnosis, diagnosis.slow))
 
 
-def action_text(advice: Advice) -> str:
-    return plain(capitalized(advice.action))
+class AdviceWords(NamedTuple):
+    action: str
+    setting: str  # empty if no flag does it
+    effect: str  # empty if it has not been predicted
+    tradeoff: str
 
 
-def preemptions_of(level: Level) -> int:
-    if level.server is None:
-        return 0
-    return level.server.preemptions or 0
+def advice_words(advice: Advice) -> AdviceWords:
+    setting = plain(advice.setting) if advice.flag else ""
+    effect = f"PREDICTED: {advice.effect}" if advice.effect else ""
+    return AdviceWords(plain(capitalized(advice.action)), setting, effect, f"Trade-off: {plain(advice.tradeoff)}.")
 
 
 def preemptions_text(count: int) -> str:
@@ -88,11 +95,6 @@ def time_shares(time: ServerTime) -> dict[str, float]:
     if time.paused < _VISIBLE_SHARE:
         del shares["paused"]
     return shares
-
-
-def share_text(share: float) -> str:
-    """In whole percents, since the split is an estimate."""
-    return f"{share:.0%}"
 
 
 def steps_text(steps: StepFigures) -> str:

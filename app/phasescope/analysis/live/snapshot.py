@@ -10,6 +10,7 @@ from phasescope.analysis.figures.measure import US_PER_MS, tidy
 from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
+from phasescope.analysis.fold.per_second import SECOND_US, Floats
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.analysis.live.forecast import Forecast, ForecastError
 from phasescope.events import RunInfo, SearchResult, ServerConfig, ServerReading
@@ -162,14 +163,11 @@ class Snapshot:
     forecast_error: ForecastError | None = None  # at the current level
     config: ServerConfig = field(default_factory=ServerConfig)  # what the server says of its settings, as they are now
 
-    def server_series(self, *names: str) -> NDArray[np.float64]:
-        """A row of times in seconds, then one for each field of ServerReading, from the readings that have them all."""
-        rows = []
-        for reading in self.server:
-            row = [reading.at_us / 1e6, *(getattr(reading, name) for name in names)]
-            if None not in row:
-                rows.append(row)
-        return np.array(rows, dtype=np.float64).reshape(-1, len(names) + 1).T
+    def server_series(self, name: str) -> tuple[Floats, Floats]:
+        """The times in seconds, and the values, of the readings that have this field of ServerReading."""
+        readings = [reading for reading in self.server if getattr(reading, name) is not None]
+        at_s = np.array([reading.at_us / SECOND_US for reading in readings])
+        return at_s, np.array([getattr(reading, name) for reading in readings], np.float64)
 
     def preemptions(self) -> float:
         """In the whole run."""

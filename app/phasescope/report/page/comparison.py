@@ -1,75 +1,61 @@
 """The page that sets runs side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from phasescope.analysis.compare.comparison import Comparison
 from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.live.curve import curve_of
-from phasescope.display import plain
+from phasescope.display import dotted, plain
 from phasescope.report import wording
+from phasescope.report.charts import Curve
 from phasescope.report.differences import compared_levels_table, outcome_text, run_text, scope_text
 from phasescope.report.gate import LETTERS, gate_doubts, gate_faults, gate_text
-from phasescope.report.page.markup import Html, document, glossary, html_table, masthead, notice, section, tag
+from phasescope.report.page.markup import (
+    Html,
+    bullets,
+    document,
+    html_table,
+    masthead,
+    notice,
+    section,
+    tag,
+    tag_unless_empty,
+)
 from phasescope.report.page.plot import RUN_INKS
-from phasescope.report.page.tradeoff import Curve, speed_figure, wait_figure
+from phasescope.report.page.tradeoff import trade_off_section
 
 
 def comparison_page(comparison: Comparison, runs: Sequence[NamedRun]) -> str:
-    curves = [
-        Curve(_name(index, run), f"run{index % RUN_INKS}", curve_of(run.summary.levels))
-        for index, run in enumerate(runs)
-    ]
-    charts = [tag("div.card", each) for each in (speed_figure(curves), wait_figure(curves)) if each]
-    key = [
-        tag("li", tag(f"span.letter.{curve.ink}", letter), tag("b", plain(run.title)), tag("span", run_text(run)))
-        for letter, curve, run in zip(LETTERS, curves, runs, strict=False)
-    ]
-    header = tag(
-        "header",
+    curves = []
+    key = []
+    for index, (letter, run) in enumerate(zip(LETTERS, runs, strict=False)):
+        ink = f"run{index % RUN_INKS}"
+        curves.append(Curve(plain(run.summary.label, 40) or letter, ink, curve_of(run.summary.levels)))
+        key.append(tag("li", tag(f"span.letter.{ink}", letter), tag("b", plain(run.title)), tag("span", run_text(run))))
+    header = [
         masthead("comparison", ""),
         tag("h1", _title(comparison)),
         tag("p.lede", " ".join(outcome_text(comparison, runs, run) for run in range(1, len(runs)))),
-        (tag("p.lede", text) for text in scope_text(comparison)),
+        tag_unless_empty("p.lede", scope_text(comparison)),
         tag("ul.runs", key),
-        _notices(comparison),
-    )
+        *_notices(comparison),
+    ]
     simulated = any(run.summary.target.simulated for run in runs)
-    return document(
-        f"{f'{wording.SIMULATED} · ' * simulated}{' vs '.join(plain(run.title) for run in runs)} · phasescope",
-        header,
-        section(
-            "The trade-off",
-            "Each point is one load. A higher curve gives more throughput at the same speed for each user.",
-            tag("div.cards.of2", charts) if charts else None,
-        ),
-        section(
-            "Level by level",
-            "Each run against A at the same load.",
-            html_table(compared_levels_table(comparison, runs)),
-        ),
-        tag("footer", glossary()),
-    )
+    title = dotted([wording.SIMULATED * simulated, " vs ".join(plain(run.title) for run in runs), "phasescope"])
+    table = html_table(compared_levels_table(comparison, runs))
+    levels = section("Level by level", "Each run against A at the same load.", table)
+    return document(title, header, trade_off_section(curves), levels)
 
 
-def _name(index: int, run: NamedRun) -> str:
-    return plain(run.summary.label, 40) or LETTERS[index]
-
-
-def _notices(comparison: Comparison) -> list[Html]:
-    notices = []
+def _notices(comparison: Comparison) -> Iterator[Html]:
     gate = comparison.gate
-    if gate and gate.passed:
-        notices.append(notice("good", "Gate", gate_text(gate)))
-    elif gate:
-        faults = [tag("li", fault) for fault in gate_faults(gate)]
-        notices.append(notice("bad", "Gate", gate_text(gate), tag("ul", faults)))
+    if gate:
+        yield notice("good" if gate.passed else "bad", "Gate", gate_text(gate), bullets(gate_faults(gate)))
     if gate and gate.doubts:
-        notices.append(notice("caution", "In doubt", tag("ul", (tag("li", doubt) for doubt in gate_doubts(gate)))))
+        yield notice("caution", "In doubt", bullets(gate_doubts(gate)))
     if comparison.warnings:
-        cautions = [tag("li", plain(warning.message)) for warning in comparison.warnings]
-        notices.append(notice("caution", "Warnings", tag("ul", cautions)))
-    return notices
+        yield notice("caution", "Warnings", bullets(plain(warning.message) for warning in comparison.warnings))
 
 
 def _title(comparison: Comparison) -> str:

@@ -1,7 +1,8 @@
 """The opening of a run's page: what it came to, in words and in a few big figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
 
 from phasescope.analysis.figures.catalog import MARK_MEANINGS, THIN, THROUGHPUT, TTFT_P50, USER_SPEED, Figure, Value
 from phasescope.analysis.figures.slo import headline_figures, misses_text
@@ -9,19 +10,17 @@ from phasescope.analysis.figures.summary import Level, Summary
 from phasescope.analysis.live.curve import CurvePoint, curve_of
 from phasescope.display import counted, milliseconds, number, percent, percent_against, plain, target_percent
 from phasescope.report import wording
-from phasescope.report.page.markup import Html, tag
+from phasescope.report.page.markup import Html, tag, tile
 
 
-@dataclass(frozen=True)
-class Headline:
+class Headline(NamedTuple):
     title: str
     story: str
     level: int | None  # the one that the title is about
     explained: int | None = None  # the slow level whose verdict opens the page
 
 
-@dataclass(frozen=True)
-class _Claim:
+class _Claim(NamedTuple):
     title: str
     level: int
     beyond: int | None = None  # a heavier level to describe beside it
@@ -45,18 +44,17 @@ def headline_of(summary: Summary) -> Headline:
     if summary.target.predicted:
         server = "Predicted: the model of the server"
     claim = _against_slo(summary, curve, server) or _by_throughput(levels, curve, server)
-    sentences = [_experience(levels[index]) for index in (claim.level, claim.beyond) if index is not None]
+    named = [index for index in (claim.level, claim.beyond) if index is not None]
+    sentences = [_experience(levels[index]) for index in named]
     missed = sum(1 for level in levels if level.slo and level.slo.met is False)
     if missed and len(levels) > 2:
         sentences.append(f"The SLO was missed in {missed} of {counted(len(levels), 'level')}.")
     if requests.failed:
-        sentences.append(
-            f"{percent(requests.failed / max(requests.sent or 0, requests.failed))} of all requests failed."
-        )
+        failed_share = requests.failed / max(requests.sent or 0, requests.failed)
+        sentences.append(f"{percent(failed_share)} of all requests failed.")
     if any(warning.kind == "client_lag" for warning in summary.warnings):
         sentences.append("The machine that sent the load could not keep up, so the server may be faster than this.")
-    named = [index for index in (claim.beyond, claim.level) if index is not None]
-    explained = next((index for index in named if levels[index].diagnosis.slow), None)
+    explained = next((index for index in reversed(named) if levels[index].diagnosis.slow), None)
     return Headline(claim.title, " ".join(sentences), claim.level, explained)
 
 
@@ -68,15 +66,14 @@ def _against_slo(summary: Summary, curve: Sequence[CurvePoint], server: str) -> 
         met = {index: best is not None and levels[index].setting.load <= best for index in met}
     if not met:
         return None
-    passing = None
-    for index, passed in met.items():
-        if not passed:
-            if passing is None:
-                return _Claim(f"{server} missed its SLO at {plain(levels[index].label)}", index)
-            title = f"{server} met its SLO at {plain(levels[passing].label)}, and missed it at "
-            return _Claim(title + plain(levels[index].label), passing, index)
-        passing = index
-    heaviest = list(met)[-1]
+    passing = list(takewhile(met.get, met))
+    if len(passing) < len(met):
+        failing = list(met)[len(passing)]
+        if not passing:
+            return _Claim(f"{server} missed its SLO at {plain(levels[failing].label)}", failing)
+        title = f"{server} met its SLO at {plain(levels[passing[-1]].label)}, and missed it at "
+        return _Claim(title + plain(levels[failing].label), passing[-1], failing)
+    heaviest = passing[-1]
     note = ", the heaviest load tried" if len(met) == len(levels) > 1 else ""
     return _Claim(f"{server} met its SLO at {plain(levels[heaviest].label)}{note}", heaviest)
 
@@ -88,10 +85,8 @@ def _by_throughput(levels: Sequence[Level], curve: Sequence[CurvePoint], server:
             title = f"{server} gains little from more than {plain(levels[point.level].label)}"
             return _Claim(title, point.level, heaviest)
     best = max(curve, key=lambda point: point.output_tok_s).level
-    rate = _rate_in_words(THROUGHPUT.read(levels[best]))
-    return _Claim(
-        f"{server} produced {rate} at {plain(levels[best].label)}", best, None if best == heaviest else heaviest
-    )
+    title = f"{server} produced {_rate_in_words(THROUGHPUT.read(levels[best]))} at {plain(levels[best].label)}"
+    return _Claim(title, best, None if best == heaviest else heaviest)
 
 
 def _rate_in_words(rate: Value) -> str:
@@ -128,8 +123,3 @@ def tiles(level: Level) -> Html:
 def _figure_tile(figure: Figure, level: Level) -> Html:
     value = figure.read(level)
     return tile(figure.phase, figure.label, figure.text(value), MARK_MEANINGS[THIN] if value.thin else figure.meaning)
-
-
-def tile(ink: str, name: str, text: str, note: str) -> Html:
-    amount, _, unit = text.partition(" ")
-    return tag(f"div.tile.{ink}", tag("span", name), tag("b", amount, tag("small", f" {unit}")), tag("span", note))

@@ -1,60 +1,50 @@
-"""Each level's distributions and verdicts, and where its wait went."""
+"""Each level's verdict, distributions and steps, and where its time and its wait went."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis
+from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, StepFigures
 from phasescope.analysis.figures.catalog import MARK_MEANINGS, THROUGHPUT, UNSETTLED
-from phasescope.analysis.figures.slo import GAP_LIMITS, limit_lines, missed_text
+from phasescope.analysis.figures.slo import missed_text
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.analysis.live import sentences
-from phasescope.analysis.live.snapshot import LevelView, Snapshot
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.analysis.live.story import story
-from phasescope.display import milliseconds, percent_against, plain
-from phasescope.report.page.distributions import itl_figure, shared_axis, ttft_figure
+from phasescope.display import counted, dotted, milliseconds, percent_against, plain
+from phasescope.report.charts import ITL_CHART, TTFT_CHART, Axis, Label, brief, brief_ms, upright_axis
+from phasescope.report.page.distributions import latency_figure
 from phasescope.report.page.headline import Headline
-from phasescope.report.page.markup import Html, tag
-from phasescope.report.page.plot import Axis, legend
-from phasescope.report.page.steps import steps_figures
+from phasescope.report.page.markup import Html, tag, tag_unless_empty
+from phasescope.report.page.plot import Plot, bar_chart, bar_part, figure, legend
+from phasescope.steps.sample import Singles, StepSample
 
 _MAX_OPEN = 4  # with more levels, only the telling ones start unfolded
-_STAGE_INKS = {"start": "prefill", "stream": "decode"}
-_PART_MEANINGS = {
+_DRAWN_STEPS = 120  # more would be thinner than a few pixels each
+_WAIT_PARTS = {
     "overhead": "what any request pays, such as the network",
     "queue": "waiting for the server to start on it",
     "prefill": "processing the prompt",
 }
+_TIME_PARTS = {
+    "prefill": "processing prompts",
+    "decode": "generating tokens",
+    "paused": "all streams stalled, and no prompt explains it",
+    "idle": "no request to work on",
+}
 
 
-def level_cards(snapshot: Snapshot, order: Sequence[int], headline: Headline) -> list[Html]:
-    """`order` has the levels' indexes as they are to be shown."""
-    views = snapshot.level_views
-    ttft_axis = shared_axis(
-        (shape for view in views for shape in (view.ttft, view.waiting)),
-        (limit for view in views for limit in _limits(view, ["ttft"]).values()),
-    )
-    itl_axis = shared_axis(
-        (view.itl for view in views), (limit for view in views for limit in _limits(view, GAP_LIMITS).values())
-    )
-    cards = []
-    before = None
-    for index in order:
-        view = views[index]
-        if not (view.ttft.count or view.waiting.count or view.itl.count):
-            continue
-        unfolded = len(order) <= _MAX_OPEN or index in (headline.level, headline.explained, order[-1])
-        body = _card_body(snapshot.levels[index], view, before, ttft_axis, itl_axis)
-        cards.append(tag("details.card", _title(snapshot.levels[index]), body, open="" if unfolded else None))
-        before = view
-    return cards
-
-
-def _card_body(level: Level, view: LevelView, before: LevelView | None, ttft_axis: Axis, itl_axis: Axis) -> list[Html]:
-    start = ttft_figure(view, before, ttft_axis, _limits(view, ["ttft"]))
-    stream = itl_figure(view, before, itl_axis, _limits(view, GAP_LIMITS))
-    body = [_answer(level.diagnosis)]
-    if before and level.tokens.output:
-        body.append(tag("p.story", plain(story(before, view, finished=True))))
-    return [*body, tag("div.pair", start, stream), steps_figures(level, view)]
+def server_time(levels: Sequence[Level]) -> Html:
+    """A bar for each level, each as wide as the whole of its time."""
+    rows = []
+    named: set[str] = set()
+    for level in levels:
+        shares = sentences.time_shares(level.steps.server_time) if level.steps else {}
+        named.update(shares)
+        parts = [bar_part(name, share, f"{name} {share:.0%}") for name, share in shares.items()]
+        rows.append((plain(level.label), parts or tag("small", sentences.NO_STEPS), ""))
+    notes = [legend((name, f"{name}: {meaning}") for name, meaning in _TIME_PARTS.items() if name in named)]
+    if not all(level.steps for level in levels):
+        notes.append(tag("p.notes", sentences.NO_STEPS_REASON))
+    return bar_chart(rows, notes)
 
 
 def wait_split(levels: Sequence[Level]) -> Html | None:
@@ -65,32 +55,40 @@ def wait_split(levels: Sequence[Level]) -> Html | None:
         return None
     rows = []
     for level, parts_ms in splits:
-        bar = [_wait_part(name, part_ms, longest_ms) for name, part_ms in parts_ms.items() if part_ms]
-        total = milliseconds(sum(parts_ms.values()))
-        rows += [tag("span", plain(level.label)), tag("div.stack", bar), tag("b", total)]
-    key = legend(*((name, f"{name}: {meaning}") for name, meaning in _PART_MEANINGS.items()))
-    return tag("div.card", tag("div.split", rows), key)
+        parts = [bar_part(name, ms / longest_ms, milliseconds(ms)) for name, ms in parts_ms.items() if ms]
+        rows.append((plain(level.label), parts, milliseconds(sum(parts_ms.values()))))
+    return bar_chart(rows, legend((name, f"{name}: {meaning}") for name, meaning in _WAIT_PARTS.items()))
 
 
-def _wait_part(name: str, part_ms: float, longest_ms: float) -> Html:
-    text = milliseconds(part_ms)
-    return tag(f"i.{name}", tag("span", text), style=f"width:{part_ms / longest_ms:.2%}", title=f"{name}: {text}")
-
-
-def _limits(view: LevelView, names: Sequence[str]) -> dict[str, float]:
-    return limit_lines(view.figures.slo.limits_ms, names) if view.figures.slo else {}
+def level_cards(snapshot: Snapshot, order: Sequence[int], headline: Headline) -> Iterator[Html]:
+    """`order` has the levels' indexes as they are to be shown."""
+    views = snapshot.level_views
+    before = None
+    for index in order:
+        level = snapshot.levels[index]
+        view = views[index]
+        if not (view.ttft.count or view.waiting.count or view.itl.count):
+            continue
+        body = [_title(level), _answer(level.diagnosis)]
+        if before and level.tokens.output:
+            body.append(tag("p.story", plain(story(before, view, finished=True))))
+        body.append(tag("div.pair", [latency_figure(chart, views, view, before) for chart in (TTFT_CHART, ITL_CHART)]))
+        if level.steps and view.steps and len(view.steps.end_s):
+            body.append(_steps(level.steps, view.steps))
+        unfolded = len(order) <= _MAX_OPEN or index in (headline.level, headline.explained, order[-1])
+        yield tag("details.card", body, open="" if unfolded else None)
+        before = view
 
 
 def _title(level: Level) -> Html:
     facts = [
         THROUGHPUT.text_of(level),
         sentences.slow_cause_text(level.diagnosis),
-        sentences.preemptions_text(sentences.preemptions_of(level)),
+        sentences.preemptions_text(level.preemptions),
     ]
     if not level.settled:
         facts.append(MARK_MEANINGS[UNSETTLED])
-    text = " · ".join(filter(None, facts))
-    return tag("summary", tag("h3", plain(level.label)), tag("span.facts", text), _slo_badge(level.slo))
+    return tag("summary", tag("h3", plain(level.label)), tag("span.facts", dotted(facts)), _slo_badge(level.slo))
 
 
 def _slo_badge(slo: SloResult | None) -> Html | None:
@@ -105,7 +103,7 @@ def _slo_badge(slo: SloResult | None) -> Html | None:
 def _answer(diagnosis: Diagnosis) -> Html:
     why = [tag("p.answer", tag("b.bad" if diagnosis.limit else "b", plain(diagnosis.answer)))]
     for stage, verdict in sentences.verdicts_in_order(diagnosis):
-        cause = tag(f"b.{_STAGE_INKS[stage]}", f"{stage.capitalize()}: {sentences.cause_text(verdict)}.")
+        cause = tag(f"b.{sentences.STAGE_PHASES[stage]}", f"{stage.capitalize()}: {sentences.cause_text(verdict)}.")
         why.append(tag("p" if stage == diagnosis.slow else "p.aside", cause, f" {plain(verdict.evidence)}"))
     if not diagnosis.advice:
         return tag("div.verdict", tag("div", why))
@@ -114,5 +112,30 @@ def _answer(diagnosis: Diagnosis) -> Html:
 
 
 def _advice(advice: Advice) -> Html:
-    setting = tag("code", plain(advice.setting)) if advice.flag else None
-    return tag("li", f"{sentences.action_text(advice)} ", setting, tag("small", f"Trade-off: {advice.tradeoff}."))
+    words = sentences.advice_words(advice)
+    setting = tag_unless_empty("code", words.setting)
+    return tag("li", f"{words.action} ", setting, tag_unless_empty("small", words.effect), tag("small", words.tradeoff))
+
+
+def _steps(steps: StepFigures, whole_sample: StepSample) -> Html:
+    sample = StepSample._make(column[-_DRAWN_STEPS:] for column in whole_sample)
+    layers = {"prefill": sample.duration_ms, "decode": sample.duration_ms - sample.prefill_ms}
+    times = _step_chart("The time of each step", layers, brief_ms, "low")
+    batch = _step_chart("The batch of each step", {"whole": sample.batch})
+    prompts = _step_chart("The prompt tokens of each step", {"prefill": sample.prompt_tokens})
+    gloss = f"the time of each of the last {counted(len(sample.end_s), 'step')}, with prefill on top"
+    return tag(
+        "div.steps",
+        figure("Steps", gloss, times),
+        figure("Batch", "the streams that got a token", batch, ink="whole"),
+        figure("Prompt tokens", "computed, estimated", prompts, ink="prefill"),
+        tag("p", sentences.costs_text(steps.costs), " ", tag("small", sentences.steps_text(steps))),
+    )
+
+
+def _step_chart(description: str, layers: dict[str, Singles], label: Label = brief, size: str = "strip") -> Html:
+    """`layers` are by ink, from the highest at the back to the front."""
+    back = next(iter(layers.values()))
+    top = upright_axis(float(back.max())).high
+    plot = Plot(Axis(0, 1, cells=len(back)), Axis(0, top, (0, top), label))
+    return plot.drawn(description, [plot.bars(values.tolist(), ink) for ink, values in layers.items()], size=size)

@@ -5,18 +5,10 @@ from html import escape
 from importlib.resources import files
 
 from phasescope.report.columns import Cell, Column, Table
+from phasescope.report.wording import SIMULATED, SIMULATED_MEANING, TERMS
 
 # Even text that slipped through unescaped could run nothing and fetch nothing.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
-
-_TERMS = {
-    "TTFT": "Time to first token: how long a user waits before an answer starts.",
-    "ITL": "Inter-token latency: each gap within an answer. A long one is felt as a stall.",
-    "TPOT": "Time per output token: the mean gap of one answer, which hides its stalls.",
-    "SLO, goodput": "Latency limits for each request, and the requests a second that met them all.",
-    "p50, p95, p99": "Half, 95% and 99% of the samples were at or under this.",
-    "Prefill, decode": "The server first processes the whole prompt, then generates the answer token by token.",
-}
 
 
 class Html(str):
@@ -40,27 +32,24 @@ def tag(selector: str, *content: Content, **attributes: str | float | None) -> H
 
 def tag_unless_empty(selector: str, *content: Content) -> Html:
     body = Html(_joined(content))
-    if not body:
-        return body
-    return tag(selector, body)
+    return body and tag(selector, body)
 
 
-def document(title: str, *body: Content) -> str:
+def document(title: str, header: Content, *sections: Content, method: str = "") -> str:
+    glossary = tag("dl", (tag("div", tag("dt", term), tag("dd", meaning)) for term, meaning in TERMS.items()))
+    main = tag("main", tag("header", header), sections, tag("footer", glossary, tag_unless_empty("p", method)))
     style = files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n<link rel="icon" href="data:,">\n'
-        f"{tag('title', title)}\n<style>\n{style}</style></head>\n<body>{tag('main', *body)}</body></html>\n"
+        f"{tag('title', title)}\n<style>\n{style}</style></head>\n<body>{main}</body></html>\n"
     )
 
 
 def masthead(kind: str, aside: str) -> Html:
-    return tag(
-        "div.masthead",
-        tag("span.brand", tag("b.prefill", "phase"), tag("b.decode", "scope"), f" {kind}"),
-        tag("span", aside),
-    )
+    brand = tag("span.brand", tag("b.prefill", "phase"), tag("b.decode", "scope"), f" {kind}")
+    return tag("div.masthead", brand, tag("span", aside))
 
 
 def section(title: str, gloss: str, *content: Content) -> Html | None:
@@ -73,6 +62,24 @@ def section(title: str, gloss: str, *content: Content) -> Html | None:
 
 def notice(tone: str, title: str, *content: Content) -> Html:
     return tag(f"div.notice.{tone}", tag("b", title), tag("div", *content))
+
+
+def simulated_notice() -> Html:
+    return notice("caution", SIMULATED, f"{SIMULATED_MEANING.capitalize()}.")
+
+
+def bullets(texts: Iterable[str]) -> Html:
+    return tag_unless_empty("ul", (tag("li", text) for text in texts))
+
+
+def cards(figures: Iterable[Html | None]) -> Html:
+    drawn = [tag("div.card", each) for each in figures if each]
+    return tag_unless_empty(f"div.cards.of{len(drawn)}", drawn)
+
+
+def tile(ink: str, name: str, text: str, note: str) -> Html:
+    amount, _, unit = text.partition(" ")
+    return tag(f"div.tile.{ink}", tag("span", name), tag("b", amount, tag("small", f" {unit}")), tag("span", note))
 
 
 def html_table(table: Table) -> Html:
@@ -88,10 +95,6 @@ def html_table(table: Table) -> Html:
     drawn = tag("table", tag("thead", tag("tr.groups", groups), tag("tr", titles)), tag("tbody", rows))
     notes = [tag("span", note) for note in table.footnotes()]
     return tag("div.card", tag("div.scroll", drawn, tabindex=0), tag_unless_empty("p.notes", notes))
-
-
-def glossary() -> Html:
-    return tag("dl", (tag("div", tag("dt", term), tag("dd", meaning)) for term, meaning in _TERMS.items()))
 
 
 def _joined(content: Content) -> str:

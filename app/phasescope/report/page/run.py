@@ -1,48 +1,56 @@
 """The page of one run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from phasescope.analysis.figures.summary import Level, Summary
-from phasescope.analysis.live.sentences import config_text, preemptions_of, preemptions_text
+from phasescope.analysis.live.sentences import config_text, preemptions_text
 from phasescope.analysis.live.snapshot import Snapshot
-from phasescope.display import clock, counted, percent, plain
+from phasescope.display import clock, counted, dotted, percent, plain
 from phasescope.report import wording
+from phasescope.report.charts import BY_SPEED, Curve
 from phasescope.report.columns import Table
-from phasescope.report.figure_tables import classes_table, levels_table, turns_table
+from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
 from phasescope.report.page.distributions import workload_figures
 from phasescope.report.page.headline import Headline, headline_of, tiles
-from phasescope.report.page.levels import level_cards, wait_split
-from phasescope.report.page.markup import Content, Html, document, glossary, html_table, masthead, notice, section, tag
-from phasescope.report.page.steps import server_time
+from phasescope.report.page.levels import level_cards, server_time, wait_split
+from phasescope.report.page.markup import (
+    Content,
+    Html,
+    cards,
+    document,
+    html_table,
+    masthead,
+    notice,
+    section,
+    simulated_notice,
+    tag,
+)
 from phasescope.report.page.timelines import pressure_figures, throughput_figure
-from phasescope.report.page.tradeoff import Curve, speed_figure
-from phasescope.report.ranges import uncertainty_table
+from phasescope.report.page.tradeoff import trade_off_figure
 
 _LOWEST_PRIORITY = 7  # with more columns, a table would be wider than the page
 
 
 def run_page(summary: Summary, snapshot: Snapshot) -> str:
     headline = headline_of(summary)
-    order = list(range(len(summary.levels)))
-    if summary.search:  # it jumps up and down as it closes in
-        order.sort(key=lambda index: summary.levels[index].setting.load)
+    order = summary.reading_order()
     levels = [summary.levels[index] for index in order]
-    overview = [speed_figure([Curve(plain(summary.label), "whole", snapshot.curve)])]
+    overview = [trade_off_figure([Curve(plain(summary.label), "whole", snapshot.curve)], BY_SPEED)]
     over_time = []
     if summary.series and not summary.prediction:  # another tool's file may not say when things happened
         overview.append(throughput_figure(snapshot))
-        over_time = pressure_figures(snapshot)
+        over_time = list(pressure_figures(snapshot))
     uncertainty = uncertainty_table(levels)
     has_token_times = bool(summary.series and summary.tokens.output)
     workload = "What the model was given" if summary.prediction else "What was really sent and received"
     return document(
         _title(summary),
-        tag("header", _header(summary, headline)),
+        _header(summary, headline),
         section("Errors and warnings", "", _faults(summary)),
         section(
             "Throughput against speed",
             "More load usually raises the server's throughput, while each user's stream gets slower.",
-            _cards(overview) if summary.tokens.output != 0 else None,
+            cards(overview) if summary.tokens.output != 0 else None,
         ),
         section("The figures", _figures_gloss(summary), _table(levels_table(levels))),
         section("How far they may be off", "", _table(uncertainty) if uncertainty else None),
@@ -62,13 +70,13 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             "Treat advice as an experiment: change the server, send this load again and compare.",
             level_cards(snapshot, order, headline),
         ),
-        section("Over time", "The load on the server, second by second.", _cards(over_time)),
+        section("Over time", "The load on the server, second by second.", cards(over_time)),
         section(
             "The workload",
             f"{workload}. {wording.cache_text(summary, summary.target.server)}",
             _workload(summary, snapshot, levels),
         ),
-        tag("footer", glossary(), tag("p", _method(summary, snapshot))),
+        method=_method(summary, snapshot),
     )
 
 
@@ -88,13 +96,12 @@ def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
         yield notice("caution", wording.PREDICTED, meaning)
         yield from (notice("bad", "In doubt", doubt) for doubt in summary.prediction.doubts)
     if summary.target.simulated:
-        yield notice("caution", wording.SIMULATED, f"{wording.SIMULATED_MEANING.capitalize()}.")
+        yield simulated_notice()
     if summary.source:
         yield notice("whole", "Another tool's result", wording.source_text(summary))
     yield tag("h1", headline.title)
     yield tag("p.lede", headline.story)
-    setup = [plain(summary.label), wording.target_text(summary), *wording.setup_phrases(summary)]
-    yield tag("p.setup", " · ".join(filter(None, setup)))
+    yield tag("p.setup", dotted([plain(summary.label), wording.target_text(summary), *wording.setup_phrases(summary)]))
     settings = config_text(summary.target.config)
     if settings:
         yield tag("p.setup", f"Server settings: {settings}")
@@ -111,8 +118,8 @@ def _header(summary: Summary, headline: Headline) -> Iterator[Html]:
 def _verdict_notice(level: Level) -> Html:
     diagnosis = level.diagnosis
     text = plain(diagnosis.answer)
-    if preemptions_of(level):
-        text += f" The server made {preemptions_text(preemptions_of(level))}."
+    if level.preemptions:
+        text += f" The server made {preemptions_text(level.preemptions)}."
     more = tag("small", "The evidence and what to try are below, under Level by level.")
     return notice("bad" if diagnosis.limit else "whole", f"At {plain(level.label)}", text, more)
 
@@ -121,10 +128,8 @@ def _figures_gloss(summary: Summary) -> str:
     sentences = []
     if summary.requests.sent is not None and not summary.prediction:
         sentences.append(f"{wording.requests_text(summary)}.")
-    if summary.source:
-        sentences.append("Each row is one level of load.")
-    else:
-        sentences.append("Each row is one level of load, without its settling time.")
+    settling = "" if summary.source else ", without its settling time"
+    sentences.append(f"Each row is one level of load{settling}.")
     if summary.slo:
         sentences.append(f"The SLO is {wording.limits_text(summary)}.")
     return " ".join([*sentences, wording.bundling_text(summary)])
@@ -132,11 +137,6 @@ def _figures_gloss(summary: Summary) -> str:
 
 def _table(table: Table) -> Html:
     return html_table(table.up_to(_LOWEST_PRIORITY))
-
-
-def _cards(figures: Iterable[Html | None]) -> Html | None:
-    cards = [tag("div.card", each) for each in figures if each]
-    return tag(f"div.cards.of{len(cards)}", cards) if cards else None
 
 
 def _faults(summary: Summary) -> Iterator[Content]:
@@ -149,7 +149,7 @@ def _faults(summary: Summary) -> Iterator[Content]:
 
 
 def _workload(summary: Summary, snapshot: Snapshot, levels: Sequence[Level]) -> Iterator[Content]:
-    yield _cards(workload_figures(snapshot.workload))
+    yield cards(workload_figures(snapshot.workload))
     if len(summary.classes) > 1:
         yield tag("h3", "By class"), _table(classes_table(summary))
     if len(summary.classes) > 1 and len(levels) > 1:

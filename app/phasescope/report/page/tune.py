@@ -3,14 +3,24 @@
 from collections.abc import Iterator
 
 from phasescope.analysis.figures.capacity import Capacity, load_text
-from phasescope.analysis.live.sentences import action_text
+from phasescope.analysis.live.sentences import advice_words
 from phasescope.display import capitalized, number, plain
 from phasescope.report import tune, wording
+from phasescope.report.charts import Curve
 from phasescope.report.columns import Cell, Column, Table, without_empty, words_column
-from phasescope.report.page.headline import tile
-from phasescope.report.page.markup import Html, document, glossary, html_table, masthead, notice, section, tag
-from phasescope.report.page.plot import RUN_INKS
-from phasescope.report.page.tradeoff import Curve, speed_figure, wait_figure
+from phasescope.report.page.markup import (
+    Html,
+    document,
+    html_table,
+    masthead,
+    notice,
+    section,
+    simulated_notice,
+    tag,
+    tile,
+)
+from phasescope.report.page.plot import RUN_INKS, bar_chart, bar_part
+from phasescope.report.page.tradeoff import trade_off_section
 from phasescope.tune.outcome import Outcome, SetupResult, values_text
 
 _METHOD = (
@@ -25,10 +35,9 @@ def tuning_page(outcome: Outcome) -> str:
     inks = {setup.name: f"run{index % RUN_INKS}" for index, setup in enumerate(outcome.setups)}
     drawn = sorted((each for each in outcome.setups if each.capacity), key=_load, reverse=True)[:RUN_INKS]
     curves = [Curve(_label(each), inks[each.name], each.trials[0].curve) for each in outcome.setups if each in drawn]
-    charts = [tag("div.card", each) for each in (speed_figure(curves), wait_figure(curves)) if each]
     return document(
         " · ".join([*[wording.SIMULATED] * outcome.simulated, f"{plain(outcome.model)} tuning".strip(), "phasescope"]),
-        tag("header", _header(outcome)),
+        _header(outcome),
         section(
             "The set-ups",
             f"Capacity is the highest load that met the SLO: {outcome.slo}.",
@@ -36,15 +45,9 @@ def tuning_page(outcome: Outcome) -> str:
             html_table(tune.setups_table(outcome)),
         ),
         section("Set-ups that failed", "", map(_failure, outcome.setups)),
-        section(
-            "The trade-off",
-            "Each point is one load. A higher curve gives more throughput at the same speed for each user.",
-            tag("div.cards.of2", charts) if charts else None,
-        ),
-        section(
-            "Every start", "Each is a recording, which `phasescope report` opens.", html_table(_trials_table(outcome))
-        ),
-        tag("footer", glossary(), tag("p", f"Measured by phasescope {plain(outcome.version)}. {_METHOD}")),
+        trade_off_section(curves),
+        section("Every start", "Each is a recording, which `phasescope report` opens.", _trials_table(outcome)),
+        method=f"Measured by phasescope {plain(outcome.version)}. {_METHOD}",
     )
 
 
@@ -60,7 +63,7 @@ def _header(outcome: Outcome) -> Iterator[Html]:
     best = outcome.best
     yield masthead("tuning", wording.date_text(outcome.started_at))
     if outcome.simulated:
-        yield notice("caution", wording.SIMULATED, f"{wording.SIMULATED_MEANING.capitalize()}.")
+        yield simulated_notice()
     yield tag("h1", _title(outcome))
     yield tag("p.lede", outcome.message)
     yield tag("p.setup", " · ".join(tune.setup_phrases(outcome)))
@@ -73,7 +76,8 @@ def _header(outcome: Outcome) -> Iterator[Html]:
         yield notice("whole", "Capacity", best.capacity.message)
     limited = tune.explained(outcome)
     if limited:
-        advice = [f"{action_text(each)}." for each in limited.trials[0].advice]
+        words = map(advice_words, limited.trials[0].advice)
+        advice = [f"{each.action} ({each.effect})." if each.effect else f"{each.action}." for each in words]
         further = tag("small", f"What else might help: {' '.join(advice)}") if advice else None
         yield notice("whole", "Limit", tune.limit_text(outcome, limited), further)
 
@@ -112,10 +116,9 @@ def _bars(outcome: Outcome, inks: dict[str, str]) -> Html | None:
     longest = max(map(_load, measured))
     rows = []
     for setup in measured:
-        bar = tag(f"i.{inks[setup.name]}", style=f"width:{_load(setup) / longest:.2%}")
-        amount = f"{tune.capacity_text(setup)} {tune.unit_of(outcome)}"
-        rows += [tag("span", _label(setup)), tag("div.stack", bar), tag("b", amount)]
-    return tag("div.card", tag("div.split.alone", rows))
+        bar = bar_part(inks[setup.name], _load(setup) / longest)
+        rows.append((_label(setup), bar, f"{tune.capacity_text(setup)} {tune.unit_of(outcome)}"))
+    return bar_chart(rows)
 
 
 def _failure(setup: SetupResult) -> Html | None:
@@ -125,7 +128,7 @@ def _failure(setup: SetupResult) -> Html | None:
     return notice("bad", _label(setup), first, tag("pre", log), tag("small", tune.log_text(setup)))
 
 
-def _trials_table(outcome: Outcome) -> Table:
+def _trials_table(outcome: Outcome) -> Html:
     pairs = sorted(
         ((setup, trial) for setup in outcome.setups for trial in setup.trials), key=lambda pair: pair[1].round
     )
@@ -142,4 +145,4 @@ def _trials_table(outcome: Outcome) -> Table:
         Column("", "took", [Cell(wording.length_text(trial.seconds)) for _, trial in pairs]),
         words_column("recording", [plain(trial.recording or "") for _, trial in pairs]),
     ]
-    return Table(without_empty(columns))
+    return html_table(Table(without_empty(columns)))

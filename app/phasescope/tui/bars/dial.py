@@ -71,7 +71,7 @@ def _progress(scene: Scene) -> Line:
     level = scene.level
     if scene.snapshot.warming_up:
         return [Text("warming up", "warning")]
-    if level is None or (scene.setting and scene.setting.paused):
+    if level is None or (scene.paused):
         return []
     if level.settled and (not scene.live or scene.setting == scene.snapshot.setting):
         return [Text("settled", "muted")]

@@ -53,7 +53,7 @@ def _hints(scene: Scene) -> list[Line]:
     filters = [hint("p", "pin level"), hint("t", f"last {RECENT_S} s")]
     classes = []
     mix = []
-    if len(scene.weights) > 1:
+    if scene.has_mix:
         classes = [hint("v", "one class")]
         mix = [hint("x", "mix")]
     if scene.position:
@@ -68,7 +68,7 @@ def _hints(scene: Scene) -> list[Line]:
         _pair("-", "+", "load"),
         _pair("[", "]", "halve/double"),
         hint("b", "long prompt"),
-        hint("space", "resume" if scene.setting and scene.setting.paused else "pause"),
+        hint("space", "resume" if scene.paused else "pause"),
         hint("s", "save"),
         *classes,
         *mix,

@@ -1,11 +1,12 @@
 """A grid of cells to draw on. Whatever falls outside it is dropped, so no size can break a panel."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, field
 
 from rich.cells import cell_len
 
-from phasescope.tui.draw.text import Line, Target, Text, first_fit, shortened, width_of, wrapped
+from phasescope.tui.draw.text import Line, Target, Text, first_fit, leading, shortened, spaced, width_of, wrapped
 
 _ALL = 2**31  # more cells than any canvas has
 
@@ -17,7 +18,7 @@ class Grid:
     glyphs: list[list[str]]
     inks: list[list[str]]
     scroll: int  # the first line shown of a list that is too long
-    targets: list[tuple[int, range, Target]] = field(default_factory=list)  # by row and columns
+    targets: dict[tuple[int, int], Target] = field(default_factory=dict)  # by column and row
 
 
 class Canvas:
@@ -25,7 +26,7 @@ class Canvas:
         self.width = width
         self.height = height
         self.grid = Grid([[" "] * width for _ in range(height)], [["text"] * width for _ in range(height)], scroll)
-        self._left = self._top = 0
+        self._left = self._top = self._title_width = 0
 
     def part(self, x: int = 0, y: int = 0, width: int = _ALL, height: int = _ALL) -> "Canvas":
         """A window on the same cells; by default all that lies right of and below its corner."""
@@ -51,12 +52,23 @@ class Canvas:
             return False
         return set(self.grid.glyphs[self._top + y][self._left + x : self._left + x + width]) == {" "}
 
+    def put_first(self, places: Iterable[tuple[int, int, str]], ink: str) -> None:
+        """The first text that is blank at its column and row."""
+        found = next(((x, y, text) for x, y, text in places if self.is_blank(x, y, len(text))), None)
+        if found:
+            self.put(*found, ink)
+
+    def rule(self, x: int, ink: str) -> None:
+        """A dashed line behind what is drawn."""
+        for y in range(self.height):
+            self.put_first([(x, y, "┊")], ink)
+
     def write(self, x: int, y: int, line: Line) -> None:
         for span in shortened(line, self.width - x):
             self.put(x, y, span.text, span.ink)
             end = x + cell_len(span.text)
             if span.target is not None and 0 <= y < self.height:
-                self.grid.targets.append((self._top + y, range(self._left + x, self._left + end), span.target))
+                self.grid.targets |= {(self._left + column, self._top + y): span.target for column in range(x, end)}
             x = end
 
     def write_right(self, y: int, line: Line) -> None:
@@ -76,7 +88,16 @@ class Canvas:
         for y, line in enumerate(lines, max((self.height - len(lines)) // 2, 0)):
             self.write(max((self.width - width_of(line)) // 2, 0), y, line)
 
-    def framed(self, *titles: Line, corner: Line | None = None) -> "Canvas":
+    @property
+    def inside(self) -> "Canvas":
+        """The room within a border."""
+        return self.part(2, 1, self.width - 4, self.height - 2)
+
+    def framed(self, name: str, ink: str = "strong", gloss: str = "") -> "Canvas":
+        title = [Text(name, ink)]
+        return self.bordered([*title, Text(gloss and f" · {gloss}", "muted")], title)
+
+    def bordered(self, *titles: Line) -> "Canvas":
         """Draws a border with the first title that fits, and returns the room inside it."""
         rule = "─" * (self.width - 2)
         self.put(0, self.height - 1, f"╰{rule}╯", "border")
@@ -86,14 +107,25 @@ class Canvas:
             self.put(self.width - 1, y, "│", "border")
         title = first_fit(self.width - 6, *titles)
         self.write(2, 0, [Text(" "), *title, Text(" ")])
-        if corner and width_of(title) + width_of(corner) + 9 <= self.width:
-            self.write(self.width - width_of(corner) - 4, 0, [Text(" "), *corner, Text(" ")])
-        return self.part(2, 1, self.width - 4, self.height - 2)
+        self._title_width = width_of(title)
+        return self.inside
 
-    def footnote(self, line: Line) -> None:
-        """On the lower border of a frame, if it fits."""
-        if line and width_of(line) + 6 <= self.width:
-            self.write(self.width - width_of(line) - 4, self.height - 1, [Text(" "), *line, Text(" ")])
+    def corner(self, line: Line) -> None:
+        """On the upper border, if it fits beside the title."""
+        self._on_border(0, self.width - self._title_width - 9, [line])
+
+    def footnote(self, *wordings: Line) -> None:
+        """On the lower border, the first that fits."""
+        self._on_border(self.height - 1, self.width - 6, wordings)
+
+    def legend(self, entries: Iterable[Line]) -> None:
+        """On the lower border, as many as fit."""
+        self.footnote(leading(self.width - 6, entries))
+
+    def _on_border(self, y: int, room: int, wordings: Iterable[Line]) -> None:
+        line = next((line for line in wordings if width_of(line) <= room), None)
+        if line:
+            self.write(self.width - width_of(line) - 4, y, [Text(" "), *line, Text(" ")])
 
     def scrolled(self, count: int, rows: int) -> range:
         """Which of `count` lines to show in `rows`. A frame's right border shows where they lie."""
@@ -107,9 +139,10 @@ class Canvas:
                 self.put(self.width - 1, y, "┃", "muted")
         return range(first, min(first + rows, count))
 
-    def document(self, lines: list[Line], *titles: Line, corner: Line | None = None) -> None:
-        """Framed lines that scroll. They may be 4 cells narrower than the canvas."""
-        inside = self.framed(*titles, corner=corner)
+    def document(self, *sections: list[Line]) -> None:
+        """Lines that scroll within the border."""
+        lines = spaced(*sections)
+        inside = self.inside
         inside.write_lines([lines[row] for row in self.scrolled(len(lines), inside.height)])
         if len(lines) > inside.height:
             self.footnote([Text("PgUp", "key", "pageup"), Text(" "), Text("PgDn", "key", "pagedown")])

@@ -1,68 +1,47 @@
-"""Line charts. plotext traces the lines; the axes are drawn here, to match the other panels."""
+"""Charts in cells. plotext traces the lines; the axes and bars are drawn here, to match the other panels."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+import numpy as np
 import plotext
 
+from phasescope.analysis.fold.per_second import Floats
+from phasescope.analysis.live.snapshot import Shape
+from phasescope.report.charts import Axis, GridCell, Place
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Text
 
 DOTS_ACROSS = 2  # in one braille cell
 DOTS_DOWN = 4
 GUTTER = 6
-
-Place = tuple[float, float]  # each from 0 to 1, from the lower left
-
-
-def round_up(value: float) -> float:
-    """An axis's end, whose half is a round number too."""
-    if not 0 < value < math.inf:
-        return 1
-    decade = 10.0 ** math.floor(math.log10(value))
-    return next(step * decade for step in (1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10) if step * decade >= value * (1 - 1e-9))
+EIGHTHS = " ▁▂▃▄▅▆▇█"
+GHOST = "░"
+HATCH = "▒"
+FULL_BAR_SAMPLES = 4  # so that a lone sample does not look like a peak
 
 
-def brief(value: float) -> str:
-    """At most five characters, for an axis."""
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if value >= size * 0.9995:
-            return f"{value / size:.3g}{suffix}"
-    return f"{value:.3g}" if value >= 0.1 else f"{value:.3f}".rstrip("0").rstrip(".")
-
-
-def brief_ms(value_ms: float) -> str:
-    return f"{value_ms / 1000:.3g}s" if value_ms >= 999.5 else f"{value_ms:.3g}ms"
-
-
-@dataclass(frozen=True)
 class Chart:
-    plot: Canvas
-    below: Canvas  # the row of labels under it
+    """Draws its y axis at once. The x axis has the canvas's width less GUTTER, and its labels go `below`."""
 
-    @staticmethod
-    def on(canvas: Canvas, y_labels: Sequence[str]) -> "Chart":
-        """`y_labels` are for the bottom, the middle and the top."""
+    def __init__(self, canvas: Canvas, x: Axis, y: Axis) -> None:
         rows = canvas.height - 1
-        for y in range(rows):
-            canvas.put(GUTTER - 1, y, "│", "border")
-        bottom, middle, top = y_labels
-        labels = {rows - 1: bottom, 0: top}
+        self.x = x
+        self.y = y
+        self.plot = canvas.part(GUTTER, 0, height=rows)
+        self.below = canvas.part(GUTTER, rows)
+        values = {rows - 1: y.low, 0: y.high}
         if rows >= 5:
-            labels[(rows - 1) // 2] = middle
-        for y, label in labels.items():
-            canvas.put(0, y, label.rjust(GUTTER - 1), "muted")
-            canvas.put(GUTTER - 1, y, "┤", "border")
-        return Chart(canvas.part(GUTTER, 0, height=rows), canvas.part(GUTTER, rows))
+            values[(rows - 1) // 2] = float(f"{math.sqrt(y.low * y.high):.2g}") if y.log else y.high / 2
+        draw_upright(canvas.part(0, 0, GUTTER, rows), {row: y.label(value) for row, value in values.items()})
 
-    def cell(self, point: Place) -> tuple[int, int]:
+    def cell(self, point: Place) -> GridCell:
         x, y = self._dot(point)
         return x // DOTS_ACROSS, self.plot.height - 1 - y // DOTS_DOWN
 
-    def line(self, points: Sequence[Place], ink: str, *, fill: Text | None = None) -> None:
+    def line(self, points: Iterable[Place], ink: str, *, fill: Text | None = None) -> None:
         dots = tuple(dict.fromkeys(self._dot(point) for point in points if math.isfinite(sum(point))))
         if not dots or self.plot.width < 2 or self.plot.height < 2:
             return
@@ -77,7 +56,7 @@ class Chart:
                 for y in range(top + 1, self.plot.height):
                     self.plot.put(x, y, fill.text, fill.ink)
 
-    def dotted(self, points: Sequence[Place], ink: str) -> None:
+    def dotted(self, points: Iterable[Place], ink: str) -> None:
         """A dot in every other cell, so that it is never taken for a measured line."""
         path = []
         for (x, y), (to_x, to_y) in pairwise(map(self.cell, points)):
@@ -86,20 +65,14 @@ class Chart:
         for cell in list(dict.fromkeys(path))[::-2]:
             self.plot.put(*cell, "·", ink)
 
-    def label_below(self, share: float, text: str) -> None:
-        """Centred on its place, unless another label is there."""
-        x = min(max(self.cell((share, 0))[0] - len(text) // 2, 0), self.below.width - len(text))
-        left = max(x - 1, 0)
-        if self.below.is_blank(left, 0, min(x + len(text) + 1, self.below.width) - left):
-            self.below.put(x, 0, text, "muted")
-
-    def _dot(self, point: Place) -> tuple[int, int]:
-        x, y = (min(max(share, 0), 1) for share in point)
-        return round(x * (self.plot.width * DOTS_ACROSS - 1)), round(y * (self.plot.height * DOTS_DOWN - 1))
+    def _dot(self, point: Place) -> GridCell:
+        across = self.x.share(point[0]) * (self.plot.width * DOTS_ACROSS - 1)
+        up = self.y.share(point[1]) * (self.plot.height * DOTS_DOWN - 1)
+        return round(across), round(up)
 
 
 @lru_cache(maxsize=16)
-def _traced(dots: tuple[tuple[int, int], ...], width: int, height: int) -> list[str]:
+def _traced(dots: tuple[GridCell, ...], width: int, height: int) -> list[str]:
     plotext.clear_figure()
     plotext.limit_size(False, False)
     plotext.plot_size(width, height)
@@ -111,3 +84,51 @@ def _traced(dots: tuple[tuple[int, int], ...], width: int, height: int) -> list[
     plotext.ylim(0, height * DOTS_DOWN - 1)
     plotext.plot(*zip(*dots, strict=True), marker="braille")
     return str(plotext.uncolorize(plotext.build())).splitlines()
+
+
+def draw_upright(gutter: Canvas, labels: dict[int, str]) -> None:
+    """A y axis along the right edge, with its labels by row."""
+    for y in range(gutter.height):
+        gutter.put(0, y, labels.get(y, "").rjust(gutter.width - 1), "muted")
+        gutter.put(gutter.width - 1, y, "┤" if y in labels else "│", "border")
+
+
+def draw_axis(canvas: Canvas, axis: Axis) -> None:
+    """On a canvas of two rows a ruler with its labels, and on one row the labels alone. No label touches another."""
+    row = canvas.height - 1
+    ruler = canvas.part(height=row)
+    ruler.put(0, 0, "─" * axis.cells, "border")
+    for tick in axis.ticks:
+        text = axis.label(tick)
+        ruler.put(axis.column(tick), 0, "┬", "border")
+        x = min(max(axis.column(tick) - len(text) // 2, 0), axis.cells - len(text))
+        left = max(x - 1, 0)
+        if canvas.is_blank(left, row, min(x + len(text) + 1, axis.cells) - left):
+            canvas.put(x, row, text, "muted")
+
+
+def sparse_counts(axis: Axis, shape: Shape) -> Floats:
+    """For one sample a request, where thin bars would be mostly noise."""
+    return axis.counts(shape, bar_width=1 + axis.cells // 50)
+
+
+def heights(counts: Floats, rows: int, peak: float | None = None) -> list[int]:
+    """In eighths of a row. The root and the floor keep one stall visible beside ten thousand smooth gaps."""
+    shares = np.sqrt(counts / max(peak or counts.max(), FULL_BAR_SAMPLES))
+    return [int(height) for height in np.where(counts > 0, np.maximum(np.rint(shares * rows * 8), 2), 0)]
+
+
+def draw_bars(canvas: Canvas, eighths: Sequence[int], inks: Iterable[str]) -> None:
+    for x, (height, ink) in enumerate(zip(eighths, inks, strict=False)):
+        for row in range(math.ceil(height / 8)):
+            canvas.put(x, canvas.height - 1 - row, EIGHTHS[min(height - row * 8, 8)], ink)
+
+
+def draw_shaded(canvas: Canvas, eighths: Sequence[int], glyph: str, ink: str) -> None:
+    """Shades come in whole cells, so a low bar is a line."""
+    for x, height in enumerate(eighths):
+        if 0 < height < 4 and glyph == GHOST:
+            canvas.put(x, canvas.height - 1, "_", ink)
+        elif height:
+            for row in range(max((height + 4) // 8, 1)):
+                canvas.put(x, canvas.height - 1 - row, glyph, ink)

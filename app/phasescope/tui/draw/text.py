@@ -1,4 +1,4 @@
-"""Lines of inked text. Nothing here is markup, so foreign text cannot become any."""
+"""Lines of inked text, and tables of them. Nothing here is markup, so foreign text cannot become any."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -10,6 +10,9 @@ Target = str | int  # what a click does: press this key, or select this level
 
 # What comes before "or" or "but" may be untrue by itself.
 _CLAUSE_END = re.compile(r"[.,:;] (?!or |but |$)")
+
+
+GAP = 2
 
 
 class Text(NamedTuple):
@@ -109,6 +112,15 @@ def in_whole_clauses(line: Line, width: int, rows: int) -> list[Line]:
     return next(fitting, [])
 
 
+def spaced(*sections: list[Line]) -> list[Line]:
+    return [line for section in sections if section for line in ([], *section)][1:]
+
+
+def definitions(meanings: Iterable[tuple[Text, str]], width: int, indent: int) -> list[Line]:
+    """Each hangs beside its term."""
+    return [line for term, text in meanings for line in wrapped([Text(text)], width, label=padded([term], indent))]
+
+
 def side_by_side(left: list[Line], right: list[Line], left_width: int) -> list[Line]:
     rows = max(len(left), len(right))
     left, right = (lines + [[]] * (rows - len(lines)) for lines in (left, right))
@@ -127,3 +139,27 @@ def stacked(parts: Sequence[tuple[Text, float]], width: int) -> Line:
         bar.append(Text(glyph.text * cells, glyph.ink))
         drawn += cells
     return bar
+
+
+class TextColumn(NamedTuple):
+    title: str
+    cells: Sequence[Line]
+    priority: int = 0  # the highest goes first when room is short
+    ink: str = "muted"
+    left: bool = False
+
+    @property
+    def width(self) -> int:
+        return max([len(self.title), *map(width_of, self.cells)])
+
+
+def table(columns: Sequence[TextColumn], width: int) -> list[Line]:
+    """The heading, then a line for each row. An empty column is left out, as are the least needed of too many."""
+    sized = [(column, column.width) for column in columns if any(column.cells)]
+    while len(sized) > 1 and sum(size + GAP for _, size in sized) - GAP > width:
+        sized.remove(max(reversed(sized), key=lambda pair: pair[0].priority))
+    cells = []
+    for column, size in sized:
+        lines = [[Text(column.title, column.ink)], *column.cells]
+        cells.append([padded(line, size, right=not column.left) for line in lines])
+    return [joined(row, " " * GAP) for row in zip(*cells, strict=True)]

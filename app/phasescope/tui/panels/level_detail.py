@@ -10,22 +10,14 @@ from phasescope.analysis.figures.catalog import (
 )
 from phasescope.analysis.figures.slo import misses_text
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
-from phasescope.analysis.live.sentences import (
-    cached_note,
-    gap_parts_ms,
-    share_text,
-    sum_text,
-    time_shares,
-    verdicts_in_order,
-)
+from phasescope.analysis.live.sentences import cached_note, gap_parts_ms, sum_text, time_shares, verdicts_in_order
 from phasescope.display import DASH, clock, number, percent, percent_against, plain, target_percent
 from phasescope.report.wording import requests_text
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.table import TextColumn, table
-from phasescope.tui.draw.text import Line, Text, side_by_side, wrapped
+from phasescope.tui.draw.text import Line, Text, TextColumn, definitions, side_by_side, spaced, table, wrapped
 from phasescope.tui.panels import verdicts
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import PHASE_INKS, attainment, figure_columns, figure_text, heading
+from phasescope.tui.wording import attainment, figure_columns, figure_text
 
 TWO_COLUMNS_FROM = 140
 _STATISTIC_PRIORITIES = {"mean": 3, "min": 5, "p50": 0, "p90": 4, "p95": 1, "p99": 1, "max": 2}
@@ -37,14 +29,11 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     two_columns = canvas.width >= TWO_COLUMNS_FROM
     width = (canvas.width - 8) // 2 if two_columns else canvas.width - 4
     why = _why(level, width)
-    facts = [*_latencies(figures, width), [], *_totals(level, figures, width, one_class=scene.one_class)]
-    if len(level.classes) > 1:
-        facts += [[], *_classes(level.classes, width)]
+    classes = _classes(level.classes, width) if len(level.classes) > 1 else []
+    facts = spaced(_latencies(figures, width), _totals(level, figures, width, one_class=scene.one_class), classes)
     when = f"from {clock(level.start_s)} for {number(level.duration_s)} s, {number(level.settle_s)} s of it settling"
-    canvas.document(
-        side_by_side(why, facts, width + 4) if two_columns else [*why, [], *facts],
-        *heading(f"#{scene.selected + 1} {plain(level.label)}", "strong", when),
-    )
+    canvas.framed(f"#{scene.selected + 1} {plain(level.label)}", "strong", when)
+    canvas.document(side_by_side(why, facts, width + 4) if two_columns else spaced(why, facts))
 
 
 def _classes(classes: dict[str, Figures], width: int) -> list[Line]:
@@ -81,7 +70,7 @@ def _splits(level: Level) -> dict[str, str]:
         facts["Mean gap"] = sum_text(gap_parts_ms(gap))
     if level.steps:
         shares = time_shares(level.steps.server_time)
-        facts["Steps"] = ", ".join(f"{name} {share_text(share)}" for name, share in shares.items())
+        facts["Steps"] = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
         facts["Steps"] += " of the server's time"
     return facts
 
@@ -90,7 +79,7 @@ def _latencies(figures: Figures, width: int) -> list[Line]:
     rows = [each for each in LATENCIES if each.applies(figures) and each.read(figures, "p50").number is not None]
     counts = [latency.spread(figures).count or 0 for latency in rows]
     columns = [
-        TextColumn("", [[Text(latency.title, PHASE_INKS[latency.phase])] for latency in rows], left=True),
+        TextColumn("", [[Text(latency.title, latency.phase)] for latency in rows], left=True),
         TextColumn("count", [[Text(f"{count:,}", "muted")] for count in counts], 2),
     ]
     for statistic, priority in _STATISTIC_PRIORITIES.items():
@@ -120,10 +109,7 @@ def _totals(level: Level, figures: Figures, width: int, *, one_class: bool) -> l
     facts |= _splits(level)
     if level.server:
         facts["Server"] = _server_text(level.server)
-    lines = []
-    for name, text in facts.items():
-        lines += wrapped([Text(text)], width, label=[Text(f"{name:10}", "muted")])
-    return lines
+    return definitions(((Text(name, "muted"), text) for name, text in facts.items()), width, indent=10)
 
 
 def _server_text(server: ServerFigures) -> str:

@@ -40,8 +40,7 @@ def _off_by(error: float) -> str:
 
 
 def _slo(scene: Scene) -> Line:
-    current = scene.snapshot.current
-    slo = current.figures.slo if current else None
+    slo = scene.figures.slo if scene.figures else None
     if slo is None or slo.met is None:
         return []
     return [Text("in SLO ", "muted"), *attainment(slo)]

@@ -1,19 +1,18 @@
 """Requests along a time axis: waiting, in prefill, in decode, stalled."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
-
-from textual.app import ComposeResult
+from itertools import chain, count
 
 from phasescope.analysis.figures.catalog import END_TO_END
 from phasescope.analysis.live.snapshot import STREAMS_WINDOW_S, StreamRow
 from phasescope.display import counted, milliseconds, plain
 from phasescope.events import CANCELLED, HUNG_UP, LONG_PROMPT_USER, OK
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.text import Line, Text, leading, padded
-from phasescope.tui.pane import Pane
+from phasescope.tui.draw.text import Line, Text, padded
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import heading, swatch
+from phasescope.tui.wording import swatch
 
 WAITING = Text("·", "queue")
 PREFILL = Text("▆", "prefill")
@@ -21,24 +20,20 @@ DECODING = Text("━", "decode")
 STALL = Text("▒", "bad")
 SHORT_STALL = Text("╸", "bad")
 FAILED = Text("✗", "bad")
-LEGEND = (
-    (WAITING, "waiting"),
-    (PREFILL, "prefill"),
-    (DECODING, "decode"),
-    (STALL, "stall"),
-    (SHORT_STALL, "short stall"),
-    (FAILED, "failed"),
-)
+LEGEND = {
+    WAITING: "waiting",
+    PREFILL: "prefill",
+    DECODING: "decode",
+    STALL: "stall",
+    SHORT_STALL: "short stall",
+    FAILED: "failed",
+}
 STATE_WIDTH = 16
 SHORT_NAME_WIDTH = 8  # the prompt's length alone
 LONG_NAME_WIDTH = 20  # with its class
 LONG_PROMPT_ROWS = 3
 SHORT_WINDOW_S = 15
 IDLE_LANE_S = 2  # a lane that has been empty this long makes way for those in use
-
-
-def compose() -> ComposeResult:
-    yield Pane(Streams().draw, period_s=0.25)
 
 
 @dataclass(frozen=True)
@@ -70,10 +65,9 @@ class Streams:
 
     def draw(self, canvas: Canvas, scene: Scene) -> None:
         snapshot = scene.snapshot
-        in_flight = snapshot.waiting + snapshot.streaming
-        titles = heading("Streams", "strong", "each request, from its wait to its last token")
-        inside = canvas.framed(*titles, corner=[Text(f"{in_flight:,} in flight", "muted")])
-        canvas.footnote(leading(canvas.width - 6, (swatch(*mark[:2], meaning) for mark, meaning in LEGEND)))
+        inside = canvas.framed("Streams", "strong", "each request, from its wait to its last token")
+        canvas.corner([Text(f"{snapshot.waiting + snapshot.streaming:,} in flight", "muted")])
+        canvas.legend(swatch(*mark[:2], meaning) for mark, meaning in LEGEND.items())
         if not snapshot.streams:
             inside.say("No request to show", "Each one will be a line that moves from right to left.")
             return
@@ -95,29 +89,22 @@ class Streams:
         for y, lane in enumerate(shown, 2):
             for row in lane:
                 _draw_request(plot, y, track, row, stall_ms)
-            if lane:
-                inside.part(0, y, left - 1, 1).write_right(0, _name(scene, lane[-1], wordy=left > SHORT_NAME_WIDTH))
-                inside.write(left + track.width + 1, y, _state(lane[-1], track.now_s, stall_ms))
+            inside.part(0, y, left - 1, 1).write_right(0, _name(scene, lane[-1], wordy=left > SHORT_NAME_WIDTH))
+            inside.write(left + track.width + 1, y, _state(lane[-1], track.now_s, stall_ms))
         for y, word in enumerate(("prompt", "tokens")):
             inside.part(0, 0, left - 1).write_right(y, [Text(word, "muted")])
         _name_culprit(plot, track, rows)
 
     def _lanes(self, rows: list[StreamRow]) -> list[list[StreamRow]]:
-        lanes: list[list[StreamRow]] = []
-        free_at_s: list[float] = []
-        lane_of = {}
+        lanes: defaultdict[int, list[StreamRow]] = defaultdict(list)
         for row in rows:
-            index = self._lane_of.get(row.request)
-            if index is None or (index < len(lanes) and free_at_s[index] > row.due_s):
-                index = next((lane for lane, at_s in enumerate(free_at_s) if at_s <= row.due_s), len(lanes))
-            while len(lanes) <= index:
-                lanes.append([])
-                free_at_s.append(-math.inf)
+            choices = chain([self._lane_of.get(row.request, 0)], count())
+            index = next(
+                each for each in choices if not lanes[each] or (lanes[each][-1].ended_s or math.inf) <= row.due_s
+            )
             lanes[index].append(row)
-            free_at_s[index] = math.inf if row.ended_s is None else row.ended_s
-            lane_of[row.request] = index
-        self._lane_of = lane_of
-        return [lane for lane in lanes if lane]
+        self._lane_of = {row.request: index for index, lane in lanes.items() for row in lane}
+        return [lane for _, lane in sorted(lanes.items())]
 
 
 def _name_width(width: int) -> int:
@@ -151,9 +138,7 @@ def _silent_s(row: StreamRow, now_s: float, stall_ms: float | None) -> float:
     if row.ended_s is not None or row.last_s is None or stall_ms is None:
         return 0
     silent_s = now_s - row.last_s
-    if silent_s * 1000 <= stall_ms:
-        return 0
-    return silent_s
+    return silent_s if silent_s * 1000 > stall_ms else 0
 
 
 def _draw_request(plot: Canvas, y: int, track: Track, row: StreamRow, stall_ms: float | None) -> None:
@@ -185,16 +170,15 @@ def _name_culprit(plot: Canvas, track: Track, rows: list[StreamRow]) -> None:
     culprits = [(row, row.first_s) for row in rows if row.froze and row.first_s and track.column(row.first_s) >= 0]
     for _, first_s in culprits:
         plot.put(track.column(first_s), 1, "▼", "prefill")
-    if culprits:
-        row, first_s = max(culprits, key=lambda each: (each[0].computed_tokens * each[0].froze, each[1]))
-        x = track.column(first_s)
-        froze = f"stalled {counted(row.froze, 'stream')} "
-        for text in (f" prefill of {_prompt_text(row)} {froze}", f" this prefill {froze}", f" {froze}"):
-            if len(text) <= x:
-                plot.put(x - len(text), 1, text, "prefill-strong")
-                return
-            if len(text) < track.width - x:
-                plot.put(x + 1, 1, text, "prefill-strong")
+    if not culprits:
+        return
+    row, first_s = max(culprits, key=lambda each: (each[0].computed_tokens * each[0].froze, each[1]))
+    x = track.column(first_s)
+    froze = f"stalled {counted(row.froze, 'stream')} "
+    for text in (f" prefill of {_prompt_text(row)} {froze}", f" this prefill {froze}", f" {froze}"):
+        for start in (x - len(text), x + 1):
+            if 0 <= start <= track.width - len(text):
+                plot.put(start, 1, text, "prefill-strong")
                 return
 
 
@@ -212,7 +196,7 @@ def _name(scene: Scene, row: StreamRow, *, wordy: bool) -> Line:
     if row.user == LONG_PROMPT_USER:
         name = "long prompt"
         ink = "prefill-strong"
-    elif len(scene.weights) > 1:
+    elif scene.has_mix:
         name = plain(row.class_name, 11)
     tokens = [Text(f"{row.input_tokens:>7,}", ink)]
     if not (wordy and name):
@@ -223,10 +207,8 @@ def _name(scene: Scene, row: StreamRow, *, wordy: bool) -> Line:
 def _state(row: StreamRow, now_s: float, stall_ms: float | None) -> Line:
     if row.outcome == OK:
         return [Text("done", "faint")]
-    if row.outcome in (CANCELLED, HUNG_UP):
-        return [Text(row.outcome.replace("_", " "), "faint")]
     if row.outcome is not None:
-        return [Text(plain(row.outcome).replace("_", " "), "bad")]
+        return [Text(plain(row.outcome).replace("_", " "), "faint" if row.outcome in (CANCELLED, HUNG_UP) else "bad")]
     if row.first_s is None:
         return [Text(f"waiting {milliseconds(max(now_s - row.due_s, 0) * 1000)}", "prefill")]
     silent_s = _silent_s(row, now_s, stall_ms)

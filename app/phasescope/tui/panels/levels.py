@@ -3,20 +3,17 @@
 from collections.abc import Sequence
 
 from msgspec.structs import replace
-from textual.app import ComposeResult
 
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.catalog import ESSENTIAL, MARK_MEANINGS, UNSETTLED
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.live.sentences import cause_text, preemptions_of
+from phasescope.analysis.live.sentences import cause_text
 from phasescope.display import clock, milliseconds, plain
 from phasescope.tui.draw.canvas import Canvas
-from phasescope.tui.draw.table import TextColumn, table
-from phasescope.tui.draw.text import Line, Text, joined, leading, padded, width_of
-from phasescope.tui.pane import Pane
+from phasescope.tui.draw.text import Line, Text, TextColumn, joined, padded, table, width_of
 from phasescope.tui.panels import level_detail
 from phasescope.tui.scene import Scene
-from phasescope.tui.wording import attainment, figure_columns, heading, hint, split_bar, split_legend
+from phasescope.tui.wording import attainment, figure_columns, hint, split_bar, split_legend
 
 FRAME_AND_HEADING = 3
 DETAIL_ROWS = 18
@@ -26,15 +23,11 @@ TOTAL_WIDTH = 9  # of the time after a wait's bar
 _CAUSE_INKS = {"unclear": "muted", "client": "warning"}
 
 
-def compose() -> ComposeResult:
-    yield Pane(draw, period_s=1)
-
-
 def draw(canvas: Canvas, scene: Scene) -> None:
     levels = scene.snapshot.levels
-    titles = heading("Levels", "strong", "one row for each setting")
+    title = ("Levels", "strong", "one row for each setting")
     if not levels:
-        canvas.framed(*titles).say("No level yet", "Each change of the load starts one.")
+        canvas.framed(*title).say("No level yet", "Each change of the load starts one.")
         return
     with_detail = canvas.height >= DETAIL_FROM_HEIGHT
     table_height = canvas.height * 2 // 5 + 1 if with_detail else canvas.height
@@ -42,14 +35,14 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     first = min(max(scene.selected - rows // 2, 0), len(levels) - rows)
     shown = range(first, first + rows)
     frame = canvas.part(height=rows + FRAME_AND_HEADING)
-    keys = joined([[Text("↑", "key", "up"), *hint("↓", "select", "down")], hint("p", "pin")])
-    inside = frame.framed(*titles, corner=keys)
+    inside = frame.framed(*title)
+    frame.corner(joined([[Text("↑", "key", "up"), *hint("↓", "select", "down")], hint("p", "pin")]))
     below = canvas.part(0, frame.height)
     waits_apart = below.height >= DETAIL_ROWS + rows + 2  # else they are a column of the table
     heading_line, *lines = table(_columns(scene, shown, inside.width, with_waits=not waits_apart), inside.width)
     clickable = [[text._replace(target=index) for text in line] for index, line in zip(shown, lines, strict=True)]
     inside.write_lines([heading_line, *clickable])
-    frame.footnote(leading(frame.width - 6, _notes(scene, shown, heading_line, lines)))
+    frame.legend(_notes(scene, shown, heading_line, lines))
     if waits_apart:
         _draw_waits(below.part(height=rows + 2), levels[first : first + rows])
         below = below.part(0, rows + 2)
@@ -63,18 +56,21 @@ def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> lis
     name_width, bar_width = (34, 16) if width >= WIDE_FROM else (17, 7)
     waits = [split_bar(level.diagnosis.ttft_split, bar_width) for level in levels if with_waits]
     causes = [_slow_cause(level.diagnosis, with_queue=width >= WIDE_FROM) for level in levels]
-    preempted = [[Text(f"{count:,}", "bad")] if count else [] for count in map(preemptions_of, levels)]
-    failed = [[Text(f"{row.requests.failed:,}", "bad")] if row.requests.failed else [] for row in rows]
+
     return [
         TextColumn("  #  load", [_name(scene, index, name_width) for index in shown], left=True),
         TextColumn("time", [[Text(clock(level.duration_s or 0), "muted")] for level in levels], ESSENTIAL + 2),
         *figure_columns(rows),
         TextColumn("wait", waits, ESSENTIAL - 1, "prefill", left=True),
         TextColumn("slowed by", causes, ESSENTIAL + 1, left=True),
-        TextColumn("preempted", preempted, ESSENTIAL),
+        TextColumn("preempted", [_faults(level.preemptions) for level in levels], ESSENTIAL),
         TextColumn("in SLO", [attainment(row.slo) for row in rows]),
-        TextColumn("failed", failed),
+        TextColumn("failed", [_faults(row.requests.failed) for row in rows]),
     ]
+
+
+def _faults(count: int | None) -> Line:
+    return [Text(f"{count:,}", "bad")] if count else []
 
 
 def _slow_cause(diagnosis: Diagnosis, *, with_queue: bool) -> Line:
@@ -114,7 +110,7 @@ def _notes(scene: Scene, shown: range, heading_line: Line, lines: Sequence[Line]
 def _draw_waits(canvas: Canvas, levels: Sequence[Level]) -> None:
     """Each level's mean TTFT as a stacked bar, all on one scale."""
     gloss = "mean TTFT, counting requests that still wait"
-    inside = canvas.framed(*heading("Where the wait goes", "prefill-strong", gloss))
+    inside = canvas.framed("Where the wait goes", "prefill-strong", gloss)
     canvas.footnote(split_legend())
     splits = [level.diagnosis.ttft_split for level in levels]
     totals_ms = [sum(split.parts_ms().values()) if split else 0 for split in splits]

@@ -1,24 +1,32 @@
-"""Actions on a live run."""
+"""What the keys do to a live run, to a replay, and to what is shown. An action may return a question to ask."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.load import dial as arithmetic
 from phasescope.profile import values
 from phasescope.profile.model import LIMIT_NAMES, Setting, Slo
-from phasescope.session.control import Dial
+from phasescope.session.control import Dial, Player
 from phasescope.tui.state import Question, ScreenState
 
-Action = Callable[[ScreenState, Dial], Question | None]
+DialAction = Callable[[ScreenState, Dial], Question | None]
 
 
-def turning(move: Callable[[Setting], Setting]) -> Action:
+MIN_SPEED = 0.25
+MAX_SPEED = 64
+
+PlayerAction = Callable[[ScreenState, Player], None]
+
+
+def turning(move: Callable[[Setting], Setting]) -> DialAction:
     return lambda _, dial: _turn(dial, move(dial.setting()))
 
 
-def scaling(*, prompts: float = 1, answers: float = 1) -> Action:
+def scaling(*, prompts: float = 1, answers: float = 1) -> DialAction:
     return turning(lambda setting: arithmetic.scaled_lengths(setting, prompts=prompts, answers=answers))
 
 
@@ -95,9 +103,7 @@ def edit_slo(_: ScreenState, dial: Dial) -> Question:
 
 
 def edit_mix(state: ScreenState, dial: Dial) -> Question:
-    weights = state.scene().weights
-    if len(weights) < 2:
-        raise ValueError("This workload has one class. The bundled profile `mixed` has more.")
+    weights = _weights(state)
     return Question(
         "Mix of classes",
         "Each class's weight among new requests. 0 leaves it out.",
@@ -113,11 +119,11 @@ def save(state: ScreenState, dial: Dial) -> None:
     state.reply(f"Saved the profile as {path}", "good")
 
 
-def flipping(switch: str) -> Action:
+def flipping(switch: str) -> DialAction:
     return lambda _, dial: _set_switch(dial, switch, not _switch(dial, switch))
 
 
-def asking(switch: str, title: str, least: int, most: int) -> Action:
+def asking(switch: str, title: str, least: int, most: int) -> DialAction:
     hint = f"From {least:,} to {most:,}."
 
     def answer(dial: Dial, text: str) -> None:
@@ -126,13 +132,17 @@ def asking(switch: str, title: str, least: int, most: int) -> Action:
             raise ValueError(f"{value:,} is out of range. {hint}")
         _set_switch(dial, switch, value)
 
-    return lambda _, dial: Question(
-        title, hint, str(_switch(dial, switch)), lambda text: answer(dial, text), numeric=True
-    )
+    return lambda _, dial: Question(title, hint, str(_switch(dial, switch)), partial(answer, dial), numeric=True)
 
 
 _SLO_HINT = f"Limits for each request, from {', '.join(LIMIT_NAMES)}."
 _SLO_EXAMPLE = "ttft=1s,tpot=100ms"
+
+
+def _weights(state: ScreenState) -> dict[str, float]:
+    if not state.scene().has_mix:
+        raise ValueError("This workload has one class. The bundled profile `mixed` has more.")
+    return state.scene().weights
 
 
 def _turn(dial: Dial, setting: Setting) -> None:
@@ -159,3 +169,80 @@ def _switch(dial: Dial, switch: str) -> bool | int:
 def _set_switch(dial: Dial, switch: str, value: bool | int) -> None:
     setting = dial.setting()
     _turn(dial, replace(setting, simulator=setting.simulator | {switch: value}))
+
+
+def play_or_pause(_: ScreenState, player: Player) -> None:
+    position = player.position()
+    if position.paused and position.at_s >= position.length_s:
+        player.seek(0)
+    player.play(paused=not position.paused, speed=position.speed)
+
+
+def speeding(factor: float) -> PlayerAction:
+    def action(_: ScreenState, player: Player) -> None:
+        position = player.position()
+        player.play(paused=position.paused, speed=min(max(position.speed * factor, MIN_SPEED), MAX_SPEED))
+
+    return action
+
+
+def seeking(by_s: float) -> PlayerAction:
+    def action(_: ScreenState, player: Player) -> None:
+        position = player.position()
+        player.seek(min(max(position.at_s + by_s, 0), position.length_s))
+
+    return action
+
+
+def jumping(levels: int) -> PlayerAction:
+    return lambda _, player: player.jump(levels)
+
+
+def pin(state: ScreenState) -> None:
+    scene = state.scene()
+    levels = scene.snapshot.levels
+    if not levels:
+        raise ValueError("There is no level to pin yet.")
+    in_table = state.choices.view == "levels"
+    index = scene.selected if in_table else len(levels) - 1
+    pinned = state.choices.view_options.pinned
+    if pinned == index or (pinned is not None and not in_table):
+        state.look(pinned=None)
+        state.reply("Unpinned.")
+    else:
+        state.look(pinned=index)
+        state.reply(f"Pinned {levels[index].label}: other levels are now compared with it.")
+
+
+def narrow(state: ScreenState) -> None:
+    state.look(recent=not state.choices.view_options.recent)
+    if state.choices.view_options.recent:
+        state.reply(f"The panels cover the last {RECENT_S} s.")
+    else:
+        state.reply("The panels cover the whole level.")
+
+
+def switch_axis(state: ScreenState) -> None:
+    state.choose(speed_axis=not state.choices.speed_axis)
+
+
+def next_class(state: ScreenState) -> None:
+    names = [None, *_weights(state)]
+    state.look(class_name=names[(names.index(state.choices.view_options.class_name) + 1) % len(names)])
+
+
+def toggle_help(state: ScreenState) -> None:
+    state.choose(helping=not state.choices.helping)
+
+
+def back(state: ScreenState) -> None:
+    if state.choices.helping:
+        state.choose(helping=False)
+    else:
+        state.choose(view="live")
+
+
+def select(state: ScreenState, index: int) -> None:
+    """Selecting the newest level goes back to following it."""
+    newest = len(state.scene().snapshot.levels) - 1
+    state.choose(selected=max(index, 0) if index < newest else None)
