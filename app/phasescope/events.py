@@ -186,7 +186,6 @@ class RunInfo(Struct, frozen=True):
     version: str = ""
     server: str | None = None  # the name of an engine, or of a hosted API's vendor
     context_tokens: int | None = None
-    slots: int | None = None  # the batch limit, in recordings that have no config
     idle: IdleTimings | None = None
     workers: int = 1
     clock: Literal["kernel", "ordinary"] = "ordinary"

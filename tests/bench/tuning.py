@@ -16,19 +16,20 @@ from statistics import median
 from msgspec.structs import replace
 
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.events import ServerConfig
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.capacity import find_limit
 from phasescope.prediction.level_run import LevelRun
 from phasescope.prediction.observed import Identity, Observations
 from phasescope.prediction.predict import QUICK_EFFORT, quick_level
-from phasescope.prediction.server_model import Engine, Misfit, ServerModel
+from phasescope.prediction.server_model import Deployment, Misfit, ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import MAX_USERS, Profile, RequestClass, Setting, Slo, Stage, Uniform
 from phasescope.servers import vllm
+from phasescope.servers.config import SchedulerConfig
 from phasescope.session import trials
-from phasescope.simulator.hardware import Hardware
+from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.sources.models import observe_run
+from phasescope.steps.cost import StepCost
 from phasescope.tune.candidates import leads_from
 from phasescope.tune.command import ServerCommand
 from phasescope.tune.trial import trial_of
@@ -39,16 +40,16 @@ CHUNKS = (256, 512, 1024, 2048, 4096, 8192)
 UNSEEN_SEED = 999
 
 
-def vllm_model(engine):
-    observations = Observations(("truth",), Identity("m", None, "vllm"), ServerConfig(), (), (), Profile(), None)
-    return ServerModel(engine, Misfit(0, 0, 0, ""), observations)
+def vllm_model(deployment):
+    observations = Observations(("truth",), Identity("m", None, "vllm"), SchedulerConfig(), (), (), Profile(), None)
+    return ServerModel(deployment, Misfit(0, 0, 0, ""), observations)
 
 
 @dataclass
 class VirtualLab:
     """The real search, fold, verdicts, fit and leads, on a simulated vLLM."""
 
-    hardware: Hardware
+    hardware: StepCost
     profile: Profile
     command: ServerCommand
     cache_tokens: int = 2**20
@@ -64,7 +65,7 @@ class VirtualLab:
             cache_tokens=self.cache_tokens,
             prefix_cache="--no-enable-prefix-caching" not in command.words,
         )
-        return vllm_model(Engine(self.hardware, limits))
+        return vllm_model(Deployment(self.hardware, limits))
 
     def measure(self, setup, round_number, aim):
         model = self.model(setup.values)
@@ -74,7 +75,7 @@ class VirtualLab:
         search = trials.Trials("concurrency", 1, MAX_USERS, predicted=aim.expected, floor=aim.floor)
         while (users := search.next_load()) is not None:
             setting = Setting(int(users))
-            folding.add(LevelRun(model.engine, demand, [Stage(setting)], QUICK_EFFORT).on(model.engine))
+            folding.add(LevelRun(model.deployment, demand, [Stage(setting)], QUICK_EFFORT).on(model.deployment))
             search.add(trials.Trial(users, builder.levels()[-1][0]))
         fold = folding.finish()
         fold.search = search.result()
@@ -94,8 +95,15 @@ def lab_of(seed):
 
     step_s = between(0.008, 0.04)
     token_s = step_s * between(0.001, 0.005)
-    hardware = Hardware(
-        step_s, step_s * between(0.01, 0.06), 2e-8, step_s * between(0.1, 0.6), token_s, token_s * 2e-5, noise=0.03
+    hardware = replace(
+        LLAMA_70B,
+        step_ms=1000 * step_s,
+        stream_ms=1000 * step_s * between(0.01, 0.06),
+        context_token_ms=2e-5,
+        prompt_step_ms=1000 * step_s * between(0.1, 0.6),
+        prompt_token_ms=1000 * token_s,
+        attention_ms=0.02 * token_s,
+        noise=0.03,
     )
     prompt = round(between(200, 2500))
     answer = round(between(16, 60))

@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import signal
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,7 @@ from phasescope.analysis.figures.summary import TargetSummary
 from phasescope.client.http.single_request import TimedReply
 from phasescope.events import Usage
 from phasescope.probe.figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
+from phasescope.probe.levels import load_the_batch
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.report.probe import ProbeSummary, probe_table
 from phasescope.session.run import execute
@@ -112,13 +114,15 @@ def test_it_probes_a_server_within_its_context(phasescope):
 def test_it_loads_the_batch_up_to_its_limit_and_that_recording_predicts(phasescope):
     hardware = cost(step_ms=4, stream_ms=0.2, prompt_step_ms=1, prompt_token_ms=5e-3, attention_ms=0)
     with running_simulator(config(batch_limit=6, cache_tokens=2**20), hardware) as url:
-        spec = RunSpec(Profile(target=Target(url), stages=(Stage(Setting(1)),)), experiment_s=9)
+        spec = RunSpec(
+            Profile(target=Target(url), stages=(Stage(Setting(1)),)), schedule=partial(load_the_batch, budget_s=9)
+        )
         results = execute(dataclasses.replace(spec, recording=phasescope.folder / "probe.db"))
     long, *ladder = results.summary.levels
     assert long.input_length.mean > 3 * ladder[0].input_length.mean
     assert [level.concurrency for level in ladder] == sorted({level.concurrency for level in ladder})
     assert ladder[-1].concurrency <= 16 and results.summary.duration_s < 10
-    assert model_from([results.recording]).engine.hardware.weights_s == pytest.approx(4e-3, rel=0.5)
+    assert model_from([results.recording]).deployment.cost.weights_s == pytest.approx(4e-3, rel=0.5)
 
 
 def test_ctrl_c_keeps_what_was_measured_and_a_refusal_shows_no_key(phasescope):

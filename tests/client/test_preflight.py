@@ -5,10 +5,11 @@ import pytest
 from phasescope.client.http.single_request import TimedReply, with_client
 from phasescope.client.metrics_urls import replicas_of
 from phasescope.errors import InputError, ServerError
-from phasescope.events import ServerConfig, Usage
+from phasescope.events import Usage
 from phasescope.preflight.checks import preflight
 from phasescope.preflight.idle import calibration_from
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
+from phasescope.servers.config import SchedulerConfig
 from phasescope.session.plan import make_plan
 from phasescope.session.spec import RunSpec
 from phasescope.session.target import find_route
@@ -83,7 +84,7 @@ def test_a_server_with_no_usage_is_said_to_be_estimated():
 def test_each_server_is_asked_in_its_own_way(pages, expected):
     with FakeServer(pages=pages) as server:
         info = plan_for(server).info
-    assert (info.profile.target.model, info.server, info.context_tokens, info.slots) == expected
+    assert (info.profile.target.model, info.server, info.context_tokens, info.config.batch_limit) == expected
 
 
 def test_it_waits_for_a_model_that_is_loading():
@@ -210,7 +211,7 @@ def test_the_settings_of_sglang():
     }
     pages = {"/v1/models": {"data": [{"id": "m", "owned_by": "sglang"}]}, "/get_server_info": info}
     with FakeServer(pages=pages, gap_s=0) as server:
-        assert plan_for(server).info.config == ServerConfig(128, 8192, 20480, 1, True, None, 0.84, False, True, 2)
+        assert plan_for(server).info.config == SchedulerConfig(128, 8192, 20480, 1, True, None, 0.84, False, True, 2)
 
 
 def test_the_settings_of_vllm_come_from_the_typed_metrics_page():

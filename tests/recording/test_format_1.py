@@ -28,6 +28,10 @@ def test_format_1_gives_the_figures_it_always_gave():
         assert ({key: found[name][key] for key in expected} if name in FIGURES else found[name]) == expected
 
 
+def test_the_batch_limit_of_a_recording_without_settings_is_kept():
+    assert read_results(RECORDING.parents[2] / "profiles" / "llama-cpp.db").summary.target.config.batch_limit == 4
+
+
 if __name__ == "__main__":
     RECORDING.unlink(missing_ok=True)
     info, batch = seeded_run(1)

@@ -7,7 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.events import IdleTimings, ServerConfig
+from phasescope.events import IdleTimings
+from phasescope.servers.config import SchedulerConfig
 from tests.analysis.runs import Script, comparable, cut, folded
 
 # As on a GPU: a step of 6 ms and 0.03 ms a stream, and 0.04 ms for each prompt token.
@@ -119,7 +120,7 @@ def test_replicas_behind_one_address_show_no_steps_but_still_their_interference(
 def test_a_server_that_reports_replicas_shows_no_steps():
     script = script_for(4)
     serve(script, range(4))
-    script.info = replace(script.info, config=ServerConfig(replicas=2))
+    script.info = replace(script.info, config=SchedulerConfig(replicas=2))
     assert script.summary(4000).levels[0].steps is None
 
 

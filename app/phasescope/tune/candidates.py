@@ -62,7 +62,7 @@ def leads_from(setup: Setup, command: ServerCommand, observations: Observations,
     plans = advised = [plan for plan in advised if _may_try(plan, engine, config)]
     model = _trusted_model(replace(observations, config=config))
     if model:
-        present = model.engine.limits
+        present = model.deployment.config
         plans = [*advised, *(plan for plan in _other_plans(present) if _may_try(plan, engine, present))]
         _judge(plans, model, demand, by)
     gains = sorted((plan for plan in plans if plan.gain), key=lambda plan: -(plan.gain or 0))

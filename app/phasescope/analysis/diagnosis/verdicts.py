@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from phasescope.servers.config import Change
-from phasescope.steps.costs import StepCosts
+from phasescope.steps.sample import ShownCosts
 
 StartCause = Literal["overhead", "prefill", "queue", "client", "unclear"]
 StreamCause = Literal["decode", "interference", "cache_pressure", "buffering", "client", "unclear"]
@@ -95,4 +95,4 @@ class StepFigures(Struct, frozen=True):
     decode_ms: float  # the mean step, less what prompts added
     prompt_tokens_max: int  # in one step
     server_time: ServerTime
-    costs: StepCosts | None  # fitted to the level's latest steps
+    costs: ShownCosts | None  # fitted to the level's latest steps

@@ -3,6 +3,7 @@
 docs/recordings.md describes it. An output event takes a few bytes.
 """
 
+import hashlib
 import json
 import zlib
 from typing import Annotated, Any
@@ -46,6 +47,21 @@ _DECODER = msgspec.msgpack.Decoder(_StoredBatch)
 def checksum(data: bytes, until_us: int = 0) -> int:
     """SQLite checks its own structure but not the contents, where damage would pass for a measurement."""
     return zlib.crc32(data, zlib.crc32(until_us.to_bytes(8, "little", signed=True)))
+
+
+class Fingerprint:
+    """Tells recordings apart by their contents, wherever they are moved. The writer and the reader get the same."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add(self, data: bytes, until_us: int = 0) -> None:
+        self._hash.update(f"{until_us} {len(data)} ".encode())
+        self._hash.update(data)
+
+    @property
+    def text(self) -> str:
+        return self._hash.hexdigest()[:32]
 
 
 def encode_batch(batch: Batch) -> bytes:

@@ -18,9 +18,8 @@ from phasescope.batch import Batch, no_outputs
 from phasescope.display import clock
 from phasescope.errors import InputError
 from phasescope.events import Due, Event, Finished, Notice, RunInfo
-from phasescope.sources.recording.codec import PAGE_BYTES, checksum, decode_batch, decode_info
+from phasescope.sources.recording.codec import PAGE_BYTES, Fingerprint, checksum, decode_batch, decode_info
 from phasescope.sources.recording.database import check_header, connect, damaged, rolled_back_copy
-from phasescope.sources.recording.fingerprint import Fingerprint
 from phasescope.sources.recording.vetting import (
     MAX_CHANGES_OF_LOAD,
     MAX_INFO_BYTES,

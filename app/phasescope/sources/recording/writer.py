@@ -18,11 +18,11 @@ from phasescope.sources.recording.codec import (
     MAX_CHUNK_OUTPUTS,
     PAGE_BYTES,
     TABLES,
+    Fingerprint,
     checksum,
     encode_batch,
     encode_info,
 )
-from phasescope.sources.recording.fingerprint import Fingerprint
 
 _COMMIT_EVERY_US = 500_000  # the most that a kill loses
 _SPLIT_AT_SHARE = 0.25  # of the reader's limits on a chunk, which keeps it within the limit on bytes too
