@@ -23,7 +23,6 @@ from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.sample import MOST_LEVELS
 
-_CORRECTIONS = 2
 _EFFORT = Effort(requests=320, tokens=300_000, steps=12_000, cools_down=False)
 _USUAL_NOISE = 0.03
 _CLEARLY_BETTER = 0.8  # a guessed limit must cut the error to this share
@@ -39,11 +38,9 @@ def fit(observations: Observations) -> ServerModel:
     cost = replace(cost_fit(observations, config).solve(), noise=noise)
     guessed = _guessed_limits(Deployment(cost, config), observations)
     config = config.overlaid(guessed)
-    for _ in range(_CORRECTIONS):
-        reruns = [rerun(Deployment(cost, config), level, _EFFORT) for level in levels]
-        corrected = cost_fit(observations, config, corrections_from(reruns, cost, config))
-        cost = replace(corrected.solve(cost), noise=noise)
-    deployment = Deployment(cost, config)
+    reruns = [rerun(Deployment(cost, config), level, _EFFORT) for level in levels]
+    corrected = cost_fit(observations, config, corrections_from(reruns, cost, config))
+    deployment = Deployment(replace(corrected.solve(cost), noise=noise), config)
     return ServerModel(deployment, _misfit(deployment, observations), observations, (*inferred, *guessed.known()))
 
 

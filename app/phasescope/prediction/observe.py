@@ -55,13 +55,16 @@ def observe(
     switches = spans[-1].stage.setting.simulator if spans else {}
     config = fold.steps.config_at(spans[-1].stage.setting) if spans else fold.steps.config
     config = config_as_shown(config, whole)
-    levels = []
+    levels: list[MeasuredLevel] = []
     with_steps = []
     for index, ((level, view), total) in enumerate(zip(readings, totals, strict=True)):
         if level.setting.simulator == switches:  # with other switches, the simulator is another server
             load = loads[index] if loads else _load_of(level, info.profile)
-            levels.append(_measured(fold, level, load, view, total, config))
+            if measured := _measured(fold, level, load, view, total, config):
+                levels.append(measured)
             with_steps += [total] * bool(level.steps)
+    if levels and levels[0].steps and fold.steps.idle:  # the preflight's steps came before that level's
+        levels[0] = replace(levels[0], steps=fold.steps.idle.steps + levels[0].steps)
     if config.separate_workers is None and _prefill_runs_elsewhere(merged_slices(with_steps), config):
         config = replace(config, separate_workers=True)
     for load in loads:
@@ -79,7 +82,7 @@ def observe(
         sources=(plain(name),),
         identity=Identity(target.model or None, target.url or None, fold.server, target.api, info.context_tokens),
         config=config,
-        levels=tuple(filter(None, levels)),
+        levels=tuple(levels),
         lone_requests=_lone_requests(fold),
         workload=_with_weights(_with_bounds(workload)),
         lengths=lengths,

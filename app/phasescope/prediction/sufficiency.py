@@ -32,8 +32,6 @@ def check_sufficient(observations: Observations) -> None:
         raise InputError(f"There is no TTFT in {names}, so nothing shows what a prompt costs. {_PROBE}")
     batches = [max(1, level.streams) for level in levels]
     batches += [group.streams for level in levels for group in level.steps]
-    if observations.lone_requests and any(level.steps for level in levels):
-        batches.append(1)
     if max(batches) < _BATCH_SPAN * min(batches):
         size = f"about {max(batches):.0f} at a time"
         raise InputError(

@@ -15,7 +15,7 @@ from phasescope.client.http.single_request import SingleRequestClient, TimedRepl
 from phasescope.events import IdleTimings
 from phasescope.profile.model import Profile
 from phasescope.steps.detection import CLUMP_US
-from phasescope.steps.idle import IdleCurve
+from phasescope.steps.idle import STREAM_TOKENS, IdleCurve
 from phasescope.workload.lengths import quantile, typical
 from phasescope.workload.text import MIN_WORDS, Calibration
 
@@ -30,7 +30,6 @@ LONGER_BY = 1.3  # a prompt that is less than this much longer than the last add
 MIN_GAPS = 4  # fewer give no pace
 CUT_SHARE = 0.75  # a prompt that counts for less of its length was cut. Ollama cuts to half of its context.
 
-_STREAM_TOKENS = 30
 _REASONING_ROOM_TOKENS = 16  # a model that reasons may show nothing of a shorter answer
 _CALIBRATING_TOKENS = 256
 _DEFAULT_TRACE_TOKENS = 2048
@@ -85,9 +84,9 @@ async def time_idle(
     tiny = [quickest] if quickest.times_us else []
 
     progress("timing a stream")
-    stream = await call(SHORT_WORDS, _STREAM_TOKENS, tiny)
+    stream = await call(SHORT_WORDS, STREAM_TOKENS, tiny)
     if tiny and not stream.times_us:  # nothing else gives the pace
-        stream = await call(SHORT_WORDS, _STREAM_TOKENS, tiny)
+        stream = await call(SHORT_WORDS, STREAM_TOKENS, tiny)
     counted = [first, stream]
     timed = [stream] if stream.times_us else []
 
@@ -217,7 +216,7 @@ def _with_pace(timings: IdleTimings, stream: TimedReply) -> IdleTimings:
     shown_tokens = (stream.usage.output_tokens or 0) - (stream.usage.reasoning_tokens or 0)
     per_event = shown_tokens / len(stream.times_us)
     # More tokens than were asked for, in so few events, are a bogus count.
-    if per_event <= _SEVERAL_TOKENS_AN_EVENT or per_event > _STREAM_TOKENS / MIN_GAPS:
+    if per_event <= _SEVERAL_TOKENS_AN_EVENT or per_event > STREAM_TOKENS / MIN_GAPS:
         per_event = 1
     clumped_share = sum(gap_ms < _CLUMP_MS for gap_ms in gaps_ms) / len(gaps_ms)
     token_ms = None

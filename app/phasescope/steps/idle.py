@@ -14,12 +14,13 @@ from phasescope.events import IdleTimings
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.cost import StepCost
 from phasescope.steps.detection import Floats
-from phasescope.steps.timings import LoneRequest, lone_requests, lone_ttft_s
+from phasescope.steps.timings import LoneRequest, StepGroup, lone_requests, lone_ttft_s
 
 # Prompts up to this many times the longest timed one are estimated. Beyond that, attention may bend the curve too far.
 _REACH = 4
 _MOST_KNOWN = 4096
 _TINY_TOKENS = 8
+STREAM_TOKENS = 30  # of the answer that the preflight times
 
 
 def idle_timings(cost: StepCost, config: SchedulerConfig, longest_tokens: int) -> IdleTimings:
@@ -68,6 +69,13 @@ class IdleCurve:
     @cached_property
     def lone_requests(self) -> tuple[LoneRequest, ...]:
         return lone_requests(*np.transpose(self.timed))
+
+    @property
+    def steps(self) -> tuple[StepGroup, ...]:
+        """Those of the one stream that was timed. Beside a level with any batch, they show what a stream costs."""
+        if not self.gap_us:
+            return ()
+        return (StepGroup(STREAM_TOKENS, 1, STREAM_TOKENS, 0, self.gap_us / 1000),)
 
     @property
     def path_us(self) -> float:

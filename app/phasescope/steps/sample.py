@@ -12,6 +12,7 @@ from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Flags, Floats
 from phasescope.steps.fit import MEDIAN_TO_SIGMA, CostFit
 from phasescope.steps.gaps import StepParts
+from phasescope.steps.idle import IdleCurve
 from phasescope.steps.timings import LoneRequest, StepGroup, size_bins, step_s, timed_lone, timed_steps
 
 Singles = NDArray[np.float32]
@@ -67,7 +68,7 @@ class StepSample(NamedTuple):
         return 1 << round(math.log2(np.quantile(step_tokens, _FULL_STEP_QUANTILE)))
 
     def costs(self) -> "ShownCosts | None":
-        return shown_costs(self, (), (), SchedulerConfig())
+        return shown_costs(self, (), None, SchedulerConfig())
 
     def noise(self) -> float | None:
         """As in `StepCost`. It is taken between neighbours, so that the batch and any drift cancel."""
@@ -110,13 +111,17 @@ class ShownCosts(Struct, frozen=True):
 
 
 def shown_costs(
-    sample: StepSample, earlier: Iterable[StepGroup], lone: tuple[LoneRequest, ...], config: SchedulerConfig
+    sample: StepSample, earlier: Iterable[StepGroup], idle: IdleCurve | None, config: SchedulerConfig
 ) -> ShownCosts | None:
     """One level's batch hardly varies, so the steps of `earlier` levels and the idle timings are fitted with it."""
     streams, context, tokens, duration_ms, depth = sample.table()
     if len(duration_ms) < _FEWEST_STEPS or not duration_ms.var():
         return None
     groups = (*earlier, *sample.groups())
+    lone: tuple[LoneRequest, ...] = ()
+    if idle:
+        groups += idle.steps
+        lone = idle.lone_requests
     quickest_ms = min(group.duration_ms for group in groups)
     fit = CostFit([timed_steps(groups, config), timed_lone(lone, config)], quickest_ms)
     cost = fit.solve()

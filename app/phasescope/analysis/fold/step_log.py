@@ -137,7 +137,7 @@ class StepLog:
         # With other switches, the simulator is another server.
         alike = [self._groups[each] for each in earlier if each.stage.setting.simulator == setting.simulator]
         groups = [group for groups in alike[1 - MOST_LEVELS :] for group in groups]
-        return shown_costs(sample, groups, self.idle.lone_requests if self.idle else (), self.config_at(setting))
+        return shown_costs(sample, groups, self.idle, self.config_at(setting))
 
     def read_open(
         self, span: Span, in_flight: Iterable[RequestState], from_us: int, now_us: int
