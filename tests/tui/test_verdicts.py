@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import ServerFigures
 from phasescope.analysis.live.sentences import config_text, costs_text
-from phasescope.events import ServerConfig
 from phasescope.profile.model import Slo
-from phasescope.steps.costs import StepCosts
+from phasescope.servers.config import SchedulerConfig
+from phasescope.steps.sample import ShownCosts
 from phasescope.tui.app import DashboardApp
 from phasescope.tui.state import ScreenState
 from tests.tui.rig import VirtualDial, screen_text, type_in
@@ -71,9 +71,9 @@ def test_the_screen_holds_a_verdict_until_the_run_is_over():
 
 
 def test_costs_and_settings_name_only_what_is_known():
-    text = costs_text(StepCosts(20, None, 0.002, None, 0.5, 0.9))
+    text = costs_text(ShownCosts(20, None, 0.002, None, 0.5, 0.9))
     assert text.startswith("A step takes 20.0 ms, plus 2.0 ms for every 1,000 tokens of context.")
-    assert "adds 50.0 ms for every 100" in text
-    assert "ms" not in costs_text(StepCosts(20, 1, None, None, None, 0.1)).split()
-    assert config_text(ServerConfig()) == ""
-    assert config_text(ServerConfig(batch_limit=4, prefix_cache=False)) == "batch limit 4 · prefix caching off"
+    assert "adds about 50.0 ms for every 100" in text
+    assert "ms" not in costs_text(ShownCosts(20, 1, None, None, None, 0.1)).split()
+    assert config_text(SchedulerConfig()) == ""
+    assert config_text(SchedulerConfig(batch_limit=4, prefix_cache=False)) == "batch limit 4 · prefix caching off"

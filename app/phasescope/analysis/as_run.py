@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.profile.model import LongPrompt, Profile, Stage, Target
+from phasescope.servers.engines import engine_named
 
 _BOUND_SLACK_S = 0.005  # a timer may fire this early
 
@@ -30,7 +31,7 @@ def profile_as_run(fold: Fold) -> Profile:
     if warmup_s > profile.warmup_s - _BOUND_SLACK_S:
         warmup_s = profile.warmup_s
     profile = replace(profile, stages=tuple(stages), warmup_s=warmup_s, repeat=repeat)
-    if fold.server == "simulator":
+    if engine_named(fold.server).is_simulated:
         return _for_any_server(profile)
     return _with_api_left_to_the_url(profile)
 

@@ -23,11 +23,16 @@ from phasescope.sources.source import blaming, open_source
 class Results:
     summary: Summary
     snapshot: Snapshot  # at the end
-    stages: tuple[Stage, ...]  # as they were really run
+    fold: Fold
     rows: Iterable[RequestRow] | None = None  # if they were collected
     profile: Profile | None = None  # of a live run: one that sends the same load again
     recording: Path | None = None  # of a live run, if it was recorded
     failure: str | None = None  # why a live run ended early, if phasescope was at fault
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """As they were really run."""
+        return profile_as_run(self.fold).stages
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ def results_of(fold: Fold, baseline: Baseline | None = None, collector: RowColle
 
 def _results(fold: Fold, snapshots: SnapshotBuilder, collector: RowCollector | None) -> Results:
     rows = _Rows(collector, fold) if collector else None
-    return Results(snapshots.summary(), snapshots.snapshot(), profile_as_run(fold).stages, rows)
+    return Results(snapshots.summary(), snapshots.snapshot(), fold, rows)
 
 
 def read_results(path: Path, baseline: Baseline | None = None, *, with_rows: bool = False) -> Results:

@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.errors import InputError
 from phasescope.load import dial
-from phasescope.simulator.switches import MAX_BATCH_LIMIT, MAX_CACHE_TOKENS, MIN_CACHE_TOKENS
+from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS
+from phasescope.servers.simulator import MAX_CACHE_TOKENS
 from phasescope.tui import actions
 from phasescope.tui.state import Question, ScreenState
 

@@ -7,8 +7,9 @@ from msgspec.structs import asdict, replace
 
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, StepFigures
 from phasescope.analysis.figures.capacity import Capacity
-from phasescope.events import ResultSource, SearchResult, ServerConfig
+from phasescope.events import ResultSource, SearchResult
 from phasescope.profile.model import Setting
+from phasescope.servers.config import SchedulerConfig
 
 SCHEMA = 1
 
@@ -182,7 +183,7 @@ class TargetSummary(Struct, frozen=True):
     simulated: bool
     server: str | None
     context_tokens: int | None
-    config: ServerConfig = field(default_factory=ServerConfig)  # what the server says of its own settings
+    config: SchedulerConfig = field(default_factory=SchedulerConfig)  # what the server says of its own settings
     predicted: bool = False  # the figures come from a fitted model, and none was measured
 
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from phasescope.analysis.figures.summary import TurnFigures
 from phasescope.display import milliseconds, percent
-
-_FLAGS_TO_REPORT_HITS = {"vllm": "--enable-prompt-tokens-details", "sglang": "--enable-cache-report"}
+from phasescope.servers.engines import engine_named
 
 
 def reusable_share(turns: Sequence[TurnFigures]) -> float:
@@ -22,8 +21,8 @@ def reuse_text(turns: Sequence[TurnFigures], server: str | None) -> str:
     text = f"{percent(reusable_share(turns))} of prompt tokens had been sent before, so they were reusable."
     if all(turn.cached_share is None for turn in turns):
         text += " The server's replies give no count of cached tokens."
-        if server in _FLAGS_TO_REPORT_HITS:
-            text += f" It gives one if started with {_FLAGS_TO_REPORT_HITS[server]}."
+        if flag := engine_named(server).cache_report_flag:
+            text += f" It gives one if started with {flag}."
         return text
     if all(turn.miss_cost_ms is not None for turn in turns):
         mean_ms = sum(turn.requests * (turn.miss_cost_ms or 0) for turn in turns) / sum(turn.requests for turn in turns)

@@ -32,6 +32,7 @@ from phasescope.analysis.live.streams import stream_rows
 from phasescope.analysis.live.timeline import series_of, timeline_of
 from phasescope.hints import hint_for
 from phasescope.profile.model import Setting, Stage
+from phasescope.servers.engines import engine_named
 
 _WHOLE_RUN_EVERY_US = SECOND_US  # the whole run's figures cost the most, and move slowly
 
@@ -144,7 +145,7 @@ class SnapshotBuilder:
         return Snapshot(
             info=fold.info,
             now_s=fold.now_us / SECOND_US,
-            simulated=fold.server == "simulator",
+            simulated=engine_named(fold.server).is_simulated,
             finished=fold.finished,
             setting=span.stage.setting if span else None,
             slo=fold.slo_for(self._setting(), class_index),
@@ -274,7 +275,7 @@ class SnapshotBuilder:
                 target.url or "",
                 target.model or "",
                 target.api or "chat",
-                fold.server == "simulator",
+                engine_named(fold.server).is_simulated,
                 fold.server,
                 info.context_tokens,
                 fold.steps.config,

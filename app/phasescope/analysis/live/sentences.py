@@ -5,8 +5,8 @@ from typing import NamedTuple
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, GapSplit, ServerTime, Stage, StepFigures, Verdict
 from phasescope.analysis.figures.summary import Figures, ServerFigures
 from phasescope.display import capitalized, counted, milliseconds, number, percent, plain
-from phasescope.events import ServerConfig
-from phasescope.steps.costs import StepCosts
+from phasescope.servers.config import SchedulerConfig
+from phasescope.steps.sample import ShownCosts
 
 NO_STEPS = "No steps show"
 NO_STEPS_REASON = (
@@ -105,7 +105,7 @@ def steps_text(steps: StepFigures) -> str:
     return text
 
 
-def costs_text(costs: StepCosts | None) -> str:
+def costs_text(costs: ShownCosts | None) -> str:
     if costs is None:
         return "There are too few steps to fit their costs."
     if costs.explained_share < _POOR_FIT:
@@ -122,7 +122,7 @@ def costs_text(costs: StepCosts | None) -> str:
     if costs.prompt_token_ms:
         prompt_parts.append(f"{_cost(100 * costs.prompt_token_ms)} for every 100 of its tokens")
     if prompt_parts:
-        sentences.append(f"A prompt in it adds {', plus '.join(prompt_parts)}.")
+        sentences.append(f"A prompt in it adds about {', plus '.join(prompt_parts)}.")
     sentences.append(f"This fit explains {percent(costs.explained_share)} of the variance in the latest steps.")
     return " ".join(sentences)
 
@@ -134,7 +134,7 @@ def _cost(cost_ms: float) -> str:
     return milliseconds(cost_ms)
 
 
-def config_text(config: ServerConfig) -> str:
+def config_text(config: SchedulerConfig) -> str:
     """Only what the server reports."""
     phrases = []
     if config.replicas and config.replicas > 1:

@@ -13,8 +13,9 @@ from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.fold.per_second import SECOND_US, Floats
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.analysis.live.forecast import Forecast, ForecastError
-from phasescope.events import RunInfo, SearchResult, ServerConfig, ServerReading
+from phasescope.events import RunInfo, SearchResult, ServerReading
 from phasescope.profile.model import Setting, Slo
+from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import stall_threshold_us
 from phasescope.steps.sample import StepSample
 
@@ -161,7 +162,9 @@ class Snapshot:
     baseline_curve: list[CurvePoint] = field(default_factory=list)
     forecast: Forecast | None = None  # only on a live dashboard
     forecast_error: ForecastError | None = None  # at the current level
-    config: ServerConfig = field(default_factory=ServerConfig)  # what the server says of its settings, as they are now
+    config: SchedulerConfig = field(
+        default_factory=SchedulerConfig
+    )  # what the server says of its settings, as they are now
 
     def server_series(self, name: str) -> tuple[Floats, Floats]:
         """The times in seconds, and the values, of the readings that have this field of ServerReading."""

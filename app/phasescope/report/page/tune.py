@@ -26,8 +26,9 @@ from phasescope.tune.outcome import Outcome, SetupResult, values_text
 _METHOD = (
     "Each start of the server was warmed up, and then searched for the highest load that met the SLO. The best set-up, "
     "the runner-up and the starting point then ran in alternation, so that the machine's drift could not pick the "
-    "winner. A set-up's capacity is the median of its searches. Its range reaches up to the first load that missed, "
-    "and holds the 95% confidence interval of three or more searches."
+    "winner. A set-up's capacity is the median of its searches in the finals (the lower of two), or else its one first "
+    "search. Its range reaches up to the first load that missed, and holds the 95% confidence interval of three or "
+    "more searches."
 )
 
 

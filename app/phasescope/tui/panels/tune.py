@@ -70,7 +70,7 @@ def _curves(scene: Scene) -> list[Curve]:
     assert status
     setups = status.outcome.setups
     measured = [each for each in setups if each.trials and each.trials[0].curve]
-    measured.sort(key=lambda each: each.trials[0].load)
+    measured.sort(key=lambda each: (each.capacity and each.capacity.best) or 0)
     curves = [Curve(each.name, _ink(status, each), each.trials[0].curve) for each in measured[-_MOST_CURVES:]]
     running = [each for each in setups if each.name == status.current and not each.trials]
     return curves + [Curve(each.name, _ink(status, each), scene.snapshot.curve) for each in running]
