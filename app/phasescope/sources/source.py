@@ -19,11 +19,10 @@ from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.sources.checkpoints import Checkpoints
 from phasescope.sources.other_tools.as_events import batches_of, info_of
-from phasescope.sources.other_tools.builder import ToolResultBuilder
-from phasescope.sources.other_tools.lengths import shapes_of
 from phasescope.sources.other_tools.reader import read_tool_result, result_file_in
-from phasescope.sources.other_tools.requests import BadResult
+from phasescope.sources.other_tools.request_log import BadResult
 from phasescope.sources.other_tools.result import ToolResult
+from phasescope.sources.other_tools.summaries import ToolResultBuilder
 from phasescope.sources.recording.database import damaged, is_sqlite
 from phasescope.sources.recording.reader import Recording, open_recording
 from phasescope.sources.recording.vetting import plain_fields, vet
@@ -61,7 +60,7 @@ class Source:
                 for batch in self.recording.batches():
                     fold.add(batch, unread_until_us=self.recording.length_us)
             elif self.tool_result:
-                for batch in batches_of(self.tool_result, shapes_of(self.tool_result.levels)):
+                for batch in batches_of(self.tool_result):
                     vet(batch)
                     fold.add(batch)
         return fold
@@ -85,11 +84,10 @@ def open_source(path: Path) -> Source:
         recording = open_recording(path)
         return Source(path, recording.info, recording, None)
     result = read_tool_result(path)
-    shapes = shapes_of(result.levels)
-    info = msgspec.convert(plain_fields(msgspec.to_builtins(info_of(result, shapes))), RunInfo)
+    info = msgspec.convert(plain_fields(msgspec.to_builtins(info_of(result))), RunInfo)
     if not result.has_token_times:
         return Source(path, info, None, result)
-    recording = _recorded(path, info, batches_of(result, shapes))
+    recording = _recorded(path, info, batches_of(result))
     for level in result.levels:
         level.requests = None  # the recording has them now
     return Source(path, info, recording, result)

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from phasescope.profile.model import Setting
 from phasescope.sources.other_tools.aiperf_summary import MS_PER_UNIT, TOOL, warn_of_inferred_load
 from phasescope.sources.other_tools.fields import Amount, Count, checked
-from phasescope.sources.other_tools.requests import (
+from phasescope.sources.other_tools.request_log import (
     BadResult,
     GapFile,
     RequestLog,

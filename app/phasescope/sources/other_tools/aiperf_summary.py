@@ -12,7 +12,7 @@ from typing import Any
 from phasescope.analysis.figures.summary import Spread
 from phasescope.profile.model import API_NAMES, Setting
 from phasescope.sources.other_tools.fields import Fields
-from phasescope.sources.other_tools.requests import BadResult
+from phasescope.sources.other_tools.request_log import BadResult
 from phasescope.sources.other_tools.result import StatedFigures, ToolLevel, ToolResult, divided, load_of
 from phasescope.wire.values import dig
 

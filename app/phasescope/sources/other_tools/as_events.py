@@ -24,12 +24,11 @@ from phasescope.events import (
     Sent,
     Usage,
 )
-from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.profile.model import Profile, Setting, Target
 from phasescope.servers import simulator
 from phasescope.simulator.chat import MODEL as SIMULATED_MODEL
-from phasescope.sources.other_tools.lengths import Shapes
-from phasescope.sources.other_tools.requests import BadResult, RequestLog
-from phasescope.sources.other_tools.result import ToolLevel, ToolResult
+from phasescope.sources.other_tools.request_log import BadResult, RequestLog
+from phasescope.sources.other_tools.result import ToolResult
 from phasescope.sources.recording.vetting import DAY_US, MAX_LENGTH_DAYS, MAX_LENGTH_US
 from phasescope.version import __version__
 
@@ -43,12 +42,12 @@ _NO_START_TIMES = (
 )
 
 
-def info_of(result: ToolResult, shapes: Shapes) -> RunInfo:
+def info_of(result: ToolResult) -> RunInfo:
     first = result.levels[0]
     profile = Profile(
         target=Target(result.url, result.model, result.api),
-        classes=tuple(shapes.classes),
-        stages=tuple(map(_stage, result.levels, shapes.settings)),
+        classes=result.classes,
+        stages=tuple(level.stage for level in result.levels),
         arrival=first.arrival,
         burstiness=first.burstiness,
     )
@@ -57,7 +56,7 @@ def info_of(result: ToolResult, shapes: Shapes) -> RunInfo:
     return RunInfo(profile, result.started_at, __version__, server, workers=0, source=source)
 
 
-def batches_of(result: ToolResult, shapes: Shapes) -> Iterator[Batch]:
+def batches_of(result: ToolResult) -> Iterator[Batch]:
     """Without every token's time, only the levels' beginnings and the warnings."""
     warnings = dict(result.warnings)
     if result.has_token_times:
@@ -67,14 +66,14 @@ def batches_of(result: ToolResult, shapes: Shapes) -> Iterator[Batch]:
     opening: list[Event] = [Notice(0, kind, message) for kind, message in warnings.items()]
     start_us = 0
     first_request = 0
-    for level, setting, class_index in zip(result.levels, shapes.settings, shapes.class_indexes, strict=True):
-        opening.insert(0, LevelBegan(start_us, _stage(level, setting)))
+    for level in result.levels:
+        opening.insert(0, LevelBegan(start_us, level.stage))
         length_us = round((level.duration_s or 0) * 1e6) or _UNKNOWN_LENGTH_US
         if level.requests and result.has_token_times:
             length_us = max(round((level.duration_s or 0) * 1e6), int(level.requests.ended_us().max()) + 1)
             if start_us + length_us > MAX_LENGTH_US:
                 raise BadResult(f"spans over the limit of {MAX_LENGTH_DAYS} days")
-            player = _LevelPlayer(level.requests, setting, class_index, start_us, first_request)
+            player = _LevelPlayer(level.requests, level.setting, level.class_index, start_us, first_request)
             yield from player.batches(opening, start_us + length_us - 1)
             first_request += len(level.requests)
         else:
@@ -83,12 +82,6 @@ def batches_of(result: ToolResult, shapes: Shapes) -> Iterator[Batch]:
         opening = []
         start_us += length_us
     yield Batch(start_us, [Finished(start_us)], no_outputs())
-
-
-def _stage(level: ToolLevel, setting: Setting) -> Stage:
-    if level.requests:
-        return Stage(setting, requests=len(level.requests))
-    return Stage(setting, level.duration_s)
 
 
 class _LevelPlayer:

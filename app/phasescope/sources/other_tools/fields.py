@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from phasescope.analysis.figures.summary import Spread
-from phasescope.sources.other_tools.requests import BadResult
+from phasescope.sources.other_tools.request_log import BadResult
 
 # Bounded, so that no arithmetic on them overflows.
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e15)]

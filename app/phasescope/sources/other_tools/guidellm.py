@@ -11,7 +11,7 @@ from typing import Any
 from phasescope.analysis.figures.summary import Spread
 from phasescope.profile.model import Setting
 from phasescope.sources.other_tools.fields import Fields, checked
-from phasescope.sources.other_tools.requests import BadResult
+from phasescope.sources.other_tools.request_log import BadResult
 from phasescope.sources.other_tools.result import StatedFigures, ToolLevel, ToolResult, load_of
 from phasescope.workload.files.json_stream import JsonStream
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from phasescope.errors import InputError
 from phasescope.sources.other_tools import aiperf_records, aiperf_summary, guidellm, level_table, vllm
+from phasescope.sources.other_tools.classes import add_classes
 from phasescope.sources.other_tools.fields import Fields
-from phasescope.sources.other_tools.requests import BadResult
+from phasescope.sources.other_tools.request_log import BadResult
 from phasescope.sources.other_tools.result import ToolResult
 from phasescope.text_files import open_text
 from phasescope.workload.files.json_stream import MAX_CHARS, MAX_VALUE_CHARS, BadJson, JsonStream
@@ -29,11 +30,13 @@ def result_file_in(folder: Path) -> Path | None:
 def read_tool_result(path: Path) -> ToolResult:
     """Raises InputError for a file that is no tool's result, is damaged or is past a limit."""
     try:
-        return _read(path)
+        result = _read(path)
     except (BadJson, BadResult) as fault:
         raise InputError(f"{path} {fault}.") from None
     except OSError as fault:
         raise InputError(f"Cannot read {path}: {fault.strerror}. Check that the temporary folder has room.") from None
+    add_classes(result)
+    return result
 
 
 def _read(path: Path) -> ToolResult:

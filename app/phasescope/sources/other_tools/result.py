@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from phasescope.analysis.figures.summary import Spread
-from phasescope.profile.model import MAX_RATE, MAX_USERS, Arrival, Length, Setting
-from phasescope.sources.other_tools.requests import BadResult, RequestLog
+from phasescope.profile.model import MAX_RATE, MAX_USERS, Arrival, Length, RequestClass, Setting, Stage
+from phasescope.sources.other_tools.request_log import BadResult, RequestLog
 
 MAX_LEVELS = 1000
 
@@ -40,6 +40,7 @@ class ToolLevel:
     burstiness: float = 1
     asked_lengths: tuple[Length, Length] | None = None  # of prompts and answers, if the file names distributions
     requests: RequestLog | None = None  # if the file has every token's time
+    class_index: int = 0
 
     def __post_init__(self) -> None:
         """A rate that the file lacks follows from its total."""
@@ -48,11 +49,18 @@ class ToolLevel:
         stated.output_tok_s = stated.output_tok_s or divided(stated.output_tokens, self.duration_s)
         stated.requests_s = stated.requests_s or divided(stated.ok, self.duration_s)
 
+    @property
+    def stage(self) -> Stage:
+        if self.requests:
+            return Stage(self.setting, requests=len(self.requests))
+        return Stage(self.setting, self.duration_s)
+
 
 @dataclass
 class ToolResult:
     tool: str
     levels: list[ToolLevel] = field(default_factory=list)
+    classes: tuple[RequestClass, ...] = ()
     version: str | None = None
     model: str | None = None
     url: str | None = None

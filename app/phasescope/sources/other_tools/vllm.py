@@ -20,7 +20,7 @@ from phasescope.analysis.figures.summary import Spread
 from phasescope.display import counted, milliseconds
 from phasescope.servers.engines import engine_named
 from phasescope.sources.other_tools.fields import Amount, Count, Fields, checked
-from phasescope.sources.other_tools.requests import (
+from phasescope.sources.other_tools.request_log import (
     BadResult,
     GapFile,
     Integers,

@@ -1,13 +1,11 @@
 """From the lengths that a tool sent to a workload: a distribution for each level, and a class for each shape."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import Spread
-from phasescope.profile.model import MAX_TOKENS, Length, LogNormal, RequestClass, Setting, Uniform
+from phasescope.profile.model import MAX_TOKENS, Length, LogNormal, RequestClass, Uniform
 from phasescope.profile.values import length_text
-from phasescope.sources.other_tools.result import ToolLevel
+from phasescope.sources.other_tools.result import ToolLevel, ToolResult
 
 _CENTRED = 0.1  # of the range; a mean and a median this near its middle suggest a uniform distribution
 _SAME_SHAPE = 1.25  # two samples of one dataset differ in mean length by less than this factor
@@ -33,30 +31,19 @@ def _tokens(length: float) -> int:
     return min(max(1, round(length)), MAX_TOKENS)
 
 
-@dataclass
-class Shapes:
-    """The classes of a file's levels. Levels of different lengths must not be taken for one curve."""
-
-    classes: list[RequestClass]
-    class_indexes: list[int]  # by level
-    settings: list[Setting]  # by level; with several classes, each has a mix of its own class alone
-
-
-def shapes_of(levels: list[ToolLevel]) -> Shapes:
+def add_classes(result: ToolResult) -> None:
+    """Levels of different lengths must not be taken for one curve, so each then has a mix of its own class alone."""
     firsts: list[ToolLevel] = []  # the first level of each shape
-    indexes = []
-    for level in levels:
-        index = next((index for index, first in enumerate(firsts) if _same_shape(first, level)), len(firsts))
-        if index == len(firsts):
+    for level in result.levels:
+        level.class_index = next((at for at, first in enumerate(firsts) if _same_shape(first, level)), len(firsts))
+        if level.class_index == len(firsts):
             firsts.append(level)
-        indexes.append(index)
     if len(firsts) == 1:
-        return Shapes([_class_of(firsts[0], "default", weight=1)], indexes, [level.setting for level in levels])
-    classes = [_class_of(first, _name_of(first), weight=0) for first in firsts]
-    settings = []
-    for level, index in zip(levels, indexes, strict=True):
-        settings.append(replace(level.setting, mix={classes[index].name: 1}))
-    return Shapes(classes, indexes, settings)
+        result.classes = (_class_of(firsts[0], "default", weight=1),)
+        return
+    result.classes = tuple(_class_of(first, _name_of(first), weight=0) for first in firsts)
+    for level in result.levels:
+        level.setting = replace(level.setting, mix={result.classes[level.class_index].name: 1})
 
 
 def _class_of(level: ToolLevel, name: str, weight: float) -> RequestClass:
