@@ -15,6 +15,7 @@ from phasescope.analysis.figures.rows import RowCollector
 from phasescope.analysis.fold.gaps import gaps_between
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.batch import no_outputs
+from phasescope.sources.advice_effects import with_predicted_effects
 from phasescope.sources.source import blaming, open_source
 
 Columns = dict[str, NDArray[Any]]
@@ -57,5 +58,5 @@ def load(path: str | os.PathLike[str]) -> Run:
     collector = RowCollector()
     with closing(open_source(path)) as source, blaming(path):
         fold = source.fold(collector)
-        summary = msgspec.json.decode(msgspec.json.encode(source.builder(fold).summary()))
-        return Run(path, summary, collector.columns(fold))
+        summary = with_predicted_effects(source.builder(fold).summary(), fold)
+        return Run(path, msgspec.json.decode(msgspec.json.encode(summary)), collector.columns(fold))

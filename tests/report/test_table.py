@@ -3,9 +3,10 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import ErrorGroup, LowerBound, RunWarning, TurnFigures
 from phasescope.display import number
-from phasescope.events import SearchResult, ServerConfig
+from phasescope.events import SearchResult
 from phasescope.profile.model import Slo
 from phasescope.report.table import summary_table
+from phasescope.servers.config import SchedulerConfig
 from tests.report.runs import CHAT, RAG, mixed, refusing, results, sweep
 
 
@@ -44,7 +45,7 @@ def test_a_slow_level_has_one_answer_and_one_ranked_list():
 
 def test_a_healthy_level_has_no_advice_and_the_servers_settings_are_given():
     summary = results(sweep(2, slo=Slo(ttft_ms=5000))).summary
-    summary = replace(summary, target=replace(summary.target, config=ServerConfig(batch_limit=4)))
+    summary = replace(summary, target=replace(summary.target, config=SchedulerConfig(batch_limit=4)))
     table = summary_table(summary, 80)
     assert "The SLO is met." in table
     assert "Try" not in table

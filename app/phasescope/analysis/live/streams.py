@@ -84,7 +84,7 @@ def _row(fold: Fold, request: RequestState, stalls: Stalls, froze: int) -> Strea
     first_us = request.first_us
     ended = request.ended
     curve = fold.curve
-    reusable = 0 if fold.steps.config.prefix_cache is False else min(due.shared_tokens, request.input_tokens)
+    reusable = min(due.shared_tokens, request.input_tokens) if fold.steps.config.caches_prefixes else 0
     cached = request.usage.cached_tokens
     prefill_us = None
     if curve and first_us is not None:
