@@ -6,7 +6,7 @@ import time
 from phasescope.client.pool.messages import Failed, Ready, Report, Setup, Start, Stop
 from phasescope.client.pool.pool import WorkerPool
 from phasescope.events import Finished, LevelBegan
-from phasescope.load.drive import Drive
+from phasescope.pacing.drive import Drive
 from phasescope.profile.model import Setting, Stage
 
 SETUP = Setup(None, None, None, None, 0)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.load import dial
+from phasescope.pacing import dial
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting
 
 LOADS = st.one_of(

@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 import pytest
 
 from phasescope.client.pool import autoscale as growth
-from phasescope.load.pacer import random_arrivals
+from phasescope.pacing.pacer import random_arrivals
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec

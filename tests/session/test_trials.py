@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from phasescope.analysis.figures.intervals import share_range
-from phasescope.load.bracket import backlog_grows
+from phasescope.pacing.bracket import backlog_grows
 from phasescope.session import trials
 from phasescope.session.trials import Trial, Trials, hopeless
 

@@ -17,7 +17,7 @@ from phasescope.cli.specs import search_by
 from phasescope.cli.writing import path_of
 from phasescope.errors import BAD_INPUT, InputError
 from phasescope.events import SearchResult
-from phasescope.load.bracket import Bracket, setting_at
+from phasescope.pacing.bracket import Bracket, setting_at
 from phasescope.prediction.capacity import find_capacity
 from phasescope.prediction.predict import own_demand, predict
 from phasescope.prediction.server_model import ServerModel

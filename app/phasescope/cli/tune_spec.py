@@ -21,10 +21,8 @@ from phasescope.session.target import ExternalServer, find_route
 from phasescope.tune.command import PORT, ServerCommand
 from phasescope.tune.command_server import LOOPBACK, refuse_used_port
 from phasescope.tune.grid import grid_of
-from phasescope.tune.spec import TuneSpec
+from phasescope.tune.spec import WARMUP_S, TuneSpec
 from phasescope.workload.validate import check_files
-
-_WARMUP_S = 5  # the first batches of a new server compile kernels and fill allocators
 
 
 def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
@@ -44,7 +42,7 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
     arguments = dataclasses.replace(arguments, url=arguments.url or _url_in(command))
     profile = with_flags(profile, arguments, flags)
     if not is_given(profile, "warmup_s") and "--warmup" not in flags.given:
-        profile = replace(profile, warmup_s=_WARMUP_S)
+        profile = replace(profile, warmup_s=WARMUP_S)
     check_files(profile)  # before a server has taken minutes to start
     origin = port = None
     if profile.target.url:

@@ -23,7 +23,7 @@ from phasescope.client.pool.pool import WorkerPool
 from phasescope.display import counted
 from phasescope.errors import EngineError
 from phasescope.events import LONG_PROMPT_USER, Due, Event, LevelBegan, Notice
-from phasescope.load.drive import Drive, Drives, ramp_s_of
+from phasescope.pacing.drive import Drive, Drives, ramp_s_of
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.collector import Collector
 from phasescope.session.plan import Plan

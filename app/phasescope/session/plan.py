@@ -21,11 +21,9 @@ from phasescope.session.paid_api import Allowance, allowance_of
 from phasescope.session.spec import RunSpec
 from phasescope.session.target import Server, find_route, identified
 from phasescope.version import __version__
-from phasescope.wire.row_fields import not_carried
+from phasescope.wire.apis import APIS
 from phasescope.wire.secrets import public_body
 from phasescope.workload.validate import check_files
-
-RANDOM_SEEDS = 1_000_000  # short enough to type again
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ def _check_workload(profile: Profile, api: str) -> list[str]:
     if api == "completions" and any(kind.images for kind in profile.classes):
         raise InputError("The completions API takes no images. Use the chat API, or send no images.")
     findings = check_files(profile)
-    lost = not_carried(api, findings.body_fields)
+    lost = sorted(findings.body_fields.intersection(APIS[api].missing_fields))
     if findings.has_images and api == "completions":
         lost.append("images")
     if findings.has_image_links and api == "ollama":

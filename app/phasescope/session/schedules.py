@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from phasescope.analysis.live.curve import KNEE_GAIN
-from phasescope.load.dial import doubled
+from phasescope.pacing.dial import doubled
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.controller import LoadController, RunOver
 

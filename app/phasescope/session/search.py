@@ -10,7 +10,7 @@ from phasescope.analysis.figures.searches import result_of_repeats
 from phasescope.analysis.figures.summary import Level
 from phasescope.errors import EngineError, ServerError
 from phasescope.events import Searched, SearchResult
-from phasescope.load.bracket import backlog_grows
+from phasescope.pacing.bracket import backlog_grows
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.controller import LONGEST_COOL_DOWN_S, LoadController
 from phasescope.session.forecaster import predicted_limit

@@ -18,7 +18,7 @@ from phasescope.analysis.figures.intervals import share_range
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.display import counted, percent
 from phasescope.events import SearchResult
-from phasescope.load.bracket import Bracket, rounded_load
+from phasescope.pacing.bracket import Bracket, rounded_load
 
 Confidence = Literal["high", "medium", "low"]
 

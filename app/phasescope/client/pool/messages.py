@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from phasescope.client.http.route import Route
 from phasescope.events import Event
-from phasescope.load.drive import Drive, Place, Reshare, UserHandedOver
+from phasescope.pacing.drive import Drive, Place, Reshare, UserHandedOver
 from phasescope.profile.model import Profile
 from phasescope.wire.api import Dialect
 from phasescope.workload.text import Calibration

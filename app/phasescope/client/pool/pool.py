@@ -39,8 +39,8 @@ from phasescope.client.pool.messages import (
 )
 from phasescope.errors import EngineError
 from phasescope.events import CANCELLED, Due, Ended, Event, Finished, Pulse
-from phasescope.load.cap import senders_for
-from phasescope.load.drive import Drive, Reshare, UserHandedOver
+from phasescope.pacing.cap import senders_for
+from phasescope.pacing.drive import Drive, Reshare, UserHandedOver
 
 _READY_TIMEOUT_S = 60  # a worker reads the whole dataset or trace first
 _STOP_TIMEOUT_S = 3  # cancelling thousands of streams takes under a second

@@ -10,9 +10,9 @@ from phasescope.client.pool.messages import GivePlaces, PlacesGiven, Setup
 from phasescope.client.worker.outbox import Outbox
 from phasescope.client.worker.sender import Sender
 from phasescope.events import LONG_PROMPT_USER, Notice
-from phasescope.load.drive import PAUSED, Drive, Reply, Reshare, Send, UserHandedOver
-from phasescope.load.memory import PromptMemory
-from phasescope.load.policy import LoadPolicy
+from phasescope.pacing.drive import PAUSED, Drive, Reply, Reshare, Send, UserHandedOver
+from phasescope.pacing.memory import PromptMemory
+from phasescope.pacing.policy import LoadPolicy
 from phasescope.workload.prompt import Answered
 from phasescope.workload.sharing import own_numbers
 from phasescope.workload.source import Workload

@@ -35,7 +35,7 @@ from phasescope.client.worker.outbox import ROW, Outbox
 from phasescope.errors import PhasescopeError
 from phasescope.events import Pulse
 from phasescope.host import ask_for_short_slices, raise_file_limit
-from phasescope.load.drive import Drive, Reshare, UserHandedOver
+from phasescope.pacing.drive import Drive, Reshare, UserHandedOver
 
 _REPORT_EVERY_S = 0.1
 _TERM_GRACE_S = 0.5  # a SIGTERM to the whole group is the main process's to handle, and it stops the workers itself

@@ -8,9 +8,9 @@ from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.loop import LoopClock
 from phasescope.client.worker.outbox import Outbox
 from phasescope.events import CANCELLED, LONG_PROMPT_USER, Identified
-from phasescope.load.cap import Cap
-from phasescope.load.drive import Send
-from phasescope.load.memory import MAX_PROMPT_MB, PromptMemory
+from phasescope.pacing.cap import Cap
+from phasescope.pacing.drive import Send
+from phasescope.pacing.memory import MAX_PROMPT_MB, PromptMemory
 from phasescope.profile.model import MAX_USERS
 from phasescope.servers.engines import NAMES_BY_SERVER_HEADER
 from phasescope.wire.faults import Fault

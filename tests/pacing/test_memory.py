@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from phasescope.load.memory import PromptMemory
+from phasescope.pacing.memory import PromptMemory
 
 
 def test_waiting_prompts_are_bounded_and_the_user_is_told_once():

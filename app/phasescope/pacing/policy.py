@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from phasescope.events import LONG_PROMPT_USER, NO_USER
-from phasescope.load.closed_loop import ClosedLoop
-from phasescope.load.drive import PAUSED, Drive, Place, Reply, Reshare, Send, UserHandedOver
-from phasescope.load.memory import PromptMemory
-from phasescope.load.open_loop import OpenLoop
-from phasescope.load.pacer import Arrivals
+from phasescope.pacing.closed_loop import ClosedLoop
+from phasescope.pacing.drive import PAUSED, Drive, Place, Reply, Reshare, Send, UserHandedOver
+from phasescope.pacing.memory import PromptMemory
+from phasescope.pacing.open_loop import OpenLoop
+from phasescope.pacing.pacer import Arrivals
 from phasescope.profile.model import Profile
 from phasescope.workload.source import Workload
 

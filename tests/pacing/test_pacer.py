@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.load.pacer import Pacer, random_arrivals
+from phasescope.pacing.pacer import Pacer, random_arrivals
 
 
 def take(pacer, count):

@@ -11,9 +11,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from phasescope.events import NO_USER, OK
-from phasescope.load.drive import PAUSED, Drive, Reply, Reshare, Send
-from phasescope.load.memory import PromptMemory
-from phasescope.load.pacer import Arrivals, Pacer, random_arrivals
+from phasescope.pacing.drive import PAUSED, Drive, Reply, Reshare, Send
+from phasescope.pacing.memory import PromptMemory
+from phasescope.pacing.pacer import Arrivals, Pacer, random_arrivals
 from phasescope.profile.model import MAX_USERS, Profile
 from phasescope.workload.prompt import Answered, Prompt
 from phasescope.workload.source import Workload

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from phasescope.events import HUNG_UP, OK
-from phasescope.load.drive import PAUSED, Drive, Reply, Send, UserHandedOver
+from phasescope.pacing.drive import PAUSED, Drive, Reply, Send, UserHandedOver
 from phasescope.workload.prompt import Answered
 from phasescope.workload.source import Workload
 

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from phasescope.load.drive import Pace
+from phasescope.pacing.drive import Pace
 from phasescope.profile.model import Arrival
 from phasescope.workload.trace_formats import TraceRow
 

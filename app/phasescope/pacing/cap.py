@@ -8,7 +8,7 @@ import math
 from collections import deque
 from typing import Generic, TypeVar
 
-from phasescope.load.drive import Drive
+from phasescope.pacing.drive import Drive
 from phasescope.profile.model import Setting
 
 T = TypeVar("T")

@@ -10,10 +10,10 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.events import OK
-from phasescope.load.cap import Cap, senders_for
-from phasescope.load.drive import Drive, Reply, Reshare
-from phasescope.load.memory import PromptMemory
-from phasescope.load.policy import LoadPolicy
+from phasescope.pacing.cap import Cap, senders_for
+from phasescope.pacing.drive import Drive, Reply, Reshare
+from phasescope.pacing.memory import PromptMemory
+from phasescope.pacing.policy import LoadPolicy
 from phasescope.profile.model import Profile, RequestClass, Setting
 from phasescope.workload.files.skips import ignore
 from phasescope.workload.prompt import Answered
