@@ -166,9 +166,6 @@ class IdleTimings(Struct, frozen=True):
     floor_model_ms: float | None = None  # the part of the floor that the server says was prefill
 
 
-ServerConfig = SchedulerConfig
-
-
 class ResultSource(Struct, frozen=True):
     """Where a result came from, if phasescope did not measure it."""
 
