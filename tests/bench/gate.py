@@ -14,6 +14,8 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+from msgspec.structs import replace
+
 from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.analysis.compare.like_for_like import requests_by_level
 from phasescope.analysis.compare.matching import NamedRun
@@ -22,18 +24,18 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.level_run import Effort, LevelRun
-from phasescope.prediction.ranges import slowed
-from phasescope.prediction.server_model import Engine, Limits
+from phasescope.prediction.server_model import Deployment
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Uniform
-from phasescope.simulator.hardware import Hardware
-from tests.tune.labs import vllm_model
+from phasescope.servers.config import SchedulerConfig
+from phasescope.simulator.hardware import LLAMA_70B
+from tests.bench.tuning import vllm_model
 
 EFFORT = Effort(requests=150, tokens=100_000, steps=10_000, cools_down=False)
 
 
-def recorded(engine, kind, setting, seed, rng, options):
-    folding = VirtualFold(vllm_model(engine), Profile(classes=(kind,), repeat=options.repeats))
+def recorded(deployment, kind, setting, seed, rng, options):
+    folding = VirtualFold(vllm_model(deployment), Profile(classes=(kind,), repeat=options.repeats))
     collector = RowCollector()
     folding.fold = Fold(folding.fold.info, collector)
     if options.other_seed:
@@ -41,7 +43,9 @@ def recorded(engine, kind, setting, seed, rng, options):
     spans = folding.fold.levels.spans
     for repeat in range(1, options.repeats + 1):
         demand = Demand(Profile(classes=(kind,), seed=10 * seed + repeat))
-        level = LevelRun(engine, demand, [Stage(setting)], EFFORT).on(slowed(engine, rng.gauss(0, options.drift)))
+        level = LevelRun(deployment, demand, [Stage(setting)], EFFORT).on(
+            deployment.slowed(math.exp(rng.gauss(0, options.drift)))
+        )
         folding.add(level)
         spans[-1].repeat = repeat
     fold = folding.finish()
@@ -57,17 +61,23 @@ def status_of(gate):
 def judge(seed, options):
     rng = random.Random(seed)
     step_s = rng.uniform(0.01, 0.04)
-    hardware = Hardware(step_s, step_s * rng.uniform(0.005, 0.04), prompt_token_s=rng.uniform(3e-5, 1.5e-4), noise=0.03)
-    engine = Engine(hardware, Limits(batch_limit=64, chunk_tokens=rng.choice([512, 2048, 8192])))
+    hardware = replace(
+        LLAMA_70B,
+        step_ms=1000 * step_s,
+        stream_ms=step_s * rng.uniform(5, 40),
+        prompt_token_ms=rng.uniform(0.03, 0.15),
+        noise=0.03,
+    )
+    deployment = Deployment(hardware, SchedulerConfig(batch_limit=64, chunk_tokens=rng.choice([512, 2048, 8192])))
     kind = RequestClass(
         input_tokens=Uniform(100, rng.randint(300, 2000)), output_tokens=Uniform(10, rng.randint(20, 60))
     )
     setting = Setting(rng.choice([4, 8, 16, 32]))
     if seed % 2:
-        pace = LevelRun(engine, Demand(Profile(classes=(kind,))), [Stage(setting)], EFFORT).request_time
+        pace = LevelRun(deployment, Demand(Profile(classes=(kind,))), [Stage(setting)], EFFORT).request_time
         setting = Setting(rate=round(rng.uniform(0.2, 0.6) / pace.work_s, 2))
-    before, same = (recorded(engine, kind, setting, seed, rng, options) for _ in "ab")
-    slower = recorded(slowed(engine, math.log(1.25)), kind, setting, seed, rng, options)
+    before, same = (recorded(deployment, kind, setting, seed, rng, options) for _ in "ab")
+    slower = recorded(deployment.slowed(1.25), kind, setting, seed, rng, options)
     return [compare_runs([before, after], 0.1).gate for after in (same, slower)]
 
 

@@ -1,12 +1,14 @@
 """`predict` from its command line, and the saved model."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from phasescope.cli.commands import run_command_line
 from phasescope.cli.like import simulator_like
 from phasescope.sources.model_file import model_toml, read_model
+from phasescope.sources.models import model_from
 from tests.prediction.servers import small_loads
 
 
@@ -61,6 +63,7 @@ def test_an_slo_alone_asks_for_the_capacity(saved, capsys):
         ("--save-model model.toml", None, "would overwrite"),
         ("", ("model_format = 1", "model_format = 2"), "upgrade"),
         ("", ("stream_ms = ", "stream_ms = -"), "stream_ms"),
+        ("", ("[limits]", "[limits]\nbatch_limit = 0"), "batch_limit"),
     ],
 )
 def test_bad_input_is_named(saved, capsys, flags, edit, words):
@@ -75,3 +78,12 @@ def test_the_simulator_takes_the_costs_of_a_model(saved, phasescope):
     assert simulator_like([str(saved)])[1].weights_s == 0.002
     outcome = phasescope(f"demo --like {saved} --headless -c 1 -n 2 --output-tokens 30 --no-preflight --no-record")
     assert outcome["target.simulated"] and outcome["itl_ms.p50"] < 15
+
+
+def test_a_released_model_of_format_1_predicts_as_it_did_and_can_be_pooled(saved):
+    released = Path(__file__).with_name("format_1.toml")
+    saved.write_bytes(released.read_bytes())
+    (level,) = predicted(saved, "-c 4 --input-tokens 200 --output-tokens 40")["levels"]
+    assert level["throughput"]["output_tok_s"] == pytest.approx(25.2, rel=0.03)
+    refitted = model_from([released, released]).deployment.cost
+    assert refitted.stream_ms == pytest.approx(read_model(released).deployment.cost.stream_ms, rel=0.1)

@@ -92,13 +92,13 @@ def level_formula(levels: Sequence[MeasuredLevel], config: SchedulerConfig) -> F
     def figures_s(cost: StepCost) -> Floats:
         chunk_s = (cost.compute_s(prompts) - cost.compute_s(cached)) / chunks
         own_s = chunks * cost.prompt_step_s(chunk_s)
-        added_s = chunks * (cost.prompt_step_s(chunk_s * together) - cost.weights_s) / together
+        added_s = chunks * (cost.prompt_step_s(chunk_s * together) - cost.weights_s * config.mixes_chunks) / together
         gap_s = cost.decode_s(batch, batch * context) + prompts_a_step * mean(added_s)
 
         step_s = cost.decode_s(batch - 1, (batch - 1) * context)
         behind_steps_s = busy * (0.5 + cost.admission_steps) * step_s
         behind_prompts_s = crowding * other_rate * mean(added_s * own_s)
-        ttft_s = cost.front_end_s(prompts) + own_s + chunks * (step_s - cost.weights_s)
+        ttft_s = cost.front_end_s(prompts) + own_s + chunks * (step_s - cost.weights_s) * config.mixes_chunks
         ttft_s += behind_steps_s + behind_prompts_s
         median_s = mean(ttft_s[..., STRATA // 2 - 1 : STRATA // 2 + 1])
         return np.concatenate([gap_s, gap_s, mean(ttft_s), median_s, ttft_s[..., [_P95_STRATUM]]], axis=-1)

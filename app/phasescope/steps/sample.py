@@ -67,9 +67,6 @@ class StepSample(NamedTuple):
             return None
         return 1 << round(math.log2(np.quantile(step_tokens, _FULL_STEP_QUANTILE)))
 
-    def costs(self) -> "ShownCosts | None":
-        return shown_costs(self, (), None, SchedulerConfig())
-
     def noise(self) -> float | None:
         """As in `StepCost`. It is taken between neighbours, so that the batch and any drift cancel."""
         plain_ms = self.duration_ms[self.fitted & (self.prompt_tokens == 0)]

@@ -68,7 +68,8 @@ def step_s(
     depth = np.maximum(depth, 1)
     chunk_tokens = None if config.mixes_chunks else config.step_tokens
     prompts_s = _prompt_steps_s(cost, tokens, cost.compute_s(depth) * (tokens / depth), chunk_tokens)
-    return cost.decode_s(streams, context) + (prompts_s - cost.weights_s) * (tokens > 0)
+    shared_s = cost.weights_s * config.mixes_chunks  # prompts and streams in one step read the weights once
+    return cost.decode_s(streams, context) + (prompts_s - shared_s) * (tokens > 0)
 
 
 def _prompt_steps_s(cost: StepCost, tokens: Floats, compute_s: Floats, chunk_tokens: int | None) -> Floats:

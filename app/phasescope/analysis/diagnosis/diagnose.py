@@ -14,7 +14,7 @@ from phasescope.analysis.figures.slo import limit_figure, limit_title, missed_li
 from phasescope.analysis.fold.slo import FAILED
 from phasescope.display import counted, milliseconds, percent
 from phasescope.profile.model import LIMIT_NAMES
-from phasescope.steps.sample import StepSample
+from phasescope.steps.sample import ShownCosts
 
 # If phasescope was held up for this share of a level, its figures are of the client and not of the server.
 _CLIENT_LATE_SHARE = 0.25
@@ -62,7 +62,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     return _answered(evidence, diagnosis)
 
 
-def step_figures(evidence: Evidence, sample: StepSample) -> StepFigures | None:
+def step_figures(evidence: Evidence, costs: ShownCosts | None) -> StepFigures | None:
     if not evidence.shows_steps:
         return None
     steps = evidence.steps
@@ -75,7 +75,7 @@ def step_figures(evidence: Evidence, sample: StepSample) -> StepFigures | None:
         decode_ms=tidy(steps.decode_us / steps.gaps / US_PER_MS),
         prompt_tokens_max=int(steps.prompt_tokens_max),
         server_time=ServerTime(*(tidy(time_us / sum(times_us)) for time_us in times_us)),
-        costs=sample.costs(),
+        costs=costs,
     )
 
 

@@ -164,7 +164,7 @@ def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tu
         classes=classes,
         server=server,
         diagnosis=diagnose(evidence),
-        steps=step_figures(evidence, sample),
+        steps=step_figures(evidence, fold.steps.costs(spans[0], sample) if evidence.shows_steps else None),
     )
     if class_index is not None:
         figures = level.classes[fold.info.profile.classes[class_index].name]

@@ -34,6 +34,7 @@ from phasescope.steps.window import NOT_BOOKED, NOT_TOLD, Prompts, Window
 _CHECK_EVERY_US = 10_000_000
 _FULL_STEPS = 1000
 _FULL_PROMPTS = 2000
+_REFIT_EVERY_S = 2  # the costs of an open level, which would take a fifth of each snapshot
 
 _WIDTH = len(Prompts._fields)
 
@@ -61,6 +62,7 @@ class StepLog:
         self._finder = StepFinder()
         self._samples: dict[Span, StepSample] = {}
         self._groups: dict[Span, tuple[StepGroup, ...]] = {}  # of the levels that have ended and showed steps
+        self._open_costs: tuple[object, ShownCosts | None] = (None, None)
         self._streaming = 0
         self.aligned = info.source is None or info.source.aligned  # or the requests' start times are made up
         self._open_window(0)
@@ -132,6 +134,14 @@ class StepLog:
 
     def costs(self, span: Span, sample: StepSample) -> ShownCosts | None:
         """By all that was known of the server at the end of that level."""
+        if span.end_us is not None or not len(sample.end_s):
+            return self._fitted(span, sample)
+        moment = (span, sample.end_s[-1] // _REFIT_EVERY_S)
+        if self._open_costs[0] != moment:
+            self._open_costs = (moment, self._fitted(span, sample))
+        return self._open_costs[1]
+
+    def _fitted(self, span: Span, sample: StepSample) -> ShownCosts | None:
         setting = span.stage.setting
         earlier = [each for each in self._groups if each.start_us < span.start_us]
         # With other switches, the simulator is another server.

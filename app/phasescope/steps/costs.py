@@ -1,3 +1,0 @@
-from phasescope.steps.sample import ShownCosts
-
-StepCosts = ShownCosts
