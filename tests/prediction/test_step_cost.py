@@ -23,7 +23,7 @@ WHOLE = SchedulerConfig()
 
 
 def last_costs(path):
-    return load(path).levels[-1].steps.costs
+    return load(path).summary["levels"][-1]["steps"]["costs"]
 
 
 @pytest.mark.parametrize("path", [recording_path("vllm"), RUNS / "ladder.db", RUNS / "twelve-batch-4.db"])
@@ -31,15 +31,15 @@ def test_a_report_and_a_model_of_one_run_agree(path):
     shown = last_costs(path)
     cost = asdict(model_from([path]).deployment.cost)
     for name in ("step_ms", "stream_ms", "prompt_token_ms"):
-        assert getattr(shown, name) == pytest.approx(cost[name], rel=0.25)
+        assert shown[name] == pytest.approx(cost[name], rel=0.25)
 
 
 def test_a_report_gives_only_the_costs_that_its_timings_show():
     """By the server's own log, a step takes 57 ms and 8 ms more for each stream."""
     ladder = last_costs(RUNS / "ladder.db")
-    assert (ladder.step_ms, ladder.stream_ms) == (pytest.approx(57, rel=0.1), pytest.approx(8, rel=0.1))
-    assert ladder.context_token_ms is None
-    assert last_costs(RUNS / "long-alone.db").stream_ms is None
+    assert (ladder["step_ms"], ladder["stream_ms"]) == (pytest.approx(57, rel=0.1), pytest.approx(8, rel=0.1))
+    assert ladder["context_token_ms"] is None
+    assert last_costs(RUNS / "long-alone.db")["stream_ms"] is None
 
 
 def fit_to(shapes, spoiled=()):

@@ -8,7 +8,7 @@ from phasescope.analysis.figures.catalog import TTFT_P50, TTFT_P95
 from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live.forecast import Forecast, ForecastPoint
 from phasescope.errors import InputError
-from phasescope.load.bracket import rounded_load
+from phasescope.pacing.bracket import rounded_load
 from phasescope.prediction.capacity import find_limit
 from phasescope.prediction.caveats import doubts_about
 from phasescope.prediction.effects import effect_of

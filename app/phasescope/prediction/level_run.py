@@ -14,8 +14,8 @@ import numpy as np
 
 from phasescope.errors import InputError
 from phasescope.events import LevelBegan
-from phasescope.load.drive import ramp_s_of
-from phasescope.load.pacer import Arrivals, random_arrivals
+from phasescope.pacing.drive import ramp_s_of
+from phasescope.pacing.pacer import Arrivals, random_arrivals
 from phasescope.prediction.observed import Lengths, Load, MeasuredLevel
 from phasescope.prediction.readout import Readout, lengths_of, readout_of
 from phasescope.prediction.server_model import Deployment

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from phasescope.prediction.observed import MeasuredLevel, Observations
 from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS, SchedulerConfig
+from phasescope.servers.engines import engine_named
 
 # A limit was reached only by a level that came this near to the most that any level used.
 _NEAR_THE_MOST = 0.85
@@ -72,7 +73,11 @@ def stated_limits(observations: Observations) -> tuple[SchedulerConfig, list[str
         batch_limit=max(held) if held and max(held) >= largest else None,
         chunk_tokens=max(_SMALLEST_CHUNK, *chunks) if chunks else None,
     )
-    return seen.overlaid(stated), [name for name in seen.known() if name not in stated.known()]
+    # Chunks that were seen between tokens are mixed in with them, whatever the engine does by default.
+    usual = SchedulerConfig(
+        mixed_chunks=None if chunks else engine_named(observations.identity.server).defaults.mixed_chunks
+    )
+    return usual.overlaid(seen).overlaid(stated), [name for name in seen.known() if name not in stated.known()]
 
 
 def unexplained(queued: Sequence[MeasuredLevel], known: SchedulerConfig) -> list[MeasuredLevel]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from phasescope.load.bracket import backlog_grows
+from phasescope.pacing.bracket import backlog_grows
 from phasescope.prediction.observed import Lengths, Timings, strata_of
 from phasescope.prediction.virtual_run import VirtualRun
 from phasescope.steps.detection import Floats

@@ -41,4 +41,6 @@ class ServerModel(Struct, frozen=True):
 
     def changed(self, changes: SchedulerConfig) -> "ServerModel":
         """The same server with other flags."""
+        if changes.chunk_tokens == self.observations.config.step_tokens and not self.deployment.config.chunk_tokens:
+            changes = replace(changes, chunk_tokens=None)  # an older saved model has that chunk in its cost already
         return replace(self, deployment=self.deployment.changed(changes), changes=self.changes.overlaid(changes))

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from phasescope.errors import InputError
 from phasescope.events import HUNG_UP, NO_USER, OK, LevelBegan, ServerReading
-from phasescope.load.cap import Cap
-from phasescope.load.drive import Drives, Reply, Send
-from phasescope.load.memory import PromptMemory
-from phasescope.load.pacer import Arrivals
-from phasescope.load.policy import LoadPolicy
+from phasescope.pacing.cap import Cap
+from phasescope.pacing.drive import Drives, Reply, Send
+from phasescope.pacing.memory import PromptMemory
+from phasescope.pacing.pacer import Arrivals
+from phasescope.pacing.policy import LoadPolicy
 from phasescope.prediction.server_model import Deployment
 from phasescope.prediction.traffic import Demand, VirtualWorkload, answer_to
 from phasescope.profile.model import Stage

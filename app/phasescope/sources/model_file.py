@@ -97,8 +97,10 @@ def read_model(path: Path) -> ServerModel:
         workload,
         contents.lengths,
     )
+    # Older files do not repeat this under [limits].
+    deployment = Deployment(contents.costs, SchedulerConfig(mixed_chunks=contents.config.mixed_chunks).overlaid(limits))
     inferred = tuple(name for name in contents.inferred if name in contents.limits)
-    return ServerModel(Deployment(contents.costs, limits), contents.misfit, observations, inferred)
+    return ServerModel(deployment, contents.misfit, observations, inferred)
 
 
 def _without_none(value: Any) -> Any:
