@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from phasescope.analysis.live.snapshot import RECENT_S
-from phasescope.load import dial as arithmetic
+from phasescope.pacing import dial as arithmetic
 from phasescope.profile import values
 from phasescope.profile.model import LIMIT_NAMES, Setting, Slo
 from phasescope.session.control import Dial, Player

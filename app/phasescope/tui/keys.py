@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.errors import InputError
-from phasescope.load import dial
+from phasescope.pacing import dial
 from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS
 from phasescope.servers.simulator import MAX_CACHE_TOKENS
 from phasescope.tui import actions
