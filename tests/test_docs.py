@@ -1,5 +1,6 @@
-"""The commands, profiles and links in the README and docs/ work as shown."""
+"""The commands, profiles and links in the README and docs/ work as shown, and no warning is left out."""
 
+import ast
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import pytest
 import trustme
 
 from phasescope.cli.arguments import recording_path
+from phasescope.hints import _HINTS
 from phasescope.profile.bundled import bundled_path
 from phasescope.profile.read import read_profile
 from tests.fake_server import FakeServer
@@ -17,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 ADDRESS = re.compile(r"URL|https?://\S+|[\w.]+:\d+(/\S*)?")
+TAKES_A_KIND = re.compile(r"(Warning|Notice|Fault|warn|notify|_fail|bounded)$")
 WRITTEN = ("--record", "--save-profile")
 INPUTS = {
     "--dataset": '{"prompt": "Why is the sky blue?"}\n{"prompt": "Name three rivers."}\n',
@@ -32,6 +35,7 @@ def blocks(language):
 
 def commands():
     lines = (line for _, block in blocks("sh") for line in block.replace("\\\n", " ").splitlines())
+    lines = [*lines, *re.findall(r"`(phasescope \w+ [^`]+)`", PAGES[0].read_text())]
     found = (re.match(r"(?:\w+_KEY=\S+ )?(?:uv run )?phasescope (.*?)\s*(?:[>|#].*)?$", line) for line in lines)
     return sorted({match[1] for match in found if match})
 
@@ -45,6 +49,8 @@ def prepared(line, url, folder):
             (folder / word).write_text(INPUTS[before])
         elif before == "--ca-cert":
             trustme.CA().cert_pem.write_to_path(folder / word)
+        elif word == "result.json":
+            shutil.copy(ROOT / "tests/other_tools/samples/vllm-detailed.json", folder / word)
         elif word == "last":
             (folder / "runs").mkdir()
             shutil.copy(recording_path("llama-cpp"), folder / "runs")
@@ -83,6 +89,35 @@ def test_a_command_runs(line, phasescope, tmp_path):
 def test_a_profile_parses(page, text, tmp_path):
     (tmp_path / "shown.toml").write_text(text)
     assert read_profile(tmp_path / "shown.toml").classes
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch):
+    shutil.copy(recording_path("vllm"), tmp_path / "run.db")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(dict(blocks("python"))["reports.md"], names)
+    assert names["second_level"].any()
+
+
+def kinds_in_source():
+    """Each plain word that is given as a warning's or an error's kind, or is a key in a dict of warnings."""
+    for path in (ROOT / "app").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and TAKES_A_KIND.search(ast.unparse(node.func)):
+                given = node.args[:-1]  # the last is the message
+            elif isinstance(node, ast.Subscript) and ast.unparse(node.value).endswith("warnings"):
+                given = [node.slice]
+            else:
+                continue
+            texts = (each.value for each in given if isinstance(each, ast.Constant) and isinstance(each.value, str))
+            yield from (text for text in texts if re.fullmatch("[a-z_]+", text))
+
+
+def test_the_list_of_warnings_and_errors_is_whole():
+    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/warnings.md").read_text(), re.MULTILINE)
+    listed = set(re.findall(r"`([a-z_]+)`", " ".join(first_cells)))
+    hinted = {kind for kind in _HINTS if not kind.startswith("http_")}
+    assert listed == {*kinds_in_source(), *hinted}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

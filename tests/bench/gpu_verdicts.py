@@ -1,4 +1,4 @@
-"""Steps and verdicts on published measurements of GPU servers. docs/verdicts.md names the sources.
+"""Steps and verdicts on published measurements of GPU servers. docs/accuracy.md names the sources.
 
 python -m tests.bench.gpu_verdicts FOLDER
 

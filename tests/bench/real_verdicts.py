@@ -5,8 +5,12 @@ python -m tests.bench.real_verdicts follow FOLDER [--only TEXT] [--wrap COMMAND]
 python -m tests.bench.real_verdicts score FOLDER
 
 PHASESCOPE_VLLM_COMMAND and PHASESCOPE_LLAMA_COMMAND start the servers, with SmolLM2-135M-Instruct on one CPU thread.
-The loads are sized for that. Runs that are already in FOLDER are not made again. docs/verdicts.md has the rule for the
-true causes.
+The loads are sized for that. Runs that are already in FOLDER are not made again.
+
+The true start is the largest of the idle server's floor, the computed prompt tokens at the cost that the server logs,
+and the rest, which is a queue. A queue is right only if what it waits for is right too. The true stream is `buffering`
+if the gateway buffers, and `decode` if the batch is one or prefill and preemption take under 3% of the time. It is
+`cache_pressure` if preemption costs over half as much as prefill, and otherwise `interference`.
 """
 
 import argparse
