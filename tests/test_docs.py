@@ -60,6 +60,9 @@ def prepared(line, url, folder):
         words += ["--requests", "2", "--output-tokens", "2", "--warmup", "0", "--ramp", "0", "--no-preflight"]
         words += ["--rate", "100"] if "rate" in line else [] if "--trace" in line else ["--concurrency", "2"]
         words += ["--max", "2"] if words[0] == "search" else []
+        words += ["--workers", "2"] if "--workers" in words else []
+    if words[0] == "predict":
+        words += ["--output-tokens", "4"]
     if words[0] == "probe":
         words.append("--idle-only")  # tests/cli/test_probe.py loads the batch
     return shlex.join(words)
