@@ -26,7 +26,7 @@ def last_costs(path):
     return load(path).summary["levels"][-1]["steps"]["costs"]
 
 
-@pytest.mark.parametrize("path", [recording_path("vllm"), RUNS / "ladder.db", RUNS / "twelve-batch-4.db"])
+@pytest.mark.parametrize("path", [recording_path("vllm"), RUNS / "ladder.db", RUNS / "support-chunk-64.db"])
 def test_a_report_and_a_model_of_one_run_agree(path):
     shown = last_costs(path)
     cost = asdict(model_from([path]).deployment.cost)

@@ -46,7 +46,7 @@ _NEEDED_PROMPT_S = 6
 _NEEDED_TOTAL_S = 10
 # Longer ones are timed only while the whole preflight stays this short.
 _OPTIONAL_TOTAL_S = 2.2
-_SLOPE_MARGIN = 1.25  # attention makes prefill grow faster than the prompt
+_SLOPE_MARGIN = 1.5  # attention makes prefill grow faster than the prompt
 _FURTHEST_LEAP = 128  # a short prompt hides in the least TTFT, so its slope says little of one this much longer
 
 
@@ -96,7 +96,7 @@ async def time_idle(
             left_s = min(_NEEDED_PROMPT_S, _NEEDED_TOTAL_S - spent_s())
         else:
             left_s = _OPTIONAL_TOTAL_S - spent_s()
-        affordable = int(min(tokens, _longest_prompt(client, context_tokens), _tokens_within(left_s, tiny + timed)))
+        affordable = int(min(tokens, _longest_prompt(client, context_tokens), tokens_within(left_s, tiny + timed)))
         if affordable < LONGER_BY * max(reply.input_tokens for reply in counted):
             continue
         progress(f"timing a prompt of {affordable:,} tokens")
@@ -136,7 +136,7 @@ def _lengths_to_time(profile: Profile) -> tuple[set[int], set[int]]:
     return needed, optional
 
 
-def _tokens_within(seconds: float, replies: list[TimedReply]) -> int:
+def tokens_within(seconds: float, replies: list[TimedReply]) -> int:
     """The longest prompt whose first token should come within that time."""
     if not replies:
         return _CALIBRATING_TOKENS

@@ -1,4 +1,9 @@
-"""From the probe's timed requests to its figures. One that cannot be told from noise is None."""
+"""From the probe's timed requests to its figures. One that cannot be told from noise is None.
+
+The overhead is the median TTFT of the tiny prompts. Even they pay for a pass over the weights, so taking all of it off
+would overstate a short prompt's prefill speed. Where replies give their prefill time, only the rest is taken off.
+Elsewhere a speed is left out if the overhead is a large part of its time and the slope to the next length is far lower.
+"""
 
 import itertools
 import math
@@ -192,7 +197,6 @@ def _point(replies: Sequence[TimedReply], longer: Sequence[TimedReply] | None, m
 def _prefill_tok_s(
     replies: Sequence[TimedReply], longer: Sequence[TimedReply] | None, measured: Measured
 ) -> float | None:
-    """Even a tiny prompt may spend most of its TTFT in prefill, and taking that off would flatter a short one."""
     tiny = measured.tiny
     tokens = _uncached_tokens(replies)
     ttft_ms = _ttft_ms(replies)

@@ -8,6 +8,7 @@ is one within reach. Lengths and loads are sized to the server's speed, so that 
 from dataclasses import dataclass
 
 from phasescope.analysis.figures.summary import Level
+from phasescope.probe.phases import UNKNOWN_TOKEN_MS
 from phasescope.profile.model import RequestClass, Setting, Stage
 from phasescope.session.controller import LoadController
 from phasescope.steps.idle import IdleCurve
@@ -37,7 +38,6 @@ _SHORT_PROMPT_STEPS = 2  # its prefill takes about as long as this many steps
 _LONG_PROMPT_SHARE = 1 / 80
 _PROMPT_CONTEXT_SHARE = 0.4  # the longest prompts are 1.6 times the mean
 _ANSWER_CONTEXT_SHARE = 0.15
-_UNKNOWN_STEP_S = 0.02
 _UNKNOWN_CONTEXT_TOKENS = 4096
 _FAILED_SHARE = 0.1
 
@@ -118,13 +118,13 @@ def _design(controller: LoadController, budget_s: float) -> _Design:
 
 def _step_s(controller: LoadController) -> float:
     idle = controller.fold.info.idle
-    return ((idle and idle.token_ms) or 0) / 1000 or _UNKNOWN_STEP_S
+    return ((idle and idle.token_ms) or UNKNOWN_TOKEN_MS) / 1000
 
 
 def _ttft_s(curve: IdleCurve | None, tokens: float) -> float:
     if curve is None:
-        return _UNKNOWN_STEP_S
-    return max(1, curve.floor_us + curve.cost_us(int(tokens))) / 1e6
+        return UNKNOWN_TOKEN_MS / 1000
+    return max(1e-6, curve.ttft_ms(tokens) / 1000)
 
 
 def _setting(kind: RequestClass, users: int, prompt_tokens: float, answer_tokens: float) -> Setting:

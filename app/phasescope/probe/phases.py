@@ -1,4 +1,8 @@
-"""A short experiment on the idle server that measures each phase alone, sized to its speed and context."""
+"""A short experiment on the idle server that measures each phase alone, sized to its speed and context.
+
+It times tiny prompts for the overhead, and then ever longer ones, each with a short answer, for prefill and decode. It
+sends one prompt twice to find a prefix cache, and drops a long one beside a stream to see how long that stalls.
+"""
 
 import asyncio
 import contextlib
@@ -8,8 +12,8 @@ from phasescope.client.http.single_request import SingleRequestClient, TimedRepl
 from phasescope.hints import hint_for
 from phasescope.preflight import idle
 from phasescope.preflight.findings import Findings
-from phasescope.probe.figures import LONG_TOKENS, Measured, cache_trial, decode_tok_s, stall_trial, with_curve
-from phasescope.steps.idle import IdleCurve
+from phasescope.probe.figures import LONG_TOKENS, Measured, cache_trial, decode_tok_s, stall_trial
+from phasescope.steps.timeline import DRIFT
 from phasescope.workload.text import MIN_WORDS
 
 BUDGET_S = 50  # after the preflight
@@ -28,20 +32,17 @@ _LONGEST_TOKENS = 131_072
 _UNKNOWN_CONTEXT_TOKENS = 32_768
 _SMALL_CONTEXT_TOKENS = 4096  # up to here the lengths double, and beyond it they grow fourfold
 _VERY_LONG_S = 5  # for a prompt beyond LONG_TOKENS
-_BEYOND_THE_CURVE = 1.6  # a margin, since attention makes a longer prompt cost more for each token
 _CACHE_TOKENS = 2048  # hosted models cache nothing under about half of this
 
 _TINY_SAMPLES = 7
 _SAMPLES = 3
-_STALL_FACTOR = 2  # times what shorter prompts predict; attention alone rarely adds as much
 _CHEAP_MS = 800  # a TTFT that there is time to repeat
-_CHEAP_STALL_MS = 1000
 _FEW_TOKENS = 2
 _LEAST_STREAM_TOKENS = 12
 _MOST_STREAM_TOKENS = 64
 _MOST_BYSTANDER_TOKENS = 4096  # for the stream that a long prompt is dropped beside
 _STEADY_EVENTS = 10  # of that stream, before the drop
-_UNKNOWN_TOKEN_MS = 20.0
+UNKNOWN_TOKEN_MS = 20.0
 _POLL_S = 0.01
 
 
@@ -55,7 +56,7 @@ class Experiment:
         self._client = client
         self._calibration = found.calibration
         self._progress = progress
-        self._token_ms = (found.idle and found.idle.token_ms) or _UNKNOWN_TOKEN_MS
+        self._token_ms = (found.idle and found.idle.token_ms) or UNKNOWN_TOKEN_MS
         self._paid = client.route.endpoint.vendor is not None
         self._context_tokens = found.calibration.max_input_tokens or found.context_tokens or _UNKNOWN_CONTEXT_TOKENS
         # A buffer holds the first token back until it fills, so every answer must be long enough to fill it.
@@ -160,19 +161,20 @@ class Experiment:
                 replies.append(await self._call(self._text(tokens), self._few_tokens))
 
     def _may_have_stalled(self, reply: TimedReply) -> bool:
-        shorter = [min(replies, key=lambda each: each.ttft_ms) for replies in self.measured.by_length[:-1]]
-        slow = reply.ttft_ms > _STALL_FACTOR * idle.curve_of(self.measured.tiny + shorter).ttft_ms(reply.input_tokens)
+        shorter = idle.curve_of(self._quickest(self.measured.by_length[:-1]))
+        slow = reply.ttft_ms > DRIFT * shorter.ttft_ms(reply.input_tokens)
         return slow and reply.ttft_ms / 1000 < self._left_s() / 2
 
     def _affordable(self, wanted: int) -> int:
         last = self.measured.by_length[-1][0]
-        overhead_ms = self.measured.overhead_ms
         answer_s = 2 * self._stream_tokens() * self._token_ms / 1000
-        room_s = self._left_s() - BUDGET_S * (1 - _CURVE_SHARE) - answer_s - overhead_ms / 1000
+        room_s = self._left_s() - BUDGET_S * (1 - _CURVE_SHARE) - answer_s
         if wanted > LONG_TOKENS and last.input_tokens > 0.9 * LONG_TOKENS:
             room_s = min(room_s, _VERY_LONG_S)
-        curve = IdleCurve(with_curve(None, self.measured))
-        return int(min(wanted, curve.tokens_within(max(0, room_s) * 1e6 / _BEYOND_THE_CURVE)))
+        return min(wanted, idle.tokens_within(room_s, self._quickest(self.measured.by_length)))
+
+    def _quickest(self, by_length: list[list[TimedReply]]) -> list[TimedReply]:
+        return [min(replies, key=lambda reply: reply.ttft_ms) for replies in (self.measured.tiny, *by_length)]
 
     async def _cache(self) -> None:
         usual = self._longest_timed(_CACHE_TOKENS, self._left_s() * _CACHE_PROMPT_SHARE)
@@ -195,7 +197,7 @@ class Experiment:
             _MOST_BYSTANDER_TOKENS,
             self._context_tokens * 3 // 4,
         )
-        repeatable = usual.ttft_ms < _CHEAP_STALL_MS and not self._paid
+        repeatable = usual.ttft_ms < _CHEAP_MS and not self._paid
         for _ in range(_SAMPLES if repeatable else 1):
             await self._stall_once(usual.words, answer_tokens)
 

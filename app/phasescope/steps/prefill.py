@@ -128,7 +128,8 @@ def _curve_from_the_run(
 ) -> IdleCurve | None:
     """From requests that had the server to themselves, or else from what prompts added to the steps."""
     prompts = window.prompts
-    gap_us = float(min(timeline.plain_us[timeline.timed].min(initial=np.inf), prompts.wait_us.max(initial=0)))
+    plain_us = timeline.plain_us[timeline.timed]
+    gap_us = float(plain_us.min()) if len(plain_us) else 0
     alone = prompts.timed & (prompts.alone > 0)
     tokens = episodes.total(timeline.by_step(computed))
     telling = (tokens > 0) & (episodes.total(~timeline.timed) == 0)
@@ -140,6 +141,7 @@ def _curve_from_the_run(
     else:
         return None
     whole = SchedulerConfig()  # any chunks are in those times already
-    plain = StepGroup(int(timeline.timed.sum()), 0, 0, 0, gap_us / 1000)
-    cost = CostFit([timed_lone(lone, whole), timed_steps([plain], whole)], plain.duration_ms).solve()
-    return IdleCurve(idle_timings(cost, whole, max(2, int(computed.max()))))
+    groups = [StepGroup(len(plain_us), 0, 0, 0, gap_us / 1000)] if gap_us else []
+    quickest_ms = gap_us / 1000 or lone[0].ttft_ms
+    cost = CostFit([timed_lone(lone, whole), timed_steps(groups, whole)], quickest_ms).solve()
+    return IdleCurve(idle_timings(cost, whole, int(computed.max())))
