@@ -124,6 +124,8 @@ def shown_costs(
     cost = fit.solve()
     doubts = fit.doubts(cost)
     shown_ms = {name: float(f"{getattr(cost, name):.4g}") for name in doubts if doubts[name] < _SHOWN_DOUBT}
+    if not any(group.prompt_tokens for group in groups):
+        shown_ms.pop("prompt_step_ms", None)  # lone requests cannot tell it from the time outside the engine
     misses_ms = 1000 * step_s(cost, config, streams, context, tokens, depth) - duration_ms
     explained = 1 - np.mean(misses_ms**2) / duration_ms.var()
     return ShownCosts(
