@@ -18,10 +18,10 @@ from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.events import CANCELLED, NO_USER
 from phasescope.profile.model import RequestClass, Slo
-from phasescope.report.differences import comparison_table
+from phasescope.report.comparison import comparison_table
 from phasescope.report.page.comparison import comparison_page
 from phasescope.report.page.run import run_page
-from phasescope.report.table import summary_table
+from phasescope.report.summary import summary_table
 from phasescope.session.control import Status
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.panels import headline, latency

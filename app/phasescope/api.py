@@ -1,7 +1,6 @@
 """Recordings for notebooks and scripts: `phasescope.load(path)`."""
 
 import os
-from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from phasescope.analysis.fold.gaps import gaps_between
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.batch import no_outputs
 from phasescope.sources.advice_effects import with_predicted_effects
-from phasescope.sources.source import blaming, open_source
+from phasescope.sources.source import open_source, reading
 
 Columns = dict[str, NDArray[Any]]
 
@@ -56,7 +55,7 @@ def load(path: str | os.PathLike[str]) -> Run:
     """Raises phasescope.errors.InputError for a file that is neither a recording nor another tool's result."""
     path = Path(path).expanduser().absolute()
     collector = RowCollector()
-    with closing(open_source(path)) as source, blaming(path):
+    with reading(path) as source:
         fold = source.fold(collector)
         summary = with_predicted_effects(source.builder(fold).summary(), fold)
-        return Run(path, msgspec.json.decode(msgspec.json.encode(summary)), collector.columns(fold))
+        return Run(path, msgspec.json.decode(msgspec.json.encode(summary)), collector.rows(fold).columns)

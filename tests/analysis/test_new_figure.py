@@ -17,9 +17,9 @@ LINES = """
 SCRIPT = """
 from pathlib import Path
 from phasescope.analysis.compare.comparison import compare_runs
-from phasescope.report.differences import comparison_table
+from phasescope.report.comparison import comparison_table
 from phasescope.report.page.run import run_page
-from phasescope.report.table import summary_table
+from phasescope.report.summary import summary_table
 from phasescope.sources.results import read_for_comparison, read_results
 
 results = read_results(Path("a.db"))

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from phasescope.analysis.compare.repeated import change_between
+from phasescope.analysis.figures.intervals import change_between
 
 
 def test_a_change_within_the_spread_is_noise():

@@ -5,7 +5,7 @@ from phasescope.analysis.figures.summary import ErrorGroup, LowerBound, RunWarni
 from phasescope.display import number
 from phasescope.events import SearchResult
 from phasescope.profile.model import Slo
-from phasescope.report.table import summary_table
+from phasescope.report.summary import summary_table
 from phasescope.servers.config import SchedulerConfig
 from tests.report.runs import CHAT, RAG, mixed, refusing, results, sweep
 

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import ServerFigures
-from phasescope.analysis.live.sentences import config_text, costs_text
+from phasescope.analysis.sentences import config_text, costs_text
 from phasescope.profile.model import Slo
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.sample import ShownCosts
@@ -72,7 +72,7 @@ def test_the_screen_holds_a_verdict_until_the_run_is_over():
 
 def test_costs_and_settings_name_only_what_is_known():
     text = costs_text(ShownCosts(20, None, 0.002, None, 0.5, 0.9))
-    assert text.startswith("A step takes 20.0 ms, plus 2.0 ms for every 1,000 tokens of context.")
+    assert text.startswith("A step takes 20.0 ms, plus 2.0 ms for every 1,000 tokens of context, plus what its")
     assert "adds about 50.0 ms for every 100" in text
     assert "ms" not in costs_text(ShownCosts(20, 1, None, None, None, 0.1)).split()
     assert config_text(SchedulerConfig()) == ""

@@ -116,9 +116,8 @@ def _figures_table(labels: Column, rows: Sequence[Figures]) -> Table:
 def uncertainty_table(levels: Sequence[Level]) -> Table | None:
     if any(level.ranges for level in levels):
         return _ranges_table(levels)
-    if any(level.repeats > 1 for level in levels):
-        return _repeats_table([level for level in levels if level.repeats > 1])
-    return None
+    repeated = [level for level in levels if level.repeats > 1]
+    return _repeats_table(repeated) if repeated else None
 
 
 def _ranges_table(levels: Sequence[Level]) -> Table:

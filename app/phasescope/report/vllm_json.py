@@ -4,10 +4,12 @@ import json
 from datetime import datetime
 from typing import Any
 
+from phasescope.analysis.figures.intervals import PERCENTILES
 from phasescope.analysis.figures.summary import Level, Spread, Summary
 from phasescope.profile.model import Profile
 
 _BACKENDS = {"chat": "openai-chat", "completions": "openai", "responses": "openai-responses"}
+_STATISTICS = {"mean": "mean", "median": "p50", "std": "stddev"} | {name: name for name in PERCENTILES}
 
 
 def vllm_json_text(summary: Summary, profile: Profile) -> str:
@@ -73,14 +75,4 @@ def _burstiness(profile: Profile) -> float | str:
 
 
 def _latency(metric: str, spread: Spread | None) -> dict[str, float | None]:
-    spread = spread or Spread()
-    values = {
-        "mean": spread.mean,
-        "median": spread.p50,
-        "std": spread.stddev,
-        "p50": spread.p50,
-        "p90": spread.p90,
-        "p95": spread.p95,
-        "p99": spread.p99,
-    }
-    return {f"{name}_{metric}_ms": value for name, value in values.items()}
+    return {f"{name}_{metric}_ms": getattr(spread, ours, None) for name, ours in _STATISTICS.items()}

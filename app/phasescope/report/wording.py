@@ -1,14 +1,15 @@
 """Sentences that the terminal and the page share."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.capacity import load_text
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, RunWarning, Summary
-from phasescope.analysis.figures.turns import reuse_text
-from phasescope.display import clock, counted, number, percent, plain, target_percent
+from phasescope.display import clock, counted, milliseconds, number, percent, plain, target_percent
 from phasescope.events import ResultSource, SearchResult
+from phasescope.servers.engines import engine_named
 
 SIMULATED = "SIMULATED"
 SIMULATED_MEANING = "these figures come from a model of a server, not from a real one"
@@ -55,18 +56,16 @@ def length_text(seconds: float) -> str:
     return clock(seconds) if seconds >= 120 else f"{seconds:.1f} s"
 
 
-def setup_phrases(summary: Summary) -> list[str]:
+def setup_phrases(summary: Summary) -> Iterator[str]:
     target = summary.target
-    phrases = []
     if target.server and not target.simulated:
-        phrases.append(plain(target.server))
+        yield plain(target.server)
     if target.api:
-        phrases.append(f"{plain(target.api)} API")
+        yield f"{plain(target.api)} API"
     if summary.profile:
-        phrases.append(f"profile {plain(summary.profile, 60)}")
+        yield f"profile {plain(summary.profile, 60)}"
     if summary.duration_s is not None and not target.predicted:
-        phrases.append(length_text(summary.duration_s))
-    return phrases
+        yield length_text(summary.duration_s)
 
 
 def source_name(source: ResultSource) -> str:
@@ -88,16 +87,12 @@ def source_text(summary: Summary) -> str:
 
 def lengths_text(figures: Figures) -> str:
     spreads = {"prompt": figures.input_length, "answer": figures.output_length}
-    has_medians = all(spread.p50 is not None for spread in spreads.values() if spread)
-    statistic = "median" if has_medians else "mean"
-    lengths = []
-    for name, spread in spreads.items():
-        tokens = getattr(spread, "p50" if has_medians else "mean", None)
-        if tokens is not None:
-            lengths.append(f"{name} {tokens:,.0f} tokens")
-    if not lengths:
-        return ""
-    return f"{statistic} {', '.join(lengths)}"
+    for name, statistic in (("median", "p50"), ("mean", "mean")):
+        lengths = {what: getattr(spread, statistic) for what, spread in spreads.items() if spread}
+        known = [f"{what} {tokens:,.0f} tokens" for what, tokens in lengths.items() if tokens is not None]
+        if known and (len(known) == len(lengths) or name == "mean"):
+            return f"{name} {', '.join(known)}"
+    return ""
 
 
 def requests_text(figures: Figures) -> str:
@@ -123,18 +118,28 @@ def limits_text(summary: Summary) -> str:
 
 
 def cache_text(figures: Figures, server: str | None) -> str:
-    return f"{_hits_text(figures)} {reuse_text(figures.turns, server)}".strip()
+    return " ".join(_cache_sentences(figures, server))
 
 
-def _hits_text(figures: Figures) -> str:
-    if not figures.tokens.cached:
-        return ""
-    text = f"{percent(figures.tokens.cached_share)} of prompt tokens came from the server's prefix cache."
-    if figures.ttft_hit_ms and figures.ttft_miss_ms:
+def _cache_sentences(figures: Figures, server: str | None) -> Iterator[str]:
+    """The hits, the reuse that the workload made possible, and what missing it cost or how to find out."""
+    if figures.tokens.cached:
+        yield f"{percent(figures.tokens.cached_share)} of prompt tokens came from the server's prefix cache."
+    if figures.tokens.cached and figures.ttft_hit_ms and figures.ttft_miss_ms:
         hit = TTFT_ON_A_HIT.figure("p50").text_of(figures)
         miss = TTFT_ON_A_MISS.figure("p50").text_of(figures)
-        text += f" Median TTFT was {hit} on a hit and {miss} on a miss."
-    return text
+        yield f"Median TTFT was {hit} on a hit and {miss} on a miss."
+    if not figures.reusable_share:
+        return
+    yield f"{percent(figures.reusable_share)} of prompt tokens had been sent before, so they were reusable."
+    turns = figures.turns
+    if all(turn.cached_share is None for turn in turns):
+        yield "The server's replies give no count of cached tokens."
+        if flag := engine_named(server).cache_report_flag:
+            yield f"It gives one if started with {flag}."
+    elif all(turn.miss_cost_ms is not None for turn in turns):
+        mean_ms = sum(turn.requests * (turn.miss_cost_ms or 0) for turn in turns) / sum(turn.requests for turn in turns)
+        yield f"Cache misses on them added an estimated {milliseconds(mean_ms)} to the mean TTFT."
 
 
 def bundling_text(figures: Figures) -> str:

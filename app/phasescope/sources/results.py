@@ -1,7 +1,6 @@
 """What a run came to, the same from the live fold and from its recording."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Stage
-from phasescope.sources.source import blaming, open_source
+from phasescope.sources.source import reading
 
 
 @dataclass(frozen=True)
@@ -35,41 +34,27 @@ class Results:
         return profile_as_run(self.fold).stages
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """Makes the rows anew for each reader, since all of them at once take many times the memory."""
-
-    collector: RowCollector
-    fold: Fold
-
-    def __iter__(self) -> Iterator[RequestRow]:
-        return self.collector.rows(self.fold)
-
-
 def results_of(fold: Fold, baseline: Baseline | None = None, collector: RowCollector | None = None) -> Results:
     """`collector` is the one that the fold was made with."""
-    return _results(fold, SnapshotBuilder(fold, baseline), collector)
-
-
-def _results(fold: Fold, snapshots: SnapshotBuilder, collector: RowCollector | None) -> Results:
-    rows = _Rows(collector, fold) if collector else None
-    return Results(snapshots.summary(), snapshots.snapshot(), fold, rows)
+    builder = SnapshotBuilder(fold, baseline)
+    return Results(builder.summary(), builder.snapshot(), fold, collector.rows(fold) if collector else None)
 
 
 def read_results(path: Path, baseline: Baseline | None = None, *, with_rows: bool = False) -> Results:
-    with closing(open_source(path)) as source, blaming(path):
+    with reading(path) as source:
         collector = None
         if with_rows:
             source.events("A row for each request")
             collector = RowCollector()
         fold = source.fold(collector)
-        return _results(fold, source.builder(fold, baseline), collector)
+        builder = source.builder(fold, baseline)
+        return Results(builder.summary(), builder.snapshot(), fold, collector.rows(fold) if collector else None)
 
 
 def read_for_comparison(path: Path, class_name: str | None, *, with_requests: bool = False) -> NamedRun:
     """With a class's name, its levels have that class's figures alone."""
     name = str(path).encode(errors="replace").decode()
-    with closing(open_source(path)) as source, blaming(path):
+    with reading(path) as source:
         known = [each.name for each in source.info.profile.classes]
         if class_name is not None and class_name not in known:
             raise InputError(f"{name} has no class {plain(class_name, 60)!r}. Give --class one of: {', '.join(known)}.")
@@ -90,12 +75,12 @@ def _was_interrupted(fold: Fold) -> bool:
 
 
 def read_baseline(path: Path) -> Baseline:
-    with closing(open_source(path)) as source, blaming(path):
+    with reading(path) as source:
         return Baseline.of(source.info.label or path.stem, source.builder(source.fold()))
 
 
 def read_fold(path: Path, on_request: RequestSink | None = None) -> Fold:
     """Raises InputError for a file that does not have every token's time."""
-    with closing(open_source(path)) as source:
+    with reading(path) as source:
         source.events("Reading the requests of a run")
         return source.fold(on_request)

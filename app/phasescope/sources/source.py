@@ -93,6 +93,12 @@ def open_source(path: Path) -> Source:
     return Source(path, info, recording, result)
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[Source]:
+    with closing(open_source(path)) as source, blaming(path):
+        yield source
+
+
 def _recorded(path: Path, info: RunInfo, batches: Iterator[Batch]) -> Recording:
     no_room = f"Cannot read {path}, for want of room for a temporary file. Set TMPDIR to a folder that has room."
     try:

@@ -8,7 +8,7 @@ from phasescope.analysis.figures.catalog import THIN, Figure, figures_for
 from phasescope.analysis.figures.slo import attainment_text
 from phasescope.analysis.figures.summary import Figures, SloResult
 from phasescope.display import counted
-from phasescope.report.columns import Cell, Table
+from phasescope.report.columns import Table
 from phasescope.tui.draw.text import Line, Text, TextColumn, joined, stacked
 from phasescope.tui.scene import Scene
 
@@ -70,14 +70,11 @@ def figure_columns(rows: Sequence[Figures]) -> list[TextColumn]:
 
 def text_columns(described: Table) -> list[TextColumn]:
     """A table of the reports."""
-    return [
-        TextColumn(each.title, [cell_line(cell) for cell in each.cells], each.priority, each.phase)
-        for each in described.columns
-    ]
-
-
-def cell_line(cell: Cell) -> Line:
-    return [Text(cell.text + cell.mark, cell.tone or "text")]
+    columns = []
+    for column in described.columns:
+        cells = [[Text(cell.text + cell.mark, cell.tone or "text")] for cell in column.cells]
+        columns.append(TextColumn(column.title, cells, column.priority, column.phase))
+    return columns
 
 
 def attainment(slo: SloResult | None) -> Line:

@@ -6,13 +6,11 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.repeated import change_between
 from phasescope.analysis.figures.catalog import OF_THE_SLO, Figure, Value
-from phasescope.analysis.figures.intervals import Interval, spanning
+from phasescope.analysis.figures.intervals import Interval, change_between, spanning
 from phasescope.analysis.figures.marks import RUN_TO_RUN_NOISE
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Figures, Level, RunWarning
-from phasescope.analysis.figures.turns import reusable_share
 from phasescope.display import percent
 
 # "unknown" is for too few samples, a lower bound that leaves it open, and a gain that a warm cache may explain.
@@ -119,7 +117,7 @@ def caches_differ(before: Level, after: Level) -> bool:
 
 def is_warmer(level: Level, other: Level) -> bool:
     """Hits on what the workload shares on purpose are the server's merit. Any others come from an earlier run."""
-    deserved = max(cached_share(other), reusable_share(level.turns))
+    deserved = max(cached_share(other), level.reusable_share)
     return cached_share(level) - deserved > _UNLIKE_SHARES
 
 

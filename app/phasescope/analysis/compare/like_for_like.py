@@ -6,15 +6,12 @@ fitted to each request's class, turn and lengths, and the runs are compared by w
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from phasescope.analysis.compare.repeated import Change, change_between
+from phasescope.analysis.figures.intervals import Change, change_between
 from phasescope.analysis.figures.measure import tidy
-from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.figures.rows import RowCollector, Rows
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.per_second import SECOND_US, Floats
 from phasescope.events import OK
@@ -24,29 +21,9 @@ _TRIMMED_SHARE = 0.2  # at each end, so that a few stalls hide no loss and feign
 _RIDGE = 0.05  # lengths that hardly vary get no slope
 
 
-@dataclass(frozen=True)
-class LevelRequests:
-    """The columns of the CSV for one level, with the `repeat` of each request."""
-
-    columns: dict[str, NDArray[Any]]
-
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        return self.columns[name]
-
-    def __len__(self) -> int:
-        return len(self["request"])
-
-    def where(self, wanted: NDArray[np.bool_]) -> "LevelRequests":
-        return LevelRequests({name: column[wanted] for name, column in self.columns.items()})
-
-    def having(self, name: str) -> "LevelRequests":
-        """Those that count in the level's figures, and have a value in this column."""
-        return self.where(~self["settling"] & (self[name] > 0))
-
-
-def requests_by_level(fold: Fold, collector: RowCollector) -> list[LevelRequests]:
-    """`collector` is the one that the fold was made with."""
-    requests = LevelRequests(collector.columns(fold))
+def requests_by_level(fold: Fold, collector: RowCollector) -> list[Rows]:
+    """With a column for the `repeat` of each. `collector` is the one that the fold was made with."""
+    requests = collector.rows(fold)
     levels = []
     for index, spans in enumerate(fold.levels.pooled()):
         level = requests.where(requests["level"] == index)
@@ -56,7 +33,7 @@ def requests_by_level(fold: Fold, collector: RowCollector) -> list[LevelRequests
     return levels
 
 
-def typical_change(latency: str, before: LevelRequests, after: LevelRequests) -> Change | None:
+def typical_change(latency: str, before: Rows, after: Rows) -> Change | None:
     """In a typical request's latency, which is named by its column. None with too few requests."""
     runs = [before.having(latency), after.having(latency)]
     if min(map(len, runs)) < _BATCHES:
@@ -65,7 +42,7 @@ def typical_change(latency: str, before: LevelRequests, after: LevelRequests) ->
     return _change(runs, ratios, _trimmed_mean)
 
 
-def total_time_change(before: LevelRequests, after: LevelRequests) -> float | None:
+def total_time_change(before: Rows, after: Rows) -> float | None:
     """In the time that all answers took together, in which every stall counts. None with too few requests."""
     runs = [before.having("e2e_ms"), after.having("e2e_ms")]
     if min(map(len, runs)) < _BATCHES:
@@ -74,7 +51,7 @@ def total_time_change(before: LevelRequests, after: LevelRequests) -> float | No
     return float(new / old - 1)
 
 
-def answer_length_change(before: LevelRequests, after: LevelRequests) -> Change | None:
+def answer_length_change(before: Rows, after: Rows) -> Change | None:
     """In how much of the asked length the finished answers have. None with too few requests."""
     runs = [run.where(run["outcome"] == OK).having("asked_output_tokens") for run in (before, after)]
     if min(map(len, runs)) < _BATCHES:
@@ -83,7 +60,7 @@ def answer_length_change(before: LevelRequests, after: LevelRequests) -> Change 
     return _change(runs, shares, lambda values: float(values.mean()))
 
 
-def _expected(latency: str, runs: list[LevelRequests]) -> list[Floats]:
+def _expected(latency: str, runs: list[Rows]) -> list[Floats]:
     """By one fit for both. Its slopes come from within each run, so they cannot absorb a difference between them."""
     kinds = sorted({kind for run in runs for kind in zip(run["class"], run["turn"] > 1, strict=True)})
     traits = [_traits(run, kinds) for run in runs]
@@ -94,13 +71,13 @@ def _expected(latency: str, runs: list[LevelRequests]) -> list[Floats]:
     return [np.exp(each @ slopes) for each in traits]
 
 
-def _traits(run: LevelRequests, kinds: list[tuple[str, bool]]) -> Floats:
+def _traits(run: Rows, kinds: list[tuple[str, bool]]) -> Floats:
     lengths = [np.log1p(run[name]) for name in ("input_tokens", "output_tokens")]
     of_kind = [(run["class"] == name) & ((run["turn"] > 1) == later) for name, later in kinds]
     return np.column_stack([*lengths, *of_kind])
 
 
-def _change(runs: list[LevelRequests], values: list[Floats], average: Callable[[Floats], float]) -> Change | None:
+def _change(runs: list[Rows], values: list[Floats], average: Callable[[Floats], float]) -> Change | None:
     """Its noise is that between repeats, which includes the server's drift, or else that between batches."""
     repeated = any(np.ptp(run["repeat"]) for run in runs)
     averages = []

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from phasescope.analysis.compare.like_for_like import LevelRequests
+from phasescope.analysis.figures.rows import Rows
 from phasescope.analysis.figures.summary import Level, Summary
 from phasescope.profile.model import Profile
 
@@ -27,7 +27,7 @@ class LevelPair:
     label: str
     before: Level
     after: Level
-    requests: tuple[LevelRequests, LevelRequests] | None  # another tool's result has none
+    requests: tuple[Rows, Rows] | None  # another tool's result has none
 
 
 @dataclass
@@ -97,7 +97,7 @@ class NamedRun:
     name: str
     summary: Summary
     profile: Profile | None = None
-    requests: Sequence[LevelRequests] = ()  # of each level, for the gate
+    requests: Sequence[Rows] = ()  # of each level, for the gate
     interrupted: bool = False  # it was stopped before its last level's bound
 
     @property

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from statistics import fmean, stdev
+from dataclasses import dataclass
+from statistics import fmean, pvariance, stdev, variance
 
 import numpy as np
 
@@ -98,3 +99,32 @@ def share_range(hits: float, count: float) -> Interval:
     middle = (hits + _Z**2 / 2) / (count + _Z**2)
     margin = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
     return max(0, middle - margin), min(1, middle + margin)
+
+
+@dataclass(frozen=True)
+class Change:
+    """As shares of the first set's mean: 0.1 is a tenth more."""
+
+    change: float
+    interval: Interval  # its 95% confidence interval
+
+
+def change_between(before: Sequence[float], after: Sequence[float], *, paired: bool = False) -> Change | None:
+    """Student's t test on the logarithms. None without a repeat, or with a value that is not positive.
+
+    A side with one measurement is taken to vary as the other does.
+    `paired` is for measurements taken in alternation, one pair after another. Drift that a pair shares then cancels.
+    """
+    if not (before and after) or max(len(before), len(after)) < 2 or min(*before, *after) <= 0:
+        return None
+    old = [math.log(value) for value in before]
+    new = [math.log(value) for value in after]
+    if paired:
+        steps = [second - first for first, second in zip(old, new, strict=True)]
+        margin = student_t(len(steps) - 1) * math.sqrt(variance(steps) / len(steps))
+    else:
+        freedom = len(old) + len(new) - 2
+        pooled = (len(old) * pvariance(old) + len(new) * pvariance(new)) / freedom
+        margin = student_t(freedom) * math.sqrt(pooled / len(old) + pooled / len(new))
+    step = fmean(new) - fmean(old)
+    return Change(math.expm1(step), (math.expm1(step - margin), math.expm1(step + margin)))

@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,31 @@ _OPTIONAL_TYPES: dict[str, type] = {"level": int, "cached_tokens": int, "good": 
 _ROWS_AT_ONCE = 4096
 
 
+@dataclass(frozen=True)
+class Rows:
+    """Made anew from the columns for each reader, since all of them at once take many times the memory."""
+
+    columns: dict[str, NDArray[Any]]
+
+    def __iter__(self) -> Iterator[RequestRow]:
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            parts = (_cells(name, column[start : start + _ROWS_AT_ONCE]) for name, column in self.columns.items())
+            yield from map(RequestRow, *parts)
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.columns[name]
+
+    def __len__(self) -> int:
+        return len(self["request"])
+
+    def where(self, wanted: NDArray[np.bool_]) -> "Rows":
+        return Rows({name: column[wanted] for name, column in self.columns.items()})
+
+    def having(self, name: str) -> "Rows":
+        """Those that count in their level's figures, and have a value in this column."""
+        return self.where(~self["settling"] & (self[name] > 0))
+
+
 class RowCollector:
     """A fold's `on_request`. It keeps each request as a row of plain numbers, under 200 bytes."""
 
@@ -68,14 +94,10 @@ class RowCollector:
         due = request.due
         usage = request.usage
         written_us = request.written_us
-        first_us = answer_us = None
-        if not request.ttft_blurred:
-            first_us = request.first_us
-            answer_us = request.answer_us
-        output_tokens = 0
+        timed = not request.ttft_blurred
+        first_us = request.first_us if timed else None
         counted_by = None
         if credit:
-            output_tokens = credit.total
             counted_by = "usage" if credit.counted else "estimate"
         each_token_us = last_us = None
         if credit and ended.outcome == OK:
@@ -93,13 +115,13 @@ class RowCollector:
             self._number_of(ended.outcome),
             self._number_of(ended.message),
             request.input_tokens,
-            output_tokens,
+            credit.total if credit else 0,
             due.output_tokens,
             usage.cached_tokens,
             self._number_of(counted_by),
             _ms(first_us, written_us),
             _ms(first_us, due.at_us),
-            _ms(answer_us, written_us),
+            _ms(request.answer_us if timed else None, written_us),
             _ms(each_token_us),
             _ms(last_us, written_us),
             _ms(longest_gap_us),
@@ -114,7 +136,7 @@ class RowCollector:
     def _number_of(self, text: str | None) -> int:
         return self._texts.setdefault(text, len(self._texts))
 
-    def columns(self, fold: Fold) -> dict[str, NDArray[Any]]:
+    def rows(self, fold: Fold) -> Rows:
         """The requests that have ended, in order of due time. A missing number is NaN."""
         table = np.frombuffer(self._numbers).reshape(-1, len(_STORED))
         order = np.lexsort((table[:, _STORED.index("request")], table[:, _STORED.index("due_s")]))
@@ -128,13 +150,7 @@ class RowCollector:
         found["level"], found["settling"] = _levels_of(fold, found["due_s"])
         if fold.info.source and not fold.info.source.aligned:  # the file has no start times
             found["due_s"][:] = math.nan
-        return {name: found[name] for name in _NAMES}
-
-    def rows(self, fold: Fold) -> Iterator[RequestRow]:
-        columns = self.columns(fold)
-        for start in range(0, len(columns["request"]), _ROWS_AT_ONCE):
-            parts = (_cells(name, column[start : start + _ROWS_AT_ONCE]) for name, column in columns.items())
-            yield from map(RequestRow, *parts)
+        return Rows({name: found[name] for name in _NAMES})
 
 
 def _ms(at_us: float | None, since_us: int = 0) -> float | None:

@@ -123,6 +123,12 @@ class Figures(Struct, frozen=True, kw_only=True):
     open_loop: bool = False  # if so, the TTFT that users feel is scheduled_ttft_ms
     has_reasoning: bool = False  # some answers began with reasoning, so first_answer_ms is more than TTFT
 
+    @property
+    def reusable_share(self) -> float:
+        """Of the prompt tokens, those that had been sent before on purpose."""
+        tokens = [(turn.requests * (turn.input_tokens or 0), turn.reusable_share or 0) for turn in self.turns]
+        return sum(count * share for count, share in tokens) / max(1, sum(count for count, _ in tokens))
+
     def measured(self, key: str) -> float | None:
         """By a key as in `noise`."""
         latency, _, name = key.rpartition(".")

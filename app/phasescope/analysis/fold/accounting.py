@@ -32,16 +32,20 @@ def count_first(counters: Counters, request: RequestState, first_us: int) -> Non
         counters.scheduled_ttft_us.add(first_us - request.due.at_us)
 
 
-def count_end(
-    counters: Counters, request: RequestState, ended: Ended, credit: Credit | None, context_tokens: int | None
-) -> None:
-    """`credit` is None for a request with no output."""
+def count_outcome(counters: Counters, request: RequestState, ended: Ended) -> None:
     if ended.outcome == OK:
         counters.ok += 1
     elif request.cancelled:
         counters.cancelled += 1
     else:
         counters.failed += 1
+
+
+def count_end(
+    counters: Counters, request: RequestState, ended: Ended, credit: Credit | None, context_tokens: int | None
+) -> None:
+    """`credit` is None for a request with no output."""
+    count_outcome(counters, request, ended)
     counters.clipped += request.due.clipped
     if request.sent_us is not None:
         counters.input_length.add(request.input_tokens)

@@ -260,15 +260,12 @@ class Fold:
 
     def _count_outcome(self, request: RequestState, ended: Ended) -> None:
         class_index = request.due.class_index
+        accounting.count_outcome(self.totals, request, ended)
+        self.all_waited_for &= ended.outcome != CANCELLED
         if ended.outcome == OK:
-            self.totals.ok += 1
             for counters in self._counters(ended.at_us, ended.at_us, class_index):
                 counters.finished += 1
-        elif request.cancelled:
-            self.totals.cancelled += 1
-            self.all_waited_for &= ended.outcome != CANCELLED
-        else:
-            self.totals.failed += 1
+        elif not request.cancelled:
             self.health.add_error(ended)
             self.per_second.errors.add(class_index, ended.at_us // SECOND_US, 1)
 

@@ -149,9 +149,7 @@ class Levels:
         self._check_settled(event.at_us)
 
     def _await_settling(self, setting: Setting, previous: Span | None, in_flight: Sequence[RequestState]) -> None:
-        users = 0
-        if not (setting.open_loop or setting.paused):
-            users = setting.concurrency or 0
+        users = users_of(setting)
         if previous and previous.sent == previous.stage.requests:  # its users ran out of requests, and start anew
             self._warm_users &= {request.due.user for request in in_flight}
         self._warm_users = {user for user in self._warm_users if user < users}
@@ -240,6 +238,12 @@ def _opened(stored: TimeSlice | bytes) -> TimeSlice:
 
 def workload_of(setting: Setting) -> tuple[float, float, dict[str, float]]:
     return setting.input_scale, setting.output_scale, setting.mix
+
+
+def users_of(setting: Setting) -> int:
+    if setting.open_loop or setting.paused:
+        return 0
+    return setting.concurrency or 0
 
 
 def _load_of(setting: Setting) -> Setting:

@@ -4,6 +4,8 @@ import math
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,17 +18,21 @@ SECOND_US = 1_000_000
 Floats = NDArray[np.float64]
 
 _SPARE_SECONDS = 16  # a column grows by this many at once
-
-
-def _no_seconds() -> "array[int]":
-    return array("q")
+_AS_IN_COUNTERS = (
+    "input_tokens",
+    "output_tokens",
+    "timed_tokens",
+    "pending_events",
+    "pending_first_events",
+    "stream_us",
+)
 
 
 class SecondSums:
     """One amount, summed for each second."""
 
     def __init__(self) -> None:
-        self._by_class: defaultdict[int, array[int]] = defaultdict(_no_seconds)
+        self._by_class: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
 
     def add(self, class_index: int, second: int, amount: int) -> None:
         try:
@@ -48,9 +54,6 @@ class SecondSums:
                 part = np.frombuffer(column[first:end], np.int64)
                 values[: len(part)] += part
         return values
-
-    def total(self, class_index: int, first: int, end: int) -> int:
-        return sum(self._by_class[class_index][first:end])
 
 
 class SecondMeans:
@@ -133,12 +136,6 @@ class PerSecond:
 
     def as_slice(self, classes: int, first: int, end: int) -> TimeSlice:
         totals = TimeSlice()
-        for index in range(classes):
-            counters = totals.classes[index]
-            counters.input_tokens = self.input_tokens.total(index, first, end)
-            counters.output_tokens = self.output_tokens.total(index, first, end)
-            counters.timed_tokens = self.timed_tokens.total(index, first, end)
-            counters.pending_events = self.pending_events.total(index, first, end)
-            counters.pending_first_events = self.pending_first_events.total(index, first, end)
-            counters.stream_us = self.stream_us.total(index, first, end)
+        for index, name in product(range(classes), _AS_IN_COUNTERS):
+            setattr(totals.classes[index], name, int(getattr(self, name).read(index, first, end).sum()))
         return totals

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from itertools import pairwise
 from operator import attrgetter
 
-from phasescope.analysis.fold.levels import Levels
+from phasescope.analysis.fold.levels import Levels, users_of
 from phasescope.events import OK, Ended
 from phasescope.profile.model import Setting
 
@@ -59,9 +59,3 @@ class TurnedAway:
             return
         for start_us, end_us in pairwise([from_us, *self._levels.cuts_within(from_us, to_us - 1), to_us]):
             self._levels.at(start_us).turned_away_us += end_us - start_us
-
-
-def users_of(setting: Setting) -> int:
-    if setting.open_loop or setting.paused:
-        return 0
-    return setting.concurrency or 0

@@ -58,13 +58,6 @@ class _WholeRun:
     warnings: list[RunWarning]
 
 
-@dataclass(frozen=True)
-class _KeptLevel:
-    revision: int
-    level: Level
-    view: LevelView
-
-
 class SnapshotBuilder:
     """Reads a fold, and keeps what it made of a level for as long as that level stays unchanged."""
 
@@ -75,7 +68,7 @@ class SnapshotBuilder:
 
     def _forget(self, cache_key: tuple[int | None, bool, str | None]) -> None:
         self._cache_key = cache_key
-        self._kept_levels: dict[Span, _KeptLevel] = {}
+        self._kept_levels: dict[Span, tuple[int, tuple[Level, LevelView]]] = {}  # each with its span's revision
         self._summed = TimeSlice()
         self._summed_revisions: dict[Span, int] = {}
         self._whole: _WholeRun | None = None
@@ -91,12 +84,12 @@ class SnapshotBuilder:
         for span in fold.levels.spans:
             if not span.is_level:
                 continue
-            kept = self._kept_levels.get(span)
-            if kept is None or kept.revision != span.revision:
-                kept = _KeptLevel(span.revision, *read_level(fold, [span], class_index))
+            revision, reading = self._kept_levels.get(span, (None, None))
+            if reading is None or revision != span.revision:
+                reading = read_level(fold, [span], class_index)
                 if span not in changing:
-                    self._kept_levels[span] = kept
-            found.append((kept.level, kept.view))
+                    self._kept_levels[span] = span.revision, reading
+            found.append(reading)
         return found
 
     def _final_levels(self, class_index: int | None) -> list[tuple[Level, LevelView]]:
@@ -112,11 +105,8 @@ class SnapshotBuilder:
         spans = fold.levels.spans
         if fold.finished or not spans:
             return set()
-        changing = {spans[-1]}
-        for request in fold.in_flight.values():
-            if request.due.at_us < spans[-1].start_us:
-                changing.add(fold.levels.span_at(request.due.at_us))
-        return changing
+        due_us = (request.due.at_us for request in fold.in_flight.values())
+        return {spans[-1], *(fold.levels.span_at(at_us) for at_us in due_us if at_us < spans[-1].start_us)}
 
     def snapshot(self, view_options: ViewOptions = ViewOptions()) -> Snapshot:  # noqa: B008 - it is frozen
         fold = self._fold

@@ -37,8 +37,7 @@ def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
     newest = levels[max(indexes)].setting
     throughputs = {index: THROUGHPUT.read(levels[index]).number or 0 for index in indexes}
     comparable = [index for index in indexes if conditions_of(levels[index].setting) == conditions_of(newest)]
-    productive = [index for index in comparable if throughputs[index]]
-    knee = _knee_of([levels[index] for index in productive])
+    knee = _knee_of([levels[index] for index in comparable if throughputs[index]])
     points = []
     for index in indexes:
         level = levels[index]
@@ -52,13 +51,13 @@ def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
             slo_met=level.slo.met if level.slo and judged_alike else None,
             current=index == len(levels) - 1,
             comparable=index in comparable,
-            knee=knee is not None and index == productive[knee],
+            knee=level is knee,
         )
         points.append(point)
     return points
 
 
-def _knee_of(levels: Sequence[Level]) -> int | None:
+def _knee_of(levels: Sequence[Level]) -> Level | None:
     """Of levels by rising load, the first beyond which no load buys much more, even with the noise in its favour."""
     for index, level in enumerate(levels):
         load = level.setting.load
@@ -68,7 +67,7 @@ def _knee_of(levels: Sequence[Level]) -> int | None:
             if higher.setting.load >= _TELLING_RISE * load
         ]
         if buys_little and all(buys_little):
-            return index
+            return level
     return None
 
 

@@ -1,5 +1,7 @@
 """One sentence on what the last change of load or settings did."""
 
+from collections.abc import Iterator
+
 from phasescope.analysis.compare.differences import cached_share, difference_in
 from phasescope.analysis.figures.catalog import ITL_P99, THROUGHPUT, TTFT_P50, TTFT_P95, USER_SPEED, Figure
 from phasescope.analysis.figures.summary import Figures, Level
@@ -17,9 +19,7 @@ def story(before: LevelView | None, after: LevelView, *, finished: bool = False)
         return f"{after.label}: no token arrived."
     if not after.figures.tokens.output:
         return f"{after.label}: waiting for the first token."
-    throughput = None
-    if before:
-        throughput = difference_in(THROUGHPUT, before.figures, after.figures)
+    throughput = difference_in(THROUGHPUT, before.figures, after.figures) if before else None
     if before is None or throughput is None:
         return f"{after.label}: {', '.join(_description(after.figures))}."
 
@@ -42,13 +42,12 @@ def withheld_story(baseline: Level, level: Level) -> str:
     return f"{level.label}: not compared as {run} had a warmer cache, with {shares}."
 
 
-def _description(figures: Figures) -> list[str]:
-    clauses = [f"{THROUGHPUT.text_of(figures)} in total"]
+def _description(figures: Figures) -> Iterator[str]:
+    yield f"{THROUGHPUT.text_of(figures)} in total"
     if USER_SPEED.read(figures).number:
-        clauses.append(f"{USER_SPEED.text_of(figures)} per user")
+        yield f"{USER_SPEED.text_of(figures)} per user"
     if TTFT_P50.read(figures).number is not None:
-        clauses.append(f"median TTFT {TTFT_P50.text_of(figures)}")
-    return clauses
+        yield f"median TTFT {TTFT_P50.text_of(figures)}"
 
 
 def _latency_changes(before: Figures, after: Figures) -> list[str]:

@@ -9,7 +9,7 @@ from phasescope.analysis.live.curve import curve_of
 from phasescope.display import dotted, plain
 from phasescope.report import wording
 from phasescope.report.charts import Curve
-from phasescope.report.differences import compared_levels_table, outcome_text, run_text, scope_text
+from phasescope.report.comparison import compared_levels_table, outcome_text, run_text, scope_text
 from phasescope.report.gate import LETTERS, gate_doubts, gate_faults, gate_text
 from phasescope.report.page.markup import (
     Html,

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from phasescope.analysis import sentences
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, StepFigures
 from phasescope.analysis.figures.catalog import MARK_MEANINGS, THROUGHPUT, UNSETTLED
 from phasescope.analysis.figures.slo import missed_text
 from phasescope.analysis.figures.summary import Level, SloResult
-from phasescope.analysis.live import sentences
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.analysis.live.story import story
 from phasescope.display import counted, dotted, milliseconds, percent_against, plain

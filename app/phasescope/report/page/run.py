@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from phasescope.analysis.figures.summary import Level, Summary
-from phasescope.analysis.live.sentences import config_text, preemptions_text
 from phasescope.analysis.live.snapshot import Snapshot
+from phasescope.analysis.sentences import config_text, preemptions_text
 from phasescope.display import clock, counted, dotted, percent, plain
 from phasescope.report import wording
 from phasescope.report.charts import BY_SPEED, Curve

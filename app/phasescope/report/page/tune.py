@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from phasescope.analysis.figures.capacity import Capacity, load_text
-from phasescope.analysis.live.sentences import advice_words
+from phasescope.analysis.sentences import advice_words
 from phasescope.display import capitalized, number, plain
 from phasescope.report import tune, wording
 from phasescope.report.charts import Curve

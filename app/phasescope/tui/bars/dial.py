@@ -2,7 +2,7 @@
 
 from phasescope.analysis.figures.summary import Spread
 from phasescope.analysis.fold.levels import workload_of
-from phasescope.analysis.live.sentences import cached_note
+from phasescope.analysis.sentences import cached_note
 from phasescope.display import DASH, clock, plain
 from phasescope.profile.model import Setting
 from phasescope.session.control import Position

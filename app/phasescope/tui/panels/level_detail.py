@@ -10,7 +10,7 @@ from phasescope.analysis.figures.catalog import (
 )
 from phasescope.analysis.figures.slo import misses_text
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
-from phasescope.analysis.live.sentences import cached_note, gap_parts_ms, sum_text, time_shares, verdicts_in_order
+from phasescope.analysis.sentences import cached_note, gap_parts_ms, sum_text, time_shares, verdicts_in_order
 from phasescope.display import DASH, clock, number, percent, percent_against, plain, target_percent
 from phasescope.report.wording import requests_text
 from phasescope.tui.draw.canvas import Canvas

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.catalog import ESSENTIAL, MARK_MEANINGS, UNSETTLED
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.live.sentences import cause_text
+from phasescope.analysis.sentences import cause_text
 from phasescope.display import clock, milliseconds, plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, TextColumn, joined, padded, table, width_of

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from phasescope.analysis import sentences
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.live import sentences
 from phasescope.display import counted, milliseconds
 from phasescope.report.charts import Label, brief, brief_ms, upright_axis
 from phasescope.steps.sample import Singles, StepSample

@@ -4,7 +4,7 @@ import numpy as np
 
 from phasescope.analysis.figures.catalog import INPUT_THROUGHPUT, THROUGHPUT
 from phasescope.analysis.fold.per_second import SECOND_US, Floats
-from phasescope.analysis.live.sentences import cached_note, config_text
+from phasescope.analysis.sentences import cached_note, config_text
 from phasescope.display import DASH, clock, percent, plain
 from phasescope.report.charts import Axis, Series, by_second, upright_axis
 from phasescope.tui.draw.canvas import Canvas

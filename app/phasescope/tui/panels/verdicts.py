@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from phasescope.analysis import sentences
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, Stage, Verdict
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.live import sentences
 from phasescope.display import plain
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, first_fit, in_whole_clauses, joined, wrapped

@@ -1,8 +1,8 @@
 """What was really sent, and what a prompt's length costs."""
 
 from phasescope.analysis.figures.summary import Spread
-from phasescope.analysis.live.sentences import cached_note
 from phasescope.analysis.live.snapshot import Shape
+from phasescope.analysis.sentences import cached_note
 from phasescope.display import percent, plain
 from phasescope.profile.values import length_text
 from phasescope.report.charts import brief_ms, log_axis, spacious_log_axis
@@ -85,13 +85,12 @@ def _classes(scene: Scene, width: int) -> list[Line]:
     answers = [length_text(each.output_tokens) for each in classes]
     if profile.trace is not None:
         prompts = answers = ["trace"] * len(classes)
+    prefixes = [[Text(f"{each.prefix_tokens:,}")] if each.prefix_tokens else [] for each in classes]
     columns = [
         TextColumn("class", [[Text(plain(each.name, 16), "strong")] for each in classes], left=True),
         TextColumn("share", [[Text(percent(weights[each.name] / total))] for each in classes]),
         TextColumn("prompt", [[Text(text)] for text in prompts], 1, "prefill", left=True),
         TextColumn("answer", [[Text(text)] for text in answers], 2, "decode", left=True),
-        TextColumn(
-            "shared prefix", [[Text(f"{each.prefix_tokens:,}")] if each.prefix_tokens else [] for each in classes], 3
-        ),
+        TextColumn("shared prefix", prefixes, 3),
     ]
     return table(columns, width)

@@ -115,6 +115,8 @@ def costs_text(costs: ShownCosts | None) -> str:
         parts.append(f"{_cost(costs.stream_ms)} for each stream")
     if costs.context_token_ms:
         parts.append(f"{_cost(1000 * costs.context_token_ms)} for every 1,000 tokens of context")
+    if costs.stream_ms is None:
+        parts.append("what its streams add, which these steps do not show")
     sentences = [", plus ".join(parts) + "."]
     prompt_parts = []
     if costs.prompt_step_ms:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from phasescope.analysis import sentences
 from phasescope.analysis.figures.summary import ErrorGroup, Level, Summary
-from phasescope.analysis.live import sentences
-from phasescope.analysis.live.sentences import config_text
+from phasescope.analysis.sentences import config_text
 from phasescope.display import capitalized, plain
 from phasescope.report import wording
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
