@@ -1,0 +1,5 @@
+"""Moved."""
+
+from phasescope.analysis.sentences import slow_cause_text
+
+__all__ = ["slow_cause_text"]

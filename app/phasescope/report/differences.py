@@ -1,0 +1,5 @@
+"""Moved."""
+
+from phasescope.report.comparison import comparison_table
+
+__all__ = ["comparison_table"]
