@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from phasescope.analysis.compare.repeated import change_between
+from phasescope.analysis.figures.intervals import change_between
 from phasescope.tune.trial import Setup
 
 FEWEST_ROUNDS = 2

@@ -11,7 +11,7 @@ from phasescope.analysis.figures.searches import result_of_repeats
 from phasescope.analysis.figures.slo import limit_title
 from phasescope.analysis.figures.summary import Summary
 from phasescope.analysis.live.curve import CurvePoint, curve_of
-from phasescope.analysis.live.sentences import slow_cause_text
+from phasescope.analysis.sentences import slow_cause_text
 from phasescope.events import SearchResult
 from phasescope.tune.command import Values
 
