@@ -6,11 +6,11 @@ import sys
 import pytest
 import trustme
 
-from phasescope.cli import consent
-from phasescope.cli.arguments import sort_arguments
-from phasescope.cli.flags import flags_from
-from phasescope.cli.run import run
-from phasescope.cli.specs import run_spec
+from phasescope.cli.commands.run import run
+from phasescope.cli.options import consent
+from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.flags import flags_from
+from phasescope.cli.options.specs import run_spec
 from phasescope.errors import InputError
 from phasescope.session.target import find_route
 

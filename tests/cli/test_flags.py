@@ -8,13 +8,13 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from phasescope.cli.arguments import sort_arguments
-from phasescope.cli.commands import phasescope as commands
-from phasescope.cli.commands import run_command_line
-from phasescope.cli.flags import flags_from
-from phasescope.cli.overrides import bounded_for_headless
-from phasescope.cli.run import run
-from phasescope.cli.specs import run_spec
+from phasescope.cli.commands.run import run
+from phasescope.cli.group import phasescope as commands
+from phasescope.cli.group import run_command_line
+from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.flags import flags_from
+from phasescope.cli.options.overrides import bounded_for_headless
+from phasescope.cli.options.specs import run_spec
 from phasescope.errors import InputError
 from phasescope.profile.model import Setting, Slo, Stage, Uniform
 from phasescope.profile.options import OPTIONS, Section
@@ -140,7 +140,7 @@ def test_every_key_that_has_a_flag_gives_the_same_profile_either_way(tmp_path):
 
 
 def test_help_loads_nothing_heavy():
-    program = "import sys; from phasescope.cli.commands import run_command_line as run; run(['run', '-h']); "
+    program = "import sys; from phasescope.cli.group import run_command_line as run; run(['run', '-h']); "
     program += "assert not {'numpy', 'aiohttp', 'textual', 'asyncio'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", program], check=True, stdout=subprocess.DEVNULL)
 

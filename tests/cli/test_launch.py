@@ -8,11 +8,11 @@ import tempfile
 import pytest
 
 from phasescope.cli import launch
-from phasescope.cli.commands import run_command_line
-from phasescope.cli.flags import Flags
+from phasescope.cli.group import run_command_line
 from phasescope.cli.launch import exit_status
-from phasescope.cli.progress import Progress
-from phasescope.cli.terminal import wants_dashboard
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.output.progress import Progress
+from phasescope.cli.output.terminal import wants_dashboard
 from phasescope.session import run
 from tests.analysis.runs import Script
 from tests.fake_server import FakeServer

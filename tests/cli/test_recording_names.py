@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from phasescope.cli.arguments import recording_path
+from phasescope.cli.options.arguments import recording_path
 from phasescope.errors import InputError
 from phasescope.sources.results import read_results
 

@@ -8,8 +8,8 @@ import msgspec
 import pytest
 from click.testing import CliRunner
 
-from phasescope.cli.outputs import Outputs, check_paths, deliver, write_text
-from phasescope.cli.report import report
+from phasescope.cli.commands.report import report
+from phasescope.cli.output.results import Outputs, check_paths, deliver, write_text
 from phasescope.errors import InputError
 from phasescope.sources.results import read_results
 from tests.report.runs import mixed, record, refusing, sweep
@@ -114,7 +114,7 @@ def test_one_failed_output_costs_no_other(capsys):
 def test_a_closed_pipe_is_no_failure():
     reader, writer = os.pipe()
     os.close(reader)
-    program = "from phasescope.cli.report import report; report()"
+    program = "from phasescope.cli.commands.report import report; report()"
     with os.fdopen(writer) as pipe:
         command = [sys.executable, "-c", program, "run.db", "--json", "a.json"]
         done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, timeout=60)

@@ -5,17 +5,21 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from phasescope.analysis.figures.capacity import Sizing, sized
-from phasescope.cli.arguments import Arguments
-from phasescope.cli.consent import confirm_sending
-from phasescope.cli.flags import Flags
-from phasescope.cli.outputs import check_paths, deliver, write_text
-from phasescope.cli.overrides import bounded_for_headless
-from phasescope.cli.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
-from phasescope.cli.terminal import Interruption, interruptions, pause_for_reading, show_dashboard, wants_dashboard
-from phasescope.cli.writing import path_of
+from phasescope.analysis.figures.capacity import Sizing
+from phasescope.cli.options.arguments import Arguments
+from phasescope.cli.options.consent import confirm_sending
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.options.overrides import bounded_for_headless
+from phasescope.cli.output.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
+from phasescope.cli.output.results import check_paths, deliver_run, write_text
+from phasescope.cli.output.streams import path_of
+from phasescope.cli.output.terminal import (
+    Interruption,
+    interruptions,
+    pause_for_reading,
+    show_dashboard,
+    wants_dashboard,
+)
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, PhasescopeError
 from phasescope.profile.model import Profile
 from phasescope.profile.options import files_named
@@ -44,10 +48,7 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
     with interruptions() as interruption, Progress() as progress:
         observer = _TerminalObserver(flags, progress, interruption)
         results = execute(spec, observer)
-        summary = results.summary
-        if summary.capacity:
-            summary = replace(summary, capacity=sized(summary.capacity, Sizing(flags.wanted, flags.price)))
-        delivered = deliver(flags.outputs, summary, results.snapshot, results.rows, ascii_only=flags.ascii)
+        delivered = deliver_run(flags.outputs, results, Sizing(flags.wanted, flags.price), ascii_only=flags.ascii)
         if results.recording:
             progress.say(f"Recorded in {results.recording}")
         if flags.save_profile and results.profile:

@@ -17,7 +17,7 @@ def main() -> None:
 
         keep_numpy_to_one_thread()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        from phasescope.cli.commands import run_command_line
+        from phasescope.cli.group import run_command_line
 
         status = run_command_line()
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # all is done, and Python's own clean-up would print a traceback

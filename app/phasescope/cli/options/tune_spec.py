@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import Sizing
-from phasescope.cli.arguments import RUNS, Arguments, load_profile
-from phasescope.cli.consent import confirm_sending
-from phasescope.cli.flags import Flags
-from phasescope.cli.overrides import with_flags
-from phasescope.cli.specs import as_search, spec_of
-from phasescope.cli.writing import path_of
+from phasescope.cli.options.arguments import RUNS, Arguments, load_profile
+from phasescope.cli.options.consent import confirm_sending
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.options.overrides import with_flags
+from phasescope.cli.options.specs import as_search, spec_of
+from phasescope.cli.output.streams import path_of
 from phasescope.errors import InputError
 from phasescope.profile.model import is_given
 from phasescope.servers.engine import size

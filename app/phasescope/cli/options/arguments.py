@@ -5,10 +5,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from phasescope.cli.click_flags import UNSET_VARIABLE
-from phasescope.cli.flags import Flags
-from phasescope.cli.writing import is_database, path_of, tell_user
+import click
+from click.shell_completion import CompletionItem
+
+from phasescope.cli.options.click_options import UNSET_VARIABLE, Decorator
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.output.streams import is_database, path_of, tell_user
 from phasescope.errors import InputError
 from phasescope.profile import values
 from phasescope.profile.bundled import bundled_folder, bundled_names, bundled_path
@@ -137,3 +141,11 @@ def _is_goodput(word: str) -> bool:
         return bool(values.goodput_limits(word).limits())
     except ValueError:
         return False
+
+
+def words_argument(metavar: str) -> Decorator:
+    return click.argument("words", nargs=-1, metavar=metavar, shell_complete=_complete_profile)
+
+
+def _complete_profile(context: click.Context, parameter: click.Parameter, typed: str) -> list[Any]:
+    return [name for name in bundled_names() if typed and name.startswith(typed)] or [CompletionItem(typed, "file")]

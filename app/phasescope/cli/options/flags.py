@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from phasescope.cli.click_flags import OUTPUT_HEADING, Decorator, click_option, combined, parameter_name
-from phasescope.cli.outputs import CSV, HTML, JSON, Outputs, output_path
+from phasescope.cli.options.click_options import OUTPUT_HEADING, Decorator, click_option, combined, parameter_name
+from phasescope.cli.output.results import CSV, HTML, JSON, Outputs, output_path
 from phasescope.profile import parsers, values
 from phasescope.profile.model import Setting, Slo
 from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, Section

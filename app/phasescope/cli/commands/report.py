@@ -4,12 +4,13 @@ from pathlib import Path
 
 import click
 
-from phasescope.cli.arguments import recording_path
-from phasescope.cli.outputs import Outputs, check_paths, deliver, output_options
+from phasescope.cli.options.arguments import recording_path
+from phasescope.cli.output.results import Outputs, check_paths, deliver_run, output_options
 from phasescope.errors import BAD_INPUT
+from phasescope.sources.results import read_results
 
 
-@click.command(short_help="Print or export a recording, or another tool's result.")
+@click.command()
 @click.argument(
     "recording", metavar="FILE", type=click.Path(readable=False), callback=lambda _, __, typed: recording_path(typed)
 )
@@ -36,10 +37,9 @@ def report(
       phasescope report profile_export.jsonl --html aiperf.html
       phasescope report run.db --json - | jq .ttft_ms.p95
     """
-    from phasescope.sources.results import read_results
 
     outputs = Outputs(json_path, csv_path, html_path, vllm_json_path)
     check_paths(outputs.by_flag(), [recording])
     results = read_results(recording, with_rows=csv_path is not None)
-    if not deliver(outputs, results.summary, results.snapshot, results.rows, ascii_only=ascii_only):
+    if not deliver_run(outputs, results, ascii_only=ascii_only):
         raise click.exceptions.Exit(BAD_INPUT)

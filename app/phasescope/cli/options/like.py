@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from phasescope.cli.arguments import recording_path
-from phasescope.cli.writing import tell_user
+from phasescope.cli.options.arguments import recording_path
+from phasescope.cli.output.streams import tell_user
 from phasescope.prediction.caveats import basis_text, doubts_about
 from phasescope.prediction.server_model import ServerModel
 from phasescope.servers.config import SchedulerConfig

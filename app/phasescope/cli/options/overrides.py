@@ -6,8 +6,8 @@ that imply or exclude one another, and the load flags, which make stages.
 
 from msgspec.structs import replace
 
-from phasescope.cli.arguments import Arguments
-from phasescope.cli.flags import Flags, LoadFlags
+from phasescope.cli.options.arguments import Arguments
+from phasescope.cli.options.flags import Flags, LoadFlags
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform, is_given, with_given
 from phasescope.profile.rules import conflicts

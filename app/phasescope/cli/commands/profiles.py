@@ -2,8 +2,12 @@
 
 import click
 
+from phasescope.errors import InputError
+from phasescope.profile.bundled import bundled_names, bundled_path, bundled_summary
+from phasescope.profile.spelling import shown, suggestion
 
-@click.command(short_help="List the bundled profiles, or print one.")
+
+@click.command()
 @click.argument("name", required=False)
 def profiles(name: str | None) -> None:
     """List the bundled profiles, or print the one called NAME.
@@ -12,9 +16,6 @@ def profiles(name: str | None) -> None:
     To start a profile of your own from one:
       phasescope profiles mixed > mine.toml
     """
-    from phasescope.errors import InputError
-    from phasescope.profile.bundled import bundled_names, bundled_path
-    from phasescope.profile.spelling import shown, suggestion
 
     if name is None:
         click.echo(_listing())
@@ -25,7 +26,6 @@ def profiles(name: str | None) -> None:
 
 
 def _listing() -> str:
-    from phasescope.profile.bundled import bundled_names, bundled_summary
 
     rows = [("NAME", "STRESSES", "WORKLOAD"), *((name, *bundled_summary(name)) for name in bundled_names())]
     name_width, phase_width = (max(len(row[column]) for row in rows) for column in (0, 1))

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from phasescope.cli.flags import Flags
-from phasescope.cli.progress import Progress, is_terminal
-from phasescope.cli.writing import takes_unicode
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.output.progress import Progress, is_terminal
+from phasescope.cli.output.streams import takes_unicode
 from phasescope.errors import PhasescopeError
 
 if TYPE_CHECKING:

@@ -5,13 +5,16 @@ from typing import Any
 
 import click
 
-from phasescope.cli.arguments import recording_path
-from phasescope.cli.click_flags import CommandWithHeadings
-from phasescope.cli.flags import SCREEN, Flags, flags_from, run_flags
-from phasescope.cli.outputs import check_paths, deliver
-from phasescope.cli.run import run, words_argument
+from phasescope.cli.commands.run import run
+from phasescope.cli.options.arguments import recording_path, words_argument
+from phasescope.cli.options.click_options import CommandWithHeadings
+from phasescope.cli.options.flags import SCREEN, Flags, flags_from, run_flags
+from phasescope.cli.output.results import check_paths, deliver_run
+from phasescope.cli.output.terminal import interruptions, show_dashboard, wants_dashboard
 from phasescope.errors import BAD_INPUT, InputError
 from phasescope.profile.bundled import bundled_path
+from phasescope.session.replay import Replay
+from phasescope.sources.results import read_baseline, read_results
 
 _FOR_A_RECORDING = ("--speed", "--json", "--csv", "--html", *(flag.name for flag in SCREEN))
 
@@ -49,9 +52,6 @@ def replay(context: click.Context, /, words: tuple[str, ...], **parsed: Any) -> 
 
 
 def _play(path: Path, flags: Flags) -> int:
-    from phasescope.cli.terminal import interruptions, show_dashboard, wants_dashboard
-    from phasescope.session.replay import Replay
-    from phasescope.sources.results import read_baseline, read_results
 
     check_paths(flags.outputs.by_flag(), [path])
     with interruptions() as interruption:
@@ -64,7 +64,7 @@ def _play(path: Path, flags: Flags) -> int:
                 interruption.defer()
                 show_dashboard(player, flags, interruption)
         results = read_results(path, baseline, with_rows=flags.csv is not None)
-        delivered = deliver(flags.outputs, results.summary, results.snapshot, results.rows, ascii_only=flags.ascii)
+        delivered = deliver_run(flags.outputs, results, ascii_only=flags.ascii)
     if interruption.exit_status:
         return interruption.exit_status
     return 0 if delivered else BAD_INPUT

@@ -4,10 +4,10 @@ import shlex
 import sys
 from urllib.parse import urlsplit
 
-from phasescope.cli.arguments import Arguments
-from phasescope.cli.flags import Flags
-from phasescope.cli.progress import can_ask
-from phasescope.cli.writing import tell_user
+from phasescope.cli.options.arguments import Arguments
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.output.progress import can_ask
+from phasescope.cli.output.streams import tell_user
 from phasescope.client.http.route import Route
 from phasescope.display import plain
 from phasescope.errors import InputError

@@ -7,9 +7,15 @@ from pathlib import Path
 
 import click
 
-from phasescope.cli.arguments import recording_path
-from phasescope.cli.outputs import Pieces, check_paths, output_flag, output_option, publish
+from phasescope.analysis.compare.comparison import compare_runs
+from phasescope.cli.options.arguments import recording_path
+from phasescope.cli.output.results import Pieces, check_paths, output_flag, output_option, publish
 from phasescope.errors import BAD_INPUT, SLO_MISSED, InputError
+from phasescope.report.comparison import comparison_table
+from phasescope.report.exports import json_text
+from phasescope.report.gate import LETTERS
+from phasescope.report.page.comparison import comparison_page
+from phasescope.sources.results import read_for_comparison
 
 
 def _limit(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -25,7 +31,7 @@ def _limit(_context: click.Context, _option: click.Parameter, text: str | None) 
     return amount
 
 
-@click.command(short_help="Set recordings side by side, level by level.")
+@click.command()
 @click.argument(
     "recordings",
     metavar="A.db B.db ...",
@@ -61,12 +67,6 @@ def compare(
       phasescope compare before.db after.db --html change.html
       phasescope compare main.db branch.db --max-regression 10%
     """
-    from phasescope.analysis.compare.comparison import compare_runs
-    from phasescope.report.differences import comparison_table
-    from phasescope.report.exports import json_text
-    from phasescope.report.gate import LETTERS
-    from phasescope.report.page.comparison import comparison_page
-    from phasescope.sources.results import read_for_comparison
 
     if not 2 <= len(recordings) <= len(LETTERS):
         raise InputError(

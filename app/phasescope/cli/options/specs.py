@@ -7,10 +7,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import By
-from phasescope.cli.arguments import RUNS, Arguments, load_profile, recording_path, refuse_misspelt_profile
-from phasescope.cli.flags import Flags
-from phasescope.cli.overrides import with_flags
-from phasescope.cli.writing import path_of
+from phasescope.cli.options.arguments import RUNS, Arguments, load_profile, recording_path, refuse_misspelt_profile
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.options.overrides import with_flags
+from phasescope.cli.output.streams import path_of
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable
@@ -35,7 +35,7 @@ def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
     profile = with_flags(profile, arguments, flags, _DEMO_USERS)
     if not flags.like:
         return spec_of(profile, SimulatedServer(), flags)
-    from phasescope.cli.like import simulator_like
+    from phasescope.cli.options.like import simulator_like
 
     return spec_of(profile, SimulatedServer(*simulator_like(flags.like)), flags)
 
@@ -52,7 +52,7 @@ def as_search(spec: RunSpec, flags: Flags) -> RunSpec:
 
 
 def _predicted_limit(profile: Profile, flags: Flags) -> float | None:
-    from phasescope.cli.like import model_like
+    from phasescope.cli.options.like import model_like
     from phasescope.prediction.capacity import find_limit
     from phasescope.prediction.traffic import Demand
 

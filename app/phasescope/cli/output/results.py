@@ -9,8 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from phasescope.cli.click_flags import Decorator, click_option, combined, parameter_name
-from phasescope.cli.writing import (
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.capacity import Sizing, sized
+from phasescope.cli.options.click_options import Decorator, click_option, combined, parameter_name
+from phasescope.cli.output.streams import (
     STANDARD_OUTPUT,
     check_writable,
     path_of,
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from phasescope.analysis.figures.rows import RequestRow
     from phasescope.analysis.figures.summary import Summary
     from phasescope.analysis.live.snapshot import Snapshot
+    from phasescope.sources.results import Results
 
 Pieces = Callable[[], Iterable[str]]
 
@@ -92,6 +96,16 @@ def write_text(path: Path, text: str) -> None:
     write(path, [text])
 
 
+def deliver_run(outputs: Outputs, results: "Results", sizing: Sizing | None = None, *, ascii_only: bool) -> bool:
+    """For what was measured. Its advice gets its predicted effects here, so every output has them."""
+    from phasescope.sources.advice_effects import with_predicted_effects
+
+    summary = with_predicted_effects(results.summary, results.fold)
+    if summary.capacity and sizing:
+        summary = replace(summary, capacity=sized(summary.capacity, sizing))
+    return deliver(outputs, summary, results.snapshot, results.rows, ascii_only=ascii_only)
+
+
 def deliver(
     outputs: Outputs,
     summary: "Summary",
@@ -103,7 +117,7 @@ def deliver(
     """Writes every output and prints the table. False if something could not be written. Only CSV needs `rows`."""
     from phasescope.report.exports import csv_pieces, json_text
     from phasescope.report.page.run import run_page
-    from phasescope.report.table import summary_table
+    from phasescope.report.summary import summary_table
     from phasescope.report.vllm_json import vllm_json_text
 
     assert rows is not None or outputs.csv is None, "the rows were not collected"

@@ -1,14 +1,20 @@
 """The `simulate` command."""
 
+import asyncio
+import signal
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
-from phasescope.cli.click_flags import click_option
-from phasescope.cli.flags import LIKE
+from phasescope.cli.options.click_options import click_option
+from phasescope.cli.options.flags import LIKE
+from phasescope.cli.options.like import simulator_like
 from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS
 from phasescope.servers.simulator import DEFAULTS, MAX_CACHE_TOKENS, with_switches
+from phasescope.simulator.hardware import SERVED_COST
+from phasescope.simulator.scheduler import Scheduler
+from phasescope.simulator.server import serving
 
 
 @click.command(context_settings={"show_default": True})
@@ -36,18 +42,10 @@ def simulate(context: click.Context, /, port: int, like: tuple[str, ...], **flag
 
     The first line of output is its URL.
     """
-    import asyncio
-    import signal
-
-    from phasescope.simulator.hardware import SERVED_COST
-    from phasescope.simulator.scheduler import Scheduler
-    from phasescope.simulator.server import serving
 
     config = DEFAULTS
     cost = SERVED_COST
     if like:
-        from phasescope.cli.like import simulator_like
-
         config, cost = simulator_like(like)
     typed = [name for name in flags if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
     config = with_switches(config, {name: flags[name] for name in typed})

@@ -1,26 +1,29 @@
-"""From `predict`'s command line to a model, the levels to predict, and their results."""
+"""The `predict` command."""
 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import click
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By, Capacity, Sizing, cost_per_million, sized
-from phasescope.analysis.figures.summary import Summary
-from phasescope.cli.arguments import Arguments, load_profile, sort_sources
-from phasescope.cli.flags import Flags
-from phasescope.cli.outputs import check_paths, deliver, write_text
-from phasescope.cli.overrides import with_flags
-from phasescope.cli.progress import Progress
-from phasescope.cli.specs import search_by
-from phasescope.cli.writing import path_of
+from phasescope.analysis.figures.capacity import Sizing
+from phasescope.cli.options.arguments import Arguments, load_profile, sort_sources, words_argument
+from phasescope.cli.options.click_options import CommandWithHeadings
+from phasescope.cli.options.flags import Flags, flags_from, predict_flags
+from phasescope.cli.options.overrides import with_flags
+from phasescope.cli.options.specs import search_by
+from phasescope.cli.output.progress import Progress
+from phasescope.cli.output.results import check_paths, deliver, write_text
+from phasescope.cli.output.streams import path_of
 from phasescope.errors import BAD_INPUT, InputError
-from phasescope.events import SearchResult
-from phasescope.pacing.bracket import Bracket, setting_at
 from phasescope.prediction.capacity import find_capacity
-from phasescope.prediction.predict import own_demand, predict
+from phasescope.prediction.effects import with_effects
+from phasescope.prediction.predict import own_demand
+from phasescope.prediction.predict import predict as predict_levels
 from phasescope.prediction.server_model import ServerModel
+from phasescope.prediction.sizing import stages_around, with_sizing
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.profile.options import files_named
@@ -32,10 +35,30 @@ from phasescope.workload.validate import check_files
 
 _MOST_OWN_LEVELS = 12  # of the sources' own loads, when none is asked for
 _MOST_LEVELS = 100
-_SHARES_OF_THE_LIMIT = (0.25, 0.5, 1)
 
 
-def run_prediction(words: Sequence[str], flags: Flags) -> int:
+@click.command(
+    cls=CommandWithHeadings,
+    epilog="""\b
+Examples:
+  phasescope probe gpu1:8000 && phasescope predict last --concurrency 16,64,256
+  phasescope predict last rag --slo ttft=1s,tpot=50ms --for 200users --price 3.5
+  phasescope predict run.db --concurrency 64 --set batch_limit=128
+  phasescope predict bench-*.json --save-model h100.toml
+""",
+)
+@words_argument("SOURCE... [PROFILE]")
+@predict_flags
+def predict(words: tuple[str, ...], **parsed: Any) -> None:
+    """Predict loads, workloads and flags that were never measured.
+
+    A SOURCE is a recording, another tool's result, a table of levels or a saved model. Several are pooled. With an
+    SLO and no load, it finds the highest load that meets the SLO. No server is needed.
+    """
+    raise click.exceptions.Exit(_run_prediction(words, flags_from(parsed)))
+
+
+def _run_prediction(words: Sequence[str], flags: Flags) -> int:
     """Returns the exit status."""
     sources, arguments = sort_sources(words, flags, is_model_file)
     profile = load_profile(arguments.source) if arguments.source else None
@@ -59,9 +82,9 @@ def run_prediction(words: Sequence[str], flags: Flags) -> int:
         if _asks_for_capacity(demand.profile, profile, flags):
             base = stages[0].setting if len(demand.profile.classes) > 1 and profile else Setting()
             capacity, limit = find_capacity(model, demand, search_by(flags), base)
-            stages = _stages_around(limit, base, capacity)
-        predicted = predict(model, demand, stages)
-    summary = _with_sizing(predicted.summary, capacity, Sizing(flags.wanted, flags.price))
+            stages = stages_around(limit, base, capacity)
+        predicted = predict_levels(model, demand, stages)
+    summary = with_sizing(with_effects(predicted.summary, model, demand), capacity, Sizing(flags.wanted, flags.price))
     delivered = deliver(flags.outputs, summary, predicted.snapshot, None, ascii_only=flags.ascii)
     return 0 if delivered else BAD_INPUT
 
@@ -118,29 +141,3 @@ def _asks_for_capacity(chosen: Profile, given: Profile | None, flags: Flags) -> 
     if given and given.stages and not (flags.slo or flags.goodput):
         return False
     return not has_load and has_slo(chosen, Setting())
-
-
-def _stages_around(limit: Bracket, base: Setting, capacity: Capacity) -> list[Stage]:
-    by: By = capacity.by
-    loads = [share * limit.passing for share in _SHARES_OF_THE_LIMIT if limit.passing]
-    loads += filter(None, [limit.failing])
-    loads = [float(f"{load * capacity.replicas_tested:.6g}") for load in loads]
-    if by == "concurrency":
-        loads = [max(1, round(load)) for load in loads]
-    return [Stage(setting_at(base, by, load)) for load in sorted(set(loads))]
-
-
-def _with_sizing(summary: Summary, capacity: Capacity | None, sizing: Sizing) -> Summary:
-    if sizing.price:
-        price = sizing.price * (summary.target.config.replicas or 1)
-        levels = [
-            replace(level, cost_per_million_output_tokens=cost_per_million(price, level.throughput.output_tok_s))
-            for level in summary.levels
-        ]
-        summary = replace(summary, levels=levels)
-    if capacity is None:
-        return summary
-    heaviest = summary.levels[-1].setting.load
-    failing = heaviest if heaviest != capacity.best else None
-    search = SearchResult(capacity.by, capacity.best, failing, done=True, message=capacity.message)
-    return replace(summary, capacity=sized(capacity, sizing), search=search)

@@ -1,7 +1,8 @@
-"""The `phasescope` command and its subcommands. Each imports what is heavy only when it runs, so `--help` is quick."""
+"""The `phasescope` command and its subcommands."""
 
 import contextlib
 import difflib
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -9,30 +10,43 @@ from typing import Any
 
 import click
 
-from phasescope.cli.compare import compare
-from phasescope.cli.predict import predict
-from phasescope.cli.probe import probe
-from phasescope.cli.profiles import profiles
-from phasescope.cli.replay import replay
-from phasescope.cli.report import report
-from phasescope.cli.run import demo, run, search
-from phasescope.cli.simulate import simulate
-from phasescope.cli.tune import tune
-from phasescope.cli.writing import discard_output, tell_user
+from phasescope.cli.output.streams import discard_output, tell_user
 from phasescope.display import plain
 from phasescope.errors import BAD_INPUT, RUN_FAILED, PhasescopeError
 from phasescope.version import __version__
 
-COMMANDS = (demo, run, search, tune, probe, predict, replay, report, compare, profiles, simulate)
+COMMANDS = {
+    "demo": "Try it on a simulated server.",
+    "run": "Load a server, by hand or from a profile.",
+    "search": "Find the highest load that meets the SLO.",
+    "tune": "Find the server flags that hold the most load.",
+    "probe": "Measure each phase alone, then load the batch.",
+    "predict": "Predict loads, workloads and flags that were never measured.",
+    "replay": "Play a recording back in the dashboard, with no server.",
+    "report": "Print or export a recording, or another tool's result.",
+    "compare": "Set recordings side by side, level by level.",
+    "profiles": "List the bundled profiles, or print one.",
+    "simulate": "Serve the simulator alone, on loopback.",
+}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"phasescope.cli.commands.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """`phasescope URL` is short for `phasescope run URL`."""
-        if args and args[0] not in (*self.commands, "-h", "--help", "--version") and not ctx.resilient_parsing:
+        if args and args[0] not in (*COMMANDS, "-h", "--help", "--version") and not ctx.resilient_parsing:
             if args[0].isalpha() and args[0] != "localhost":
                 raise click.UsageError(self._no_such_command(args[0]), ctx)
             args = ["run", *args]
@@ -44,7 +58,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
     def _no_such_command(self, word: str) -> str:
-        nearest = difflib.get_close_matches(word, self.commands, n=1)
+        nearest = difflib.get_close_matches(word, COMMANDS, n=1)
         if nearest:
             return f"There is no command {word!r}. Did you mean {nearest[0]}?"
         return f"There is no command {word!r}. To load a server, use `phasescope run {word}`."
@@ -66,7 +80,6 @@ def _ignoring_closed_pipe() -> Iterator[None]:
 
 @click.group(
     cls=_Commands,
-    commands=COMMANDS,
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="""\b

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, TextIO
 
-from phasescope.cli.writing import tell_user, width_of
+from phasescope.cli.output.streams import tell_user, width_of
 from phasescope.display import clock
 
 if TYPE_CHECKING:

@@ -1,16 +1,20 @@
-"""Runs an experiment for the command line: shows it, writes its results and gives the exit status."""
+"""The `tune` command."""
 
 import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from phasescope.cli.arguments import sort_arguments
-from phasescope.cli.flags import Flags
-from phasescope.cli.outputs import Pieces, check_paths, publish
-from phasescope.cli.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
-from phasescope.cli.terminal import Interruption, interruptions, show_dashboard, wants_dashboard
-from phasescope.cli.tune_spec import tune_spec
+import click
+
+from phasescope.cli.options.arguments import sort_arguments, words_argument
+from phasescope.cli.options.click_options import CommandWithHeadings
+from phasescope.cli.options.flags import Flags, flags_from, tune_flags
+from phasescope.cli.options.tune_spec import tune_spec
+from phasescope.cli.output.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
+from phasescope.cli.output.results import Pieces, check_paths, publish
+from phasescope.cli.output.terminal import Interruption, interruptions, show_dashboard, wants_dashboard
 from phasescope.display import clock, counted, plain
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED
 from phasescope.profile.options import files_named
@@ -25,7 +29,27 @@ from phasescope.tune.trial import Trial
 _QUICK_STOP_S = 1
 
 
-def run_experiment(words: Sequence[str], flags: Flags) -> int:
+@click.command(
+    cls=CommandWithHeadings,
+    epilog="""\b
+Examples:
+  phasescope tune chat --serve 'vllm serve MODEL --port {port}' --budget 30m --html best.html
+  phasescope tune rag --serve 'vllm serve MODEL --port {port} --max-num-seqs {batch}' --try batch=16,64,256
+""",
+)
+@words_argument("[PROFILE] [URL]")
+@tune_flags
+def tune(words: tuple[str, ...], **parsed: Any) -> None:
+    """Find the server flags that hold the most load.
+
+    It starts the server with each set-up, and searches for the highest load that meets the SLO. The best ones then
+    run in alternation, for as many rounds as --repeat says or else as it takes. Without --try, it chooses the flags
+    itself on vLLM, SGLang and llama.cpp. The same command resumes an experiment that was interrupted.
+    """
+    raise click.exceptions.Exit(_run_experiment(words, flags_from(parsed)))
+
+
+def _run_experiment(words: Sequence[str], flags: Flags) -> int:
     arguments = sort_arguments(words, flags)
     spec = tune_spec(arguments, flags)
     read = [Path(path) for _, path in files_named(spec.search.profile)]

@@ -1,0 +1,35 @@
+"""The `demo` command."""
+
+from typing import Any
+
+import click
+
+from phasescope.cli.options.arguments import sort_arguments, words_argument
+from phasescope.cli.options.click_options import CommandWithHeadings
+from phasescope.cli.options.flags import LIKE, flags_from, run_flags, under
+
+
+@click.command(
+    cls=CommandWithHeadings,
+    epilog="""\b
+Examples:
+  phasescope demo
+  phasescope demo mixed
+  phasescope demo --like last
+  phasescope demo --headless --concurrency 2,8,32 --duration 10s
+""",
+)
+@words_argument("[PROFILE]")
+@under("Simulator", LIKE)
+@run_flags
+def demo(words: tuple[str, ...], **parsed: Any) -> None:
+    """Try it on a simulated server. Start here.
+
+    It takes the flags of `run`.
+    """
+    from phasescope.cli.launch import launch
+    from phasescope.cli.options.specs import demo_spec
+
+    flags = flags_from(parsed)
+    arguments = sort_arguments(words, flags)
+    raise click.exceptions.Exit(launch(demo_spec(arguments, flags), arguments, flags))

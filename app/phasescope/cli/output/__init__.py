@@ -1,0 +1,1 @@
+"""Results and progress, to files and the terminal."""
