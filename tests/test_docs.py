@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from phasescope.cli.arguments import recording_path
+from phasescope.cli.options.arguments import recording_path
 from phasescope.hints import _HINTS
 from phasescope.profile.bundled import bundled_path
 from phasescope.profile.read import read_profile
