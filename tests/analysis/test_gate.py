@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
-from phasescope.cli.compare import compare
+from phasescope.cli.commands.compare import compare
 from phasescope.events import SearchResult, ServerReading, Usage
 from phasescope.profile.model import Slo
 from tests.analysis.runs import Script, folded, record, us

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.analysis.compare.matching import NamedRun
-from phasescope.cli.compare import compare
+from phasescope.cli.commands.compare import compare
 from phasescope.errors import InputError
 from phasescope.sources.results import read_results
 from tests.report.runs import CHAT, RAG, mixed, record, refusing, results, sweep
