@@ -49,12 +49,5 @@ class Checkpoints:
     def level_ends_us(self) -> list[int]:
         """The last moment of each level that is known to have ended."""
         spans = self._read_ahead.levels.spans
-        ends_us = []
-        for span in spans:
-            if not (span.is_level and span.end_us):
-                continue
-            if span is spans[-1]:
-                ends_us.append(span.end_us)
-            else:
-                ends_us.append(span.end_us - 1)  # its end is the first moment of the next
-        return ends_us
+        # Except in the last, a span's end is the first moment of the next.
+        return [span.end_us - (span is not spans[-1]) for span in spans if span.is_level and span.end_us]

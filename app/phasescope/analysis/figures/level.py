@@ -15,7 +15,7 @@ from phasescope.analysis.figures.measure import Period, figures_of, ratio
 from phasescope.analysis.figures.repeats import across_repeats
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import Counters, MetricSum, ServerCounters, TimeSlice, merged_slices
+from phasescope.analysis.fold.counters import Counters, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
@@ -190,26 +190,17 @@ def _has_ttft(slices: list[TimeSlice]) -> bool:
 
 
 def _server_figures(server: ServerCounters) -> ServerFigures | None:
-    figures = ServerFigures(
-        running=_mean(server.running),
-        waiting=_mean(server.waiting),
-        kv_usage=_mean(server.kv_usage),
-        preemptions=round(server.preemptions.total) if server.preemptions.readings else None,
-        cache_hit_share=cache_hit_share(server),
-    )
-    if all(value is None for value in asdict(figures).values()):
-        return None
-    return figures
+    gauges = (server.running, server.waiting, server.kv_usage)
+    running, waiting, kv_usage = (ratio(gauge.total, gauge.readings) for gauge in gauges)
+    preemptions = round(server.preemptions.total) if server.preemptions.readings else None
+    figures = ServerFigures(running, waiting, kv_usage, preemptions, cache_hit_share(server))
+    return figures if any(value is not None for value in asdict(figures).values()) else None
 
 
 def cache_hit_share(server: ServerCounters) -> float | None:
     """None where the counters claim more hits than queries."""
     share = ratio(server.cache_hits.total, server.cache_queries.total)
     return None if share and share > 1 else share
-
-
-def _mean(gauge: MetricSum) -> float | None:
-    return ratio(gauge.total, gauge.readings)
 
 
 def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:

@@ -51,11 +51,7 @@ def _pair(one: str, other: str, meaning: str) -> Line:
 def _hints(scene: Scene) -> list[Line]:
     """The most useful first, since those that do not fit are left out."""
     filters = [hint("p", "pin level"), hint("t", f"last {RECENT_S} s")]
-    classes = []
-    mix = []
-    if scene.has_mix:
-        classes = [hint("v", "one class")]
-        mix = [hint("x", "mix")]
+    classes = [hint("v", "one class")] * scene.has_mix
     if scene.position:
         pause = hint("space", "play" if scene.position.paused else "pause")
         seek = [Text("←", "key", "left"), Text("/", "faint"), *hint("→", "seek", "right")]
@@ -71,7 +67,7 @@ def _hints(scene: Scene) -> list[Line]:
         hint("space", "resume" if scene.paused else "pause"),
         hint("s", "save"),
         *classes,
-        *mix,
+        *[hint("x", "mix")] * scene.has_mix,
         _pair("i", "o", "longer prompts/answers"),
         hint("e", "set SLO"),
         hint("w", "sweep"),

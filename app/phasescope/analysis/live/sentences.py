@@ -1,5 +1,0 @@
-"""Moved."""
-
-from phasescope.analysis.sentences import slow_cause_text
-
-__all__ = ["slow_cause_text"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from phasescope.report.comparison import comparison_table
-
-__all__ = ["comparison_table"]
