@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 import phasescope
-from phasescope.cli.compare import compare
-from phasescope.cli.report import report
+from phasescope.cli.commands.compare import compare
+from phasescope.cli.commands.report import report
 from phasescope.errors import InputError
 from phasescope.profile.model import Uniform
 from phasescope.session.replay import Replay

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from phasescope.cli.profiles import profiles
+from phasescope.cli.commands.profiles import profiles
 from phasescope.errors import InputError
 from phasescope.profile.bundled import bundled_names, bundled_path
 from phasescope.profile.options import OPTIONS

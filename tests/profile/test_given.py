@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from phasescope.cli.arguments import sort_arguments
-from phasescope.cli.flags import flags_from
-from phasescope.cli.run import run
-from phasescope.cli.specs import run_spec
+from phasescope.cli.commands.run import run
+from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.flags import flags_from
+from phasescope.cli.options.specs import run_spec
 from phasescope.profile.model import Profile, Uniform, is_given
 from phasescope.profile.write import profile_toml
 

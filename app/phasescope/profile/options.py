@@ -2,7 +2,7 @@
 
 The profile's reader and writer, the command line and `--help` all loop over this table. A new key of the top
 level, [target] or [[class]] needs only a row here and a field in `model`. A key's field has the key's name, with `_s`
-added for a duration. Flags that are no profile key are in cli/flags.py.
+added for a duration. Flags that are no profile key are in cli/options/flags.py.
 """
 
 from collections.abc import Callable, Iterator
