@@ -40,7 +40,7 @@ class _Prior(NamedTuple):
 
 # Served models on GPUs lie within about one spread of these, and small ones on CPUs within two.
 _PRIORS = {
-    "step_ms": _Prior(0.9, 0.5),
+    "step_ms": _Prior(0.9, 0.5, least=1e-3),
     "stream_ms": _Prior(0.01, 1.5),
     "context_token_ms": _Prior(5e-6, 1.5),
     "prompt_step_ms": _Prior(0.15, 1.5),
