@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from phasescope.cli.commands import run_command_line
-from phasescope.cli.like import simulator_like
+from phasescope.cli.group import run_command_line
+from phasescope.cli.options.like import simulator_like
 from phasescope.sources.model_file import model_toml, read_model
 from phasescope.sources.models import model_from
 from tests.prediction.servers import small_loads

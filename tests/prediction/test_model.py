@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import Capacity, Sizing, sized
 from phasescope.analysis.live.forecast import error_of
-from phasescope.cli.arguments import recording_path
+from phasescope.cli.options.arguments import recording_path
 from phasescope.errors import InputError
 from phasescope.prediction.capacity import find_capacity
 from phasescope.prediction.caveats import doubts_about

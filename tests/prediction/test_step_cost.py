@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from phasescope.api import load
-from phasescope.cli.arguments import recording_path
+from phasescope.cli.options.arguments import recording_path
 from phasescope.servers.config import SchedulerConfig
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler

@@ -3,12 +3,10 @@
 import shlex
 from collections.abc import Sequence
 
-from msgspec import Struct, field
-
 from phasescope.analysis.figures.catalog import ESSENTIAL
-from phasescope.analysis.figures.summary import Level, TargetSummary
 from phasescope.display import DASH, milliseconds, number, plain
 from phasescope.probe.figures import Probe
+from phasescope.probe.procedure import ProbeSummary
 from phasescope.report.columns import Cell, Column, Table, without_empty
 from phasescope.report.figure_tables import levels_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
@@ -19,14 +17,6 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 _TELLING_CHANGE = 1.25  # the probe's single streams differ by less than this through noise alone
 _NOTICEABLE_STALL_MS = 40  # a busy machine adds as much to a gap
 _MOST_OF_A_PREFILL = 0.7  # in two chunks or more, the longest gap would be about half of it or less
-
-
-class ProbeSummary(Struct, frozen=True):
-    schema: int
-    target: TargetSummary
-    probe: Probe
-    levels: list[Level] = field(default_factory=list)  # of the experiment under load
-    recording: str | None = None  # of those levels
 
 
 def probe_table(summary: ProbeSummary, width: int, ascii_only: bool = False) -> str:
