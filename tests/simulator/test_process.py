@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 import pytest
 from click.testing import CliRunner
 
-from phasescope.cli.simulate import simulate
+from phasescope.cli.commands.simulate import simulate
 from phasescope.errors import InputError, ServerError
 from phasescope.simulator.process import running_simulator
 
@@ -23,7 +23,7 @@ with running_simulator() as url:
     print(url, "aiohttp" in sys.modules, flush=True)
     sys.stdin.read()
 """
-COMMAND = "from phasescope.cli.simulate import simulate; simulate()"
+COMMAND = "from phasescope.cli.commands.simulate import simulate; simulate()"
 
 
 def python(*arguments):

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from phasescope.cli.arguments import sort_arguments
-from phasescope.cli.flags import flags_from
-from phasescope.cli.tune import tune as tune_command
-from phasescope.cli.tune_spec import tune_spec
+from phasescope.cli.commands.tune import tune as tune_command
+from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.flags import flags_from
+from phasescope.cli.options.tune_spec import tune_spec
 from phasescope.errors import InputError
 from tests.fake_server import FakeServer, until
 from tests.program import BARE
