@@ -60,12 +60,14 @@ def wait_split(levels: Sequence[Level]) -> Html | None:
     return bar_chart(rows, legend((name, f"{name}: {meaning}") for name, meaning in _WAIT_PARTS.items()))
 
 
-def level_cards(snapshot: Snapshot, order: Sequence[int], headline: Headline) -> Iterator[Html]:
-    """`order` has the levels' indexes as they are to be shown."""
+def level_cards(
+    levels: Sequence[Level], snapshot: Snapshot, order: Sequence[int], headline: Headline
+) -> Iterator[Html]:
+    """`levels` are the summary's, whose advice has its effects. `order` has their indexes as they are to be shown."""
     views = snapshot.level_views
     before = None
     for index in order:
-        level = snapshot.levels[index]
+        level = levels[index]
         view = views[index]
         if not (view.ttft.count or view.waiting.count or view.itl.count):
             continue

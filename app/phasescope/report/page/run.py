@@ -68,7 +68,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             "Level by level",
             "Each histogram is drawn over that of the level above it. A rare value is drawn tall enough to see. "
             "Treat advice as an experiment: change the server, send this load again and compare.",
-            level_cards(snapshot, order, headline),
+            level_cards(summary.levels, snapshot, order, headline),
         ),
         section("Over time", "The load on the server, second by second.", cards(over_time)),
         section(
