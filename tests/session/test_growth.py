@@ -1,12 +1,15 @@
 """Workers that join during a run. The load stays exact."""
 
+import asyncio
 import json
+import tempfile
 from collections import Counter
 from itertools import islice, pairwise
 
 import pytest
 
 from phasescope.client.pool import autoscale as growth
+from phasescope.pacing import cap
 from phasescope.pacing.pacer import random_arrivals
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.session.run import Observer, execute
@@ -89,3 +92,24 @@ def test_every_arrival_of_an_open_loop_is_sent_once_and_on_schedule(monkeypatch)
     whole = rows[:-20]  # the workers do not stop at the same moment
     schedule = [position / 40 for position, _ in islice(random_arrivals("poisson", 1, "1 40 0"), len(whole))]
     assert [row.due_s for row in whole] == pytest.approx(schedule, abs=1e-5)
+
+
+def test_a_worker_with_a_queue_gets_the_free_places_of_another(monkeypatch):
+    """Every other arrival goes to the first worker, and those take until seven of them are open."""
+    monkeypatch.setattr(cap, "_PLACES_A_WORKER", 4)
+    held = []
+
+    async def hold_the_long_ones(request):
+        if request.asked == 2:
+            held.append(request)
+            while len(held) < 7:
+                await asyncio.sleep(0.01)
+
+    with FakeServer(hold_the_long_ones, ttft_s=0, gap_s=0) as server, tempfile.NamedTemporaryFile("w") as trace:
+        rows = ({"timestamp": 10 * row, "input_length": 9, "output_length": 2 - row % 2} for row in range(14))
+        trace.write("\n".join(map(json.dumps, rows)))
+        trace.flush()
+        profile = Profile(target=Target(server.url, "m"), stages=(Stage(Setting(8, speed=1), 60),), trace=trace.name)
+        results = execute(RunSpec(profile, preflight=False, metrics_urls=(), workers=2))
+    assert results.summary.requests.ok == 14
+    assert server.peak <= 8
