@@ -225,6 +225,8 @@ class Trials:
             return SearchResult(self.by, best_load, failing_load, True, "low", message)
         confidence, reason = self._confidence()
         message = f"{self._finding()} Confidence is {confidence}: {reason}"
+        if self.recheck and not self._drift():
+            message += f" A second level of {self.label(self.recheck.load)} showed no change in the server."
         if self.outages:
             loads = " and ".join(map(self.label, self.outages))
             message += f" At {loads}, a first attempt missed the SLO in what looks like an outage, and a second met it."
@@ -244,8 +246,11 @@ class Trials:
             return f"No load met the SLO: at {self.label(failing.load)}, {why}."
         return f"The highest load that met the SLO is {self.label(best.load)}; at {self.label(failing.load)}, {why}."
 
+    def _drift(self) -> str | None:
+        return _drift(self.counted[0], self.recheck) if self.recheck else None
+
     def _confidence(self) -> tuple[Confidence, str]:
-        drift = self.recheck and _drift(self.counted[0], self.recheck)
+        drift = self._drift()
         if drift:
             return "low", (
                 f"the server changed during the search. At {self.label(self.counted[0].load)}, {drift}. "
