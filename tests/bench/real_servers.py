@@ -19,6 +19,8 @@ _VLLM_STEP = re.compile(
     r"(\d+) context requests, (\d+) context tokens, (\d+) generation requests, \d+ generation tokens, "
     r"iteration elapsed time: ([\d.]+) ms.*?usage: ([\d.]+)%"
 )
+_SGLANG_DECODE = re.compile(r"Decode batch.*?#running-req: (\d+).*?usage: ([\d.]+).*?/s\): ([\d.]+), #queue-req: (\d+)")
+_SGLANG_PREFILL = re.compile(r"Prefill batch.*?#new-token: (\d+).*?#running-req: (\d+)")
 _LLAMA_PROMPT = re.compile(r"prompt eval time = +([\d.]+) ms / +(\d+) tokens")
 _TELLING_PAGES = ("/metrics", "/props", "/slots", "/server_info", "/get_server_info")
 _GATEWAY_DELAY_S = 1.5
@@ -57,6 +59,65 @@ class FlaggedVllm(Vllm):
             "batch_max": streams.max(),
             "prompt_step_share": elapsed_ms[~plain & (streams > 0)].sum() / elapsed_ms[streams > 0].sum(),
         }
+
+
+class FlaggedSglang(Vllm):
+    COMMAND_VARIABLE = "PHASESCOPE_SGLANG_COMMAND"
+
+    def __init__(self, folder, flags):
+        super().__init__(folder)
+        self._flags = flags
+
+    def command(self):
+        return [*super().command(), "--decode-log-interval", "1", *shlex.split(self._flags)]
+
+    def start(self):
+        Server.start(self)
+        self.wait_for(lambda: "The server is fired up" in self.log)
+
+    def account(self, before, after, log):
+        """Only decode steps are timed, each from the one before. The scheduler runs a step ahead of its log, so a
+        prompt's time falls on the decode line before its own line or on the one after."""
+        streams, usage, tokens_s, queued, chunks, tokens, waiting_streams = _sglang_steps(log).T
+        elapsed_ms = 1000 * streams / tokens_s
+        plain = (chunks == 0) & (np.append(chunks[1:], 1) == 0)
+        plain_ms = streams * np.median((elapsed_ms / streams)[plain] if plain.any() else min(elapsed_ms / streams))
+        for size in np.unique(streams[plain]):
+            plain_ms[streams == size] = np.median(elapsed_ms[plain & (streams == size)])
+        carried = chunks * (waiting_streams > 0) * ("--enable-mixed-chunk" in self._flags)
+        added_ms = np.maximum(0, elapsed_ms - plain_ms * (1 + carried)) * ~plain
+        stalled = elapsed_ms > np.maximum(3 * plain_ms, plain_ms + 40)
+        held_up = np.where(chunks > 0, waiting_streams, streams)
+        stream_ms = streams @ (elapsed_ms - added_ms) + held_up @ added_ms
+        rises = {name.removeprefix("sglang:"): after[name] - before[name] for name in after}
+        retracted = rises.get("num_retracted_requests_total", 0)
+        between_tokens_ms = max(stream_ms, 1000 * rises["inter_token_latency_seconds_sum"])
+        return {
+            "token_ms": added_ms.sum() / max(1, tokens.sum()),
+            "computed_tokens": tokens.sum() / max(1, rises["time_to_first_token_seconds_count"]),
+            "queue_ms": 1000 * rises["queue_time_seconds_sum"] / max(1, rises["queue_time_seconds_count"]),
+            # It keeps room for the answers, so a queue that outlasts plain steps begins at a far lower usage.
+            "cache_full": (plain & (queued > 0) & (usage > 0.3)).sum() > 0.1 * plain.sum(),
+            "preemptions": retracted,
+            "prefill_share": held_up @ added_ms / stream_ms,
+            "stall_share": held_up @ (added_ms * stalled) / stream_ms,
+            "preempted_share": (1 - stream_ms / between_tokens_ms) * bool(retracted),
+            "batch_max": streams.max(),
+            "prompt_step_share": elapsed_ms[added_ms > plain_ms / 2].sum() / elapsed_ms.sum(),
+        }
+
+
+def _sglang_steps(log):
+    """Each decode line's figures, and of the prefill lines since the last: their count, tokens and mean streams."""
+    rows, prefills = [], []
+    for line in log.splitlines():
+        if prefill := _SGLANG_PREFILL.search(line):
+            prefills.append(prefill.groups())
+        elif decode := _SGLANG_DECODE.search(line):
+            tokens, streams = np.array(prefills, float).reshape(-1, 2).sum(axis=0)
+            rows.append([*map(float, decode.groups()), len(prefills), tokens, streams / max(1, len(prefills))])
+            prefills = []
+    return np.array(rows[1:])  # the first began before this part of the log
 
 
 class FlaggedLlama(Server):

@@ -1,21 +1,28 @@
-"""How often the verdicts are right on real vLLM and llama.cpp, and whether their first advice helps.
+"""How often the verdicts are right on real vLLM, SGLang and llama.cpp, and whether their first advice helps.
 
 python -m tests.bench.real_verdicts record FOLDER [--only TEXT] [--wrap COMMAND]
 python -m tests.bench.real_verdicts follow FOLDER [--only TEXT] [--wrap COMMAND]
 python -m tests.bench.real_verdicts score FOLDER
 
-PHASESCOPE_VLLM_COMMAND and PHASESCOPE_LLAMA_COMMAND start the servers, with SmolLM2-135M-Instruct on one CPU thread.
-The loads are sized for that. Runs that are already in FOLDER are not made again.
+PHASESCOPE_VLLM_COMMAND, PHASESCOPE_SGLANG_COMMAND and PHASESCOPE_LLAMA_COMMAND start the servers, with
+SmolLM2-135M-Instruct on one CPU thread. The loads are sized for that. Runs already in FOLDER are not made again.
 
 The true start is the largest of the idle server's floor, the computed prompt tokens at the cost that the server logs,
 and the rest, which is a queue. A queue is right only if what it waits for is right too. The true stream is `buffering`
 if the gateway buffers, and `decode` if the batch is one or prefill and preemption take under 3% of the time. It is
 `cache_pressure` if preemption costs over half as much as prefill, and otherwise `interference`.
+
+A cause whose removal would not meet the SLO is not the true one. So the start is no queue if the floor and the prefill
+alone exceed the TTFT limit. The stream is `decode` if the mean TPOT, less the shares of prefill and preemption, exceeds
+a limit on TPOT, ITL or stalls.
+
+First advice that is no setting with a value, such as more hardware, cannot be followed here and is listed as such.
 """
 
 import argparse
 import itertools
 import json
+import math
 import shlex
 import subprocess
 import sys
@@ -25,9 +32,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from phasescope.sources.results import read_results
-from tests.bench.real_servers import FlaggedLlama, FlaggedVllm, gateway, watching
+from tests.bench.real_servers import FlaggedLlama, FlaggedSglang, FlaggedVllm, gateway, watching
 
-SERVERS = {"vllm": FlaggedVllm, "llama": FlaggedLlama}
+SERVERS = {"vllm": FlaggedVllm, "sglang": FlaggedSglang, "llama": FlaggedLlama}
+BATCH_FLAGS = ("--max-num-seqs", "--max-running-requests", "--parallel")
 NO_LIMIT = {"prefill", "step"}  # the servers' own figures do not tell these apart
 
 
@@ -50,12 +58,15 @@ class Setup:
     @property
     def batch_limit(self):
         words = self.flags.split()
-        limits = [int(value) for flag, value in itertools.pairwise(words) if flag in ("--max-num-seqs", "--parallel")]
+        limits = [int(value) for flag, value in itertools.pairwise(words) if flag in BATCH_FLAGS]
         return limits[-1] if limits else None
 
 
 _SMALL_CACHE = "--max-model-len 1024 --kv-cache-memory-bytes 70778880"  # 1,536 tokens
 _TWO, _FOUR, _EIGHT = (f"--parallel {slots} --ctx-size 16384" for slots in (2, 4, 8))
+_THREE_RUNNING = "--max-running-requests 3"
+_FEW_TOKENS = "--max-total-tokens 1000"
+_UNSHARED_CHUNKS = "--chunked-prefill-size 64 --disable-radix-cache"
 SETUPS = [
     Setup("llama-alone-short", _FOUR, 1, "36..44", "20..40", 12),
     Setup("llama-alone-long", _FOUR, 1, "450..650", "14..24", 20, path="hides"),
@@ -95,6 +106,18 @@ SETUPS = [
     Setup(
         "vllm-chunks-hidden", "--max-num-batched-tokens 48 --max-num-seqs 32", 3, "200..400", "20..40", 30, path="hides"
     ),
+    Setup("sglang-alone-short", "", 1, "36..44", "15..25", 20, path="hides"),
+    Setup("sglang-alone-long", "", 1, "400..700", "12..20", 22),
+    Setup("sglang-mixed", "", 4, "100..400", "10..30", 30, "--slo stall=900ms", "hides"),
+    Setup("sglang-slow-decode", "", 6, "36..60", "15..40", 28, "--slo tpot=70ms"),
+    Setup("sglang-gateway", "", 2, "40..70", "10..30", 20, path="delays"),
+    Setup("sglang-batch-limit", _THREE_RUNNING, 7, "40..90", "8..24", 30, follow=True),
+    Setup("sglang-batch-limit-hidden", _THREE_RUNNING, 6, "60..200", "8..24", 30, path="hides"),
+    Setup("sglang-batch-limit-unreached", _THREE_RUNNING, 2, "200..400", "10..30", 25),
+    Setup("sglang-cache-queue", _FEW_TOKENS, 8, "150..220", "20..50", 30, follow=True),
+    Setup("sglang-cache-queue-hidden", _FEW_TOKENS, 7, "130..400", "10..30", 30, path="hides"),
+    Setup("sglang-chunks", _UNSHARED_CHUNKS, 3, "200..400", "15..40", 30, "--slo stall=800ms", follow=True),
+    Setup("sglang-no-cache", _UNSHARED_CHUNKS, 2, "430..480", "8..20", 30, "--prefix-tokens 384", follow=True),
 ]
 
 
@@ -126,11 +149,14 @@ def level_of(path):
 
 
 def followed(setup, folder):
-    """The same load, after the first advice has been taken."""
-    advice = level_of(folder / f"{setup.name}.db").diagnosis.advice[0]
+    """The same load, after the first advice has been taken. None if it cannot be."""
+    advice = next(iter(level_of(folder / f"{setup.name}.db").diagnosis.advice), None)
     after = replace(setup, name=f"{setup.name}-followed")
-    if "gateway" in advice.action:
+    if advice and "gateway" in advice.action:
         return replace(after, path="")
+    if not (advice and advice.flag) or (advice.value is None and advice.direction in ("raise", "lower")):
+        print(f"{setup.name}: cannot follow {advice and advice.setting}")
+        return None
     if advice.direction == "off":
         return replace(after, flags=setup.flags.replace(advice.flag, ""))
     flags = setup.flags.replace(f"--no-{advice.flag.removeprefix('--')}", "")
@@ -147,6 +173,14 @@ def true_causes(setup, results, told):
     alone = setup.users == 1 and not level.rate
     queue_ms = 0 if alone else wait_ms - idle.floor_ms - prefill_ms
     parts_ms = {"overhead": idle.floor_ms, "prefill": prefill_ms, "queue": queue_ms}
+    limits_ms = level.slo.limits_ms if level.slo else {}
+    if idle.floor_ms + prefill_ms > limits_ms.get("ttft", math.inf):
+        del parts_ms["queue"]
+    stream = _true_stream_cause(setup, told)
+    decode_ms = level.tpot_ms and level.tpot_ms.mean * (1 - told["prefill_share"] - told.get("preempted_share", 0))
+    tightest_ms = min(limits_ms.get(name, math.inf) for name in ("tpot", "itl", "stall"))
+    if stream != "buffering" and (decode_ms or 0) > tightest_ms:
+        stream = "decode"
     if level.rate:
         waits_for = {"cap"}
     elif setup.users > (setup.batch_limit or setup.users):
@@ -155,7 +189,7 @@ def true_causes(setup, results, told):
         waits_for = {"kv_cache"}
     else:
         waits_for = NO_LIMIT
-    return max(parts_ms, key=parts_ms.get), waits_for, _true_stream_cause(setup, told)
+    return max(parts_ms, key=parts_ms.get), waits_for, stream
 
 
 def _true_stream_cause(setup, told):
@@ -224,7 +258,7 @@ def main():
     if options.step == "record":
         record(setups, folder, options.wrap)
     elif options.step == "follow":
-        record([followed(setup, folder) for setup in recorded if setup.follow], folder, options.wrap)
+        record(filter(None, [followed(setup, folder) for setup in recorded if setup.follow]), folder, options.wrap)
     else:
         score(recorded, folder)
 
