@@ -126,7 +126,7 @@ class VirtualDial(_Viewer):
             if now_s == reading_s:
                 reading_s += 1
                 if self.info.server:
-                    usage = scheduler.cache.usage
+                    usage = scheduler.kv_usage
                     self.emit(events.ServerReading, scheduler.running, scheduler.waiting, usage, scheduler.preemptions)
         scheduler.advance(until_s)
         batch, rest = Batch(0, self._events, np.array(self._outputs, OUTPUT)).split(_us(until_s))

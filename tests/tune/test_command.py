@@ -6,7 +6,7 @@ import pytest
 
 from phasescope.errors import InputError
 from phasescope.servers import llama_cpp
-from phasescope.servers.config import Change
+from phasescope.servers.config import Change, SchedulerConfig
 from phasescope.tune.command import ServerCommand
 from phasescope.tune.grid import grid_of
 
@@ -63,7 +63,7 @@ def test_a_command_without_secrets_pastes_back_to_itself():
 )
 def test_each_of_llama_cpp_s_slots_keeps_its_context(typed, reported, words):
     command = ServerCommand.parse(typed)
-    values = command.values_for(llama_cpp.ENGINE, [Change("batch_limit", 4)], reported)
+    values = command.values_for(llama_cpp.ENGINE, [Change("batch_limit", 4)], SchedulerConfig(), reported)
     assert command.with_values(values).shown() == words
 
 

@@ -20,11 +20,13 @@ BOUNDS = {
     "chunk_tokens": (1, MAX_TOKENS),
     "cache_tokens": (MIN_CACHE_TOKENS, ENDLESS_CACHE_TOKENS),
     "replicas": (1, MAX_REPLICAS),
+    "block_tokens": (1, MAX_TOKENS),
+    "state_tokens": (0, ENDLESS_CACHE_TOKENS),
 }
 
 
 class SchedulerConfig(Struct, frozen=True):
-    """Sizes are those of one replica. None is unknown, and the scheduler never reaches a limit that is unknown."""
+    """Sizes are those of one replica. None is unknown: `Engine.assumed` fills in what is usual for the engine."""
 
     batch_limit: int | None = None  # the most requests that run at once
     chunk_tokens: int | None = None  # the most prompt tokens that one step takes
@@ -39,6 +41,10 @@ class SchedulerConfig(Struct, frozen=True):
     chunked_prefill: bool | None = None  # while it is off, `chunk_tokens` has no effect
     separate_workers: bool | None = None  # for prefill and for decode
     streams_share_chunk: bool | None = None  # each stream in a step takes one of its `chunk_tokens`
+    reserves_answers: bool | None = None  # a request is admitted only if the KV cache has room for its answer too
+    state_tokens: int | None = None  # of the KV cache, taken by a request of any length: a hybrid model's state
+    cache_cap: int | None = None  # in tokens, where a flag holds the KV cache below what the memory share would give
+    attention_ranks: int | None = None  # replicas among which the values of the batch and chunk flags are divided
 
     @property
     def caches_prefixes(self) -> bool:

@@ -1,10 +1,11 @@
 """The form in which each engine's file states what is known of it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.config import Change, SchedulerConfig
 
 _MAX_DIGITS = 15  # a petabyte; the recording's integers are not much larger
 
@@ -58,9 +59,23 @@ class Flag:
     name: str
     short: str | None = None
     turns_off: bool = False  # the setting is on unless the flag is given
-    most: int | None = None  # the largest value that the engine accepts
+    # The values that work, for one replica, given the present settings.
+    least: Callable[[SchedulerConfig], float] = lambda _: 0
+    most: Callable[[SchedulerConfig], float] = lambda _: math.inf
+    is_divided: bool = False  # among the attention ranks
+    caveat: str | None = None  # what its value must respect, where the server does not report that
     tradeoff: str | None = None  # of raising it, in place of the usual one
     needs_deployment: bool = False  # it is only one part of the change
+
+    def nearest(self, value: float, config: SchedulerConfig) -> float:
+        """That works. It may be no change from the present value, or lie on the other side of it."""
+        return min(max(value, self.least(config)), self.most(config))
+
+    def typed(self, value: float, config: SchedulerConfig) -> float:
+        """What to give the flag, for this value in each replica."""
+        if self.is_divided:
+            return value * (config.attention_ranks or 1)
+        return value
 
 
 # From the values that are to be set and the command's present ones, both by flag, and the context of one request.
@@ -97,12 +112,33 @@ class Engine:
     compute_flag: str | None = None  # gives the model more GPUs or cores
     cache_report_flag: str | None = None  # makes it report cached tokens
     key_variable: str | None = None  # sets the key that it asks for
-    accepts: Callable[[SchedulerConfig], bool] = lambda _: True  # whether it starts with these settings
     with_companions: WithCompanions = lambda values, *_: values  # adds the flags that must change along
     tunes_itself: bool = False  # `tune` may choose its flags
 
     # How it schedules. These hold wherever neither the server nor its steps say otherwise.
     defaults: SchedulerConfig = field(default_factory=SchedulerConfig)
+    default_limits: tuple[SchedulerConfig, ...] = ()  # of batch and chunk, by the GPU, the smallest first
+
+    def assumed(self, config: SchedulerConfig, streams: float = 0, step_tokens: float = 0) -> SchedulerConfig:
+        """With defaults for what is unknown: the smallest that allow the batch and chunk that one replica showed."""
+        if self.is_simulated:  # its limits are in each level's setting
+            return config
+        seen = {"batch_limit": streams, "chunk_tokens": config.chunk_tokens or step_tokens}
+        allowing = [
+            {name: limit for name, limit in limits.known().items() if limit >= seen[name]}
+            for limits in self.default_limits
+        ]
+        limits = SchedulerConfig(**max(allowing, key=len, default={}))
+        return self.defaults.overlaid(limits).overlaid(config)
+
+    def accepts(self, config: SchedulerConfig, *changes: Change) -> bool:
+        """Whether it has flags for these changes to `config`, and works with all of them at once."""
+        for change in changes:
+            flag = self.flags.get(change.setting)
+            beside = config.changed(*(other for other in changes if other is not change))
+            if flag is None or flag.nearest(change.value, beside) != change.value:
+                return False
+        return True
 
 
 # A server may fill its pages with anything, and a value that makes no sense is left out.
@@ -115,12 +151,16 @@ def size(value: object) -> int | None:
     return None
 
 
-def share(value: object) -> float | None:
+def amount(value: object, most: float = 10**_MAX_DIGITS) -> float | None:
     try:
         number = float(str(value))
     except ValueError:
         return None
-    return number if 0 < number <= 1 else None
+    return number if 10**-_MAX_DIGITS < number <= most else None
+
+
+def share(value: object) -> float | None:
+    return amount(value, most=1)
 
 
 def switch(value: object) -> bool | None:

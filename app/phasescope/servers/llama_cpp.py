@@ -9,10 +9,11 @@ from phasescope.servers.engine import Engine, Flag, JsonObject, MetricNames, Set
 _FOR_MODEL = "?model={model}"  # its router must be told which model a page is about. With one model it ignores that.
 _ONE_CACHE_FOR_ALL_SLOTS = {"-kvu", "--kv-unified"}
 
+_MOST_SLOTS = 256
 _SLOTS = Flag(
     "--parallel",
     "-np",
-    most=256,
+    most=lambda _: _MOST_SLOTS,
     tradeoff="each stream gets slower; raise --ctx-size by the same factor, since the slots share it",
 )
 _CONTEXT = Flag("--ctx-size", "-c")
@@ -73,4 +74,6 @@ ENGINE = Engine(
     key_variable="LLAMA_API_KEY",
     with_companions=_with_context_for_each_slot,
     tunes_itself=True,
+    defaults=SchedulerConfig(block_tokens=1),
+    default_limits=(SchedulerConfig(batch_limit=_MOST_SLOTS, chunk_tokens=2048),),  # it reports its real slots
 )

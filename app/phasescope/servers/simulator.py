@@ -33,7 +33,7 @@ ENGINE = Engine(
         "chunked_prefill": Flag("--chunked-prefill"),
         "separate_workers": Flag("--separate-workers"),
         "batch_limit": Flag("--batch-limit"),
-        "cache_tokens": Flag("--cache-tokens", most=MAX_CACHE_TOKENS),
+        "cache_tokens": Flag("--cache-tokens", most=lambda _: MAX_CACHE_TOKENS),
     },
     tunes_itself=True,
     defaults=DEFAULTS,

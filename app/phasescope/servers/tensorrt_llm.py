@@ -1,5 +1,6 @@
 """TensorRT-LLM."""
 
+from phasescope.servers.config import SchedulerConfig
 from phasescope.servers.engine import Engine, Flag, MetricNames, series
 
 # Its num_requests_waiting is not read: that is an inbox which every step empties, and is near 0 however long the queue.
@@ -25,7 +26,10 @@ ENGINE = Engine(
     flags={
         "batch_limit": Flag("--max_batch_size"),
         "chunked_prefill": Flag("--enable_chunked_prefill"),
-        "memory_share": Flag("--free_gpu_memory_fraction"),
+        "chunk_tokens": Flag("--max_num_tokens", least=lambda config: config.batch_limit or 0),
+        "memory_share": Flag("--free_gpu_memory_fraction", most=lambda _: 0.95),
     },
     compute_flag="--tp_size",
+    defaults=SchedulerConfig(reserves_answers=True, block_tokens=32),  # its policy is GUARANTEED_NO_EVICT
+    default_limits=(SchedulerConfig(batch_limit=2048),),  # and prompts are computed whole
 )

@@ -4,26 +4,37 @@ import math
 from collections.abc import Mapping
 
 from phasescope.servers.config import SchedulerConfig, combined
-from phasescope.servers.engine import Engine, Flag, LabelsByMetric, MetricNames, series, share, size, switch
+from phasescope.servers.engine import Engine, Flag, LabelsByMetric, MetricNames, amount, series, share, size, switch
 
 _CONFIG_METRIC = "vllm:cache_config_info"  # a sample for each data-parallel engine, with its settings as labels
 _DRAFT_METRIC = "vllm:spec_decode_num_draft_tokens_total"  # written only with speculative decoding
+_SMALLEST_DEFAULT_CHUNK = 2048
 
 
 def _read_config(metrics: LabelsByMetric) -> SchedulerConfig:
-    has_drafts = _DRAFT_METRIC in metrics
-    return combined([_config_of(labels, has_drafts) for labels in metrics.get(_CONFIG_METRIC, ()) if labels])
+    engines = [labels for labels in metrics.get(_CONFIG_METRIC, ()) if labels]
+    return combined([_config_of(labels, len(engines), _DRAFT_METRIC in metrics) for labels in engines])
 
 
-def _config_of(labels: Mapping[str, str], has_drafts: bool) -> SchedulerConfig:
+def _cache_tokens(labels: Mapping[str, str], engines: int) -> int | None:
+    """Unknown for sliding-window and Mamba models: their stated size holds only for requests of the full context."""
     block_tokens = size(labels.get("block_size"))
     blocks = size(labels.get("num_gpu_blocks"))
-    cache_tokens = size(labels.get("kv_cache_size_tokens"))
-    if cache_tokens is None and blocks and block_tokens:
-        cache_tokens = size(blocks * block_tokens)
+    stated = size(labels.get("kv_cache_size_tokens"))
+    full_requests = amount(labels.get("kv_cache_max_concurrency"))
+    if stated and blocks and block_tokens and full_requests:
+        # In a plain model, a request takes just the blocks that its tokens fill. The count may be of all engines.
+        filled = math.ceil(stated / full_requests / block_tokens)
+        return stated if round(blocks / full_requests) in (filled, filled * engines) else None
+    if size(labels.get("mamba_block_size")) or size(labels.get("sliding_window")):
+        return None
+    return stated or size((blocks or 0) * (block_tokens or 0))
+
+
+def _config_of(labels: Mapping[str, str], engines: int, has_drafts: bool) -> SchedulerConfig:
     return SchedulerConfig(
-        cache_tokens=cache_tokens,
-        block_tokens=block_tokens,
+        cache_tokens=_cache_tokens(labels, engines),
+        block_tokens=size(labels.get("block_size")),
         prefix_cache=switch(labels.get("enable_prefix_caching")),
         cache_bytes=size(labels.get("kv_cache_memory_bytes")),
         memory_share=share(labels.get("gpu_memory_utilization")),
@@ -32,10 +43,17 @@ def _config_of(labels: Mapping[str, str], has_drafts: bool) -> SchedulerConfig:
     )
 
 
-def _accepts(config: SchedulerConfig) -> bool:
-    """A step's token budget must hold a token for each stream."""
-    return (config.batch_limit or 0) <= (config.chunk_tokens or math.inf)
-
+# It does not start unless a step's budget holds a token for each stream.
+_BATCH_LIMIT = Flag(
+    "--max-num-seqs",
+    most=lambda config: config.chunk_tokens or _SMALLEST_DEFAULT_CHUNK,
+    caveat="--max-num-batched-tokens must be at least as large",
+)
+_CHUNK = Flag(
+    "--max-num-batched-tokens",
+    least=lambda config: config.batch_limit or 0,
+    caveat="--max-num-seqs must be no larger",
+)
 
 # Version 0.9 writes both the present names and the older ones with `gpu_`.
 _METRICS = MetricNames(
@@ -72,10 +90,10 @@ ENGINE = Engine(
     takes_cache_salt=True,
     special_tokens=True,
     flags={
-        "batch_limit": Flag("--max-num-seqs"),
-        "chunk_tokens": Flag("--max-num-batched-tokens"),
+        "batch_limit": _BATCH_LIMIT,
+        "chunk_tokens": _CHUNK,
         "prefix_cache": Flag("--enable-prefix-caching"),
-        "memory_share": Flag("--gpu-memory-utilization"),
+        "memory_share": Flag("--gpu-memory-utilization", most=lambda _: 0.95),
         "cache_bytes": Flag("--kv-cache-memory-bytes"),
         "replicas": Flag("--data-parallel-size"),
         "separate_workers": Flag("--kv-transfer-config", needs_deployment=True),
@@ -83,6 +101,11 @@ ENGINE = Engine(
     compute_flag="--tensor-parallel-size",
     cache_report_flag="--enable-prompt-tokens-details",
     key_variable="VLLM_API_KEY",
-    accepts=_accepts,
     tunes_itself=True,
+    defaults=SchedulerConfig(block_tokens=16),
+    default_limits=(
+        SchedulerConfig(batch_limit=256, chunk_tokens=_SMALLEST_DEFAULT_CHUNK),  # under 70 GB, and the A100
+        SchedulerConfig(batch_limit=1024, chunk_tokens=8192),
+        SchedulerConfig(batch_limit=1024, chunk_tokens=16384),  # from 160 GB
+    ),
 )

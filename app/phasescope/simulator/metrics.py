@@ -42,7 +42,7 @@ class Metrics(Collector):
         for family, name, meaning, value in (
             (GaugeMetricFamily, "num_requests_running", "requests in the batch", scheduler.running),
             (GaugeMetricFamily, "num_requests_waiting", "requests in the queue", scheduler.waiting),
-            (GaugeMetricFamily, "kv_cache_usage_perc", "share of the KV cache in use, 0 to 1", scheduler.cache.usage),
+            (GaugeMetricFamily, "kv_cache_usage_perc", "share of the KV cache in use, 0 to 1", scheduler.kv_usage),
             (CounterMetricFamily, "num_preemptions", "preemptions", scheduler.preemptions),
             (CounterMetricFamily, "prefix_cache_queries", "prompt tokens looked up", scheduler.prefix_queries),
             (CounterMetricFamily, "prefix_cache_hits", "prompt tokens found", scheduler.prefix_hits),

@@ -9,7 +9,7 @@ class Request:
     sent_s: float
     prompt_tokens: int
     output_tokens: int
-    # A key for each leading block that another request may share. A key stands for all text up to its block's end.
+    # Of the leading text that another request may share. Each stands for all text up to its place.
     block_keys: Sequence[int] = ()
 
     # The scheduler fills in the rest.

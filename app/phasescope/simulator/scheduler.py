@@ -3,7 +3,7 @@
 A request arrives, waits in the queue, and is admitted when the batch and the KV cache have room for it. Each step
 gives every streaming request one token, and also computes prompts from the head of the queue, up to a budget of
 tokens. A prompt's last chunk gives its first token. When the KV cache cannot hold a stream's next token, the newest
-request is preempted and goes back to the head of the queue.
+request is preempted and goes back to the head of the queue. Where answers are reserved at admission, it never is.
 Two settings give prompts steps of their own. With separate workers those run beside the streams' steps. Where chunks do
 not mix with decode they run in their place, so the streams stand still until no prompt is left to compute.
 
@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from phasescope.servers.config import ENDLESS_CACHE_TOKENS, SchedulerConfig
-from phasescope.simulator.cache import BLOCK_TOKENS, BlockCache, blocks_for
+from phasescope.simulator.cache import KEY_TOKENS, BlockCache
 from phasescope.simulator.request import Request
 from phasescope.simulator.streams import Slot, Streams
 from phasescope.steps.cost import StepCost
@@ -40,7 +40,7 @@ class Scheduler:
         self.config = config
         self.cost = cost
         self.now_s = 0.0
-        self.cache = BlockCache(config.cache_tokens or ENDLESS_CACHE_TOKENS)
+        self.cache = BlockCache(config.cache_tokens or ENDLESS_CACHE_TOKENS, config.block_tokens or KEY_TOKENS)
         self.preemptions = 0
         self.prefix_queries = 0  # in tokens, as are the hits
         self.prefix_hits = 0
@@ -49,7 +49,9 @@ class Scheduler:
         self._arriving: list[tuple[float, Request]] = []  # by when each reaches the queue
         self._queue: OrderedDict[Request, None] = OrderedDict()  # first come, first served
         self._slots: dict[Request, Slot] = {}  # oldest first
-        self._streams = Streams()
+        self._streams = Streams(self.cache.block_tokens)
+        # An endless cache is as well allotted at once, which is quicker.
+        self._reserves_answers = config.reserves_answers or not config.cache_tokens
         self._joining: list[Slot] = []  # they have their first token, and stream from the next step on
         self._part_done: Slot | None = None  # the prompt that the last chunk left unfinished
         self._short_of_room: Request | None = None
@@ -64,6 +66,14 @@ class Scheduler:
     @property
     def waiting(self) -> int:
         return len(self._queue)
+
+    @property
+    def kv_usage(self) -> float:
+        """As the engines report it, without the room that is only reserved."""
+        used = self.cache.used
+        if self._reserves_answers:
+            used -= sum(map(self._streams.tokens_to_come, self._slots.values()))
+        return used / self.cache.capacity
 
     @property
     def next_event_s(self) -> float:
@@ -131,9 +141,10 @@ class Scheduler:
         until_s = min(until_s, self._next_arrival_s())
         if self._queue and not (self._batch_is_full() or self._short_of_room in self._queue):
             return  # the next step admits one
-        while step.end_s < until_s and not streams.ending() and self.cache.free >= len(streams.slots):
+        most_growth = 0 if self._reserves_answers else len(streams.slots) * self.cache.block_tokens
+        while step.end_s < until_s and not streams.ending() and self.cache.free >= most_growth:
             streams.log_step(step.end_s)
-            for slot in streams.needing_a_block():
+            for slot in self._needing_a_block():
                 self.cache.grow(slot.lease)
             step.start_s = step.end_s
             step.end_s += self._decode_s() * self._noise_factor()
@@ -161,7 +172,7 @@ class Scheduler:
     def _next_main_step(self) -> _Step | None:
         config = self.config
         chunks: dict[Slot, int] = {}
-        mixes = config.mixes_chunks or config.step_tokens is None
+        mixes = config.mixes_chunks
         if not (mixes or config.separate_workers) and (chunks := self._next_chunks()):
             return self._plan(chunks, decodes=False)
         self._gather_streams()
@@ -181,9 +192,15 @@ class Scheduler:
             if not slot.left:
                 self._streams.join(slot)
         self._joining.clear()
-        for slot in self._streams.needing_a_block():
+        for slot in self._needing_a_block():
             while not slot.left and not self.cache.grow(slot.lease):
                 self._preempt_newest()
+
+    def _needing_a_block(self) -> list[Slot]:
+        return [] if self._reserves_answers else self._streams.needing_a_block()
+
+    def _room_for(self, tokens: int) -> int:
+        return self.cache.in_whole_blocks(tokens) + (self.config.state_tokens or 0)
 
     def _next_chunks(self) -> dict[Slot, int]:
         """The prompts of the next step, admitted from the queue as far as its token budget goes."""
@@ -227,7 +244,8 @@ class Scheduler:
         hit_tokens = self.cache.hit_tokens(request.block_keys, request.tokens)
         if request.tokens - hit_tokens > most_tokens:
             return None
-        lease = self.cache.lease(request.block_keys, request.tokens, hit_tokens)
+        tokens = request.prompt_tokens + request.output_tokens if self._reserves_answers else request.tokens
+        lease = self.cache.lease(request.block_keys, self._room_for(tokens), hit_tokens)
         if lease is None:
             self._short_of_room = request
             return None
@@ -323,11 +341,11 @@ class Scheduler:
 
     def _fail_if_too_large(self, request: Request) -> bool:
         tokens = request.prompt_tokens + request.output_tokens
-        if blocks_for(tokens) <= self.cache.capacity:
+        if self._room_for(tokens) <= self.cache.capacity:
             return False
         request.error = (
             f"This request needs {tokens:,} tokens of KV cache, and the whole cache holds "
-            f"{self.cache.capacity * BLOCK_TOKENS:,}. Shorten the request or enlarge the cache."
+            f"{self.cache.capacity:,}. Shorten the request or enlarge the cache."
         )
         self._changed.append(request)
         return True

@@ -8,7 +8,7 @@ block of the KV cache, are known from the moment at which it joins.
 from collections import defaultdict
 from dataclasses import dataclass
 
-from phasescope.simulator.cache import BLOCK_TOKENS, Lease
+from phasescope.simulator.cache import Lease
 from phasescope.simulator.request import Request
 
 
@@ -24,13 +24,14 @@ class Slot:
 
 
 class Streams:
-    def __init__(self) -> None:
+    def __init__(self, block_tokens: int) -> None:
         self.slots: dict[Slot, int] = {}  # oldest first, each with the number of its last step
         self.context_tokens = 0
         self._steps = 0  # that have ended
         self._ends_s: list[float] = []  # of the latest steps
         self._by_last_step: defaultdict[int, list[Slot]] = defaultdict(list)
-        self._by_block_phase: list[dict[Slot, None]] = [{} for _ in range(BLOCK_TOKENS)]
+        self._block_tokens = block_tokens
+        self._by_block_phase: defaultdict[int, dict[Slot, None]] = defaultdict(dict)
 
     def join(self, slot: Slot) -> None:
         """At the start of a step."""
@@ -55,7 +56,12 @@ class Streams:
 
     def needing_a_block(self) -> list[Slot]:
         """For the step that is about to start."""
-        return list(self._by_block_phase[self._steps % BLOCK_TOKENS])
+        return list(self._by_block_phase[self._steps % self._block_tokens])
+
+    def tokens_to_come(self, slot: Slot) -> int:
+        if slot in self.slots:
+            return self.slots[slot] + 1 - self._steps
+        return slot.request.output_tokens - len(slot.request.token_times_s)
 
     def ending(self) -> list[Slot]:
         """Those whose last token comes from the step under way."""
@@ -80,4 +86,4 @@ class Streams:
         self._ends_s.clear()
 
     def _same_phase(self, slot: Slot) -> dict[Slot, None]:
-        return self._by_block_phase[(slot.steps - slot.computed) % BLOCK_TOKENS]
+        return self._by_block_phase[(slot.steps - slot.computed) % self._block_tokens]

@@ -62,7 +62,7 @@ def leads_from(setup: Setup, command: ServerCommand, observations: Observations,
     plans = advised = [plan for plan in advised if _may_try(plan, engine, config)]
     model = _trusted_model(replace(observations, config=config))
     if model:
-        present = model.deployment.config
+        present = config.overlaid(model.deployment.config)
         plans = [*advised, *(plan for plan in _other_plans(present) if _may_try(plan, engine, present))]
         _judge(plans, model, demand, by)
     gains = sorted((plan for plan in plans if plan.gain), key=lambda plan: -(plan.gain or 0))
@@ -70,15 +70,14 @@ def leads_from(setup: Setup, command: ServerCommand, observations: Observations,
     guesses = [plan for plan in advised if plan is advised[0] or not plan.is_judged]
     leads: dict[frozenset[str], Setup] = {}
     for plan in (*gains, *guesses):
-        values = command.values_for(engine, plan.changes, observations.identity.context_tokens)
+        values = command.values_for(engine, plan.changes, config, observations.identity.context_tokens)
         predicted = plan.gain and rounded_load(by, trial.load * plan.gain or plan.load)
         leads.setdefault(plan.settings, Setup({**setup.values, **values}, plan.reason, predicted))
     return list(leads.values())
 
 
 def _may_try(plan: _Plan, engine: Engine, config: SchedulerConfig) -> bool:
-    has_flags = all(setting in engine.flags and setting not in _MORE_HARDWARE for setting in plan.settings)
-    return has_flags and engine.accepts(config.changed(*plan.changes))
+    return plan.settings.isdisjoint(_MORE_HARDWARE) and engine.accepts(config, *plan.changes)
 
 
 def _trusted_model(observations: Observations) -> ServerModel | None:
@@ -104,6 +103,11 @@ def _other_plans(config: SchedulerConfig) -> Iterator[_Plan]:
     batches = sizes("batch_limit", "batch limit", limits, limit)
     chunks = sizes("chunk_tokens", "chunk size", _CHUNKS, config.chunk_tokens or math.inf)
     yield from (*batches, *chunks)
+    if not config.mixes_chunks:
+        mixing = _Plan((Change("mixed_chunks", True),), "let streams advance between chunks")
+        yield mixing
+        # Until they mix, smaller chunks do nothing for the streams.
+        yield from (_Plan(mixing.changes + chunk.changes, f"{mixing.reason} and {chunk.reason}") for chunk in chunks)
     if not config.caches_prefixes:
         yield _Plan((Change("prefix_cache", True),), "turn on prefix caching")
     # A larger batch puts more prompts into one step, so it may pay only with smaller chunks, and they only with it.

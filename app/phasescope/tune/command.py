@@ -85,7 +85,9 @@ class ServerCommand:
         flags = {setting: self.flags.get(flag.name) for setting, flag in engine.flags.items()}
         return SchedulerConfig(batch_limit=size(flags.get("batch_limit")), chunk_tokens=size(flags.get("chunk_tokens")))
 
-    def values_for(self, engine: Engine, changes: Iterable[Change], context_tokens: int | None) -> Values:
+    def values_for(
+        self, engine: Engine, changes: Iterable[Change], config: SchedulerConfig, context_tokens: int | None
+    ) -> Values:
         """The flags that make these changes. `context_tokens` is what the server has for a request now."""
         values: dict[str, float] = {}
         for change in changes:
@@ -93,7 +95,7 @@ class ServerCommand:
             if isinstance(change.value, bool):
                 values[flag.name] = change.value != flag.turns_off
             else:
-                values[flag.name] = min(change.value, flag.most or change.value)
+                values[flag.name] = flag.typed(change.value, config)
         return engine.with_companions(values, self.flags, context_tokens)
 
     def _uses(self) -> Iterator[tuple[str, str | None, range]]:
