@@ -130,7 +130,7 @@ def test_a_batch_that_stops_far_below_the_reported_limit_is_not_held_by_it():
     script = with_metrics(crowded(6, 2), running=2, waiting=4, kv_usage=0.4)
     found = diagnosis(script, server="sglang", config=SchedulerConfig(batch_limit=500))
     assert found.start.waits_for == "kv_cache"
-    assert "2 running, below the batch limit of 500" in found.start.evidence
+    assert "40% is in use and more is kept for the answers" in found.start.evidence
     assert "--max-running-requests" not in [each.flag for each in found.advice]
 
 
@@ -252,7 +252,7 @@ def test_tiny_prompts_in_every_step_do_not_pass_for_a_queue_behind_prefill():
     script = Script(IdleTimings(35, 0, ((1000, 135),), 30, 0)).level(0, 100, requests=300)
     for number in range(300):
         script.request(35 * number, answer(35 * number + 3000, gap=35), user=number % 100, length=10)
-    assert diagnosis(script).start.waits_for == "batch_limit"
+    assert diagnosis(script).ceiling == 9
 
 
 def test_the_servers_timing_corrects_what_follows_a_cached_prefix():

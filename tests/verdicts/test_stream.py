@@ -114,7 +114,7 @@ def test_a_very_fast_server_is_not_buffering():
     ("server", "config", "slo", "settings"),
     [
         ("vllm", SchedulerConfig(), Slo(stall_ms=200), ["--max-num-batched-tokens 1024"]),
-        ("sglang", SchedulerConfig(), Slo(stall_ms=200), ["--enable-mixed-chunk", "--chunked-prefill-size 1024"]),
+        ("sglang", SchedulerConfig(), Slo(stall_ms=200), ["--enable-mixed-chunk", "raise --dp-size"]),
         ("sglang", SchedulerConfig(mixed_chunks=True), Slo(stall_ms=200), ["--chunked-prefill-size 1024"]),
         ("vllm", SchedulerConfig(), Slo(tpot_ms=22), ["--max-num-seqs 1"]),
     ],

@@ -1,6 +1,7 @@
 """What a run came to, the same from the live fold and from its recording."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Stage
-from phasescope.sources.source import reading
+from phasescope.sources.joined import open_joined
+from phasescope.sources.source import blaming, reading
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,11 @@ def results_of(fold: Fold, baseline: Baseline | None = None, collector: RowColle
     return Results(builder.summary(), builder.snapshot(), fold, collector.rows(fold) if collector else None)
 
 
-def read_results(path: Path, baseline: Baseline | None = None, *, with_rows: bool = False) -> Results:
-    with reading(path) as source:
+def read_results(
+    path: Path, baseline: Baseline | None = None, *, with_rows: bool = False, followed_by: Sequence[Path] = ()
+) -> Results:
+    """The results in `followed_by` become later levels of the same run."""
+    with closing(open_joined([path, *followed_by])) as source, blaming(path):
         collector = None
         if with_rows:
             source.events("A row for each request")
@@ -71,6 +76,8 @@ def read_for_comparison(path: Path, class_name: str | None, *, with_requests: bo
 def _was_interrupted(fold: Fold) -> bool:
     """A level with no bound is meant to be ended by hand."""
     spans = [span for span in fold.levels.spans if not span.stage.setting.paused]
+    if 0 < max((span.repeat for span in spans), default=0) < fold.info.profile.repeat:
+        return True
     return bool(spans) and spans[-1].stage.bounded and not ran_to_its_bound(fold, spans[-1])
 
 

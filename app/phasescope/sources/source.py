@@ -74,20 +74,29 @@ class Source:
 
 def open_source(path: Path) -> Source:
     """Close it after use. Raises InputError for a file that holds no results."""
+    result = tool_result_in(path)
+    if result:
+        return source_of(path, result)
+    recording = open_recording(path)  # which also says what is wrong with a file that cannot be read
+    return Source(path, recording.info, recording, None)
+
+
+def tool_result_in(path: Path) -> ToolResult | None:
+    """None for a recording, and for what is no file."""
     try:
         if path.is_dir():
             path = result_file_in(path) or path
         is_result = path.is_file() and not is_sqlite(path)
     except (OSError, ValueError):
-        is_result = False
-    if not is_result:  # the recording's reader also says what is wrong with a file that cannot be read
-        recording = open_recording(path)
-        return Source(path, recording.info, recording, None)
-    result = read_tool_result(path)
+        return None
+    return read_tool_result(path) if is_result else None
+
+
+def source_of(path: Path, result: ToolResult) -> Source:
     info = msgspec.convert(plain_fields(msgspec.to_builtins(info_of(result))), RunInfo)
     if not result.has_token_times:
         return Source(path, info, None, result)
-    recording = _recorded(path, info, batches_of(result))
+    recording = recorded(path, info, batches_of(result))
     for level in result.levels:
         level.requests = None  # the recording has them now
     return Source(path, info, recording, result)
@@ -99,7 +108,7 @@ def reading(path: Path) -> Iterator[Source]:
         yield source
 
 
-def _recorded(path: Path, info: RunInfo, batches: Iterator[Batch]) -> Recording:
+def recorded(path: Path, info: RunInfo, batches: Iterator[Batch]) -> Recording:
     no_room = f"Cannot read {path}, for want of room for a temporary file. Set TMPDIR to a folder that has room."
     try:
         folder = tempfile.TemporaryDirectory()

@@ -45,7 +45,8 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
     computing_us = covered_us(*_in_turn(prompts, ready_us, admitted_us), end_us - timeline.duration_us, end_us)
     busy = prefill.episodes.holds_prompt | (parts.recompute_us > 0) | (computing_us > timeline.duration_us / 2)
 
-    largest = window.config.batch_limit or _largest_batch(timeline.streaming)
+    limit = (window.config.batch_limit or 0) * (window.config.replicas or 1)
+    largest = limit or _largest_batch(timeline.streaming)
     # With no steps to see, prompts that are being computed take places too, and nothing shows how many.
     full = timeline.streaming + timeline.first_tokens >= largest * (1 if timeline.shows_steps else _NEARLY_FULL)
     holding = _holding_steps(window, parts, ready_us, admitted_us, busy, full)
@@ -91,7 +92,8 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
         steps_watched=watched * (admission_us > 0),
     )
     below = _for_a_while(holding & ~full)
-    by_step = Ledger(end_us, {"largest_batch": largest * holding}, holding_steps=holding, holding_below_largest=below)
+    reached = np.minimum(largest, (timeline.streaming + timeline.first_tokens).max(initial=0))
+    by_step = Ledger(end_us, {"largest_batch": reached * holding}, holding_steps=holding, holding_below_largest=below)
     return by_prompt, by_step
 
 

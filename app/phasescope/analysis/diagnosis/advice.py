@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.evidence import Evidence, config_as_shown
 from phasescope.analysis.diagnosis.start import batch_limit_is_a_guess, path_is_slow
-from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Verdict
+from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Stage
 from phasescope.analysis.fold.counters import COMFORTABLE_CPU
-from phasescope.servers.config import Change
+from phasescope.servers.config import Change, SchedulerConfig
 from phasescope.servers.engines import engine_named
 from phasescope.servers.simulator import with_switches
 
@@ -19,20 +19,15 @@ _STALLS = "itl_ms.p99"
 
 # A smaller saving is lost in the noise between two runs.
 _WORTH_TRYING = 0.15
-# Above this, the model's activations no longer fit beside the cache.
-_HIGHEST_MEMORY_SHARE = 0.95
 # Smaller chunks cost more in steps than they save.
 _SMALLEST_CHUNK = 64
 # Prompts are chunked if this share of the steps that hold one do not end one.
 _CHUNKED_SHARE = 0.3
 
 
-def advice_for(evidence: Evidence, verdict: Verdict, limit: str | None) -> list[Advice]:
+def advice_for(evidence: Evidence, problem: str, slow: Stage, limit: str | None) -> list[Advice]:
     """The most promising first. `limit` is the SLO limit that was missed."""
-    advisor = _Advisor(evidence, _TTFT if verdict.cause in ("overhead", "prefill", "queue") else _TPOT)
-    problem: str = verdict.waits_for or verdict.cause
-    if verdict.waits_for == "prefill":
-        problem = "prefill_queue"
+    advisor = _Advisor(evidence, _TTFT if slow == "start" and problem != "client" else _TPOT)
     makes_stalls = evidence.steps.prefill_stall_us > evidence.steps.prefill_us / 2
     if problem == "interference" and limit not in ("itl", "stall") and (limit or not makes_stalls):
         problem = "slow_with_prefill"
@@ -45,6 +40,7 @@ def advice_for(evidence: Evidence, verdict: Verdict, limit: str | None) -> list[
         "prefill_queue": [advisor.prefix_cache, advisor.larger_chunks, advisor.more_replicas],
         "batch_limit": [advisor.higher_batch_limit, advisor.cache_in_case, advisor.prefix_cache, advisor.more_replicas],
         "kv_cache": [advisor.larger_cache, advisor.prefix_cache, advisor.more_replicas],
+        "ceiling": [advisor.other_length, advisor.higher_batch_limit, advisor.larger_cache, advisor.more_replicas],
         "step": [advisor.more_replicas],
         "queue": [advisor.more_replicas],
         "decode": [advisor.lower_batch_limit, advisor.more_replicas, advisor.more_compute],
@@ -66,6 +62,8 @@ def advice_for(evidence: Evidence, verdict: Verdict, limit: str | None) -> list[
         ],
     }
     found = [advice for change in changes.get(problem, []) if (advice := change())]
+    if found and problem in ("prefill", "prefill_queue", "interference", "slow_with_prefill"):
+        found += filter(None, [advisor.room_for_prefixes()])
     return list({advice.flag or advice.action: advice for advice in found}.values())  # two may lead to a larger cache
 
 
@@ -82,20 +80,32 @@ class _Advisor:
 
     def _set(
         self, setting: str, direction: Direction, value: float | None, action: str, tradeoff: str, aim: str = ""
-    ) -> Advice:
-        """`value` is None where nothing tells how far to go."""
+    ) -> Advice | None:
+        """`value` is for one replica, and None where nothing tells how far to go. The engine may accept less."""
+        flag = self._engine.flags.get(setting)
+        if flag and value is not None and direction != "on":
+            value = flag.nearest(value, self._shown)
+            present = getattr(self._shown, setting)
+            if present and (value <= present if direction == "raise" else value >= present):
+                return None
         change = None if value is None else Change(setting, value)
         advice = Advice(action, None, direction, None, tradeoff, aim or self._aim, change=change)
-        flag = self._engine.flags.get(setting)
         if flag is None:
             return advice
         if flag.needs_deployment:
             return replace(advice, action=f"{action} (see {flag.name})")
         if direction == "on":
             return replace(advice, flag=flag.name, direction="off" if flag.turns_off else "on")
-        if direction == "raise" and flag.tradeoff:
-            advice = replace(advice, tradeoff=flag.tradeoff)
-        return replace(advice, flag=flag.name, value=value)
+        if direction == "raise":
+            tradeoff = flag.tradeoff or tradeoff
+        tradeoff = "; ".join(filter(None, [tradeoff, flag.caveat]))
+        return replace(advice, flag=flag.name, value=value and flag.typed(value, self._config), tradeoff=tradeoff)
+
+    @property
+    def _shown(self) -> SchedulerConfig:
+        """With the chunk size that the steps showed, where the server reports none."""
+        chunk_tokens = _power_of_two_from(self._chunk_tokens) if self._chunked else None
+        return SchedulerConfig(chunk_tokens=chunk_tokens).overlaid(self._config)
 
     @property
     def _chunked(self) -> bool:
@@ -107,6 +117,10 @@ class _Advisor:
         """The prompt tokens in a step, where it has any."""
         steps = self._evidence.steps
         return steps.prompt_tokens / max(1, steps.prompt_steps)
+
+    @property
+    def _replicas(self) -> int:
+        return self._config.replicas or 1
 
     def more_workers(self) -> Advice:
         client = self._evidence.totals.client
@@ -129,6 +143,12 @@ class _Advisor:
         action = "turn off the proxy's buffering (nginx: proxy_buffering off; gzip off;)"
         return Advice(action, None, "off", None, "more and smaller packets", _STALLS)
 
+    def other_length(self) -> Advice:
+        action = (
+            "repeat this load with prompts four times as long or short, and give both results to `phasescope report`"
+        )
+        return self._advice(action, None, "on", "one more run; a batch limit stays the same, and a full cache does not")
+
     def higher_batch_limit(self) -> Advice | None:
         evidence = self._evidence
         limit = evidence.batch_ceiling
@@ -140,6 +160,11 @@ class _Advisor:
         if value <= limit:
             return self.larger_cache()
         tradeoff = "each stream gets slower, and more KV cache is needed"
+        value = math.ceil(value / self._replicas)
+        if batch_limit_is_a_guess(evidence):
+            default = self._engine.assumed(self._config, streams=limit / self._replicas - 1).batch_limit
+            if value <= (default or 0):  # that would lower it, if it was never set
+                return self._set("batch_limit", "raise", None, "raise the batch limit, if it was lowered", tradeoff)
         return self._set("batch_limit", "raise", value, "raise the batch limit", tradeoff)
 
     def lower_batch_limit(self) -> Advice | None:
@@ -155,45 +180,53 @@ class _Advisor:
         if idle_ms and limit_ms and tpot and tpot.p95 and tpot.p95 > limit_ms > idle_ms:
             value = 1 + (batch - 1) * (limit_ms - idle_ms) / (tpot.p95 - idle_ms)  # TPOT is about linear in the batch
         tradeoff = "the other requests queue, so TTFT rises and throughput falls"
-        return self._set("batch_limit", "lower", max(1, int(value)), "lower the batch limit", tradeoff)
+        value = max(1, int(value / self._replicas))
+        return self._set("batch_limit", "lower", value, "lower the batch limit", tradeoff)
 
     def cache_in_case(self) -> Advice | None:
         return self.larger_cache() if batch_limit_is_a_guess(self._evidence) else None
 
     def batch_that_fits(self) -> Advice | None:
-        value = int(0.9 * self._evidence.batch_mean)
+        value = int(0.9 * self._evidence.batch_mean / self._replicas)
         if value < 1:
             return None
         tradeoff = "requests queue before they start, in place of stalling mid-answer"
         return self._set("batch_limit", "lower", value, "lower the batch limit", tradeoff)
 
-    def larger_cache(self) -> Advice:
+    def larger_cache(self) -> Advice | None:
         config = self._config
         flags = self._engine.flags
         action = "enlarge the KV cache"
         tradeoff = "less memory to spare"
+        if config.cache_cap:
+            return self._set("cache_cap", "raise", 2 * config.cache_cap, action, tradeoff)
         if config.cache_bytes and "cache_bytes" in flags:
             return self._set("cache_bytes", "raise", 2 * config.cache_bytes, action, tradeoff)
         if "cache_tokens" in flags:
             return self._set("cache_tokens", "raise", config.cache_tokens and 2 * config.cache_tokens, action, tradeoff)
-        if (config.memory_share or 0) < _HIGHEST_MEMORY_SHARE:
-            return self._set("memory_share", "raise", config.memory_share and _HIGHEST_MEMORY_SHARE, action, tradeoff)
+        if more_memory := self._set("memory_share", "raise", config.memory_share and 1, action, tradeoff):
+            return more_memory
         action = "spread the model over more GPUs, to make room"
         return self._advice(action, self._engine.compute_flag, "raise", "more hardware")
 
+    @property
+    def _misses_prefixes(self) -> bool:
+        waits = self._evidence.waits
+        return waits.missed_us > _WORTH_TRYING * (waits.overhead_us + waits.prefill_us)
+
     def prefix_cache(self) -> Advice | None:
-        evidence = self._evidence
-        waits = evidence.waits
-        if waits.missed_us <= _WORTH_TRYING * (waits.overhead_us + waits.prefill_us):
+        if not self._misses_prefixes:
             return None
-        if waits.shared_tokens / waits.count < (self._config.block_tokens or 0):
-            return None  # only whole blocks are shared
         if not self._config.caches_prefixes:
             tradeoff = "cached prefixes take room in the KV cache"
             return self._set("prefix_cache", "on", True, "turn on prefix caching", tradeoff)
-        if evidence.cache_is_full is not None and "memory_share" in self._engine.flags:
-            return self.larger_cache()
-        return None
+        return None if self._evidence.cache_is_nearly_empty else self.room_for_prefixes()
+
+    def room_for_prefixes(self) -> Advice | None:
+        """The gauge leaves out the prefixes that no request is using, so even a cache that looks empty may evict."""
+        if not (self._misses_prefixes and self._config.caches_prefixes and "memory_share" in self._engine.flags):
+            return None
+        return None if self._evidence.cache_is_full is None else self.larger_cache()
 
     def smaller_chunks(self) -> Advice | None:
         tradeoff = "stalls get shorter, but long prompts start later and TPOT may rise"
@@ -201,16 +234,24 @@ class _Advisor:
             if self._chunked or self._config.chunked_prefill:
                 return None
             return self._set("chunked_prefill", "on", True, "turn on chunked prefill", tradeoff, _STALLS)
+        if not self._mixes_chunks:
+            return None  # a prompt's chunks run back to back, so the stall stays as long
         # The budget of a step includes one token for each stream.
         value = _power_of_two_from(max(_SMALLEST_CHUNK, 2 * self._evidence.steps.batch_max, self._chunk_tokens / 4))
         if value > min(self._chunk_tokens, self._config.chunk_tokens or math.inf) / 2:
             return None
         return self._set("chunk_tokens", "lower", value, "compute prompts in smaller chunks", tradeoff, _STALLS)
 
+    @property
+    def _mixes_chunks(self) -> bool:
+        return self._engine.assumed(self._config).mixes_chunks
+
     def mixed_chunks(self) -> Advice | None:
-        if self._engine.defaults.overlaid(self._config).mixes_chunks:
+        if self._mixes_chunks:
             return None
         action = "let streams advance between chunks"
+        if self._chunk_tokens < (self._config.chunk_tokens or 0):
+            action += ", and then make the chunks shorter than the prompts"
         return self._set("mixed_chunks", "on", True, action, "prompts start a little later", _STALLS)
 
     def larger_chunks(self) -> Advice | None:
@@ -235,8 +276,8 @@ class _Advisor:
         waits = self._evidence.waits
         if waits.alone >= waits.count:
             return None
-        advice = self._set("replicas", "raise", 2 * (self._config.replicas or 1), "add replicas", "more hardware")
-        return replace(advice, value=None)  # how many to pay for is the user's choice
+        advice = self._set("replicas", "raise", 2 * self._replicas, "add replicas", "more hardware")
+        return advice and replace(advice, value=None)  # how many to pay for is the user's choice
 
     def more_compute(self) -> Advice:
         tradeoff = "more hardware, and each added one gains less"

@@ -6,7 +6,14 @@ from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.advice import advice_for
 from phasescope.analysis.diagnosis.evidence import Evidence
-from phasescope.analysis.diagnosis.start import path_is_slow, start_verdict, ttft_split, wait_totals
+from phasescope.analysis.diagnosis.start import (
+    batch_limit_is_a_guess,
+    ceiling_of,
+    path_is_slow,
+    start_verdict,
+    ttft_split,
+    wait_totals,
+)
 from phasescope.analysis.diagnosis.stream import gap_split, gap_totals, stream_verdict
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, ServerTime, Stage, StepFigures, Verdict
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
@@ -27,7 +34,8 @@ _CAUSES = {
     "queue": "a queue",
     "batch_limit": "a queue for the batch limit",
     "kv_cache": "a queue for the KV cache",
-    "queue for prefill": "a queue behind other requests' prefill",
+    "ceiling": "a queue for the batch limit or the KV cache, which this run cannot tell apart",
+    "prefill_queue": "a queue behind other requests' prefill",
     "step": "the wait for the running batch's steps",
     "cap": "phasescope's own cap on concurrency",
     "decode": "the pace of decode",
@@ -48,8 +56,9 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     if late_share >= _CLIENT_LATE_SHARE:
         blame = Verdict("client", f"phasescope itself was late for {percent(late_share)} of the level.")
         return _answered(evidence, Diagnosis(blame, blame, limit=limit, slow="start"))
-    start = start_verdict(evidence)
-    stream = stream_verdict(evidence)
+    missed_ms = _missed_limits_ms(evidence)
+    start = start_verdict(evidence, missed_ms.get("ttft"))
+    stream = stream_verdict(evidence, missed_ms)
     diagnosis = Diagnosis(
         start=start,
         stream=stream,
@@ -58,6 +67,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
         gap_split=gap_split(evidence),
         limit=limit,
         slow=_slow_stage(evidence, start, stream, limit),
+        ceiling=ceiling_of(evidence),
     )
     return _answered(evidence, diagnosis)
 
@@ -85,6 +95,14 @@ def _missed_limit(evidence: Evidence) -> str | None:
     if slo is None:
         return None
     return next((name for name in missed_limits(slo) if name in LIMIT_NAMES), None)
+
+
+def _missed_limits_ms(evidence: Evidence) -> dict[str, float]:
+    """Those that hold for all classes."""
+    slo = evidence.figures.slo
+    if slo is None:
+        return {}
+    return {name: slo.limits_ms[name] for name in missed_limits(slo) if name in slo.limits_ms}
 
 
 def _missed_even_when_idle(evidence: Evidence) -> bool:
@@ -124,8 +142,13 @@ def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
     if diagnosis.slow is None:
         return replace(diagnosis, answer=_healthy(evidence))
     verdict: Verdict = getattr(diagnosis, diagnosis.slow)
-    advice = advice_for(evidence, verdict, diagnosis.limit)
-    cause = _CAUSES["queue for prefill" if verdict.waits_for == "prefill" else verdict.waits_for or verdict.cause]
+    problem: str = verdict.waits_for or verdict.cause
+    if verdict.waits_for == "prefill":
+        problem = "prefill_queue"
+    if problem == "queue" and diagnosis.ceiling and batch_limit_is_a_guess(evidence):
+        problem = "ceiling"
+    advice = advice_for(evidence, problem, diagnosis.slow, diagnosis.limit)
+    cause = _CAUSES[problem]
     if diagnosis.limit:
         answer = f"{_miss(evidence, diagnosis.limit)} The cause is {cause}."
     elif verdict.cause == "unclear":

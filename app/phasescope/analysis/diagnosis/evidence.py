@@ -6,11 +6,13 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
+from phasescope.analysis.diagnosis.ceilings import Ceiling, context_tokens
 from phasescope.analysis.figures.summary import Figures, ServerFigures
 from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.events import IdleTimings
 from phasescope.profile.model import Setting
 from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.engines import engine_named
 from phasescope.steps.accounts import StepAccounts, WaitAccounts
 from phasescope.steps.detection import CLUMP_US
 from phasescope.steps.timeline import STEPS_SEEN_SHARE
@@ -19,6 +21,7 @@ FEWEST_GAPS = 20  # fewer say nothing about a stream
 
 # A cache turns requests away once it has no room for one more. It is never full on average, since answers end.
 _FULL_CACHE = 0.92
+_NEARLY_EMPTY_CACHE = 0.25
 _FEWEST_ABSENCES = 3
 _FEWEST_READINGS = 3
 # This share of readings may catch a full batch between one request's end and the next one's start, or still filling.
@@ -47,6 +50,7 @@ class Evidence:
     idle: IdleTimings | None
     aligned: bool  # the requests' times are on one clock; some other tools' files do not say when each began
     classes: Sequence[Figures] = ()
+    ceilings: Sequence[Ceiling] = ()  # of all the run's levels, once it is over
 
     @cached_property
     def requests(self) -> Counters:
@@ -113,7 +117,27 @@ class Evidence:
         if self.metrics is None or self.metrics.kv_usage is None:
             return None
         running = max(2, self.metrics.running or self.batch_mean)
-        return self.metrics.kv_usage * (running + 1) / running >= _FULL_CACHE
+        return self._claimed_cache(self.metrics.kv_usage) * (running + 1) / running >= _FULL_CACHE
+
+    @property
+    def cache_is_nearly_empty(self) -> bool:
+        return self.kv_usage is not None and self.kv_usage < _NEARLY_EMPTY_CACHE and not self.cache_is_full
+
+    @property
+    def reserves_answers(self) -> bool:
+        return bool(engine_named(self.server).assumed(self.config).reserves_answers)
+
+    def _claimed_cache(self, usage: float) -> float:
+        """With the room that some engines keep for the rest of each answer, which their gauge leaves out."""
+        answers = self.figures.output_length
+        if not (self.reserves_answers and answers and answers.mean):
+            return usage
+        return usage * (1 + answers.mean / 2 / context_tokens(self.figures))
+
+    @property
+    def batch_limit(self) -> int | None:
+        """As the server reports it, for all replicas together."""
+        return self.config.batch_limit and self.config.batch_limit * (self.config.replicas or 1)
 
     @property
     def reported_ceiling(self) -> int | None:
@@ -134,7 +158,7 @@ class Evidence:
         """By the server's count, or else because streams left the batch and came back only when others ended."""
         if self.preemptions is not None:
             return self.preemptions > 0
-        if self.cache_is_full is not None:
+        if self.cache_is_full is not None and not self.reserves_answers:
             return self.cache_is_full
         steps = self.steps
         if steps.absences < _FEWEST_ABSENCES or not self.shows_steps:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from phasescope.analysis.diagnosis.ceilings import Ceiling, context_tokens, lengths_show_a_limit, limit_behind
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.diagnosis.verdicts import StartCause, TtftSplit, Verdict, WaitsFor
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
@@ -18,6 +19,7 @@ _BRIEF_HOLD_STEPS = 6
 # A request takes a few steps to get through a server with no gateway, and the network and the tokenizer some time.
 _USUAL_FLOOR_STEPS = 5
 _USUAL_PATH_MS = 50
+_LONG_PROMPT_TOKENS = 500  # a GPU computes fewer in about the time of a step
 
 _PART_NAMES = {"overhead": "the floor", "prefill": "its own prefill", "queue": "a queue"}
 
@@ -76,12 +78,16 @@ def ttft_split(evidence: Evidence) -> TtftSplit | None:
     return TtftSplit(tidy(overhead_ms), tidy(round(ttft.mean - own_ms, 6)), tidy(own_ms - overhead_ms))
 
 
-def start_verdict(evidence: Evidence) -> Verdict:
+def start_verdict(evidence: Evidence, limit_ms: float | None) -> Verdict:
+    """`limit_ms` is the TTFT limit, if the level misses it."""
     totals = wait_totals(evidence)
     if not totals.whole_us:
         return Verdict("unclear", "No request has had its first token yet.")
     if _holds_whole_answers(evidence):
         return Verdict("unclear", "Answers arrive whole, so the wait includes their decode.")
+    if _is_a_long_prompt_alone(evidence):
+        reason = "requests ran alone, and waited far longer than a step and the network take"
+        return Verdict("prefill", f"The wait is probably the prefill of {_computed_tokens(evidence)}: {reason}.")
     parts: dict[StartCause, float] = {
         "overhead": totals.overhead_us,
         "prefill": totals.prefill_us,
@@ -90,6 +96,11 @@ def start_verdict(evidence: Evidence) -> Verdict:
     cause, second, _ = sorted(parts, key=lambda name: -parts[name])
     if parts[cause] < parts[second] + totals.unsplit_us - _NOISE_SHARE * totals.whole_us or not parts[cause]:
         return Verdict("unclear", f"The wait cannot be split: {_why_unsplit(evidence)}.")
+    own_ms = (totals.overhead_us + totals.prefill_us) / evidence.waits.count / US_PER_MS
+    if cause == "queue" and limit_ms and own_ms > limit_ms:
+        own = _largest_part(evidence, totals, second, f"{percent(parts[second] / totals.whole_us)} of the wait")
+        aside = f"More is in a queue, but even without one TTFT would be {milliseconds(own_ms)}, over its limit."
+        return replace(own, evidence=f"{own.evidence} {aside}")
     verdict = _largest_part(evidence, totals, cause, f"{percent(parts[cause] / totals.whole_us)} of the wait")
     if verdict.cause == cause and parts[cause] - parts[second] < _NOISE_SHARE * totals.whole_us:
         return replace(verdict, evidence=f"{verdict.evidence} About as much is {_PART_NAMES[second]}.")
@@ -98,7 +109,7 @@ def start_verdict(evidence: Evidence) -> Verdict:
 
 def _largest_part(evidence: Evidence, totals: WaitTotals, cause: StartCause, share: str) -> Verdict:
     if cause == "queue":
-        waits_for = queue_cause(evidence)
+        waits_for = _queue_cause(evidence)
         return Verdict(cause, f"{share} is {_queue_reason(evidence, waits_for)}.", waits_for=waits_for)
     if evidence.waits.unanswered == evidence.waits.count:
         return Verdict("unclear", "No request has had its first token yet.")
@@ -134,6 +145,17 @@ def path_is_slow(evidence: Evidence) -> bool:
     return idle.floor_ms > _USUAL_PATH_MS + _USUAL_FLOOR_STEPS * (idle.token_ms or idle.floor_ms)
 
 
+def _is_a_long_prompt_alone(evidence: Evidence) -> bool:
+    """Where the idle server was not timed, a level of one user stands in for it."""
+    waits = evidence.waits
+    tpot = evidence.figures.tpot_ms
+    if evidence.idle or waits.overhead_us or waits.alone < (1 - _NOISE_SHARE) * waits.count or not (tpot and tpot.mean):
+        return False
+    usual_floor_ms = _USUAL_PATH_MS + _USUAL_FLOOR_STEPS * tpot.mean
+    is_long = waits.computed_tokens > _LONG_PROMPT_TOKENS * waits.count
+    return is_long and waits.wait_us / waits.count / US_PER_MS > 2 * usual_floor_ms
+
+
 def _holds_whole_answers(evidence: Evidence) -> bool:
     between_clumps = len(evidence.requests.itl_us) - evidence.clumped_gaps
     return evidence.buffered and between_clumps < evidence.requests.finished / 2
@@ -149,7 +171,18 @@ def _why_unsplit(evidence: Evidence) -> str:
     return "the server paused, or its steps held far more prompt tokens than the preflight timed"
 
 
-def queue_cause(evidence: Evidence) -> WaitsFor | None:
+def ceiling_of(evidence: Evidence) -> int | None:
+    """The batch at which requests were held back, if that is most of the level's queue."""
+    totals = wait_totals(evidence)
+    if totals.queue_us < max(totals.overhead_us, totals.prefill_us) or _server_denies_queue(evidence):
+        return None
+    cause = _queue_cause(evidence)
+    if cause in ("batch_limit", "kv_cache") or (cause is None and _stays_at_its_ceiling(evidence)):
+        return evidence.batch_ceiling or None
+    return None
+
+
+def _queue_cause(evidence: Evidence) -> WaitsFor | None:
     waits = evidence.waits
     unseen_us = max(0, wait_totals(evidence).queue_us - waits.queue_us - waits.capped_us)
     told_us = evidence.server_queue_us or 0
@@ -167,30 +200,47 @@ def queue_cause(evidence: Evidence) -> WaitsFor | None:
 
 
 def _admission_cause(evidence: Evidence) -> WaitsFor | None:
-    waits = evidence.waits
-    brief = waits.held > 0 and waits.steps_watched < _BRIEF_HOLD_STEPS * waits.held
-    at_largest = waits.holding_below_largest < _BELOW_LARGEST_SHARE * waits.holding_steps
     if _server_denies_queue(evidence):
-        return "step" if brief else None
-    if at_largest and evidence.config.batch_limit:
+        return "step" if _is_brief(evidence) else None
+    at_ceiling = _stays_at_its_ceiling(evidence)
+    if at_ceiling and evidence.batch_limit and not _stops_below_its_limit(evidence):
         return "batch_limit"
     if evidence.cache_is_full or evidence.streams_were_preempted:
         return "kv_cache"
-    if _stops_below_its_limit(evidence) and not brief:
-        return "kv_cache"
-    if at_largest or (evidence.reported_ceiling and not brief):
-        return "batch_limit"
-    if brief:
+    if _stops_below_its_limit(evidence) and not _is_brief(evidence):
+        return None if evidence.cache_is_nearly_empty and not evidence.reserves_answers else "kv_cache"
+    if evidence.cache_is_full is None and (pooled := _by_all_levels(evidence)):
+        return pooled
+    if at_ceiling and not _stops_below_its_limit(evidence):
+        if evidence.cache_is_full is False or lengths_show_a_limit(evidence.batch_ceiling, evidence.figures):
+            return "batch_limit"
+        return None
+    if _is_brief(evidence):
         return "step"
-    if evidence.cache_is_full is None and evidence.shows_steps and waits.holding_steps and evidence.batch_mean > 1:
-        return "kv_cache"
-    return None
+    held = evidence.shows_steps and evidence.waits.holding_steps and evidence.batch_mean > 1
+    return "kv_cache" if held and evidence.cache_is_full is None else None
+
+
+def _is_brief(evidence: Evidence) -> bool:
+    waits = evidence.waits
+    return waits.held > 0 and waits.steps_watched < _BRIEF_HOLD_STEPS * waits.held
+
+
+def _stays_at_its_ceiling(evidence: Evidence) -> bool:
+    waits = evidence.waits
+    if waits.holding_below_largest < _BELOW_LARGEST_SHARE * waits.holding_steps:
+        return True
+    return evidence.reported_ceiling is not None and not _is_brief(evidence)
+
+
+def _by_all_levels(evidence: Evidence) -> WaitsFor | None:
+    own = Ceiling(evidence.batch_ceiling, context_tokens(evidence.figures), held=True)
+    return limit_behind(own, evidence.ceilings)
 
 
 def _stops_below_its_limit(evidence: Evidence) -> bool:
-    """SGLang keeps room for the answers to come, so it holds requests back while its cache looks half empty."""
-    ceiling = evidence.reported_ceiling
-    return ceiling is not None and ceiling < (1 - _NOISE_SHARE) * (evidence.config.batch_limit or 0)
+    most = max(evidence.batch_ceiling, evidence.steps.batch_max)
+    return 0 < most < (1 - _NOISE_SHARE) * (evidence.batch_limit or 0)
 
 
 def batch_limit_is_a_guess(evidence: Evidence) -> bool:
@@ -220,11 +270,21 @@ def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
             return f"probably {reason}" if batch_limit_is_a_guess(evidence) else reason
         case "kv_cache" if _stops_below_its_limit(evidence) and not evidence.cache_is_full:
             running = f"{evidence.batch_ceiling:,} running, below the batch limit"
-            return f"probably for room in the KV cache: {running} of {evidence.config.batch_limit:,}"
+            return f"probably for room in the KV cache: {running} of {evidence.batch_limit:,}"
+        case "kv_cache" if evidence.kv_usage is not None and evidence.reserves_answers:
+            usage = percent(evidence.kv_usage)
+            return f"for room in the KV cache, of which {usage} is in use and more is kept for the answers to come"
         case "kv_cache" if evidence.kv_usage is not None:
             return f"for room in the KV cache, which is {percent(evidence.kv_usage)} full"
+        case "kv_cache" if _by_all_levels(evidence):
+            running = f"{evidence.batch_ceiling:,} running"
+            return (
+                f"for room in the KV cache: {running}, and the largest batch falls as the levels' requests get longer"
+            )
         case "kv_cache":
             return "probably for room in the KV cache: requests are held back, and not at any fixed batch size"
     if _server_denies_queue(evidence):
         return "in a queue that the server does not report, so probably in a gateway in front of it"
+    if ceiling_of(evidence) and batch_limit_is_a_guess(evidence):
+        return f"at a ceiling of {evidence.batch_ceiling:,} running, which may be the batch limit or a full KV cache"
     return "in a queue, and nothing shows what for"

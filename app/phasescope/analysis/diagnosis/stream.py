@@ -1,10 +1,12 @@
 """Why answers flow as they do: the batch's own pace, other requests' prefill, a full cache, or a buffer on the path."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from phasescope.analysis.diagnosis.evidence import FEWEST_GAPS, Evidence
 from phasescope.analysis.diagnosis.verdicts import GapSplit, Verdict
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
+from phasescope.analysis.figures.slo import limit_title
 from phasescope.analysis.fold.slo import HANG_US
 from phasescope.display import counted, milliseconds, percent
 
@@ -71,7 +73,8 @@ def gap_split(evidence: Evidence) -> GapSplit | None:
     return GapSplit(*(tidy(part_us / gaps / US_PER_MS) for part_us in parts_us))
 
 
-def stream_verdict(evidence: Evidence) -> Verdict:
+def stream_verdict(evidence: Evidence, missed_ms: Mapping[str, float]) -> Verdict:
+    """`missed_ms` has the limits that the level misses."""
     gaps = evidence.requests.itl_us
     totals = gap_totals(evidence)
     if evidence.requests.blurred_gaps > len(gaps):
@@ -85,7 +88,23 @@ def stream_verdict(evidence: Evidence) -> Verdict:
         return _clumps(evidence)
     if not totals.whole_us:
         return Verdict("decode", f"Tokens come evenly, every {milliseconds(gaps.median() / US_PER_MS)}.")
-    return _largest_loss(evidence, totals)
+    verdict = _largest_loss(evidence, totals)
+    if verdict.cause != "decode" and (missed := _missed_by_decode_alone(evidence, totals, missed_ms)):
+        lost = percent(1 - totals.decode_us / totals.whole_us)
+        aside = (
+            f"That alone misses the {limit_title(missed)} limit, though other waits take {lost} of the streams' time."
+        )
+        return Verdict("decode", f"{_pace(evidence)} {aside}")
+    return verdict
+
+
+def _missed_by_decode_alone(evidence: Evidence, totals: GapTotals, missed_ms: Mapping[str, float]) -> str | None:
+    """The limit that would still be missed with no prefill or preemption in the way."""
+    gap_ms = totals.decode_us / max(1, evidence.steps.gaps) / US_PER_MS
+    tpot = evidence.figures.tpot_ms
+    token_ms = ((tpot and tpot.mean) or 0) * totals.decode_us / totals.whole_us  # a gap may hold several tokens
+    alone_ms = {"tpot": token_ms, "itl": gap_ms, "stall": gap_ms}
+    return next((name for name, limit_ms in missed_ms.items() if alone_ms.get(name, 0) > limit_ms), None)
 
 
 def _largest_loss(evidence: Evidence, totals: GapTotals) -> Verdict:
@@ -119,7 +138,9 @@ def _pace(evidence: Evidence) -> str:
     steps = evidence.steps
     pace = milliseconds(steps.decode_us / max(1, steps.gaps) / US_PER_MS)
     batch = round(evidence.batch_mean)
-    if not evidence.shows_steps:
+    if evidence.figures.tokens.several_per_event:
+        sentence = f"Tokens come about {evidence.figures.tokens.per_event:.2g} at a time, every {pace}"
+    elif not evidence.shows_steps:
         sentence = f"Tokens come evenly, every {pace}"
     elif batch > 1:
         sentence = f"A decode step takes {pace} with {batch:,} streams"

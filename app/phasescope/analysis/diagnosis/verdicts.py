@@ -76,6 +76,7 @@ class Diagnosis(Struct, frozen=True):
     slow: Stage | None = None  # which verdict is behind that miss, or else where users lose most time; None if healthy
     answer: str = ""  # the limit and the cause, in a sentence or two
     advice: list[Advice] = field(default_factory=list)  # the most promising first
+    ceiling: int | None = None  # the batch at which requests were held back, by a batch limit or the KV cache
 
 
 class ServerTime(Struct, frozen=True):

@@ -36,7 +36,9 @@ def _differences(setting: Setting, other: Setting) -> list[str]:
         found.append(f"prompts ×{setting.input_scale:g}")
     if setting.output_scale != other.output_scale:
         found.append(f"answers ×{setting.output_scale:g}")
-    if setting.mix != other.mix:
+    if setting.mix != other.mix and len(setting.mix) == 1:
+        found += setting.mix
+    elif setting.mix != other.mix:
         weights = ":".join(f"{weight:g}" for weight in setting.mix.values())
         found.append(f"mix {weights}".strip())
     for name, value in setting.simulator.items():

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec.structs import asdict
 
+from phasescope.analysis.diagnosis.ceilings import Ceiling
 from phasescope.analysis.diagnosis.diagnose import diagnose, step_figures
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.labels import level_label
@@ -127,8 +128,10 @@ def _pooled(repeats: Sequence[Stretch]) -> Stretch:
     return replace(first, totals=merged_slices(each.totals for each in repeats), period=period, repeats=repeats)
 
 
-def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tuple[Level, LevelView]:
-    """`spans` is one level, or its repeats."""
+def read_level(
+    fold: Fold, spans: Sequence[Span], class_index: int | None, ceilings: Sequence[Ceiling] = ()
+) -> tuple[Level, LevelView]:
+    """`spans` is one level, or its repeats. `ceilings` are those of the run's levels."""
     readings = [_stretch_of_span(fold, span) for span in spans]
     stretch = _pooled([each for each, _ in readings])
     _, sample = readings[0]
@@ -149,6 +152,7 @@ def read_level(fold: Fold, spans: Sequence[Span], class_index: int | None) -> tu
         idle=fold.info.idle,
         aligned=fold.steps.aligned,
         classes=list(classes.values()),
+        ceilings=ceilings,
     )
     level = Level(
         **asdict(figures),

@@ -164,12 +164,14 @@ class StepLog:
             if request.first_us is None:
                 rows.extend(_prompt_row(request, request.due.at_us if book_waiting else NOT_BOOKED, now_us))
         prompts = Prompts(*np.frombuffer(rows).reshape(-1, _WIDTH).T.copy())
+        config = self.config_at(span.stage.setting)
+        whole_blocks = prompts.shared_tokens - prompts.shared_tokens % (config.block_tokens or 1)
+        prompts = prompts._replace(shared_tokens=whole_blocks)  # a cache shares no less than a block
         idle = self.idle
         if idle and idle_was_busy(idle, prompts):
             idle = None
         ends_us = np.array(self._stream_ends_us)
         steps = Steps(*self._steps)
-        config = self.config_at(span.stage.setting)
         return Window(self._from_us, now_us, steps, prompts, self._streaming_before, ends_us, idle, config)
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from phasescope.analysis.compare.differences import cache_warning, either_is_warmer
 from phasescope.analysis.compare.matching import level_in_baseline
+from phasescope.analysis.diagnosis.ceilings import Ceiling
 from phasescope.analysis.figures.capacity import Capacity, think_time_of, with_pauses_said
 from phasescope.analysis.figures.catalog import ITL_P50
 from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of, without_suspensions
@@ -90,6 +91,20 @@ class SnapshotBuilder:
                 if span not in changing:
                     self._kept_levels[span] = span.revision, reading
             found.append(reading)
+        return self._judged_together([[span] for span in fold.levels.spans if span.is_level], found, class_index)
+
+    def _judged_together(
+        self, groups: list[list[Span]], readings: list[tuple[Level, LevelView]], class_index: int | None
+    ) -> list[tuple[Level, LevelView]]:
+        """Once the run is over, a level that held requests back is read again beside the others."""
+        if not self._fold.finished or len(readings) < 2:
+            return readings
+        found = []
+        for spans, (level, view) in zip(groups, readings, strict=True):
+            if level.diagnosis.ceiling:
+                alike = [other for other, _ in readings if other.setting.simulator == level.setting.simulator]
+                level, view = read_level(self._fold, spans, class_index, list(map(Ceiling.of, alike)))
+            found.append((level, view))
         return found
 
     def _final_levels(self, class_index: int | None) -> list[tuple[Level, LevelView]]:
@@ -97,7 +112,8 @@ class SnapshotBuilder:
         fold = self._fold
         if fold.info.profile.repeat == 1:
             return self.levels(class_index)
-        return [read_level(fold, spans, class_index) for spans in fold.levels.pooled()]
+        groups = fold.levels.pooled()
+        return self._judged_together(groups, [read_level(fold, spans, class_index) for spans in groups], class_index)
 
     def _changing_spans(self) -> set[Span]:
         """Those whose figures move with the clock: the open one, and any whose own requests are still in flight."""

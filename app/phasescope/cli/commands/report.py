@@ -12,12 +12,17 @@ from phasescope.sources.results import read_results
 
 @click.command()
 @click.argument(
-    "recording", metavar="FILE", type=click.Path(readable=False), callback=lambda _, __, typed: recording_path(typed)
+    "files",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(readable=False),
+    callback=lambda _, __, typed: [recording_path(each) for each in typed],
 )
 @output_options
 @click.option("--ascii", "ascii_only", is_flag=True, help="Keep the table to ASCII.")
 def report(
-    recording: Path,
+    files: list[Path],
     json_path: str | None,
     csv_path: str | None,
     html_path: str | None,
@@ -27,6 +32,7 @@ def report(
     """Print a recording's summary again, or export it. No server is needed.
 
     FILE may also be the result of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels.
+    Several results of one server become the levels of one run.
     The exit status is 0 whatever the run found.
 
     \b
@@ -35,11 +41,12 @@ def report(
       phasescope report run.db --html run.html
       phasescope report run.db --csv requests.csv
       phasescope report profile_export.jsonl --html aiperf.html
+      phasescope report sweep/*.json
       phasescope report run.db --json - | jq .ttft_ms.p95
     """
 
     outputs = Outputs(json_path, csv_path, html_path, vllm_json_path)
-    check_paths(outputs.by_flag(), [recording])
-    results = read_results(recording, with_rows=csv_path is not None)
+    check_paths(outputs.by_flag(), files)
+    results = read_results(files[0], with_rows=csv_path is not None, followed_by=files[1:])
     if not deliver_run(outputs, results, ascii_only=ascii_only):
         raise click.exceptions.Exit(BAD_INPUT)
