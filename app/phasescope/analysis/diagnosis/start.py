@@ -12,6 +12,7 @@ from phasescope.display import milliseconds, percent
 
 # Even a quiet run leaves this much of its waits unexplained, so it does not count against a verdict.
 _NOISE_SHARE = 0.1
+_MUCH_SHARE = 0.25
 # A batch limit keeps the batch at its largest while requests are held back. A full cache lets it shrink and grow.
 _BELOW_LARGEST_SHARE = 0.03
 # Some schedulers let a prompt wait for a few steps, to compute several together. No limit is behind that.
@@ -172,23 +173,26 @@ def _why_unsplit(evidence: Evidence) -> str:
 
 
 def ceiling_of(evidence: Evidence) -> int | None:
-    """The batch at which requests were held back, if that is most of the level's queue."""
-    totals = wait_totals(evidence)
-    if totals.queue_us < max(totals.overhead_us, totals.prefill_us) or _server_denies_queue(evidence):
+    """The batch at which requests were held back, if that is much of their wait."""
+    if _admission_us(evidence) <= _MUCH_SHARE * wait_totals(evidence).whole_us or _server_denies_queue(evidence):
         return None
-    cause = _queue_cause(evidence)
+    cause = _admission_cause(evidence)
     if cause in ("batch_limit", "kv_cache") or (cause is None and _stays_at_its_ceiling(evidence)):
         return evidence.batch_ceiling or None
     return None
 
 
-def _queue_cause(evidence: Evidence) -> WaitsFor | None:
+def _admission_us(evidence: Evidence) -> float:
     waits = evidence.waits
     unseen_us = max(0, wait_totals(evidence).queue_us - waits.queue_us - waits.capped_us)
-    told_us = evidence.server_queue_us or 0
-    admission_us = waits.admission_us + unseen_us
     if evidence.cache_is_full:  # prompts run whenever there is room, so the steps may show little of this wait
-        admission_us = max(admission_us, told_us)
+        return max(waits.admission_us + unseen_us, evidence.server_queue_us or 0)
+    return waits.admission_us + unseen_us
+
+
+def _queue_cause(evidence: Evidence) -> WaitsFor | None:
+    waits = evidence.waits
+    admission_us = _admission_us(evidence)
     largest_us = max(waits.capped_us, admission_us, waits.behind_prompts_us, waits.behind_step_us)
     if largest_us == waits.capped_us:
         return "cap"
@@ -258,6 +262,9 @@ def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
     match waits_for:
         case "cap":
             return "for phasescope's own cap on concurrency, or for a connection"
+        case "prefill" if ceiling_of(evidence):
+            held = _queue_reason(evidence, _admission_cause(evidence))
+            return f"behind other requests' prefill, and partly {held}"
         case "prefill":
             return "behind other requests' prefill"
         case "step":
