@@ -156,7 +156,7 @@ def reading_of(scheduler: Scheduler, at_us: int, queue_s: float, prefill_s: floa
         at_us=at_us,
         running=scheduler.running,
         waiting=scheduler.waiting,
-        kv_usage=scheduler.cache.usage,
+        kv_usage=scheduler.kv_usage,
         preemptions=scheduler.preemptions,
         cache_hits=scheduler.prefix_hits,
         cache_queries=scheduler.prefix_queries,
