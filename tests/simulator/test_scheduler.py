@@ -170,3 +170,28 @@ def test_a_profile_takes_the_same_switches_and_bounds():
     bounds = BOUNDS | {"cache_tokens": (BOUNDS["cache_tokens"][0], MAX_CACHE_TOKENS)}
     for name in ("batch_limit", "cache_tokens"):
         assert (parsers[name].keywords["least"], parsers[name].keywords["most"]) == bounds[name]
+
+
+def test_room_kept_for_answers_makes_a_queue_at_a_low_usage_and_no_preemption():
+    scheduler = Scheduler(config(cache_tokens=1024, reserves_answers=True, block_tokens=1), cost())
+    requests = [Request(0, 100, 400) for _ in range(3)]
+    for request in requests:
+        scheduler.submit(request)
+    scheduler.advance(0.5)
+    assert (scheduler.running, scheduler.waiting) == (2, 1)
+    assert scheduler.kv_usage == sum(request.tokens for request in requests[:2]) / 1024 < 0.3
+    scheduler.advance(100)
+    assert all(request.finished for request in requests) and not scheduler.preemptions
+
+
+@pytest.mark.parametrize(("block_tokens", "cached_tokens"), [(1, 240), (16, 240), (128, 128), (528, 0)])
+def test_only_whole_blocks_are_shared(block_tokens, cached_tokens):
+    keys = prefix_keys("system", 240)
+    _, second = served(Request(0, 300, 1, keys), Request(5, 300, 1, keys), block_tokens=block_tokens)
+    assert second.cached_tokens == cached_tokens
+
+
+@pytest.mark.parametrize("switches", [{"state_tokens": 500}, {"block_tokens": 1024}])
+def test_a_short_request_takes_its_state_and_a_whole_block(switches):
+    first, second = served(Request(0, 20, 20), Request(0, 20, 1), cache_tokens=1024, **switches)
+    assert second.admitted_s == first.token_times_s[-1]

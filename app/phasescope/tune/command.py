@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
+import msgspec
+
 from phasescope.errors import InputError
 from phasescope.servers.config import Change, SchedulerConfig
 from phasescope.servers.engine import Engine, size
 from phasescope.servers.engines import ENGINES
+from phasescope.tune.launcher import Launcher
 from phasescope.wire.secrets import MASK, body_secrets, redact
 
 PORT = "port"
@@ -25,7 +28,6 @@ _SHELL_WORD = re.compile(r"\|\|?|&&?|;|<|[012&]?>>?\S*")
 _JSON_PAIR = re.compile(r'"([^"]+)"\s*:\s*"([^"]+)"')
 _SHORT_NAMES = {flag.short: flag.name for engine in ENGINES for flag in engine.flags.values() if flag.short}
 _WRAPPERS = ("taskset", "srun")  # each has a -c of its own
-_CONTAINERS = ("docker", "podman", "nerdctl")  # and so has each of these, anywhere before the image
 _SHELLS = ("sh", "bash", "zsh", "dash")
 
 
@@ -48,9 +50,9 @@ class ServerCommand:
             raise InputError("--serve runs with no shell, so |, &, ; and > cannot work. Put them in a script.")
         return ServerCommand(tuple(words[:first]), tuple(words[first:]))
 
-    @property
-    def program(self) -> str:
-        return self.words[0].rpartition("/")[2]
+    @cached_property
+    def launcher(self) -> Launcher:
+        return Launcher.of(self.words)
 
     @property
     def placeholders(self) -> set[str]:
@@ -77,8 +79,27 @@ class ServerCommand:
 
     @cached_property
     def flags(self) -> dict[str, str | None]:
-        """By their long names. The last of several wins, as in the servers."""
-        return {flag: value for flag, value, _ in self._uses()}
+        """By their long names. As in the servers, the last of several wins, and the command beats its config file."""
+        return self._flags_in_file | {flag: value for flag, value, _ in self._uses()}
+
+    @cached_property
+    def _flags_in_file(self) -> dict[str, str | None]:
+        named = next((value for flag, value, _ in self._uses() if flag == "--config"), None)
+        path = named and self.launcher.host_path(named)
+        try:
+            settings = msgspec.yaml.decode(path.read_bytes(), type=dict[str, object]) if path else {}
+        except (OSError, msgspec.DecodeError):
+            return {}  # the server may be able to read it, or will say what is wrong
+        flags: dict[str, str | None] = {}
+        for key, value in settings.items():
+            flag = f"--{key}".replace("_", "-")
+            if value is True:
+                flags[flag] = None
+            elif isinstance(value, list):
+                flags[flag] = " ".join(map(str, value))
+            elif value:
+                flags[flag] = str(value)
+        return flags
 
     def config(self, engine: Engine) -> SchedulerConfig:
         """The limits that it sets."""
@@ -94,6 +115,8 @@ class ServerCommand:
             flag = engine.flags[change.setting]
             if isinstance(change.value, bool):
                 values[flag.name] = change.value != flag.turns_off
+                if not values[flag.name] and flag.name in self._flags_in_file:
+                    return {}  # no flag takes back a switch of the config file
             else:
                 values[flag.name] = flag.typed(change.value, config)
         return engine.with_companions(values, self.flags, context_tokens)
@@ -103,8 +126,7 @@ class ServerCommand:
         for index, word in enumerate(self.words):
             name, equals, value = word.partition("=")
             is_wrapper_s = name in _SHORT_NAMES and self.words[index - 1].endswith(_WRAPPERS)
-            is_wrapper_s |= name == "-c" and any(word.endswith(_CONTAINERS) for word in self.words[:index])
-            if is_wrapper_s or not _FLAG.match(name):
+            if is_wrapper_s or index < self.launcher.server or not _FLAG.match(name):
                 continue
             flag = _SHORT_NAMES.get(name, name.replace("_", "-"))
             following = self.words[index + 1 : index + 2]
@@ -133,13 +155,17 @@ class ServerCommand:
     @property
     def api_key(self) -> str | None:
         """The key that the server will ask for."""
-        by_variables = (self.environment.get(engine.key_variable or "") for engine in ENGINES)
-        return self.flags.get("--api-key") or next(filter(None, by_variables), None)
+        assignments = (word.removeprefix("--env=") for word in (*self.variables, *self.words))  # also sudo's, Docker's
+        variables = dict(word.split("=", 1) for word in assignments if _ASSIGNMENT.match(word))
+        by_variables = (variables.get(engine.key_variable or "") for engine in ENGINES)
+        keys = (self.flags.get("--api-key") or "").split()
+        return next(filter(None, (*keys, *by_variables)), None)
 
     @cached_property
     def secrets(self) -> tuple[str, ...]:
         """Also those inside one word, as in a shell's script or a JSON setting."""
-        words = [*self.variables, *self.words]
+        in_file = [word for flag, value in self._flags_in_file.items() for word in (flag, value or "")]
+        words = [*self.variables, *self.words, *in_file]
         pieces = [piece.strip("'\"") for word in words for piece in word.split()]
         named = [pair for word in words for pair in _JSON_PAIR.findall(word)]
         for parts in (words, pieces):

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -31,7 +32,7 @@ from phasescope.wire.secrets import redact
 LOOPBACK = "127.0.0.1"
 
 _LOOK_EVERY_S = 0.25
-_ANSWER_TIMEOUT_S = 2
+_ANSWER_TIMEOUT_S = 5  # SGLang generates a token for /health, and looks for it once a second
 _PORT_RELEASE_S = 30  # a container may hold its port for a while after its client has gone
 _HUNG_GRACE_S = 10  # a server that hangs may wait for its own requests for ever
 _KEPT_LOG_BYTES = 2**18
@@ -89,8 +90,7 @@ class CommandServer:
             )
             assert supervisor.stdin and supervisor.stdout
             try:
-                order = {"words": self._command.words, "environment": users_environment() | self._command.environment}
-                supervisor.stdin.write(json.dumps(order).encode() + b"\n")
+                supervisor.stdin.write(json.dumps(self._order()).encode() + b"\n")
                 supervisor.stdin.flush()
                 self._supervisor = supervisor
                 self._wait_until_ready(log.fileno())
@@ -131,6 +131,19 @@ class CommandServer:
         assert self._supervisor and self._supervisor.stdout
         return bool(select.select([self._supervisor.stdout], [], [], 0)[0])
 
+    def _order(self) -> dict[str, object]:
+        """The fields of the supervisor's `_Order`."""
+        command = self._command
+        launcher = command.launcher
+        label = f"phasescope={uuid.uuid4().hex}"
+        return {
+            "words": launcher.unattended(command.words, label),
+            "environment": users_environment() | command.environment,
+            "sudo": None if launcher.sudo is None else command.words[launcher.sudo],
+            "engine": launcher.engine,
+            "label": label,
+        }
+
     def _wait_until_ready(self, log: int) -> None:
         began_s = time.monotonic()
         while not _is_ready(self._origin):
@@ -157,7 +170,7 @@ class CommandServer:
         if supervisor.returncode == 1 or _takes_connections(self._origin):
             raise EngineError(
                 f"The server at {self._origin} could not be stopped. Stop it yourself, and give the same command to go "
-                "on. It must run in the foreground and as your own user, and a container needs --rm --init."
+                "on. It must run in the foreground, and any sudo or `docker run` must be in --serve, not in a script."
             )
 
 

@@ -1,7 +1,6 @@
 """From a command line to the TuneSpec of `tune`."""
 
 import dataclasses
-import os
 import sys
 from urllib.parse import urlsplit
 
@@ -31,9 +30,8 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
     if flags.serve is None:
         raise InputError("Give the command that starts the server, as in --serve 'vllm serve MODEL --port {port}'.")
     command = ServerCommand.parse(flags.serve)
-    if command.program == "sudo" and os.geteuid():
-        raise InputError("phasescope could not stop a server that sudo starts. Start it as your own user.")
     grid = grid_of(flags.tries, command)
+    command.launcher.refuse_unstoppable(command.words)
     if not (grid or command.takes_flags):
         raise InputError("No flag can be added inside `sh -c`. Give --try, or a script that passes its arguments on.")
     profile = load_profile(arguments.source)
@@ -73,7 +71,7 @@ def _url_in(command: ServerCommand) -> str | None:
     """None if phasescope is to pick the port."""
     if PORT in command.placeholders:
         return None
-    port = size(command.flags.get("--port"))
+    port = size(command.launcher.host_port(command.flags.get("--port")))
     if port is None:
         raise InputError("--serve does not say where the server listens. Add --port {port}, or give its address.")
     return f"http://{LOOPBACK}:{port}"
