@@ -287,3 +287,10 @@ def test_a_file_that_cannot_be_read_gets_one_line(content, words):
     assert words in str(caught.value)
     assert str(caught.value).startswith("file.txt")
     assert "\n" not in str(caught.value)
+
+
+def test_a_trace_run_of_sglangs_client_is_a_level_at_its_mean_rate():
+    run = vllm_run(request_rate="trace", max_concurrency=None)
+    summary = summary_of(saved(run))
+    assert summary.levels[0].rate == pytest.approx(run["completed"] / run["duration"], rel=0.01)
+    assert "trace" in warnings_of(summary)["ramp"]

@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -53,7 +53,7 @@ class _RunHead(Struct):
     model_id: str | None = None
     backend: str | None = None
     endpoint_type: str | None = None
-    request_rate: Annotated[float, Meta(ge=0)] | None = None
+    request_rate: Annotated[float, Meta(ge=0)] | Literal["trace"] | None = None
     burstiness: Annotated[float, Meta(gt=0)] | None = None
     max_concurrency: Count | None = None
     ramp_up_start_rps: Amount | None = None
@@ -148,6 +148,9 @@ def _rate(head: _RunHead, result: ToolResult) -> float | None:
             "run. It is shown as one level, at the middle of that range."
         )
         return (head.ramp_up_start_rps + head.ramp_up_end_rps) / 2
+    if head.request_rate == "trace":
+        result.warnings["ramp"] = "The requests were sent at a trace's times. They are one level, at their mean rate."
+        return (head.completed + (head.failed or 0)) / head.duration if head.duration else None
     if head.request_rate == math.inf:
         return None
     return head.request_rate
