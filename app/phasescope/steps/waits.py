@@ -86,6 +86,7 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
         computed_tokens=prefill.computed_tokens,
         shared_tokens=prompts.shared_tokens,
         missed_us=np.minimum(prefill.missed_us, own.prefill_us),
+        in_the_way_us=own.prefill_us * window.streaming_at(prompts.until_us - own.prefill_us / 2) * prompts.answered,
         told_wait_us=prompts.wait_us * told,
         told_queue_us=np.minimum(prompts.wait_us, prompts.told_queue_us) * told,
         held=admission_us > 0,

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.evidence import Evidence, config_as_shown
 from phasescope.analysis.diagnosis.start import batch_limit_is_a_guess, path_is_slow
+from phasescope.analysis.diagnosis.stream import gap_totals
 from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Stage
 from phasescope.analysis.fold.counters import COMFORTABLE_CPU
 from phasescope.servers.config import Change, SchedulerConfig
@@ -28,7 +29,10 @@ _CHUNKED_SHARE = 0.3
 def advice_for(evidence: Evidence, problem: str, slow: Stage, limit: str | None) -> list[Advice]:
     """The most promising first. `limit` is the SLO limit that was missed."""
     advisor = _Advisor(evidence, _TTFT if slow == "start" and problem != "client" else _TPOT)
-    makes_stalls = evidence.steps.prefill_stall_us > evidence.steps.prefill_us / 2
+    gaps = gap_totals(evidence)
+    makes_stalls = gaps.interference_stall_us > gaps.interference_us / 2
+    if problem == "decode" and limit in ("itl", "stall") and evidence.stream_interval:
+        problem = "interval"
     if problem == "interference" and limit not in ("itl", "stall") and (limit or not makes_stalls):
         problem = "slow_with_prefill"
     changes: dict[str, list[Callable[[], Advice | None]]] = {
@@ -44,6 +48,7 @@ def advice_for(evidence: Evidence, problem: str, slow: Stage, limit: str | None)
         "step": [advisor.more_replicas],
         "queue": [advisor.more_replicas],
         "decode": [advisor.lower_batch_limit, advisor.more_replicas, advisor.more_compute],
+        "interval": [advisor.shorter_interval, advisor.more_replicas],
         "cache_pressure": [advisor.larger_cache, advisor.batch_that_fits, advisor.more_replicas],
         "interference": [
             advisor.prefix_cache,
@@ -142,6 +147,10 @@ class _Advisor:
     def no_buffering(self) -> Advice:
         action = "turn off the proxy's buffering (nginx: proxy_buffering off; gzip off;)"
         return Advice(action, None, "off", None, "more and smaller packets", _STALLS)
+
+    def shorter_interval(self) -> Advice:
+        action = "lower the server's stream interval, so that each token is sent when it is made"
+        return Advice(action, None, "lower", None, "more work for the server's front end", _STALLS)
 
     def other_length(self) -> Advice:
         action = (

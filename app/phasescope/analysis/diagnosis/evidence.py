@@ -77,6 +77,17 @@ class Evidence:
         return steps.tokens_in_step > STEPS_SEEN_SHARE * steps.tokens
 
     @property
+    def stream_interval(self) -> float | None:
+        """The tokens in an event, if each stream sends several steps' tokens at once, at its own time.
+
+        Speculative decoding also puts several in an event, but all streams get theirs in the same step.
+        """
+        tokens = self.figures.tokens
+        if not tokens.several_per_event or self.shows_steps or self.config.speculative:
+            return None
+        return tokens.per_event
+
+    @property
     def batch_mean(self) -> float:
         return self.steps.gaps / max(1, self.steps.decode_steps)
 
@@ -84,6 +95,10 @@ class Evidence:
     def clumped_gaps(self) -> int:
         values_us, how_many = self.requests.itl_us.points()
         return int(how_many[values_us < CLUMP_US].sum())
+
+    @property
+    def unclumped_gaps(self) -> int:
+        return len(self.requests.itl_us) - self.clumped_gaps
 
     @cached_property
     def clumped(self) -> bool:

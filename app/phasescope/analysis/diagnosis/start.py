@@ -60,7 +60,7 @@ def _more_buffering_us(evidence: Evidence) -> float:
     if not (idle and evidence.buffered):
         return 0
     slower_us = max(0, gaps.total - len(gaps) * (idle.token_ms or 0) * idle.tokens_per_event * US_PER_MS)
-    return evidence.waits.count * slower_us / max(1, len(gaps) - evidence.clumped_gaps)
+    return evidence.waits.count * slower_us / max(1, evidence.unclumped_gaps)
 
 
 def ttft_split(evidence: Evidence) -> TtftSplit | None:
@@ -158,8 +158,7 @@ def _is_a_long_prompt_alone(evidence: Evidence) -> bool:
 
 
 def _holds_whole_answers(evidence: Evidence) -> bool:
-    between_clumps = len(evidence.requests.itl_us) - evidence.clumped_gaps
-    return evidence.buffered and between_clumps < evidence.requests.finished / 2
+    return evidence.buffered and evidence.unclumped_gaps < evidence.requests.finished / 2
 
 
 def _why_unsplit(evidence: Evidence) -> str:
@@ -227,7 +226,7 @@ def _admission_cause(evidence: Evidence) -> WaitsFor | None:
 
 def _is_brief(evidence: Evidence) -> bool:
     waits = evidence.waits
-    return waits.held > 0 and waits.steps_watched < _BRIEF_HOLD_STEPS * waits.held
+    return waits.held > 0 and waits.steps_watched * (evidence.stream_interval or 1) < _BRIEF_HOLD_STEPS * waits.held
 
 
 def _stays_at_its_ceiling(evidence: Evidence) -> bool:

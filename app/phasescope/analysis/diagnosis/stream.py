@@ -9,6 +9,8 @@ from phasescope.analysis.figures.measure import US_PER_MS, tidy
 from phasescope.analysis.figures.slo import limit_title
 from phasescope.analysis.fold.slo import HANG_US
 from phasescope.display import counted, milliseconds, percent
+from phasescope.steps.detection import stall_threshold_us
+from phasescope.steps.prefill import IN_STEP_SHARE
 
 # Streams are smooth while stalls take less of their time than this: about one stall in a long answer.
 _SMOOTH_STALL_SHARE = 0.03
@@ -39,6 +41,8 @@ def gap_totals(evidence: Evidence) -> GapTotals:
         away_us += paused_us
         paused_us = 0
     preempted_us = away_us * evidence.streams_were_preempted
+    if evidence.stream_interval and evidence.waits.overhead_us:
+        return _under_an_interval(evidence, evidence.stream_interval, preempted_us if evidence.preemptions else 0)
     # Behind a balancer, a prompt holds up only the streams of its own replica, while the others go on.
     elsewhere_us = 0.0
     if not (evidence.shows_steps or preempted_us) and steps.absent_by_chance_us < steps.absent_us / 2:
@@ -51,6 +55,30 @@ def gap_totals(evidence: Evidence) -> GapTotals:
         preempted_us=preempted_us,
         unexplained_us=paused_us + away_us - preempted_us - elsewhere_us,
     )
+
+
+def _under_an_interval(evidence: Evidence, tokens_an_event: float, preempted_us: float) -> GapTotals:
+    """Each gap spans many steps, so the prompts' cost is taken from their own prefill, if the gaps have room for it."""
+    gaps = evidence.requests.itl_us
+    waits = evidence.waits
+    token_us = gaps.total / max(1, len(gaps)) / tokens_an_event
+    idle_us = US_PER_MS * ((evidence.idle and evidence.idle.token_ms) or 0)
+    slower_us = gaps.total * max(0, 1 - idle_us / max(1, token_us))
+    in_the_way_us = waits.in_the_way_us / (evidence.config.replicas or 1)
+    interference_us = min(slower_us, in_the_way_us)
+    if evidence.config.separate_workers or slower_us < IN_STEP_SHARE * in_the_way_us:
+        interference_us = 0
+    step_us = token_us * (1 - interference_us / max(1, gaps.total))
+    makes_stalls = step_us + waits.prefill_us / waits.count > stall_threshold_us(step_us)
+
+    values_us, how_many = gaps.points()
+    usual_us = gaps.median() if len(gaps) else 0
+    stalls_us = float((values_us - usual_us) @ (how_many * (values_us > stall_threshold_us(usual_us))))
+    rest_us = max(0, stalls_us - interference_us) + _hanging_us(evidence)
+    if evidence.streams_were_preempted:
+        preempted_us, rest_us = max(preempted_us, rest_us), 0
+    decode_us = max(0, gaps.total - interference_us - preempted_us - rest_us)
+    return GapTotals(decode_us, interference_us, interference_us * makes_stalls, preempted_us, rest_us)
 
 
 def _hanging_us(evidence: Evidence) -> float:
@@ -86,6 +114,9 @@ def stream_verdict(evidence: Evidence, missed_ms: Mapping[str, float]) -> Verdic
         return Verdict("unclear", f"There are only {counted(len(gaps), 'gap')} between tokens, too few to judge.")
     if evidence.clumped:
         return _clumps(evidence)
+    if evidence.stream_interval and not evidence.waits.overhead_us and evidence.waits.alone < evidence.waits.count / 2:
+        hidden = f"Tokens come about {evidence.stream_interval:.2g} at a time, which hides the steps"
+        return Verdict("unclear", f"{hidden}. Run the load with phasescope, or with a stream interval of 1.")
     if not totals.whole_us:
         return Verdict("decode", f"Tokens come evenly, every {milliseconds(gaps.median() / US_PER_MS)}.")
     verdict = _largest_loss(evidence, totals)
@@ -136,10 +167,12 @@ def _clumps(evidence: Evidence) -> Verdict:
 
 def _pace(evidence: Evidence) -> str:
     steps = evidence.steps
-    pace = milliseconds(steps.decode_us / max(1, steps.gaps) / US_PER_MS)
+    pace_ms = gap_totals(evidence).decode_us / max(1, steps.gaps) / US_PER_MS
+    pace = milliseconds(pace_ms)
     batch = round(evidence.batch_mean)
-    if evidence.figures.tokens.several_per_event:
-        sentence = f"Tokens come about {evidence.figures.tokens.per_event:.2g} at a time, every {pace}"
+    tokens = evidence.figures.tokens
+    if tokens.several_per_event:
+        sentence = f"Tokens come about {tokens.per_event:.2g} at a time, every {pace}"
     elif not evidence.shows_steps:
         sentence = f"Tokens come evenly, every {pace}"
     elif batch > 1:
@@ -148,7 +181,10 @@ def _pace(evidence: Evidence) -> str:
         return f"A decode step takes {pace} with one stream."
     idle = evidence.idle
     if idle and idle.token_ms and not evidence.idle_was_busy:
-        return f"{sentence}, against {milliseconds(idle.token_ms * idle.tokens_per_event)} alone."
+        together = (tokens.several_per_event and tokens.per_event) or 1
+        if evidence.config.speculative:  # a step's tokens may also come as a clump of events
+            together *= len(evidence.requests.itl_us) / max(1, evidence.unclumped_gaps)
+        return f"{sentence}, against {milliseconds(idle.token_ms * together)} alone."
     return f"{sentence}."
 
 
