@@ -7,6 +7,7 @@ from phasescope.analysis.figures.summary import ErrorGroup, Level, Summary
 from phasescope.analysis.sentences import config_text
 from phasescope.display import capitalized, plain
 from phasescope.report import wording
+from phasescope.report.against import against_table, against_text
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 
@@ -29,6 +30,7 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
         _heading(summary, width),
         levels,
         grid(uncertainty, width) if uncertainty else [],
+        _against(summary, width),
         grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
         grid(turns_table(turns), width) if turns else [],
         paragraph(asides.strip(), width),
@@ -55,6 +57,13 @@ def _heading(summary: Summary, width: int) -> list[str]:
     if not summary.prediction:
         lines += paragraph(wording.requests_text(summary), width)
     return lines + paragraph(wording.limits_text(summary), width, "SLO: ")
+
+
+def _against(summary: Summary, width: int) -> list[str]:
+    against = summary.prediction and summary.prediction.against
+    if not against:
+        return []
+    return paragraph(against_text(against), width) + grid(against_table(against), width)
 
 
 def _limit(summary: Summary, width: int) -> list[str]:

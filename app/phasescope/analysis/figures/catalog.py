@@ -241,6 +241,7 @@ FIGURES = (
 FIGURES_BY_KEY = {figure.key: figure for figure in (*FIGURES, ATTAINMENT)}
 GATED = tuple(figure for figure in FIGURES_BY_KEY.values() if figure.gated)
 COMPARED = tuple(figure for figure in FIGURES_BY_KEY.values() if figure.gated or figure.compared)
+MEANS = (TTFT.figure("mean"), TPOT.figure("mean"))  # all that some tables of levels have
 OF_THE_SLO = (GOODPUT, ATTAINMENT)  # comparable only under the same limits
 
 

@@ -225,6 +225,28 @@ class ClientFigures(Struct, frozen=True):
     workers: int
 
 
+class CheckedFigure(Struct, frozen=True):
+    predicted: float
+    range: tuple[float, float]
+    measured: float
+    error: float  # of the prediction, as a share of what was measured
+    held: bool  # the range holds what was measured
+    thin: bool  # the measurement has too few samples
+
+
+class CheckedLevel(Struct, frozen=True):
+    label: str
+    figures: dict[str, CheckedFigure]  # by a figure's key
+
+
+class Against(Struct, frozen=True):
+    """A prediction beside a measurement of the same levels."""
+
+    run: str
+    simulated: bool
+    levels: list[CheckedLevel]
+
+
 class Prediction(Struct, frozen=True):
     """What a prediction rests on."""
 
@@ -234,6 +256,7 @@ class Prediction(Struct, frozen=True):
     changes: dict[str, int | bool]  # from --set
     basis: str  # the same in sentences
     doubts: list[str]  # reasons to distrust the model as a whole; they also lead the warnings
+    against: Against | None = None
 
 
 class Summary(Figures, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.analysis.sentences import config_text, preemptions_text
 from phasescope.display import clock, counted, dotted, percent, plain
 from phasescope.report import wording
+from phasescope.report.against import against_table, against_text
 from phasescope.report.charts import BY_SPEED, Curve
 from phasescope.report.columns import Table
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
@@ -41,11 +42,13 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
         overview.append(throughput_figure(snapshot))
         over_time = list(pressure_figures(snapshot))
     uncertainty = uncertainty_table(levels)
+    against = summary.prediction and summary.prediction.against
     has_token_times = bool(summary.series and summary.tokens.output)
     workload = "What the model was given" if summary.prediction else "What was really sent and received"
     return document(
         _title(summary),
         _header(summary, headline),
+        section("Against a measurement", against_text(against), _table(against_table(against))) if against else None,
         section("Errors and warnings", "", _faults(summary)),
         section(
             "Throughput against speed",
