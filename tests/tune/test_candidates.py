@@ -1,4 +1,4 @@
-"""What `tune` would try next on recordings of real vLLM, where the run with that change was recorded too."""
+"""What `tune` would try next on recordings of real servers, where the run with that change was recorded too."""
 
 from pathlib import Path
 
@@ -23,15 +23,13 @@ def few_sizes(monkeypatch):
     monkeypatch.setattr(candidates, "_BATCH_FACTORS", (4,))
 
 
-def leads(name, flags, slo):
-    summary = read_results(RUNS / f"{name}.db").summary
+def leads(name, flags, slo, folder=RUNS):
+    summary = read_results(folder / f"{name}.db").summary
     search = SearchResult("concurrency", None, summary.levels[-1].concurrency, done=True)
     setup = Setup({}, trials=[trial_of(replace(summary, search=search), 0, 60, None, None)])
-    observations = observe_file(RUNS / f"{name}.db")
+    observations = observe_file(folder / f"{name}.db")
     demand = Demand(replace(observations.workload, slo=slo))
-    return candidates.leads_from(
-        setup, ServerCommand.parse(f"vllm serve m {flags}"), observations, demand, "concurrency"
-    )
+    return candidates.leads_from(setup, ServerCommand.parse(f"serve m {flags}"), observations, demand, "concurrency")
 
 
 def test_a_queue_for_the_batch_leads_to_a_larger_one_and_to_no_pair_that_vllm_refuses():
@@ -47,3 +45,8 @@ def test_a_missing_prefix_cache_is_turned_on_and_no_hardware_is_added():
     found = leads("prefix-off", "--no-enable-prefix-caching", Slo(ttft_ms=2000, tpot_ms=250))
     assert found[0].values == {"--enable-prefix-caching": True} and found[0].predicted >= 4
     assert {flag for lead in found for flag in lead.values} <= {"--enable-prefix-caching", "--max-num-batched-tokens"}
+
+
+def test_sglang_s_chunks_that_stop_every_stream_are_mixed():
+    found = leads("sglang-chunk-64", "", Slo(ttft_ms=8000, itl_ms=500), Path(__file__).parent)
+    assert found[0].values["--enable-mixed-chunk"] is True
