@@ -15,8 +15,8 @@ with_and_without_metrics = pytest.mark.parametrize("metrics", [True, False])
 
 
 @cache
-def last_level(name, metrics=True):
-    with open_recording(Path(__file__).parent / "vllm" / f"{name}.db") as recording:
+def last_level(name, metrics=True, server="vllm"):
+    with open_recording(Path(__file__).parent / server / f"{name}.db") as recording:
         batches = [
             Batch(each.watermark_us, [e for e in each.events if metrics or type(e) is not ServerReading], each.outputs)
             for each in recording.batches()
@@ -88,6 +88,10 @@ def test_the_answer_opens_with_the_missed_limit_and_small_chunks_are_not_made_sm
     assert level.diagnosis.limit == "tpot"
     assert level.diagnosis.answer.startswith("94% of requests miss the TPOT limit of 200 ms: p90 is ")
     assert advised(level)[0] == ("--max-num-batched-tokens", "raise")
+
+
+def test_the_rest_of_a_cache_block_is_no_miss():
+    assert not any("KV cache" in each.action for each in last_level("blocks").diagnosis.advice)
 
 
 def test_a_single_preemption_is_mentioned():

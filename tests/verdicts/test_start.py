@@ -270,3 +270,15 @@ def test_the_servers_timing_corrects_what_follows_a_cached_prefix():
     found = diagnosis(script)
     assert found.start.cause == "prefill"
     assert found.slow != "stream"
+
+
+@pytest.mark.parametrize(("limit_ms", "cause"), [(10, "overhead"), (100, "queue")])
+def test_a_queue_is_named_only_if_its_removal_would_meet_the_limit(limit_ms, cause):
+    script = crowded(6, 2)
+    script.info = replace(script.info, profile=replace(script.info.profile, slo=Slo(ttft_ms=limit_ms)))
+    assert diagnosis(script).start.cause == cause
+
+
+@pytest.mark.parametrize(("ttft", "length", "cause"), [(700, 4000, "prefill"), (700, 100, "unclear")])
+def test_one_user_stands_in_for_the_idle_server(ttft, length, cause):
+    assert diagnosis(steady(ttft, length, idle=None)).start.cause == cause

@@ -3,7 +3,7 @@ from itertools import accumulate
 import pytest
 from msgspec.structs import replace
 
-from phasescope.events import IdleTimings, ServerReading
+from phasescope.events import IdleTimings, ServerReading, Usage
 from phasescope.profile.model import Slo
 from phasescope.servers.config import SchedulerConfig
 from tests.analysis.runs import Script, us
@@ -133,3 +133,38 @@ def test_streams_that_stop_mid_answer_are_not_called_even():
         script.request(0, range(20, 620, 20), user=user, outcome=None)
     stream = script.summary(5000).levels[0].diagnosis.stream
     assert (stream.cause, "silent for up to 4.40 s" in stream.evidence) == ("unclear", True)
+
+
+@pytest.mark.parametrize(("limit_ms", "cause"), [(8, "decode"), (22, "interference")])
+def test_interference_is_named_only_if_its_removal_would_meet_the_limit(limit_ms, cause):
+    script, ends = streams(STALLING, slo=Slo(tpot_ms=limit_ms))
+    for at in ends:
+        script.request(at - 420, [at], length=4000)
+    assert diagnosis(script).stream.cause == cause
+
+
+def several_tokens_an_event(tokens, in_step, freezes, **profile):
+    """Eight streams, beside a prompt of 400 ms in every 25th step."""
+    step_ms = 20 * tokens if in_step else 20
+    ends = list(accumulate((step_ms + 400 * freezes * (step % 25 == 24) for step in range(600)), initial=30))
+    script = Script(replace(IDLE, tokens_per_event=tokens), **profile).level(0, 9, requests=99)
+    for user in range(8):
+        events = ends if in_step else ends[user * tokens // 8 :: tokens]
+        script.request(
+            events[0] - 25, events, user=user + 1, length=10, usage=Usage(10, 1 + tokens * (len(events) - 1))
+        )
+    for at in ends[25::25]:
+        script.request(at - 420, [at], length=4000)
+    return diagnosis(script)
+
+
+@pytest.mark.parametrize(("freezes", "cause"), [(True, "interference"), (False, "decode")])
+@pytest.mark.parametrize(("tokens", "speculative"), [(10, False), (20, False), (3, True)])
+def test_a_stream_interval_or_speculation_does_not_hide_the_cause(tokens, speculative, freezes, cause):
+    assert several_tokens_an_event(tokens, speculative, freezes).stream.cause == cause
+
+
+def test_a_stream_interval_that_misses_the_stall_limit_by_itself_is_to_be_lowered():
+    found = several_tokens_an_event(20, False, True, slo=Slo(stall_ms=200))
+    assert found.stream.cause == "decode"
+    assert "stream interval" in found.advice[0].action

@@ -94,6 +94,7 @@ class WaitAccounts:
     computed_tokens: int = 0  # those of them that did not come from the cache
     shared_tokens: int = 0
     missed_us: int = 0  # the part of `prefill_us` that went on shared tokens
+    longest_prefill_us: Peak = _NO_PEAK
     in_the_way_us: int = 0  # `prefill_us`, counted once for each stream that was running meanwhile
     told_wait_us: int = 0  # the waits for which the server gave its queue time
     told_queue_us: int = 0

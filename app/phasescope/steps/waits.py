@@ -70,7 +70,7 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
     each = np.ones(len(told))
     by_prompt = Ledger(
         np.where(prompts.blurred == 0, prompts.due_us, NOT_BOOKED),
-        {},
+        {"longest_prefill_us": own.prefill_us},
         count=each,
         unanswered=prompts.answered == 0,
         without_idle=each * (window.idle is None),
@@ -93,7 +93,7 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
         steps_watched=watched * (admission_us > 0),
     )
     below = _for_a_while(holding & ~full)
-    reached = np.minimum(largest, (timeline.streaming + timeline.first_tokens).max(initial=0))
+    reached = np.minimum(largest, timeline.streaming + timeline.first_tokens)
     by_step = Ledger(end_us, {"largest_batch": reached * holding}, holding_steps=holding, holding_below_largest=below)
     return by_prompt, by_step
 

@@ -22,6 +22,7 @@ FEWEST_GAPS = 20  # fewer say nothing about a stream
 # A cache turns requests away once it has no room for one more. It is never full on average, since answers end.
 _FULL_CACHE = 0.92
 _NEARLY_EMPTY_CACHE = 0.25
+_MOST_ACCEPTED_TOKENS = 6  # in a mean step of speculative decoding
 _FEWEST_ABSENCES = 3
 _FEWEST_READINGS = 3
 # This share of readings may catch a full batch between one request's end and the next one's start, or still filling.
@@ -83,7 +84,9 @@ class Evidence:
         Speculative decoding also puts several in an event, but all streams get theirs in the same step.
         """
         tokens = self.figures.tokens
-        if not tokens.several_per_event or self.shows_steps or self.config.speculative:
+        if not tokens.several_per_event or self.config.speculative:
+            return None
+        if self.shows_steps and (tokens.per_event or 0) <= _MOST_ACCEPTED_TOKENS:
             return None
         return tokens.per_event
 

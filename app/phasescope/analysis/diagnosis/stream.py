@@ -41,7 +41,7 @@ def gap_totals(evidence: Evidence) -> GapTotals:
         away_us += paused_us
         paused_us = 0
     preempted_us = away_us * evidence.streams_were_preempted
-    if evidence.stream_interval and evidence.waits.overhead_us:
+    if evidence.stream_interval and evidence.waits.overhead_us and len(evidence.requests.itl_us):
         return _under_an_interval(evidence, evidence.stream_interval, preempted_us if evidence.preemptions else 0)
     # Behind a balancer, a prompt holds up only the streams of its own replica, while the others go on.
     elsewhere_us = 0.0
@@ -61,18 +61,19 @@ def _under_an_interval(evidence: Evidence, tokens_an_event: float, preempted_us:
     """Each gap spans many steps, so the prompts' cost is taken from their own prefill, if the gaps have room for it."""
     gaps = evidence.requests.itl_us
     waits = evidence.waits
-    token_us = gaps.total / max(1, len(gaps)) / tokens_an_event
+    values_us, how_many = gaps.points()
+    usual_us, long_us = gaps.quantiles([0.5, 0.99])
+    token_us = gaps.total / len(gaps) / tokens_an_event
     idle_us = US_PER_MS * ((evidence.idle and evidence.idle.token_ms) or 0)
     slower_us = gaps.total * max(0, 1 - idle_us / max(1, token_us))
     in_the_way_us = waits.in_the_way_us / (evidence.config.replicas or 1)
-    interference_us = min(slower_us, in_the_way_us)
-    if evidence.config.separate_workers or slower_us < IN_STEP_SHARE * in_the_way_us:
-        interference_us = 0
+    prompt_us = waits.prefill_us / waits.count
+    # Unless most gaps have a prompt in them, those that do must stand out. If not, other workers compute the prompts.
+    stands_out = long_us - usual_us > IN_STEP_SHARE * prompt_us or in_the_way_us > prompt_us * len(gaps) / 2
+    in_steps = stands_out and slower_us > IN_STEP_SHARE * in_the_way_us and not evidence.config.separate_workers
+    interference_us = min(slower_us, in_the_way_us) * in_steps
     step_us = token_us * (1 - interference_us / max(1, gaps.total))
-    makes_stalls = step_us + waits.prefill_us / waits.count > stall_threshold_us(step_us)
-
-    values_us, how_many = gaps.points()
-    usual_us = gaps.median() if len(gaps) else 0
+    makes_stalls = step_us + waits.longest_prefill_us > stall_threshold_us(step_us)
     stalls_us = float((values_us - usual_us) @ (how_many * (values_us > stall_threshold_us(usual_us))))
     rest_us = max(0, stalls_us - interference_us) + _hanging_us(evidence)
     if evidence.streams_were_preempted:
