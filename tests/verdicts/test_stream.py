@@ -150,9 +150,9 @@ def several_tokens_an_event(tokens, in_step, freezes, **profile):
     script = Script(replace(IDLE, tokens_per_event=tokens), **profile).level(0, 9, requests=99)
     for user in range(8):
         events = ends if in_step else ends[user * tokens // 8 :: tokens]
-        script.request(
-            events[0] - 25, events, user=user + 1, length=10, usage=Usage(10, 1 + tokens * (len(events) - 1))
-        )
+        outputs = [{"at": at, "chars": 4 * tokens} for at in events]
+        count = 1 + tokens * (len(events) - 1)
+        script.request(events[0] - 25, outputs, user=user + 1, length=10, asked=count, usage=Usage(10, count))
     for at in ends[25::25]:
         script.request(at - 420, [at], length=4000)
     return diagnosis(script)

@@ -73,7 +73,7 @@ def _under_an_interval(evidence: Evidence, tokens_an_event: float, preempted_us:
     in_steps = stands_out and slower_us > IN_STEP_SHARE * in_the_way_us and not evidence.config.separate_workers
     interference_us = min(slower_us, in_the_way_us) * in_steps
     step_us = token_us * (1 - interference_us / max(1, gaps.total))
-    makes_stalls = step_us + waits.longest_prefill_us > stall_threshold_us(step_us)
+    makes_stalls = step_us + waits.longest_prefill_us > float(stall_threshold_us(step_us))
     stalls_us = float((values_us - usual_us) @ (how_many * (values_us > stall_threshold_us(usual_us))))
     rest_us = max(0, stalls_us - interference_us) + _hanging_us(evidence)
     if evidence.streams_were_preempted:
