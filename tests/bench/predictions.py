@@ -1,13 +1,18 @@
-"""The errors and the speed of predictions, on published measurements of GPUs. About three minutes.
+"""The errors and the speed of predictions, on published measurements of GPUs. About five minutes.
 
-uv run python -m tests.bench.predictions FOLDER [speed]
+uv run python -m tests.bench.predictions FOLDER [speed | development | held-out]
 
 FOLDER holds tables named *-levels.csv, with ten rows for each pair of lengths: one user, a flood and eight rates. It
 may also hold results with token times named *-N-users.json, for 1, 4, 8 and 32 users.
+
+The last two modes read curves.csv, whose rows are curves of TTFT and TPOT against users. Each curve is fitted to its
+three lowest loads, and predicts those up to four times as high. Twenty curves are set aside for spot checks, and the
+rest are dealt into two parts. Change the model with only the development part in view.
 """
 
 import csv
 import itertools
+import random
 import sys
 import tempfile
 import time
@@ -17,9 +22,9 @@ from statistics import mean, median
 
 import numpy as np
 
-from phasescope.prediction.predict import own_demand, predict_level
+from phasescope.prediction.predict import own_demand, predict
 from phasescope.prediction.traffic import Demand
-from phasescope.profile.model import Profile, RequestClass, Setting, Uniform
+from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Uniform
 from phasescope.profile.values import length
 from phasescope.sources.models import model_from
 from phasescope.sources.source import open_source
@@ -27,12 +32,17 @@ from phasescope.sources.source import open_source
 KNOWN_SHAPES = [("128..384", "128..384"), ("2048..6144", "128..384"), ("512..1536", "512..1536")]
 KNOWN_ROWS = (0, 4, 7)
 UNSATURATED_ROWS = slice(2, 9)
+PARTS = ("development", "held-out")
 
 
 def timed(function, *arguments):
     began_s = time.process_time()
     result = function(*arguments)
     return result, time.process_time() - began_s
+
+
+def predict_level(model, demand, setting):
+    return predict(model, demand, [Stage(setting)]).summary.levels[0]
 
 
 def shapes_in(table):
@@ -46,7 +56,7 @@ def fitted_to(rows):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "known.csv")
         with path.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
+            writer = csv.DictWriter(file, [name for name in rows[0] if name != "curve"], extrasaction="ignore")
             writer.writeheader()
             writer.writerows(rows)
         return model_from([path])
@@ -66,18 +76,39 @@ def report_errors(model, shapes, known):
         demand = Demand(Profile(classes=(kind,), arrival="constant"))
         unseen = [row for row in rows[UNSATURATED_ROWS] if row not in known]
         pairs += [(row, predict_level(model, demand, Setting(rate=float(row["rate"])))) for row in unseen]
+    print_errors(pairs, "p50")
+
+
+def report_curves(table, part):
+    with table.open() as file:
+        curves = [list(rows) for _, rows in itertools.groupby(csv.DictReader(file), lambda row: row["curve"])]
+    aside = random.Random(0).sample(curves, 20)
+    pairs = []
+    for curve in [curve for curve in curves if curve not in aside][PARTS.index(part) :: 2]:
+        most = min(256, 4 * int(curve[2]["concurrency"]))
+        unseen = [row for row in curve[3:] if int(row["concurrency"]) <= most]
+        if unseen:
+            model = fitted_to(curve[:3])
+            pairs += [
+                (row, predict_level(model, own_demand(model), Setting(int(row["concurrency"])))) for row in unseen
+            ]
+    print(f"{part}: {len({row['curve'] for row, _ in pairs})} curves")
+    print_errors(pairs, "mean")
+
+
+def print_errors(pairs, statistic):
     for name in ("ttft", "tpot"):
         errors = []
         held = []
         widths = []
         for row, level in pairs:
-            true = float(row[f"{name}_p50_ms"])
-            low, high = level.ranges[f"{name}_ms.p50"]
-            errors.append(abs(getattr(level, f"{name}_ms").p50 / true - 1))
+            true = float(row[f"{name}_{statistic}_ms"])
+            low, high = level.ranges[f"{name}_ms.{statistic}"]
+            errors.append(abs(level.measured(f"{name}_ms.{statistic}") / true - 1))
             held.append(low <= true <= high)
             widths.append(high / low)
         print(
-            f"  {name} p50 of {len(pairs)} levels: median error {median(errors):.1%}, nine in ten within "
+            f"  {name} {statistic} of {len(pairs)} levels: median error {median(errors):.1%}, nine in ten within "
             f"{np.quantile(errors, 0.9):.0%}; ranges hold {mean(held):.0%} and span {median(widths):.2f} times"
         )
 
@@ -100,6 +131,9 @@ def report_more_users(heaviest):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    if sys.argv[-1] in PARTS:
+        report_curves(folder / "curves.csv", sys.argv[-1])
+        sys.exit()
     for table in sorted(folder.glob("*-levels.csv")):
         shapes = shapes_in(table)
         known = [shapes[shape][index] for shape in KNOWN_SHAPES for index in KNOWN_ROWS]

@@ -86,4 +86,4 @@ def test_a_released_model_of_format_1_predicts_as_it_did_and_can_be_pooled(saved
     (level,) = predicted(saved, "-c 4 --input-tokens 200 --output-tokens 40")["levels"]
     assert level["throughput"]["output_tok_s"] == pytest.approx(25.2, rel=0.03)
     refitted = model_from([released, released]).deployment.cost
-    assert refitted.stream_ms == pytest.approx(read_model(released).deployment.cost.stream_ms, rel=0.1)
+    assert refitted.decode_s(4, 800) == pytest.approx(read_model(released).deployment.cost.decode_s(4, 800), rel=0.1)

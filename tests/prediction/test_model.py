@@ -81,7 +81,7 @@ def test_real_vllm_shows_its_batch_limit():
 
 def test_a_queue_for_real_llama_cpps_slots_is_not_taken_for_a_small_cache():
     model = model_from([recording_path("llama-cpp")])
-    assert model.deployment.config.known() == {"batch_limit": 4}
+    assert (model.deployment.config.batch_limit, model.deployment.config.cache_tokens) == (4, None)
     assert (
         predict(model, own_demand(model), [Stage(Setting(8))]).summary.levels[0].diagnosis.start.waits_for
         == "batch_limit"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from phasescope.api import load
 from phasescope.cli.options.arguments import recording_path
@@ -18,7 +18,7 @@ from phasescope.steps.timings import StepGroup, lone_ttft_s, step_s, timed_steps
 from tests.virtual import drive
 
 RUNS = Path(__file__).parents[1] / "verdicts/vllm"
-TRUE = StepCost(20, 0.5, 2e-4, 4, 0.05, 2e-6, overlap=2)
+TRUE = StepCost(20, 0.5, context_token_ms=2e-4, prompt_step_ms=4, prompt_token_ms=0.05, attention_ms=2e-6, overlap=2)
 WHOLE = SchedulerConfig()
 
 
@@ -29,9 +29,9 @@ def last_costs(path):
 @pytest.mark.parametrize("path", [recording_path("vllm"), RUNS / "ladder.db", RUNS / "support-chunk-64.db"])
 def test_a_report_and_a_model_of_one_run_agree(path):
     shown = last_costs(path)
-    cost = asdict(model_from([path]).deployment.cost)
-    for name in ("step_ms", "stream_ms", "prompt_token_ms"):
-        assert shown[name] == pytest.approx(cost[name], rel=0.25)
+    cost = model_from([path]).deployment.cost
+    assert shown["step_ms"] + 4 * shown["stream_ms"] == pytest.approx(1000 * cost.decode_s(4, 0), rel=0.25)
+    assert shown["prompt_token_ms"] == pytest.approx(cost.prompt_token_ms, rel=0.25)
 
 
 def test_a_report_gives_only_the_costs_that_its_timings_show():
@@ -46,7 +46,7 @@ def fit_to(shapes, spoiled=()):
     streams, context, tokens = np.array(shapes, float).T
     durations_ms = 1000 * step_s(TRUE, WHOLE, streams, context, tokens, tokens)
     groups = [StepGroup(100, *shape, ms) for shape, ms in zip(shapes, durations_ms, strict=True)]
-    return CostFit([timed_steps([*groups, *spoiled], WHOLE)], durations_ms.min())
+    return CostFit([timed_steps([*groups, *spoiled], WHOLE)], durations_ms.min(), bends=False)
 
 
 def test_varied_steps_give_the_costs_back_in_spite_of_a_pause():

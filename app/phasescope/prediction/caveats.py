@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from phasescope.analysis.figures.summary import RunWarning
 from phasescope.display import counted, number, percent, plain
-from phasescope.prediction.limits import Reach
+from phasescope.prediction.limits import Reach, defaulted
 from phasescope.prediction.observed import MeasuredLevel
 from phasescope.prediction.server_model import ServerModel
 from phasescope.profile.model import Profile
@@ -20,6 +20,7 @@ _LIMIT_TITLES = {
     "batch_limit": "a batch limit of {:,}",
     "chunk_tokens": "chunks of {:,} tokens",
     "cache_tokens": "a KV cache of {:,} tokens",
+    "state_tokens": "a state for each request that takes as much of it as {:,} tokens",
 }
 
 
@@ -79,10 +80,12 @@ def assumptions(model: ServerModel, profile: Profile, levels: Sequence[MeasuredL
         message = f"The server does not state it, but its timings suggest {found}. Correct that with --set."
         yield RunWarning("inferred_limit", message)
     streams = max(level.streams for level in levels)
-    if limits.batch_limit is None and streams > reach.streams:
+    defaults = defaulted(model)
+    if (limits.batch_limit is None or "batch_limit" in defaults) and streams > reach.streams:
+        room = f"the engine's default of {limits.batch_limit:,}" if limits.batch_limit else f"room for {streams:,.0f}"
         message = (
-            f"The batch limit is unknown: the measurements reached {reach.streams:,.0f} streams. This assumes room "
-            f"for {streams:,.0f}; with less, requests queue and TTFT leaves its range. Give --set batch_limit=N."
+            f"The batch limit is unknown: the measurements reached {reach.streams:,.0f} streams. This assumes {room}; "
+            "with less, requests queue and TTFT leaves its range. Give --set batch_limit=N."
         )
         yield RunWarning("assumed_batch_limit", message)
     cache_tokens = max(level.streams * level.lengths.context for level in levels)
@@ -97,6 +100,9 @@ def assumptions(model: ServerModel, profile: Profile, levels: Sequence[MeasuredL
     if limits.chunk_tokens is None and longest > _FAR_TIMES * reach.prompt_tokens:
         message = "This assumes that a prompt is computed in one step. If it is chunked, give --set chunk_tokens=N."
         yield RunWarning("assumed_whole_prompts", message)
+    if "chunk_tokens" in defaults and longest > (limits.chunk_tokens or 0):
+        message = f"This assumes the engine's default chunks of {limits.chunk_tokens:,}. Give --set chunk_tokens=N."
+        yield RunWarning("assumed_chunks", message)
     if limits.prefix_cache is None and any(level.lengths.cached_tokens for level in levels):
         message = "This assumes that the server caches prefixes. If it does not, give --set prefix_cache=off."
         yield RunWarning("assumed_prefix_cache", message)

@@ -99,6 +99,8 @@ def _for_the_scheduler(model: ServerModel, change: Change) -> SchedulerConfig | 
     match change:
         case Change("cache_bytes", value) if cache_tokens and observations.config.cache_bytes:
             return SchedulerConfig(cache_tokens=int(cache_tokens * value / observations.config.cache_bytes))
+        case Change("cache_cap", value):
+            return SchedulerConfig(cache_tokens=int(value))
         case Change("chunked_prefill"):
             chunk_tokens = engine_named(observations.identity.server).defaults.chunk_tokens
             return SchedulerConfig(chunk_tokens=chunk_tokens) if chunk_tokens else None

@@ -2,7 +2,8 @@
 
 The cost is first fitted through the formulas alone. The scheduler then runs each measured level at that cost, which
 shows how far the formulas are off there, and the fit is repeated with that correction. The limits come from the
-server's own word, or else from levels at which requests queued. A last run of each level gives the misfit.
+server's own word, or else from levels at which requests queued, or else from the engine's defaults. A last run of each
+level gives the misfit.
 """
 
 import math
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from phasescope.errors import InputError
 from phasescope.prediction.formulas import corrections_from, cost_fit
 from phasescope.prediction.level_run import Effort, rerun
-from phasescope.prediction.limits import GUESSES, stated_limits, unexplained
+from phasescope.prediction.limits import GUESSES, stated_limits, unexplained, with_ceilings_told, with_default_limits
 from phasescope.prediction.observed import MeasuredLevel, Observations
 from phasescope.prediction.server_model import Deployment, Misfit, ServerModel
 from phasescope.prediction.sufficiency import check_sufficient
@@ -31,13 +32,13 @@ _CLEARLY_BETTER = 0.8  # a guessed limit must cut the error to this share
 def fit(observations: Observations) -> ServerModel:
     """Raises InputError, and says what is missing, if the measurements cannot carry a model."""
     check_sufficient(observations)
-    levels = _thinned(observations.levels)
+    levels = _thinned(with_ceilings_told(observations.levels))
     observations = replace(observations, levels=levels)
     config, inferred = stated_limits(observations)
     noise = median([level.step_noise for level in levels if level.step_noise is not None] or [_USUAL_NOISE])
     cost = replace(cost_fit(observations, config).solve(), noise=noise)
     guessed = _guessed_limits(Deployment(cost, config), observations)
-    config = config.overlaid(guessed)
+    config = with_default_limits(config.overlaid(guessed), observations)
     reruns = [rerun(Deployment(cost, config), level, _EFFORT) for level in levels]
     corrected = cost_fit(observations, config, corrections_from(reruns, cost, config))
     deployment = Deployment(replace(corrected.solve(cost), noise=noise), config)

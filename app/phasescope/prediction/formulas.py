@@ -22,7 +22,7 @@ GAP, TPOT_P50, TTFT_MEAN, TTFT_P50, TTFT_P95 = range(len(FIGURES))
 
 # How far a good model is from each figure in a long level, and how much one request varies about it.
 # A mean or a tail of TTFT is easily moved by a few slow requests.
-_MODEL_ERRORS = np.array([0.025, 0.025, 0.2, 0.05, 0.25])
+_MODEL_ERRORS = np.array([0.012, 0.012, 0.2, 0.05, 0.25])
 _REQUEST_SPREADS = np.array([0.1, 0.15, 0.6, 0.6, 1.2])
 _USUAL_REQUESTS = 200  # where a source does not say
 _MOST_LEVERAGE = 3

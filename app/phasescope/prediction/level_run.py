@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from phasescope.errors import InputError
 from phasescope.events import LevelBegan
@@ -66,7 +67,8 @@ class RequestTime:
         prefill_s = cost.prefill_s([(int(min(lengths.cached_tokens, lengths.prompt)), int(lengths.prompt))])
         gap_s = cost.decode_s(1, lengths.context)
         gaps = lengths.answer - 1
-        room = min(config.batch_limit or math.inf, (config.cache_tokens or math.inf) / lengths.context)
+        held_tokens = lengths.context + (config.state_tokens or 0)
+        room = min(config.batch_limit or math.inf, (config.cache_tokens or math.inf) / held_tokens)
         return RequestTime(
             alone_s=cost.front_end_s(lengths.prompt) + prefill_s + gaps * gap_s,
             work_s=prefill_s - cost.weights_s + gaps * (gap_s - cost.weights_s) + 1e-6,
@@ -200,13 +202,19 @@ def is_steady(stage: Stage) -> bool:
 
 def rerun(deployment: Deployment, level: MeasuredLevel, effort: Effort) -> MeasuredLevel:
     """A measured level, as the model would have measured it."""
+    demand, stage = as_measured(level, Profile())
+    (readout,) = LevelRun(deployment, demand, [stage], effort).readouts_on(deployment)
+    return MeasuredLevel(level.load, readout.lengths, readout.timings())
+
+
+def as_measured(level: MeasuredLevel, base: Profile) -> tuple[Demand, Stage]:
+    """The level's load, with the lengths that it really had."""
     load = level.load
     lengths = level.lengths
     kind = RequestClass(think_time_s=lengths.think_time_s)
-    profile = Profile(classes=(kind,), arrival=load.arrival, burstiness=load.burstiness)
+    profile = replace(base, classes=(kind,), arrival=load.arrival, burstiness=load.burstiness)
     demand = Demand(profile, None, lengths.prompts, lengths.answers, lengths.cached_share)
-    (readout,) = LevelRun(deployment, demand, [Stage(Setting(load.users, load.rate))], effort).readouts_on(deployment)
-    return MeasuredLevel(load, readout.lengths, readout.timings())
+    return demand, Stage(Setting(load.users, load.rate))
 
 
 def load_of(setting: Setting, profile: Profile, readout: Readout) -> Load:

@@ -16,6 +16,7 @@ from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import plain
 from phasescope.events import OK
 from phasescope.prediction.observed import (
+    A_CEILING,
     STRATA,
     Identity,
     Lengths,
@@ -29,6 +30,7 @@ from phasescope.profile.model import Length, Profile, RequestClass, Stage
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.accounts import StepAccounts
 from phasescope.steps.prefill import FEWEST_PROMPTS, IN_STEP_SHARE
+from phasescope.steps.sample import StepSample
 from phasescope.steps.timings import LoneRequest, lone_requests
 from phasescope.workload.lengths import quantile
 
@@ -38,6 +40,9 @@ _FEWEST_GAPS = 20
 _KEPT_UP_SHARE = 0.95
 _POINTS_A_STRATUM = 8
 _CHUNKED_SHARE = 0.3  # of the steps that hold a prompt, those that do not end one
+_IN_STEP_OFFSET = 0.1  # in steps. A token that comes at a random moment is a quarter of a step from the nearest.
+_FULL_STEP_SHARE = 0.9
+_SEVERAL_PROMPTS = 1.5
 
 
 def observe(
@@ -61,11 +66,12 @@ def observe(
         if level.setting.simulator == switches:  # with other switches, the simulator is another server
             load = loads[index] if loads else _load_of(level, info.profile)
             if measured := _measured(fold, level, load, view, total, config):
-                levels.append(measured)
+                levels.append(replace(measured, index=index))
             with_steps += [total] * bool(level.steps)
     if levels and levels[0].steps and fold.steps.idle:  # the preflight's steps came before that level's
         levels[0] = replace(levels[0], steps=fold.steps.idle.steps + levels[0].steps)
-    if config.separate_workers is None and _prefill_runs_elsewhere(merged_slices(with_steps), config):
+    elsewhere = config.separate_workers is None and _prefill_runs_elsewhere(merged_slices(with_steps), config)
+    if elsewhere and not _starts_in_step(fold, [view.steps for _, view in readings if view.steps]):
         config = replace(config, separate_workers=True)
     for load in loads:
         if load.rate:
@@ -101,6 +107,18 @@ def _prefill_runs_elsewhere(total: TimeSlice, config: SchedulerConfig) -> bool:
     expected_us = steps.prompt_tokens * waits.prefill_us / waits.computed_tokens
     stands_out = expected_us / steps.prompt_steps > IN_STEP_SHARE * steps.decode_us / steps.gaps
     return stands_out and steps.prompt_us < IN_STEP_SHARE * expected_us
+
+
+def _starts_in_step(fold: Fold, samples: Sequence[StepSample]) -> bool:
+    """First tokens come with the streams' tokens, so one engine makes both. Small chunks can hide in its steps."""
+    first_s = np.array([request.first_us / 1e6 for request in fold.ended if request.first_us])
+    offsets = []
+    for steps in samples:
+        shared = steps.batch > 0
+        phases = (steps.end_s[shared] - first_s[:, None]) * 1000 / np.maximum(1e-3, steps.duration_ms[shared])
+        nearest = np.abs(phases).min(axis=1, initial=1)
+        offsets += nearest[nearest <= 0.5].tolist()
+    return bool(offsets) and float(np.median(offsets)) < _IN_STEP_OFFSET
 
 
 def _shows_chunks(steps: StepAccounts) -> bool:
@@ -159,15 +177,27 @@ def _measured(
         return measured
     if level.steps is None or view.steps is None:
         return replace(measured, shows_steps=False)
+    diagnosis = level.diagnosis
+    has_budget = _shows_chunks(total.steps) or _fills_steps(view.steps, lengths)
     return replace(
         measured,
         steps=view.steps.groups(),
         shows_steps=True,
         largest_batch=level.steps.batch_max,
-        waits_for=level.diagnosis.start.waits_for,
-        chunk_tokens=view.steps.chunk_tokens() if _shows_chunks(total.steps) else None,
+        waits_for=diagnosis.start.waits_for or (A_CEILING if diagnosis.ceiling else None),
+        chunk_tokens=view.steps.chunk_tokens() if has_budget else None,
         step_noise=view.steps.noise(),
     )
+
+
+def _fills_steps(steps: StepSample, lengths: Lengths) -> bool:
+    """One step after another holds the same largest number of tokens, of several prompts, so more were waiting."""
+    tokens = steps.prompt_tokens
+    most = tokens.max(initial=0)
+    full = tokens > _FULL_STEP_SHARE * most
+    in_a_row = int((full[1:] & full[:-1]).sum())
+    several = most > _SEVERAL_PROMPTS * lengths.prompts[-1]
+    return bool(several) and in_a_row >= max(FEWEST_PROMPTS, _CHUNKED_SHARE * int((tokens > 0).sum()))
 
 
 def _load_of(level: Level, profile: Profile) -> Load:

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 import numpy as np
 from msgspec import Meta, Struct
 
+from phasescope.analysis.figures.summary import RunWarning
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Arrival, Profile, Setting
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Floats
@@ -14,6 +15,8 @@ from phasescope.steps.timings import LoneRequest, NotNegative, Positive, StepGro
 _SEVERAL_STREAMS = 2
 # A TTFT this many times what the idlest level suggests is mostly a queue, which says nothing of the costs.
 _QUEUED_TIMES = 3
+A_CEILING = "ceiling"  # what requests wait for, where a batch limit and a full cache cannot be told apart
+CEILINGS = ("batch_limit", "kv_cache", A_CEILING)
 STRATA = 32  # enough for a long tail to keep its weight
 Strata = Annotated[tuple[TokenCount, ...], Meta(min_length=STRATA, max_length=STRATA)]
 
@@ -89,12 +92,13 @@ class MeasuredLevel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     lengths: Lengths
     timings: Timings
     requests: Annotated[int, Meta(ge=1)] | None = None
+    index: int = 0  # among the levels of its source
     # The rest needs token times.
     steps: tuple[StepGroup, ...] = ()
     shows_steps: bool | None = None
     largest_batch: Annotated[int, Meta(ge=0)] | None = None
-    waits_for: str | None = None  # as in the verdict
-    chunk_tokens: TokenCount | None = None  # where prompts were seen to be computed in chunks
+    waits_for: str | None = None  # as in the verdict, or A_CEILING
+    chunk_tokens: TokenCount | None = None  # where the steps showed a budget of tokens
     step_noise: Annotated[float, Meta(ge=0, le=1)] | None = None
 
     @property
@@ -128,9 +132,10 @@ class Observations(Struct, frozen=True):
     lone_requests: tuple[LoneRequest, ...]
     workload: Profile  # the default for a prediction
     lengths: Lengths | None  # what was really sent, where that profile cannot send it again
+    warnings: tuple[RunWarning, ...] = ()  # of the sources, each with its source's name
 
     def queued(self, level: MeasuredLevel) -> bool:
-        if level.waits_for in ("batch_limit", "kv_cache", "cap"):
+        if level.waits_for in (*CEILINGS, "cap"):
             return True
         unqueued_ms = min(
             (other.timings.ttft_ms or np.inf) * max(1, level.lengths.prompt / other.lengths.prompt)

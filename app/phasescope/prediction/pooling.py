@@ -48,6 +48,7 @@ def pooled(sources: Sequence[Observations]) -> Observations:
         lone_requests=tuple(lone for source in sources for lone in source.lone_requests),
         workload=replace(first.workload, stages=tuple(stages)),
         lengths=lengths,
+        warnings=tuple(warning for source in sources for warning in source.warnings),
     )
 
 
@@ -57,6 +58,14 @@ def _filled(first: S, later: S) -> S:
 
 
 def _refuse_another_server(one: Observations, other: Observations) -> None:
+    if difference := how_servers_differ(one, other):
+        raise InputError(
+            f"{one.sources[0]} and {other.sources[0]} are from different servers: {difference}. "
+            "Give sources from one server with one set of flags."
+        )
+
+
+def how_servers_differ(one: Observations, other: Observations) -> str | None:
     traits = {
         "model": (one.identity.model, other.identity.model),
         "server": (one.identity.server, other.identity.server),
@@ -70,7 +79,5 @@ def _refuse_another_server(one: Observations, other: Observations) -> None:
         traits["KV cache"] = caches
     for trait, (ours, theirs) in traits.items():
         if ours is not None and theirs is not None and ours != theirs:
-            raise InputError(
-                f"{one.sources[0]} and {other.sources[0]} are from different servers: they differ in {trait} "
-                f"({plain(str(ours))} and {plain(str(theirs))}). Give sources from one server with one set of flags."
-            )
+            return f"they differ in {trait} ({plain(str(ours))} and {plain(str(theirs))})"
+    return None

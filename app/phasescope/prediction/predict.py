@@ -14,6 +14,7 @@ from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.caveats import assumptions, basis_text, distance_text, doubts_about
 from phasescope.prediction.level_run import Effort, LevelRun, is_steady, load_of
+from phasescope.prediction.limits import other_limits
 from phasescope.prediction.observed import Load, MeasuredLevel
 from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, ranges_of
 from phasescope.prediction.readout import Readout
@@ -77,28 +78,34 @@ def quick_level(
     return QuickLevel(folding.level_in_true_time(level), state, bool(setting.rate) and readout.backlog_grows)
 
 
-def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Predicted:
-    """Raises InputError for a load that is too large, or a request that the KV cache could never hold."""
+def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_level: Sequence[Demand] = ()) -> Predicted:
+    """Raises InputError for a load that is too large, or a request that the KV cache could never hold.
+
+    `by_level` gives each steady level a workload of its own.
+    """
     deployment = model.deployment
     uncertainty = Uncertainty(model)
     folding = VirtualFold(model, replace(demand.profile, stages=tuple(stages)))
     states = []
     readouts = []
-    for together in [[stage] for stage in stages] if is_steady(stages[0]) else [stages]:
-        run = LevelRun(deployment, demand, together, FULL_EFFORT)
+    groups = [[stage] for stage in stages] if is_steady(stages[0]) else [stages]
+    for together, sent in zip(groups, by_level or [demand] * len(groups), strict=True):
+        run = LevelRun(deployment, sent, together, FULL_EFFORT)
         virtual = run.on(deployment)
         folding.add(virtual)
         middles = run.readouts_of(virtual)
         for stage, middle in zip(together, middles, strict=True):
-            states.append(_on_one_replica(deployment, load_of(stage.setting, demand.profile, middle), middle))
+            states.append(_on_one_replica(deployment, load_of(stage.setting, sent.profile, middle), middle))
             doubt = uncertainty.at(states[-1])
             factors = (math.exp(-NINE_IN_TEN * doubt.step), math.exp(NINE_IN_TEN * doubt.step))
+            alone = LevelRun(deployment, demand, [stage], FULL_EFFORT) if len(together) > 1 else run
             if stage.setting.open_loop or run.lengths.think_time_s:
-                alone = LevelRun(deployment, demand, [stage], FULL_EFFORT) if len(together) > 1 else run
-                faster, slower = (alone.readouts_on(deployment.slowed(factor))[0] for factor in factors)
+                extremes = [alone.readouts_on(deployment.slowed(factor))[0] for factor in factors]
             else:  # the server alone sets the pace of everything
-                faster, slower = map(middle.stretched, factors)
-            readouts.append((middle, (faster, slower), doubt))
+                extremes = [middle.stretched(factor) for factor in factors]
+            for config in other_limits(model, states[-1]):
+                extremes += map(alone.readouts_on(Deployment(deployment.cost, config))[0].stretched, factors)
+            readouts.append((middle, extremes, doubt))
     builder = SnapshotBuilder(folding.finish())
     summary = folding.in_true_time(builder.summary())
     levels = []
@@ -111,6 +118,7 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage]) -> Pred
         *doubts,
         *_level_warnings(levels, [level for level in overloaded if level.rate]),
         *assumptions(model, demand.profile, states),
+        *model.observations.warnings,
         *(warning for warning in summary.warnings if warning.kind not in _ABOUT_THE_RUN_ITSELF),
     ]
     prediction = Prediction(

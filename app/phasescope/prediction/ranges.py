@@ -3,7 +3,8 @@
 Three things add up: what the measurements leave open about the costs, how far the model is from its own sources, and
 how far the level lies outside what was measured. Doubt about the steps' times is run through the scheduler, on a
 slower and on a faster server. That keeps a range narrow at a light load, and opens it wide near saturation, where a few
-percent decide whether a queue forms. Doubt about what else goes into TTFT is added to the result.
+percent decide whether a queue forms. So are other limits that the server may have. Doubt about what else goes into TTFT
+is added to the result.
 """
 
 import math
@@ -32,12 +33,14 @@ _CHANGED_FLAG_DOUBT = 0.05
 _NO_STEPS_DOUBT = 0.25  # the server may not work as the model does at all
 _TAIL_DOUBT = 0.15  # hiccups, which the model has none of
 _LARGEST_DOUBT = 1
+_REQUESTS_A_USER = 10  # in a usual benchmark
 
 
 @dataclass(frozen=True)
 class Doubt:
     step: float
     ttft: float
+    burst_ms: float  # what the start of a closed loop may add to the mean TTFT
 
 
 class Uncertainty:
@@ -68,13 +71,19 @@ class Uncertainty:
             _TTFT_DOUBT_A_DOUBLING * doublings,
             common,
         )
-        return Doubt(min(step, _LARGEST_DOUBT), min(ttft, _LARGEST_DOUBT))
+        return Doubt(min(step, _LARGEST_DOUBT), min(ttft, _LARGEST_DOUBT), self._burst_ms(level))
+
+    def _burst_ms(self, level: MeasuredLevel) -> float:
+        """Other tools start all users at once and count that wait, which a mean alone cannot tell from the rest."""
+        timings = [each.timings for each in self._model.observations.levels]
+        if level.load.rate or any(each.ttft_p50_ms for each in timings):
+            return 0
+        prompt_s = self._model.deployment.cost.prefill_s([(0, int(level.lengths.prompt))])
+        return 1000 * prompt_s * (level.streams - 1) / 2 / _REQUESTS_A_USER
 
 
-def ranges_of(
-    level: Level, middle: Readout, extremes: tuple[Readout, Readout], doubt: Doubt
-) -> dict[str, tuple[float, float]]:
-    """`extremes` are of the faster and the slower server."""
+def ranges_of(level: Level, middle: Readout, extremes: list[Readout], doubt: Doubt) -> dict[str, tuple[float, float]]:
+    """`extremes` are of the faster and the slower server, under each of the limits that it may have."""
     ranges = {}
 
     def add(key: str, value: float | None, figures: list[float], other_doubt: float) -> None:
@@ -98,6 +107,8 @@ def ranges_of(
             ("e2e_ms", "e2e_ms", math.hypot(sampling, tail / 2)),
         ):
             figures = [_statistic(getattr(run, samples), statistic) for run in runs]
+            if (name, statistic) == ("ttft_ms", "mean"):
+                figures.append(figures[0] + doubt.burst_ms)
             add(f"{name}.{statistic}", getattr(getattr(level, name), statistic, None), figures, other_doubt)
         add(f"itl_ms.{statistic}", getattr(level.itl_ms, statistic, None), gaps_ms, 2 * tail)
     throughputs = [run.output_tok_s for run in runs]

@@ -9,6 +9,7 @@ import tomli
 import tomli_w
 from msgspec import Meta, Struct
 
+from phasescope.analysis.figures.summary import RunWarning
 from phasescope.display import plain
 from phasescope.prediction.observed import Identity, Lengths, MeasuredLevel, Observations
 from phasescope.prediction.server_model import Deployment, Misfit, ServerModel
@@ -37,6 +38,7 @@ class _File(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     sources: Annotated[tuple[str, ...], Meta(min_length=1)]
     inferred: tuple[str, ...] = ()
     lone_requests: tuple[LoneRequest, ...] = ()
+    warnings: tuple[RunWarning, ...] = ()
     costs: StepCost
     limits: dict[str, Any] = {}
     misfit: Misfit
@@ -64,6 +66,7 @@ def model_toml(model: ServerModel, folder: Path) -> str:
         sources=observations.sources,
         inferred=model.inferred,
         lone_requests=observations.lone_requests,
+        warnings=observations.warnings,
         costs=msgspec.convert(costs, StepCost, strict=False),
         limits=model.deployment.config.known(),
         misfit=model.misfit,
@@ -96,6 +99,7 @@ def read_model(path: Path) -> ServerModel:
         contents.lone_requests,
         workload,
         contents.lengths,
+        contents.warnings,
     )
     # Older files do not repeat this under [limits].
     deployment = Deployment(contents.costs, SchedulerConfig(mixed_chunks=contents.config.mixed_chunks).overlaid(limits))

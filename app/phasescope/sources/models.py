@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from phasescope.analysis.as_run import profile_as_run
+from phasescope.analysis.figures.summary import Summary
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
+from phasescope.display import plain
 from phasescope.prediction.fit import fit
 from phasescope.prediction.observe import observe
 from phasescope.prediction.observed import Load, Observations
@@ -33,14 +37,22 @@ def observe_run(fold: Fold, builder: SnapshotBuilder | None = None) -> Observati
 def observe_file(path: Path) -> Observations:
     if is_model_file(path):
         return read_model(path).observations
+    return read_measured(path)[0]
+
+
+def read_measured(path: Path) -> tuple[Observations, Summary]:
     name = path.name.encode(errors="replace").decode()
     with closing(open_source(path)) as source, blaming(path):
         fold = source.fold()
         builder = source.builder(fold)
+        summary = builder.summary()
         if source.tool_result is None:
-            return observe(name, fold, builder.levels(), profile_as_run(fold))
-        loads = [
-            Load(level.setting.concurrency, level.setting.rate, level.arrival, level.burstiness)
-            for level in source.tool_result.levels
-        ]
-        return observe(name, fold, builder.levels(), source.info.profile, loads)
+            observations = observe(name, fold, builder.levels(), profile_as_run(fold))
+        else:
+            loads = [
+                Load(level.setting.concurrency, level.setting.rate, level.arrival, level.burstiness)
+                for level in source.tool_result.levels
+            ]
+            observations = observe(name, fold, builder.levels(), source.info.profile, loads)
+    warnings = tuple(replace(each, message=f"In {plain(name)}: {each.message}") for each in summary.warnings)
+    return replace(observations, warnings=warnings), summary

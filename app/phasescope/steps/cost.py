@@ -21,6 +21,9 @@ MOST_OVERLAP = 8
 class StepCost(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     step_ms: Annotated[float, Meta(ge=1e-3, le=1e6)]  # reading the weights, once a step whatever the batch
     stream_ms: Milliseconds = 0  # for each stream in the batch
+    # More streams touch more experts, until all are in use. Dense models bend a little too, as their kernels fill.
+    experts_ms: Milliseconds = 0  # what that adds to the largest batches
+    experts_streams: Annotated[float, Meta(ge=1, le=1e6)] = 32  # the batch that takes half of it
     context_token_ms: Milliseconds = 0  # reading one token of KV cache
     prompt_step_ms: Milliseconds = 0  # once, if the step holds any prompt
     prompt_token_ms: Milliseconds = 0
@@ -41,7 +44,8 @@ class StepCost(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
 
     def decode_s(self, streams: Amount, context_tokens: Amount) -> Amount:
         """A step that gives each stream one token."""
-        return (self.step_ms + streams * self.stream_ms + context_tokens * self.context_token_ms) / 1000
+        streams_ms = streams * (self.stream_ms + self.experts_ms / (streams + self.experts_streams))
+        return (self.step_ms + streams_ms + context_tokens * self.context_token_ms) / 1000
 
     def prefill_s(self, spans: Iterable[tuple[int, int]]) -> float:
         """A step that computes these (start, end) spans of prompts and nothing else."""

@@ -36,22 +36,26 @@ class _Prior(NamedTuple):
     per_step: bool = True  # `usual` is a share of the quickest step
     least: float = 0
     most: float = 1e6  # as in StepCost, so that any fit can be saved and read
+    follows: str | None = None  # the cost with which `usual` rises and falls
 
 
 # Served models on GPUs lie within about one spread of these, and small ones on CPUs within two.
 _PRIORS = {
     "step_ms": _Prior(0.9, 0.5, least=1e-3),
-    "stream_ms": _Prior(0.01, 1.5),
-    "context_token_ms": _Prior(5e-6, 1.5),
+    "stream_ms": _Prior(0.002, 1, follows="prompt_token_ms"),  # a stream's token takes the arithmetic of a prompt's
+    "experts_ms": _Prior(0.5, 1.5),
+    "experts_streams": _Prior(20, 0.7, per_step=False, least=1),
+    "context_token_ms": _Prior(2.5e-6, 1.5),
     "prompt_step_ms": _Prior(0.15, 1.5),
     "prompt_token_ms": _Prior(0.004, 2),
     "attention_ms": _Prior(1e-7, 1.5),
     "overlap": _Prior(2, 0.4, per_step=False, least=1, most=MOST_OVERLAP),
-    "overhead_ms": _Prior(5, 1.5, per_step=False),
+    "overhead_ms": _Prior(10, 1.5, per_step=False),
     "tokenize_ms": _Prior(0.002, 1, per_step=False),
     "admission_steps": _Prior(0.3, 1.3, per_step=False, most=1000),
 }
-_SPREADS = np.array([prior.spread for prior in _PRIORS.values()])
+# With no bend, the cost of a stream is the slope across the batches that were measured.
+_STRAIGHT = _PRIORS | {"stream_ms": _Prior(0.01, 1.5), "experts_ms": _Prior(1e-9, 1)}
 _LEAST = np.array([prior.least for prior in _PRIORS.values()])
 _MOST = np.array([prior.most for prior in _PRIORS.values()])
 
@@ -63,11 +67,14 @@ _NUDGES = np.vstack([np.zeros(len(_PRIORS)), _NUDGE * np.eye(len(_PRIORS))])
 
 
 class CostFit:
-    def __init__(self, timings: Sequence[Timed], quickest_step_ms: float) -> None:
+    def __init__(self, timings: Sequence[Timed], quickest_step_ms: float, *, bends: bool = True) -> None:
+        priors = (_PRIORS if bends else _STRAIGHT).values()
         self._formulas = [timed.formula for timed in timings if len(timed.errors)]
         self._measured = np.log(np.concatenate([timed.measured_ms for timed in timings]) / 1000)
         self._errors = np.concatenate([timed.errors for timed in timings])
-        self._usual = np.log([prior.usual * quickest_step_ms**prior.per_step for prior in _PRIORS.values()])
+        self._usual = np.log([prior.usual * quickest_step_ms**prior.per_step for prior in priors])
+        follows = np.array([[prior.follows == name for name in _PRIORS] for prior in priors])
+        self._in_spreads = (np.eye(len(priors)) - follows) / [[prior.spread] for prior in priors]
 
     def solve(self, start: StepCost | None = None) -> StepCost:
         """Gauss-Newton, with the weights renewed in each round, and a move halved until it gains."""
@@ -107,10 +114,11 @@ class CostFit:
         """The loss, with half its curvature and half its gradient."""
         misses, slopes = self._misses(point)
         outlying = (misses / _OUTLIER) ** 2
-        unusual = (point - self._usual) / _SPREADS
+        unusual = self._in_spreads @ (point - self._usual)
         weighted = slopes / (scatter**2 + outlying)
         loss = _OUTLIER**2 * np.log1p(outlying).sum() + unusual @ unusual
-        return loss, weighted @ slopes.T + np.diag(_SPREADS**-2), weighted @ misses + unusual / _SPREADS
+        curvature = weighted @ slopes.T + self._in_spreads.T @ self._in_spreads
+        return loss, curvature, weighted @ misses + unusual @ self._in_spreads
 
 
 def doubts_of(formula: Formula, cost: StepCost, covariance: Floats) -> list[float]:

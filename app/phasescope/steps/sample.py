@@ -120,7 +120,7 @@ def shown_costs(
         groups += idle.steps
         lone = idle.lone_requests
     quickest_ms = min(group.duration_ms for group in groups)
-    fit = CostFit([timed_steps(groups, config), timed_lone(lone, config)], quickest_ms)
+    fit = CostFit([timed_steps(groups, config), timed_lone(lone, config)], quickest_ms, bends=False)
     cost = fit.solve()
     doubts = fit.doubts(cost)
     shown_ms = {name: float(f"{getattr(cost, name):.4g}") for name in doubts if doubts[name] < _SHOWN_DOUBT}

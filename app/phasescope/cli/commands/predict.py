@@ -9,7 +9,7 @@ import click
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import Sizing
-from phasescope.cli.options.arguments import Arguments, load_profile, sort_sources, words_argument
+from phasescope.cli.options.arguments import Arguments, load_profile, recording_path, sort_sources, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
 from phasescope.cli.options.flags import Flags, flags_from, predict_flags
 from phasescope.cli.options.overrides import with_flags
@@ -18,6 +18,7 @@ from phasescope.cli.output.progress import Progress
 from phasescope.cli.output.results import check_paths, deliver, write_text
 from phasescope.cli.output.streams import path_of
 from phasescope.errors import BAD_INPUT, InputError
+from phasescope.prediction.against import predict_against
 from phasescope.prediction.capacity import find_capacity
 from phasescope.prediction.effects import with_effects
 from phasescope.prediction.predict import own_demand
@@ -30,11 +31,12 @@ from phasescope.profile.options import files_named
 from phasescope.servers.config import checked_config
 from phasescope.session.spec import check_searchable, has_slo
 from phasescope.sources.model_file import is_model_file, model_toml
-from phasescope.sources.models import model_from
+from phasescope.sources.models import model_from, read_measured
 from phasescope.workload.validate import check_files
 
 _MOST_OWN_LEVELS = 12  # of the sources' own loads, when none is asked for
 _MOST_LEVELS = 100
+_WITH_AGAINST = {"against", "set", "save-model", "slo", "price", "seed", "json", "html", "ascii", "headless"}
 
 
 @click.command(
@@ -45,6 +47,7 @@ Examples:
   phasescope predict last rag --slo ttft=1s,tpot=50ms --for 200users --price 3.5
   phasescope predict run.db --concurrency 64 --set batch_limit=128
   phasescope predict bench-*.json --save-model h100.toml
+  phasescope predict h100.toml --against later.db
 """,
 )
 @words_argument("SOURCE... [PROFILE]")
@@ -62,7 +65,8 @@ def _run_prediction(words: Sequence[str], flags: Flags) -> int:
     """Returns the exit status."""
     sources, arguments = sort_sources(words, flags, is_model_file)
     profile = load_profile(arguments.source) if arguments.source else None
-    read = [*sources, *filter(None, [arguments.source])]
+    later = _later_run(flags, profile)
+    read = [*sources, *filter(None, [arguments.source, later])]
     read += [Path(path) for _, path in files_named(with_flags(profile or Profile(), arguments, _files_of(flags)))]
     check_paths(flags.outputs.by_flag() | {"--save-model": flags.save_model}, read)
     with Progress() as progress:
@@ -73,20 +77,42 @@ def _run_prediction(words: Sequence[str], flags: Flags) -> int:
             path = path_of(flags.save_model)
             write_text(path, model_toml(model, path.parent.resolve()))
         model = model.changed(checked_config(dict(flags.set)))
-        demand = _demand(model, profile, arguments, flags)
-        check_files(demand.profile)
         if progress.rewrites:
             progress.show("Predicting")
         capacity = None
-        stages = _stages(demand.profile, flags, own=profile is None)
-        if _asks_for_capacity(demand.profile, profile, flags):
-            base = stages[0].setting if len(demand.profile.classes) > 1 and profile else Setting()
-            capacity, limit = find_capacity(model, demand, search_by(flags), base)
-            stages = stages_around(limit, base, capacity)
-        predicted = predict_levels(model, demand, stages)
-    summary = with_sizing(with_effects(predicted.summary, model, demand), capacity, Sizing(flags.wanted, flags.price))
+        if later:
+            observations, measured = read_measured(later)
+            _check_count(len(observations.levels))
+            base = with_flags(Profile(slo=observations.workload.slo), arguments, flags)
+            predicted = predict_against(model, observations, measured, base)
+            summary = predicted.summary
+        else:
+            demand = _demand(model, profile, arguments, flags)
+            check_files(demand.profile)
+            stages = _stages(demand.profile, flags, own=profile is None)
+            if _asks_for_capacity(demand.profile, profile, flags):
+                setting = stages[0].setting if len(demand.profile.classes) > 1 and profile else Setting()
+                capacity, limit = find_capacity(model, demand, search_by(flags), setting)
+                stages = stages_around(limit, setting, capacity)
+            predicted = predict_levels(model, demand, stages)
+            summary = with_effects(predicted.summary, model, demand)
+    summary = with_sizing(summary, capacity, Sizing(flags.wanted, flags.price))
     delivered = deliver(flags.outputs, summary, predicted.snapshot, None, ascii_only=flags.ascii)
     return 0 if delivered else BAD_INPUT
+
+
+def _later_run(flags: Flags, profile: Profile | None) -> Path | None:
+    if flags.against is None:
+        return None
+    others = [name for name in flags.given if name.removeprefix("--") not in _WITH_AGAINST]
+    if profile:
+        others.append("the profile")
+    if others:
+        raise InputError(f"--against takes the load and the workload from its run. Drop {' and '.join(others)}.")
+    path = recording_path(flags.against)
+    if path.suffix.lower() == ".toml":
+        raise InputError("--against takes a measurement: a recording, another tool's result or a table of levels.")
+    return path
 
 
 def _files_of(flags: Flags) -> Flags:
@@ -123,9 +149,13 @@ def _stages(profile: Profile, flags: Flags, own: bool) -> list[Stage]:
         raise InputError("The profile has only pauses. Give a load with --concurrency or --rate.")
     if own and not (load.concurrency or load.rate):
         return stages[:: -(-len(stages) // _MOST_OWN_LEVELS)]
-    if len(stages) > _MOST_LEVELS:
-        raise InputError(f"{len(stages):,} levels are over the limit of {_MOST_LEVELS} for one prediction.")
+    _check_count(len(stages))
     return stages
+
+
+def _check_count(levels: int) -> None:
+    if levels > _MOST_LEVELS:
+        raise InputError(f"{levels:,} levels are over the limit of {_MOST_LEVELS} for one prediction.")
 
 
 def _asks_for_capacity(chosen: Profile, given: Profile | None, flags: Flags) -> bool:

@@ -55,6 +55,7 @@ class Flags:
     price: float | None = None
     set: tuple[tuple[str, int | bool], ...] = ()
     save_model: str | None = None
+    against: str | None = None
     like: tuple[str, ...] = ()
     serve: str | None = field(default=None, repr=False)
     tries: tuple[str, ...] = field(default=(), repr=False)  # --try
@@ -175,6 +176,7 @@ _MODEL = (
     Flag("--set", "KEY=VALUE", "Change batch_limit, chunk_tokens, cache_tokens, prefix_cache or replicas. Repeat it.",
          _server_setting, repeats=True),
     Flag("--save-model", "FILE", "Write the fitted model as TOML, to use as a SOURCE later.", output_path),
+    Flag("--against", "RUN", "Predict the levels of this later measurement, and show the errors.", str),
 )
 _TUNE = (
     Flag("--serve", "COMMAND", "Starts the server, with {port} and a {NAME} for each --try. No shell reads it.", str),
