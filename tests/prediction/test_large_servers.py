@@ -81,7 +81,7 @@ def untold(dial):
 
 def test_steps_that_are_full_of_whole_prompts_give_the_chunk_size():
     dial = VirtualDial(2, classes=(RequestClass("chat", 1, Uniform(250, 250), Uniform(4, 4)),), hardware=HARDWARE)
-    dial.run(30, concurrency=60, simulator=dial.setting().simulator | {"chunk_tokens": 1024})
+    dial.run(30, concurrency=60, simulator=dial.setting().simulator | {"chunked_prefill": True, "chunk_tokens": 1024})
     assert untold(dial).levels[-1].chunk_tokens == 1024
 
 
@@ -89,5 +89,7 @@ def test_small_chunks_that_hide_in_the_steps_are_not_taken_for_separate_workers(
     hardware = replace(HARDWARE, prompt_token_ms=0.03, prompt_step_ms=0, overlap=4)
     dial = VirtualDial(2, classes=(RequestClass("chat", 1, Uniform(2000, 4000), Uniform(40, 80)),), hardware=hardware)
     for users in (2, 6):
-        dial.run(30, concurrency=users, simulator=dial.setting().simulator | {"chunk_tokens": 256})
+        dial.run(
+            30, concurrency=users, simulator=dial.setting().simulator | {"chunked_prefill": True, "chunk_tokens": 256}
+        )
     check_sufficient(untold(dial))
