@@ -10,8 +10,7 @@ from textual.filter import LineFilter, NoColor
 
 from phasescope.errors import PhasescopeError
 from phasescope.session.control import Viewer
-from phasescope.tui.pane import STYLESHEET
-from phasescope.tui.screen import Dashboard
+from phasescope.tui.screen import STYLESHEET, Dashboard
 from phasescope.tui.state import ScreenState
 from phasescope.tui.terminal import AsciiOnly, drawing_on_standard_output
 from phasescope.tui.themes import THEMES

@@ -1,13 +1,11 @@
 """The widgets: each runs a drawing function, and repaints only the rows that came out different."""
 
-import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from rich.segment import Segment
 from rich.style import Style
@@ -21,12 +19,10 @@ from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Target
 from phasescope.tui.scene import Scene
 
-STYLESHEET = Path(__file__).with_name("dashboard.tcss")
 WHEEL_LINES = 3
 
 
 class Pane(Widget):
-    COMPONENT_CLASSES: ClassVar[set[str]] = set(re.findall(r"\.(ink-[\w-]+)", STYLESHEET.read_text("utf-8")))
     ALLOW_SELECT = False
 
     @dataclass
@@ -93,7 +89,10 @@ class Pane(Widget):
 
     def _style(self, ink: str) -> Style:
         if ink not in self._ink_styles:
-            self._ink_styles[ink] = self.get_component_rich_style(f"ink-{ink}")
+            style = self.screen.get_component_rich_style(f"ink-{ink}")
+            if not self.screen.get_component_styles(f"ink-{ink}").has_rule("background"):
+                style += self.rich_style.background_style
+            self._ink_styles[ink] = style
         return self._ink_styles[ink]
 
     def _paint(self) -> None:

@@ -1,5 +1,7 @@
 """The one screen: bars above and below, and the chosen view between them."""
 
+import re
+from pathlib import Path
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -19,10 +21,13 @@ _ACTIONS = {
     **keys.by_name(keys.SCREEN),
     **{str(digit): f"view('{view.name}')" for digit, view in enumerate((*VIEWS, TUNE), 1)},
 }
+STYLESHEET = Path(__file__).with_name("dashboard.tcss")
 SNAPSHOT_DELAY_S = 0.06  # after a key, by when the viewer has a snapshot that shows it
 
 
 class Dashboard(Screen[None]):
+    # The inks are the screen's, since Textual would work each of them out again for every pane that declared it.
+    COMPONENT_CLASSES: ClassVar[set[str]] = set(re.findall(r"\.(ink-[\w-]+)", STYLESHEET.read_text("utf-8")))
     # With priority, keys act strictly in order, so those typed after one that opens a prompt reach the prompt.
     BINDINGS: ClassVar[list[BindingType]] = [Binding(key, action, priority=True) for key, action in _ACTIONS.items()]
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (60, "wide")]  # noqa: RUF012
