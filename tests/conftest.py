@@ -12,6 +12,26 @@ gc.set_threshold(30_000)  # as the program does
 sys.dont_write_bytecode = False  # compiling the source and the tests takes longer than most tests
 
 
+# The quick tier leaves out the tests that start a process, draw the dashboard or fit a model, and most seeds.
+SLOW_FIXTURES = {"forks", "snap_compare"}
+SLOW_IMPORTS = {"DashboardApp", "execute", "opened", "running_simulator", "subprocess"}
+SLOW_FILES = ("tests/prediction/", "tests/tune/test_candidates.py", "tests/verdicts/test_benchmark.py")
+QUICK_SEEDS = 3
+
+
+def is_slow(test):
+    if SLOW_FIXTURES & set(test.fixturenames) or test.nodeid.startswith(SLOW_FILES):
+        return True
+    if hasattr(test, "callspec") and test.callspec.indices.get("seed", 0) >= QUICK_SEEDS:
+        return True
+    return bool(SLOW_IMPORTS & vars(test.module).keys())
+
+
+def pytest_itemcollected(item):
+    if is_slow(item):
+        item.add_marker("slow")
+
+
 def pytest_collection_finish():
     gc.freeze()
 

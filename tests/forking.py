@@ -10,18 +10,25 @@ import json
 import os
 import runpy
 import signal
+import socket
 import subprocess
 import sys
 import threading
+import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
-TIMEOUT_S = 90
 PRELOADED = (
     "cli.group",
+    "cli.commands.compare",
     "cli.commands.predict",
     "cli.commands.report",
     "cli.commands.run",
+    "cli.commands.search",
+    "cli.commands.tune",
     "client.worker.main",
+    "report.summary",
+    "sources.results",
     "session.live",
     "simulator.server",
 )
@@ -31,17 +38,64 @@ class Forks:
     """The tests' end. The forks come from a process apart, since the tests' own has threads."""
 
     def __init__(self, environment):
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", __file__], env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen([sys.executable, "-P", __file__], env=environment, stdin=theirs)
 
-    def run(self, words, folder, environment):
-        """Returns the exit status, and what went to standard output and to standard error."""
-        print(json.dumps([words, str(folder), environment]), file=self._process.stdin, flush=True)
-        return json.loads(self._process.stdout.readline())
+    def ask(self, order, descriptors=()):
+        socket.send_fds(self._socket, [b"!"], descriptors)
+        self._socket.sendall(json.dumps(order).encode() + b"\n")
+        return json.loads(self._socket.recv(100))
 
     def close(self):
-        self._process.communicate()
+        self._socket.close()
+        self._process.wait()
+
+
+class Fork:
+    """A running `phasescope`, with as much of Popen as the tests use."""
+
+    def __init__(self, forks, words, folder, environment):
+        self._forks, self.returncode = forks, None
+        readers, writers = zip(os.pipe(), os.pipe(), strict=True)
+        self.stdout, self.stderr = map(os.fdopen, readers)
+        self.pid = forks.ask({"words": words, "folder": str(folder), "environment": environment}, writers)
+        for writer in writers:
+            os.close(writer)
+
+    def poll(self):
+        self.returncode = self._forks.ask({"poll": self.pid})
+        return self.returncode
+
+    def wait(self, timeout=90):
+        deadline = time.monotonic() + timeout
+        while self.poll() is None:
+            assert time.monotonic() < deadline, "it did not end"
+            time.sleep(0.01)
+        return self.returncode
+
+    def communicate(self, timeout=90):
+        if self.stdout.closed:
+            return "", ""
+        with self.stdout, self.stderr, ThreadPoolExecutor() as readers:
+            readings = [readers.submit(stream.read) for stream in (self.stdout, self.stderr)]
+            try:
+                texts = [reading.result(timeout) for reading in readings]
+            except TimeoutError:
+                os.killpg(self.pid, signal.SIGKILL)
+                raise
+        self.wait(timeout)
+        return texts
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 class _ForkingPopen(subprocess.Popen):
@@ -82,32 +136,39 @@ def _become(arguments, environment):
     os._exit(status)
 
 
-def _run(words, folder, environment):
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "phasescope", *words],
-        cwd=folder,
-        env=environment,
+def _start(order, out, err):
+    process = _ForkingPopen(
+        [sys.executable, "-P", "-m", "phasescope", *order["words"]],
+        cwd=order["folder"],
+        env=order["environment"],
         stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
+        stdout=out,
+        stderr=err,
         start_new_session=True,
-    ) as process:
-        try:
-            out, err = process.communicate(timeout=TIMEOUT_S)
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            out, err = process.communicate()
-            err += f"It had not ended after {TIMEOUT_S} s."
-    return process.returncode, out, err
+    )
+    os.close(out)
+    os.close(err)
+    return process
 
 
 def _serve():
     for module in PRELOADED:
         importlib.import_module(f"phasescope.{module}")
     subprocess.Popen = _ForkingPopen
-    for line in sys.stdin:
-        print(json.dumps(_run(*json.loads(line))), flush=True)
+    tests, started = socket.socket(fileno=0), {}
+    lines = tests.makefile("rb")
+    while True:
+        knock, descriptors, *_ = socket.recv_fds(tests, 1, 2)
+        if not knock:
+            return
+        order = json.loads(lines.readline())
+        if "poll" in order:
+            answer = started[order["poll"]].poll()
+        else:
+            process = _start(order, *descriptors)
+            answer = process.pid
+            started[answer] = process
+        tests.sendall(json.dumps(answer).encode())
 
 
 if __name__ == "__main__":

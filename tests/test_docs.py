@@ -76,13 +76,14 @@ def test_a_command_runs(line, phasescope, tmp_path):
         words = [f"no-such-program {word}" if "{port}" in word else word for word in shlex.split(line)]
         assert "could not be run" in phasescope(prepared(shlex.join(words), "", tmp_path), status=3).out
         return
-    if line.startswith("simulate"):
-        started = phasescope.start(f"{prepared(line, '', tmp_path)} --port 0", summary=False)
-        assert started.process.stdout.readline().startswith("http://127.0.0.1:")
-        return
     with FakeServer(ttft_s=0, gap_s=0) as server:
-        status, out, err = phasescope.run(prepared(line, server.url, tmp_path))
-    assert status in (0, 1), err  # 1 is an SLO that the test's server missed
+        command = prepared(line, server.url, tmp_path)
+        started = phasescope.start(command + (" --port 0" if line.startswith("simulate") else ""), summary=False)
+        if line.startswith("simulate"):
+            assert started.process.stdout.readline().startswith("http://127.0.0.1:")
+            return
+        out, err = started.process.communicate(timeout=90)
+    assert started.process.returncode in (0, 1), err  # 1 is an SLO that the test's server missed
     assert out.strip()
     assert "Traceback" not in err
 

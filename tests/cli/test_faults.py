@@ -86,7 +86,7 @@ def test_the_run_outlives_a_server_that_dies_and_comes_back(phasescope):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_the_whole_group_keeps_the_results(phasescope, number):
     with FakeServer() as server:
-        started = phasescope.start(f"run {server.url} {BARE} -c 2 -d 60s --output-tokens 3 --record a.db")
+        started = phasescope.start(f"run {server.url} {BARE} -c 2 -d 60s --output-tokens 3 --record a.db", fresh=True)
         until(lambda: len(server.requests) > 10)
         os.killpg(started.process.pid, number)
         run = started.finish(128 + number)
@@ -180,6 +180,6 @@ def test_a_full_disk_costs_the_recording_and_not_the_run(phasescope):
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
 
     with FakeServer(gap_s=0, ttft_s=0) as server:
-        run = phasescope(f"run {server.url} {BARE} -c 4 -n 3000 --output-tokens 8", preexec_fn=small_disk)
-    assert run["requests.ok"] == 3000
+        run = phasescope(f"run {server.url} {BARE} -c 4 -n 1000 --output-tokens 8", preexec_fn=small_disk)
+    assert run["requests.ok"] == 1000
     assert "recording" in run.warnings

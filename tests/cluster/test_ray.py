@@ -45,7 +45,7 @@ def server(cluster):
 def start(cluster, server, phasescope):
     def start(flags, address=ADDRESS, url=server.url, load=LOAD, environment=None):
         environment = cluster.environment | (environment or {})
-        return phasescope.start(f"run {url} {load} --ray {address} {flags}", env=environment)
+        return phasescope.start(f"run {url} {load} --ray {address} {flags}", env=environment, fresh=True)
 
     return start
 

@@ -29,7 +29,7 @@ def test_a_suspension_is_left_out_and_brings_no_burst(phasescope):
 
 def test_ctrl_c_while_a_worker_starts_is_an_interruption(phasescope):
     with FakeServer() as server:
-        run = phasescope.start(f"run {server.url} {BARE} -d 10m --record a.db")
+        run = phasescope.start(f"run {server.url} {BARE} -d 10m --record a.db", fresh=True)
         for worker in until(lambda: children_of(run.process.pid)):
             os.kill(worker, signal.SIGSTOP)
         time.sleep(1)
