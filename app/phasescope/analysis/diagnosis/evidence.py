@@ -169,7 +169,7 @@ class Evidence:
     @property
     def batch_ceiling(self) -> int:
         """The size at which the batch stops growing."""
-        return self.reported_ceiling or self.waits.largest_batch
+        return self.reported_ceiling or int(self.waits.largest_batch)
 
     @property
     def streams_were_preempted(self) -> bool:
