@@ -12,8 +12,9 @@ from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Uniform
 from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.simulator import DEFAULTS
 from phasescope.steps.cost import StepCost
-from tests.prediction.servers import HARDWARE, observed
+from tests.prediction.servers import CLASS, HARDWARE, observed, small_loads
 from tests.tui.rig import VirtualDial
 
 DENSE = StepCost(8, 0.03, context_token_ms=2e-5, prompt_step_ms=2, prompt_token_ms=0.03, overhead_ms=20)
@@ -43,6 +44,14 @@ def test_three_light_loads_predict_four_times_as_many_users(cost):
     low, high = level.ranges["tpot_ms.p50"]
     assert level.tpot_ms.p50 == pytest.approx(true_ms, rel=0.1)
     assert low < true_ms < high < 1.8 * low
+
+
+def test_timed_steps_give_a_bend_only_if_they_show_one():
+    dial = VirtualDial(2, classes=(CLASS,), hardware=replace(DENSE, experts_ms=25, experts_streams=24))
+    for users in (2, 8, 32):
+        dial.run(8, concurrency=users)
+    assert fit(observed(dial)).deployment.cost.experts_ms == pytest.approx(25, rel=0.3)
+    assert small_loads().deployment.cost.experts_ms == 0
 
 
 def test_ceilings_at_two_lengths_give_a_hybrid_models_cache_at_a_third():
@@ -81,15 +90,13 @@ def untold(dial):
 
 def test_steps_that_are_full_of_whole_prompts_give_the_chunk_size():
     dial = VirtualDial(2, classes=(RequestClass("chat", 1, Uniform(250, 250), Uniform(4, 4)),), hardware=HARDWARE)
-    dial.run(30, concurrency=60, simulator=dial.setting().simulator | {"chunked_prefill": True, "chunk_tokens": 1024})
-    assert untold(dial).levels[-1].chunk_tokens == 1024
+    dial.run(30, concurrency=60, simulator=dial.setting().simulator | {"chunked_prefill": True})
+    assert untold(dial).levels[-1].chunk_tokens == DEFAULTS.chunk_tokens
 
 
 def test_small_chunks_that_hide_in_the_steps_are_not_taken_for_separate_workers():
     hardware = replace(HARDWARE, prompt_token_ms=0.03, prompt_step_ms=0, overlap=4)
     dial = VirtualDial(2, classes=(RequestClass("chat", 1, Uniform(2000, 4000), Uniform(40, 80)),), hardware=hardware)
     for users in (2, 6):
-        dial.run(
-            30, concurrency=users, simulator=dial.setting().simulator | {"chunked_prefill": True, "chunk_tokens": 256}
-        )
+        dial.run(30, concurrency=users, simulator=dial.setting().simulator | {"chunked_prefill": True})
     check_sufficient(untold(dial))

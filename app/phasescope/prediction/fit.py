@@ -22,10 +22,12 @@ from phasescope.prediction.observed import MeasuredLevel, Observations
 from phasescope.prediction.server_model import Deployment, Misfit, ServerModel
 from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.servers.config import SchedulerConfig
+from phasescope.steps.cost import StepCost
 from phasescope.steps.sample import MOST_LEVELS
 
 _EFFORT = Effort(requests=320, tokens=300_000, steps=12_000, cools_down=False)
 _USUAL_NOISE = 0.03
+_PROVEN_GAIN = 9  # in the loss: three standard deviations
 _CLEARLY_BETTER = 0.8  # a guessed limit must cut the error to this share
 
 
@@ -36,13 +38,26 @@ def fit(observations: Observations) -> ServerModel:
     observations = replace(observations, levels=levels)
     config, inferred = stated_limits(observations)
     noise = median([level.step_noise for level in levels if level.step_noise is not None] or [_USUAL_NOISE])
-    cost = replace(cost_fit(observations, config).solve(), noise=noise)
+    bends = _bends(observations, config)
+
+    def completed(cost: StepCost) -> StepCost:
+        return replace(cost, noise=noise, experts_ms=cost.experts_ms * bends)
+
+    cost = completed(cost_fit(observations, config, bends=bends).solve())
     guessed = _guessed_limits(Deployment(cost, config), observations)
     config = with_default_limits(config.overlaid(guessed), observations)
     reruns = [rerun(Deployment(cost, config), level, _EFFORT) for level in levels]
-    corrected = cost_fit(observations, config, corrections_from(reruns, cost, config))
-    deployment = Deployment(replace(corrected.solve(cost), noise=noise), config)
+    corrected = cost_fit(observations, config, corrections_from(reruns, cost, config), bends=bends)
+    deployment = Deployment(completed(corrected.solve(cost)), config)
     return ServerModel(deployment, _misfit(deployment, observations), observations, (*inferred, *guessed.known()))
+
+
+def _bends(observations: Observations, config: SchedulerConfig) -> bool:
+    """Timed steps must show a bend. The figures of a few levels cannot, so there the priors decide how much."""
+    if not any(level.steps for level in observations.levels):
+        return True
+    straight, bent = (cost_fit(observations, config, bends=bends) for bends in (False, True))
+    return straight.loss(straight.solve()) - bent.loss(bent.solve()) > _PROVEN_GAIN
 
 
 def _thinned(levels: Sequence[MeasuredLevel]) -> tuple[MeasuredLevel, ...]:

@@ -22,7 +22,7 @@ GAP, TPOT_P50, TTFT_MEAN, TTFT_P50, TTFT_P95 = range(len(FIGURES))
 
 # How far a good model is from each figure in a long level, and how much one request varies about it.
 # A mean or a tail of TTFT is easily moved by a few slow requests.
-_MODEL_ERRORS = np.array([0.012, 0.012, 0.2, 0.05, 0.25])
+_MODEL_ERRORS = np.array([0.015, 0.015, 0.2, 0.05, 0.25])
 _REQUEST_SPREADS = np.array([0.1, 0.15, 0.6, 0.6, 1.2])
 _USUAL_REQUESTS = 200  # where a source does not say
 _MOST_LEVERAGE = 3
@@ -31,7 +31,9 @@ _P95_STRATUM = int(0.95 * STRATA)
 _EVEN_CROWDING = 0.1  # evenly spaced prompts meet one another this much less often than random ones
 
 
-def cost_fit(observations: Observations, config: SchedulerConfig, corrections: Floats | float = 1) -> CostFit:
+def cost_fit(
+    observations: Observations, config: SchedulerConfig, corrections: Floats | float = 1, *, bends: bool = True
+) -> CostFit:
     """To the levels, their steps and the lone requests."""
     levels = observations.levels
     groups = [group for level in levels for group in level.steps]
@@ -43,7 +45,7 @@ def cost_fit(observations: Observations, config: SchedulerConfig, corrections: F
     formula = level_formula(levels, config)
     of_levels = Timed(lambda cost: (formula(cost) * corrections)[..., stated], figures_ms[stated], errors[stated])
     timings = [of_levels, timed_steps(groups, config), timed_lone(observations.lone_requests, config)]
-    return CostFit(timings, quickest_ms)
+    return CostFit(timings, quickest_ms, bends=bends)
 
 
 def corrections_from(reruns: Sequence[MeasuredLevel], cost: StepCost, config: SchedulerConfig) -> Floats:

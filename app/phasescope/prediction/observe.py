@@ -193,7 +193,9 @@ def _measured(
 def _fills_steps(steps: StepSample, lengths: Lengths) -> bool:
     """One step after another holds the same largest number of tokens, of several prompts, so more were waiting."""
     tokens = steps.prompt_tokens
-    most = tokens.max(initial=0)
+    if not tokens.any():
+        return False
+    most = np.quantile(tokens[tokens > 0], _FULL_STEP_SHARE)  # a first token may be counted in the wrong step
     full = tokens > _FULL_STEP_SHARE * most
     in_a_row = int((full[1:] & full[:-1]).sum())
     several = most > _SEVERAL_PROMPTS * lengths.prompts[-1]

@@ -47,12 +47,18 @@ class Uncertainty:
     def __init__(self, model: ServerModel) -> None:
         self._model = model
         self._reach = Reach.of(model.observations)
-        self._covariance = cost_fit(model.observations, model.deployment.config).covariance(model.deployment.cost)
+        cost = model.deployment.cost
+        straight, bent = (cost_fit(model.observations, model.deployment.config, bends=each) for each in (False, True))
+        self._covariance = (bent if cost.experts_ms else straight).covariance(cost)
+        # A bend that the steps did not prove may still be there.
+        self._rivals = (cost, cost) if cost.experts_ms else (straight.solve(), bent.solve())
 
     def at(self, level: MeasuredLevel) -> Doubt:
         """`level` is a predicted one, as one replica has it."""
         model = self._model
-        from_costs = doubts_of(level_formula([level], model.deployment.config), model.deployment.cost, self._covariance)
+        formula = level_formula([level], model.deployment.config)
+        from_costs = doubts_of(formula, model.deployment.cost, self._covariance)
+        straight_s, bent_s = (formula(cost)[0, GAP] for cost in self._rivals)
         doublings = math.log2(max(self._reach.times_beyond(level).values()))
         common = math.hypot(
             _CHANGED_FLAG_DOUBT * bool(model.changes.known()), _NO_STEPS_DOUBT * model.observations.hides_steps
@@ -60,6 +66,7 @@ class Uncertainty:
         step = math.hypot(
             max(_LEAST_STEP_DOUBT, model.deployment.cost.noise),  # a machine whose steps vary also drifts
             from_costs[GAP],
+            math.log(straight_s / bent_s) / NINE_IN_TEN,
             MEDIAN_TO_SIGMA * math.log1p(model.misfit.tpot),
             _STEP_DOUBT_A_DOUBLING * doublings,
             common,

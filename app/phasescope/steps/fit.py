@@ -39,12 +39,13 @@ class _Prior(NamedTuple):
     follows: str | None = None  # the cost with which `usual` rises and falls
 
 
+_NOTHING = 1e-12  # stands for 0, which has no logarithm
 # Served models on GPUs lie within about one spread of these, and small ones on CPUs within two.
 _PRIORS = {
     "step_ms": _Prior(0.9, 0.5, least=1e-3),
     "stream_ms": _Prior(0.002, 1, follows="prompt_token_ms"),  # a stream's token takes the arithmetic of a prompt's
     "experts_ms": _Prior(0.5, 1.5),
-    "experts_streams": _Prior(20, 0.7, per_step=False, least=1),
+    "experts_streams": _Prior(20, 0.3, per_step=False, least=1),
     "context_token_ms": _Prior(2.5e-6, 1.5),
     "prompt_step_ms": _Prior(0.15, 1.5),
     "prompt_token_ms": _Prior(0.004, 2),
@@ -55,7 +56,7 @@ _PRIORS = {
     "admission_steps": _Prior(0.3, 1.3, per_step=False, most=1000),
 }
 # With no bend, the cost of a stream is the slope across the batches that were measured.
-_STRAIGHT = _PRIORS | {"stream_ms": _Prior(0.01, 1.5), "experts_ms": _Prior(1e-9, 1)}
+_STRAIGHT = _PRIORS | {"stream_ms": _Prior(0.01, 1.5), "experts_ms": _Prior(_NOTHING, 1, per_step=False)}
 _LEAST = np.array([prior.least for prior in _PRIORS.values()])
 _MOST = np.array([prior.most for prior in _PRIORS.values()])
 
@@ -94,6 +95,10 @@ class CostFit:
             else:
                 stride /= 2
         return _cost_of(_bounded(point).tolist())
+
+    def loss(self, cost: StepCost) -> float:
+        """About the sum of the squared misses, in errors, of the timings and the priors."""
+        return float(self._quadratic(_point_of(cost))[0])
 
     def covariance(self, cost: StepCost) -> Floats:
         """Of the logarithms. Timings that scatter more than was expected widen it."""
@@ -145,4 +150,4 @@ def _cost_of(values: Any) -> StepCost:
 
 
 def _point_of(cost: StepCost) -> Floats:
-    return np.log([max(1e-12, getattr(cost, name)) for name in _PRIORS])
+    return np.log([max(_NOTHING, getattr(cost, name)) for name in _PRIORS])
