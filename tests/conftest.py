@@ -12,10 +12,17 @@ gc.set_threshold(30_000)  # as the program does
 sys.dont_write_bytecode = False  # compiling the source and the tests takes longer than most tests
 
 
-# The quick tier leaves out the tests that start a process, draw the dashboard or fit a model, and most seeds.
+# The quick tier leaves out the tests that start a process or draw the dashboard, the costliest files, and most seeds.
 SLOW_FIXTURES = {"forks", "snap_compare"}
 SLOW_IMPORTS = {"DashboardApp", "execute", "opened", "running_simulator", "subprocess"}
-SLOW_FILES = ("tests/prediction/", "tests/tune/test_candidates.py", "tests/verdicts/test_benchmark.py")
+SLOW_FILES = (
+    "tests/analysis/test_properties.py",
+    "tests/cli/test_compare.py",
+    "tests/client/test_preflight.py",
+    "tests/prediction/",
+    "tests/tune/test_candidates.py",
+    "tests/verdicts/test_benchmark.py",
+)
 QUICK_SEEDS = 3
 
 

@@ -18,6 +18,16 @@ def token(text=" word", finish=None):
     return event(choices=[{"index": 0, "delta": {"content": text}, "finish_reason": finish}])
 
 
+def _head(status, content_type, headers):
+    fields = {"Content-Type": content_type, "Transfer-Encoding": "chunked", **(headers or {})}
+    lines = [f"HTTP/1.1 {status} X", *(f"{name}: {value}" for name, value in fields.items())]
+    return "\r\n".join(lines).encode() + b"\r\n\r\n"
+
+
+def _chunk(data):
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
 @dataclass
 class Request:
     method: str
@@ -38,20 +48,17 @@ class Request:
         return self.body.get("max_tokens") or self.body["max_completion_tokens"]
 
     def begin(self, status=200, content_type="text/event-stream", headers=None):
-        lines = {"Content-Type": content_type, "Transfer-Encoding": "chunked", **(headers or {})}
-        self.writer.write(
-            f"HTTP/1.1 {status} X\r\n{''.join(f'{k}: {v}{chr(13)}{chr(10)}' for k, v in lines.items())}\r\n".encode()
-        )
+        self.writer.write(_head(status, content_type, headers))
 
     def write(self, data):
         if self.writer.is_closing():
             raise ConnectionError
-        self.writer.write(b"%x\r\n%s\r\n" % (len(data), data))
+        self.writer.write(_chunk(data))
 
     def answer(self, status, body, headers=None, content_type="application/json"):
-        self.begin(status, content_type, headers)
-        self.write(body if isinstance(body, bytes) else json.dumps(body).encode())
-        self.write(b"")
+        """In one packet, so that its time is never in doubt."""
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.writer.write(_head(status, content_type, headers) + _chunk(data) + _chunk(b""))
         return True
 
     def refuse(self, status, message, headers=None):

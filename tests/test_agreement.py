@@ -27,7 +27,7 @@ from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.panels import headline, latency
 from phasescope.tui.panels import levels as levels_view
 from phasescope.tui.state import ScreenState
-from tests.analysis.runs import Script
+from tests.scripted_runs import Script
 
 SEEDS = range(12)
 CLASSES = (RequestClass("chat"), RequestClass("rag"))

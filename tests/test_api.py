@@ -8,7 +8,7 @@ import phasescope
 from phasescope.errors import InputError
 from phasescope.events import Usage
 from phasescope.profile.model import Slo
-from tests.analysis.runs import Script, record
+from tests.scripted_runs import Script, record
 
 
 def test_load_gives_the_summary_the_requests_and_the_output_events(tmp_path):

@@ -15,7 +15,7 @@ from phasescope.analysis.live.snapshot import LevelView
 from phasescope.analysis.live.story import story
 from phasescope.events import ResultSource, SearchResult
 from phasescope.report.gate import gate_faults, gate_text
-from tests.analysis.runs import Script
+from tests.scripted_runs import Script
 
 
 def run_of(*settings, lengths=lambda: 5, requests=10, end=None):

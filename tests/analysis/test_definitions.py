@@ -5,7 +5,7 @@ import pytest
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.events import CANCELLED, HUNG_UP, Usage
 from phasescope.profile.model import RequestClass, Slo
-from tests.analysis.runs import Script
+from tests.scripted_runs import Script
 
 
 def counted(**profile):

@@ -13,7 +13,7 @@ from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.cli.commands.compare import compare
 from phasescope.events import SearchResult, ServerReading, Usage
 from phasescope.profile.model import Slo
-from tests.analysis.runs import Script, folded, record, us
+from tests.scripted_runs import Script, folded, record, us
 
 
 def run(*speeds, seed=1, count=60, odd=lambda number: {}, stage=None, **profile):

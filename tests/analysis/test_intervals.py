@@ -9,7 +9,7 @@ from phasescope.analysis.figures.intervals import PERCENTILES, percentile_interv
 from phasescope.analysis.figures.marks import lower_bounds, statistics_of, thin_percentiles
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.live.builder import SnapshotBuilder
-from tests.analysis.runs import Script, folded
+from tests.scripted_runs import Script, folded
 
 TRIALS = 400
 

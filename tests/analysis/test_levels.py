@@ -3,7 +3,7 @@
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.events import HUNG_UP, ServerReading
 from phasescope.profile.model import RequestClass, Slo
-from tests.analysis.runs import Script, folded, us
+from tests.scripted_runs import Script, folded, us
 
 
 def steady(script, start, end, user=0):

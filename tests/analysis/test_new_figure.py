@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import phasescope
-from tests.analysis.runs import record
 from tests.analysis.test_gate import run
+from tests.scripted_runs import record
 
 LINES = """
     END_TO_END.figure("p90", 1, headline=True, gated=True),

@@ -2,7 +2,7 @@
 
 from phasescope.events import Due, IdleTimings, Usage
 from phasescope.report.wording import cache_text
-from tests.analysis.runs import Script
+from tests.scripted_runs import Script
 
 IDLE = IdleTimings(floor_ms=10, floor_tokens=0, prefill=((1000, 110),))  # 0.1 ms a token
 

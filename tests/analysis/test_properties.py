@@ -15,7 +15,7 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.events import OK, Due, Ended, LevelBegan, Sent
 from phasescope.profile.model import Setting, Stage
-from tests.analysis.runs import Script, comparable, cut, folded, seeded_run, ticks
+from tests.scripted_runs import Script, comparable, cut, folded, seeded_run, ticks
 
 SEEDS = range(25)
 LENSES = (ViewOptions(streams=20), ViewOptions(recent=True), ViewOptions("rag", pinned=0))

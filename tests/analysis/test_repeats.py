@@ -15,8 +15,8 @@ from phasescope.analysis.live.curve import curve_of
 from phasescope.events import CANCELLED, SearchResult
 from phasescope.profile.model import Slo
 from phasescope.report.gate import gate_doubts, gate_text
-from tests.analysis.runs import Script
 from tests.analysis.test_compare import level, run_of
+from tests.scripted_runs import Script
 
 
 def repeated(*ttfts_ms, users=(4,), **profile):

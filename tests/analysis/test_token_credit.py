@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from phasescope.analysis.figures.level import in_flight_slice
 from phasescope.events import Untimed, Usage
 from phasescope.profile.model import Slo
-from tests.analysis.runs import Script, us
+from tests.scripted_runs import Script, us
 
 
 def beat(first, gap, count, **columns):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.profile.model import Slo
-from tests.analysis.runs import Script, folded, ticks, us
+from tests.scripted_runs import Script, folded, ticks, us
 
 
 def with_a_refused_user(retry_after_ms, *levels, back_at=None):

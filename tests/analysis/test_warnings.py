@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.events import CANCELLED, Due, Pulse, ServerReading, Usage
-from tests.analysis.runs import Script
+from tests.scripted_runs import Script
 
 
 def warnings_of(script):

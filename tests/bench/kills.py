@@ -13,9 +13,9 @@ from pathlib import Path
 
 from phasescope.errors import InputError
 from phasescope.sources.recording.writer import Recorder
-from tests.analysis.runs import ticks
 from tests.recording.kills import before_each_write
 from tests.recording.test_files import INFO, RUN, assert_is_a_true_beginning
+from tests.scripted_runs import ticks
 
 BATCHES = list(ticks(RUN, 500_000))
 

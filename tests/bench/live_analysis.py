@@ -14,7 +14,7 @@ from phasescope.batch import OUTPUT, Batch
 from phasescope.events import OK, Due, Ended, Sent, Usage
 from phasescope.profile.model import Slo
 from phasescope.session.live import snapshot_interval_s
-from tests.analysis.runs import IDLE, Script, cut
+from tests.scripted_runs import IDLE, Script, cut
 
 STREAMS = 1000
 SECONDS = 45

@@ -11,7 +11,7 @@ from phasescope.analysis.compare.matching import NamedRun
 from phasescope.cli.commands.compare import compare
 from phasescope.errors import InputError
 from phasescope.sources.results import read_results
-from tests.report.runs import CHAT, RAG, mixed, record, refusing, results, sweep
+from tests.finished_runs import CHAT, RAG, mixed, record, refusing, results, sweep
 
 
 @pytest.fixture(scope="module")

@@ -14,9 +14,9 @@ from phasescope.cli.options.flags import Flags
 from phasescope.cli.output.progress import Progress
 from phasescope.cli.output.terminal import wants_dashboard
 from phasescope.session import run
-from tests.analysis.runs import Script
 from tests.fake_server import FakeServer
 from tests.program import BARE
+from tests.scripted_runs import Script
 
 
 def test_a_run_whose_only_requests_failed_in_the_warm_up_has_no_usable_server():

@@ -14,10 +14,8 @@ LOAD = "--input-tokens 60 --output-tokens 50"
 
 def reply(request, *events, tokens, finish="stop"):
     usage = {"prompt_tokens": 7 + len(request.words), "completion_tokens": tokens}
-    request.begin()
-    request.write(b"".join(events) + token("", finish) + event(choices=[], usage=usage) + DONE)
-    request.write(b"")
-    return True
+    body = b"".join(events) + token("", finish) + event(choices=[], usage=usage) + DONE
+    return request.answer(200, body, content_type="text/event-stream")
 
 
 def delta(model=None, **fields):

@@ -12,7 +12,7 @@ from phasescope.cli.commands.report import report
 from phasescope.cli.output.results import Outputs, check_paths, deliver, write_text
 from phasescope.errors import InputError
 from phasescope.sources.results import read_results
-from tests.report.runs import mixed, record, refusing, sweep
+from tests.finished_runs import mixed, record, refusing, sweep
 
 
 @pytest.fixture(autouse=True)

@@ -23,7 +23,7 @@ from phasescope.sources.recording.codec import checksum, decode_batch, encode_ba
 from phasescope.sources.recording.reader import open_recording
 from phasescope.sources.recording.writer import Recorder
 from phasescope.sources.results import read_results, results_of
-from tests.analysis.runs import Script, folded, record, seeded_run, ticks
+from tests.scripted_runs import Script, folded, record, seeded_run, ticks
 
 INFO, RUN = seeded_run(1, longest_level_ms=40_000)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from phasescope.sources.results import read_results
-from tests.analysis.runs import record, seeded_run, ticks
+from tests.scripted_runs import record, seeded_run, ticks
 
 RECORDING = Path(__file__).with_name("format_1.db")
 EXPECTED = RECORDING.with_suffix(".json")

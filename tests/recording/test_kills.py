@@ -9,9 +9,9 @@ from phasescope.errors import InputError
 from phasescope.events import Due
 from phasescope.sources.recording.reader import open_recording
 from phasescope.sources.recording.writer import Recorder
-from tests.analysis.runs import ticks
 from tests.recording.kills import before_each_write, writing_call
 from tests.recording.test_files import INFO, RUN, assert_is_a_true_beginning
+from tests.scripted_runs import ticks
 
 PAGE_COUNT = slice(28, 32)  # in the file's header, which a commit writes first
 

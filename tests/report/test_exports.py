@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from phasescope.profile.model import Profile
 from phasescope.report.exports import csv_pieces
 from phasescope.workload.trace import read_trace
-from tests.report.runs import mixed
+from tests.finished_runs import mixed
 
 
 def read(rows, **dialect):

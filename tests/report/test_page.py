@@ -15,7 +15,7 @@ from phasescope.profile.model import Slo
 from phasescope.report.charts import linear_axis, log_axis, spacious_log_axis
 from phasescope.report.page.headline import headline_of
 from phasescope.report.page.run import run_page
-from tests.report.runs import CHAT, HOSTILE, RAG, mixed, refusing, results, sweep
+from tests.finished_runs import CHAT, HOSTILE, RAG, mixed, refusing, results, sweep
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 # The page may run no script, so one around it takes the measurements.

@@ -7,7 +7,7 @@ from phasescope.events import SearchResult
 from phasescope.profile.model import Slo
 from phasescope.report.summary import summary_table
 from phasescope.servers.config import SchedulerConfig
-from tests.report.runs import CHAT, RAG, mixed, refusing, results, sweep
+from tests.finished_runs import CHAT, RAG, mixed, refusing, results, sweep
 
 
 def row(table, label):

@@ -15,8 +15,8 @@ from phasescope.sources import fold_cache
 from phasescope.sources.checkpoints import Checkpoints
 from phasescope.sources.recording.reader import open_recording
 from phasescope.sources.results import read_results
-from tests.analysis.runs import comparable, folded, record, seeded_run, ticks
 from tests.fake_server import FakeServer, until
+from tests.scripted_runs import comparable, folded, record, seeded_run, ticks
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from phasescope.profile.model import LongPrompt, Setting, Stage
 from phasescope.session.control import Player
 from phasescope.session.replay import Replay
 from phasescope.sources.results import read_baseline, read_results, results_of
-from tests.analysis.runs import Script, comparable, folded, record, seeded_run, ticks
+from tests.scripted_runs import Script, comparable, folded, record, seeded_run, ticks
 
 
 def until(condition):

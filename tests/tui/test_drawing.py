@@ -14,7 +14,7 @@ from phasescope.tui.draw.chart import Chart, heights
 from phasescope.tui.draw.text import Text, TextColumn, table, width_of, wrapped
 from phasescope.tui.panels import headline, latency, timelines
 from phasescope.tui.state import ScreenState
-from tests.tui.rig import VirtualDial, past_the_batch_limit
+from tests.dials import VirtualDial, past_the_batch_limit
 
 
 def drawn(draw, dial):

@@ -20,8 +20,8 @@ from phasescope.tui.draw.text import Text, in_whole_clauses
 from phasescope.tui.panels import headline, latency, story, timelines, tradeoff, verdicts
 from phasescope.tui.panels.streams import Streams
 from phasescope.tui.scene import Choices, Scene
-from tests.analysis.runs import folded
-from tests.tui.rig import CHAT, RAG, VirtualDial, past_the_batch_limit
+from tests.dials import CHAT, RAG, VirtualDial, past_the_batch_limit
+from tests.scripted_runs import folded
 from tests.tui.test_verdicts import screens
 
 RECORDINGS = Path(__file__).parents[1] / "verdicts" / "vllm"

@@ -4,7 +4,8 @@ import dataclasses
 
 from phasescope.analysis.live.forecast import Forecast, ForecastError, ForecastPoint
 from phasescope.tui.app import DashboardApp
-from tests.tui.rig import VirtualDial, screen_text, type_in
+from tests.dials import VirtualDial
+from tests.screen import screen_text, type_in
 
 
 async def test_it_runs_ahead_of_the_dial_and_is_marked():

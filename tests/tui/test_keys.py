@@ -1,7 +1,5 @@
 """Key presses and clicks, on the whole dashboard."""
 
-from contextlib import asynccontextmanager
-
 import pytest
 from textual import events
 
@@ -9,21 +7,10 @@ from phasescope.profile.model import Slo
 from phasescope.session.control import Status
 from phasescope.tui.app import TICK_S, DashboardApp
 from phasescope.tui.pane import DialBar
-from tests.tui.rig import CHAT, RAG, StillPlayer, VirtualDial, past_the_batch_limit, screen_text, type_in
+from tests.dials import CHAT, RAG, StillPlayer, VirtualDial, past_the_batch_limit
+from tests.screen import after, opened, screen_text, type_in
 
 HOSTILE = "[/b] \x1b[2J\x1b]0;owned\x07 [link=x]busy 忙しい"
-
-
-@asynccontextmanager
-async def opened(viewer, size=(80, 24), **options):
-    async with DashboardApp(viewer, **options).run_test(size=size) as pilot:
-        await pilot.pause(0)
-        yield pilot
-
-
-async def after(pilot, *keys):
-    await type_in(pilot, *keys)
-    return screen_text(pilot.app)
 
 
 async def click_on(pilot, text):

@@ -11,7 +11,8 @@ from phasescope.tui.app import DashboardApp
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.state import ScreenState
 from phasescope.tui.views import HELP, VIEWS
-from tests.tui.rig import CHAT, RAG, StillPlayer, VirtualDial, past_the_batch_limit, screen_text, type_in
+from tests.dials import CHAT, RAG, StillPlayer, VirtualDial, past_the_batch_limit
+from tests.screen import screen_text, type_in
 
 KEYS = [key for key in [*keys.STATE_KEYS, *keys.by_name(keys.SCREEN), "0", "."] if key not in ("q", "T")]
 SIZES = [(1, 1), (12, 4), (30, 8), (80, 24), (200, 60)]

@@ -4,7 +4,7 @@ import pytest
 
 from phasescope.profile.model import Slo
 from phasescope.tui.app import DashboardApp
-from tests.tui.rig import VirtualDial, past_the_batch_limit
+from tests.dials import VirtualDial, past_the_batch_limit
 
 
 def queueing():

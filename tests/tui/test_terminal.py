@@ -13,7 +13,7 @@ pty = pytest.importorskip("pty")
 PROGRAM = """
 import signal
 from phasescope.tui.app import run_dashboard
-from tests.tui.rig import VirtualDial
+from tests.dials import VirtualDial
 
 hung_up = []
 signal.signal(signal.SIGHUP, lambda *_: hung_up.append(True))

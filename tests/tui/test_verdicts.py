@@ -12,7 +12,8 @@ from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.sample import ShownCosts
 from phasescope.tui.app import DashboardApp
 from phasescope.tui.state import ScreenState
-from tests.tui.rig import VirtualDial, screen_text, type_in
+from tests.dials import VirtualDial
+from tests.screen import screen_text, type_in
 
 
 def queueing():

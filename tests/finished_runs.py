@@ -9,7 +9,7 @@ from phasescope.batch import Batch
 from phasescope.profile.model import Slo
 from phasescope.sources.recording.writer import Recorder
 from phasescope.sources.results import results_of
-from tests.tui.rig import CHAT, RAG, VirtualDial
+from tests.dials import CHAT, RAG, VirtualDial
 
 HOSTILE = "=1+1 <script>alert(1)</script> \x1b[2J"
 
