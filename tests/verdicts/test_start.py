@@ -282,3 +282,10 @@ def test_a_queue_is_named_only_if_its_removal_would_meet_the_limit(limit_ms, cau
 @pytest.mark.parametrize(("ttft", "length", "cause"), [(700, 4000, "prefill"), (700, 100, "unclear")])
 def test_one_user_stands_in_for_the_idle_server(ttft, length, cause):
     assert diagnosis(steady(ttft, length, idle=None)).start.cause == cause
+
+
+def test_a_nearly_empty_cache_is_not_blamed_for_a_batch_below_its_limit():
+    script = with_metrics(crowded(6, 2), running=2, waiting=4, kv_usage=0.03)
+    found = diagnosis(script, server="sglang", config=SchedulerConfig(batch_limit=500))
+    assert found.start.waits_for is None
+    assert [each.action for each in found.advice] == ["add replicas"]

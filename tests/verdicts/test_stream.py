@@ -168,3 +168,13 @@ def test_a_stream_interval_that_misses_the_stall_limit_by_itself_is_to_be_lowere
     found = several_tokens_an_event(20, False, True, slo=Slo(stall_ms=200))
     assert found.stream.cause == "decode"
     assert "stream interval" in found.advice[0].action
+
+
+def test_stalls_that_end_in_first_tokens_need_no_idle_timings_though_quick_steps_run_together():
+    ends = list(accumulate((5 + 100 * (step % 40 == 39) for step in range(400)), initial=30))
+    script = Script().level(0, 11, requests=99)
+    for user in range(10):
+        script.request(0, [at + 0.48 * user for at in ends], user=user + 1, length=10)
+    for at in ends[40::40]:
+        script.request(at - 105, [at], length=2000)
+    assert diagnosis(script).stream.cause == "interference"

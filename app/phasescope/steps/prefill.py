@@ -136,7 +136,7 @@ def _curve_from_the_run(
     extra_us = episodes.total(episodes.extra_us)[telling]
     if alone.sum() >= 2 * FEWEST_PROMPTS and computed[alone].max() >= 2 * computed[alone].min():
         lone = lone_requests(computed[alone], prompts.wait_us[alone] / 1000)
-    elif timeline.shows_steps and len(extra_us) >= FEWEST_PROMPTS and np.median(extra_us) > IN_STEP_SHARE * gap_us:
+    elif timeline.shows_prompts and len(extra_us) >= FEWEST_PROMPTS and np.median(extra_us) > IN_STEP_SHARE * gap_us:
         lone = lone_requests(tokens[telling], (gap_us + extra_us) / 1000)
     else:
         return None

@@ -52,6 +52,12 @@ class StepTimeline:
     def shows_steps(self) -> bool:
         return bool(self.steps.batch[self.in_step].sum() > STEPS_SEEN_SHARE * self.steps.batch.sum())
 
+    @property
+    def shows_prompts(self) -> bool:
+        """A busy front end may run quick steps together, while the long ones that end in first tokens stand apart."""
+        with_prompt = self.timed & (self.first_tokens > 0)
+        return self.shows_steps or bool(self.in_step[with_prompt].sum() > STEPS_SEEN_SHARE * with_prompt.sum())
+
     def by_step(self, values: Floats) -> Floats:
         """Sums a column of the prompts by the step of their first token."""
         rows = len(self.duration_us)

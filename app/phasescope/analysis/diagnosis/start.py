@@ -211,7 +211,7 @@ def _admission_cause(evidence: Evidence) -> WaitsFor | None:
     if evidence.cache_is_full or evidence.streams_were_preempted:
         return "kv_cache"
     if _stops_below_its_limit(evidence) and not _is_brief(evidence):
-        return None if evidence.cache_is_nearly_empty and not evidence.reserves_answers else "kv_cache"
+        return None if evidence.cache_is_nearly_empty else "kv_cache"
     if evidence.cache_is_full is None and (pooled := _by_all_levels(evidence)):
         return pooled
     if at_ceiling and not _stops_below_its_limit(evidence):
