@@ -15,7 +15,7 @@ import numpy as np
 
 from phasescope.events import ServerReading
 from phasescope.sources.results import read_results
-from tests.analysis.runs import Script, us
+from tests.scripted_runs import Script, us
 
 
 def engine_side_level(folder, metrics):

@@ -9,7 +9,7 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import Batch
 from phasescope.events import ServerReading
 from phasescope.sources.recording.reader import open_recording
-from tests.analysis.runs import folded
+from tests.scripted_runs import folded
 
 with_and_without_metrics = pytest.mark.parametrize("metrics", [True, False])
 

@@ -5,7 +5,7 @@ from phasescope.events import Due, Ended, IdleTimings, Pulse, ServerReading, Usa
 from phasescope.profile.model import Slo
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.idle import IdleCurve
-from tests.analysis.runs import Script, us
+from tests.scripted_runs import Script, us
 
 # A floor of 20 ms, 0.1 ms for each prompt token, and 20 ms a token.
 IDLE = IdleTimings(20, 0, ((1000, 120), (4000, 420)), 20, 0)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.events import IdleTimings
 from phasescope.servers.config import SchedulerConfig
-from tests.analysis.runs import Script, comparable, cut, folded
+from tests.scripted_runs import Script, comparable, cut, folded
 
 # As on a GPU: a step of 6 ms and 0.03 ms a stream, and 0.04 ms for each prompt token.
 IDLE = IdleTimings(8, 0, ((1000, 48), (4000, 168)), 6, 0)

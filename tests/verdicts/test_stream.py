@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from phasescope.events import IdleTimings, ServerReading, Usage
 from phasescope.profile.model import Slo
 from phasescope.servers.config import SchedulerConfig
-from tests.analysis.runs import Script, us
+from tests.scripted_runs import Script, us
 
 IDLE = IdleTimings(20, 0, ((1000, 120), (4000, 420)), 20, 0)
 CLUMPED = replace(IDLE, clumped_share=0.9)
