@@ -10,7 +10,7 @@ from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, RequestClass, Uniform
 from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.sources.models import observe_run
-from tests.tui.rig import VirtualDial
+from tests.dials import VirtualDial
 
 CLASS = RequestClass("chat", 1, Uniform(100, 900), Uniform(16, 48))
 DEMAND = Demand(Profile(classes=(CLASS,)))

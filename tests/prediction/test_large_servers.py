@@ -14,8 +14,8 @@ from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Unif
 from phasescope.servers.config import SchedulerConfig
 from phasescope.servers.simulator import DEFAULTS
 from phasescope.steps.cost import StepCost
+from tests.dials import VirtualDial
 from tests.prediction.servers import CLASS, HARDWARE, observed, small_loads
-from tests.tui.rig import VirtualDial
 
 DENSE = StepCost(8, 0.03, context_token_ms=2e-5, prompt_step_ms=2, prompt_token_ms=0.03, overhead_ms=20)
 UNKNOWN = SchedulerConfig()
