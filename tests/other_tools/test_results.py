@@ -18,8 +18,8 @@ from phasescope.profile.model import Uniform
 from phasescope.session.replay import Replay
 from phasescope.sources.results import read_baseline, read_results
 from phasescope.sources.source import open_source
+from tests.finished_runs import record, sweep
 from tests.other_tools.agreement import SAMPLES, WITH_TOKEN_TIMES, differences, figure, stated_by_aiperf, stated_by_vllm
-from tests.report.runs import record, sweep
 
 DETAILED = SAMPLES / "vllm-detailed.json"
 LISTS = ("input_lens", "output_lens", "ttfts", "itls", "start_times", "generated_texts", "errors")

@@ -9,8 +9,8 @@ from phasescope.report.tune import tuning_text
 from phasescope.session.control import Status, TuneStatus
 from phasescope.tune.trial import Setup
 from phasescope.tune.tuner import Stopped, Tuner
-from tests.tui.rig import VirtualDial
-from tests.tui.test_keys import after, opened
+from tests.dials import VirtualDial
+from tests.screen import after, opened
 from tests.tune.labs import ToldLab, outcome_of
 
 

@@ -204,7 +204,8 @@ class Trials:
         failing = self.failing
         if best is None or self.repeating is not None or self._next_new_load() is None:
             return False
-        return failing is None or failing.load > _SHORT_STRIDE * best.load
+        highest_open = failing.load if failing else self.most
+        return highest_open > _SHORT_STRIDE * best.load
 
     def label(self, load: float) -> str:
         return load_text(self.by, load)
