@@ -12,7 +12,7 @@ import pytest
 
 from phasescope.errors import ServerError
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target
-from phasescope.session import search
+from phasescope.session import search, trials
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import NewRecording, RunSpec, Search
 from phasescope.session.target import SimulatedServer
@@ -103,6 +103,7 @@ def test_an_answer_that_is_folded_only_as_the_run_stops_still_counts():
 def quick_search(monkeypatch):
     monkeypatch.setattr(search, "_PATIENCE_S", 0.3)
     monkeypatch.setattr(search, "_RECOVERY_S", 0)
+    monkeypatch.setattr(trials.Trial, "fell_behind", False)  # a busy machine is late for much of so short a level
     monkeypatch.setattr(search, "_LOOK_EVERY_S", 0.1)
 
 

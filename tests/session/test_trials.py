@@ -132,6 +132,11 @@ def test_a_miss_that_does_not_come_back_was_an_outage(outage):
     assert "At 4 users, a first attempt" in bracket.result().message
 
 
+def test_one_hiccup_of_the_client_does_not_end_the_search():
+    trials = after_one_pass(Trial(4, level(200, 200, "client")), Trial(4, level(200, 200)))
+    assert (trials.next_load(), trials.outages) == (16, [])
+
+
 def test_a_slow_level_is_not_repeated_for_a_few_errors():
     assert after_one_pass(Trial(4, level(100, 200, failed=3))).next_load() == 2
 
@@ -141,7 +146,7 @@ def test_a_slow_level_is_not_repeated_for_a_few_errors():
     [Trial(4, level(100, 200, failed=100), client_error="too many open files"), Trial(4, level(9, 200, "client"))],
 )
 def test_the_clients_own_limit_is_not_the_servers(trial):
-    result = after_one_pass(trial).result()
+    result = after_one_pass(*[trial] * (1 + trial.fell_behind)).result()
     assert (result.best, result.first_failing, result.done, result.confidence) == (1, None, True, "low")
     assert "phasescope" in result.message
 

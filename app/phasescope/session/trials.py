@@ -1,8 +1,8 @@
 """The measured levels of a search: whether each passed, which of them count, and how sure the result is.
 
 Only a miss that the load caused may become an end of the bracket. A miss that an outage would explain is tried once
-more, and the second trial replaces it. If the server then answers nothing, or the client was the limit, the search
-stops and claims no limit there.
+more, as is a level in which the client fell behind, and the second trial replaces it. If the server then answers
+nothing, or the client was the limit, the search stops and claims no limit there.
 
 Levels that were measured minutes apart say nothing about a limit if the server changed between them. So the first load
 is run once more at the end, and a result that rests on a changed server has low confidence.
@@ -76,9 +76,13 @@ class Trial:
         """What held the client back, with the fix, if the server was not given this load."""
         if self.client_error and self._missed_only_by_errors:
             return f"phasescope could not send the whole load ({self.client_error})."
-        if self.level.diagnosis.start.cause == "client":
+        if self.fell_behind:
             return "phasescope itself fell behind. Add --workers."
         return None
+
+    @property
+    def fell_behind(self) -> bool:
+        return self.level.diagnosis.start.cause == "client"
 
     @property
     def may_be_outage(self) -> bool:
@@ -133,7 +137,7 @@ class Trials:
     start: float
     most: float
     counted: list[Trial] = field(default_factory=list)
-    repeating: float | None = None  # the load whose first miss may have been an outage
+    repeating: Trial | None = None  # a first attempt that an outage, or a hiccup of this machine, may have spoiled
     outages: list[float] = field(default_factory=list)  # the loads that missed once and then passed
     predicted: float | None = None  # a model's limit. It only chooses the loads to try.
     floor: float | None = None  # the least load that is of interest
@@ -144,10 +148,10 @@ class Trials:
         if self._next_new_load() is None:
             self.recheck = trial
             return
-        if trial.may_be_outage and self.repeating is None:
-            self.repeating = trial.load
+        if (trial.may_be_outage or trial.fell_behind) and self.repeating is None:
+            self.repeating = trial
             return
-        if trial.passed and self.repeating is not None:
+        if trial.passed and self.repeating and self.repeating.may_be_outage:
             self.outages.append(trial.load)
         self.repeating = None
         self.counted.append(trial)
@@ -182,7 +186,7 @@ class Trials:
 
     def _next_new_load(self) -> float | None:
         if self.repeating is not None:
-            return self.repeating
+            return self.repeating.load
         if self.obstacle:
             return None
         best = self.best
@@ -216,7 +220,7 @@ class Trials:
         so_far = f"{self.label(best_load)} met the SLO. " if best_load else ""
         upcoming = self.next_load()
         if upcoming is not None:
-            again = " again, since the miss may have been an outage" if self.repeating else ""
+            again = " again, since the first attempt may have been disturbed" if self.repeating else ""
             if self._next_new_load() is None:
                 again = " again, to see that the server has not changed"
             message = f"{so_far}Trying {self.label(upcoming)}{again}."
