@@ -48,9 +48,11 @@ def gap_totals(evidence: Evidence) -> GapTotals:
     if not (evidence.shows_steps or preempted_us) and steps.absent_by_chance_us < steps.absent_us / 2:
         beyond_chance_us = max(0, steps.absent_for_prefill_us - steps.absent_by_chance_us)
         elsewhere_us = steps.absent_us * beyond_chance_us / (steps.absent_us - steps.absent_by_chance_us)
+    # Streams that do not move together cut one another's gaps into false steps, and only their stalls can be trusted.
+    prefill_us = steps.prefill_us if evidence.shows_steps else steps.prefill_stall_us
     return GapTotals(
-        decode_us=steps.decode_us,
-        interference_us=steps.prefill_us + elsewhere_us,
+        decode_us=steps.decode_us + steps.prefill_us - prefill_us,
+        interference_us=prefill_us + elsewhere_us,
         interference_stall_us=steps.prefill_stall_us + elsewhere_us,
         preempted_us=preempted_us,
         unexplained_us=paused_us + away_us - preempted_us - elsewhere_us,
