@@ -53,7 +53,7 @@ class VirtualLab:
     profile: Profile
     command: ServerCommand
     cache_tokens: int = 2**20
-    left_s = 1
+    left_s = 10**9  # no budget binds
 
     def __post_init__(self):
         self.folds = {}
