@@ -16,6 +16,7 @@ CANCELLED = "cancelled"  # by the tool: time up, or quit
 HUNG_UP = "hung_up"  # by a user of the workload who leaves mid-answer
 NO_USER = -1  # an open-loop arrival
 LONG_PROMPT_USER = -2
+SUSPENDED_US = 1_000_000  # a worker whose heartbeat is later than this was not running, as after Ctrl-Z
 
 
 class _Event(Struct, array_like=True, gc=False):

@@ -10,9 +10,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By, Capacity, load_text, think_time_of, with_pauses_said
+from phasescope.analysis.figures.capacity import Capacity, load_text, think_time_of, with_pauses_said
 from phasescope.analysis.figures.slo import missed_text
-from phasescope.pacing.bracket import Bracket, rounded_load, setting_at
+from phasescope.pacing.bracket import Bracket, By, rounded_load, setting_at
 from phasescope.prediction.caveats import distance_text, doubts_about
 from phasescope.prediction.level_run import LevelRun, TooLarge
 from phasescope.prediction.predict import QUICK_EFFORT, QuickLevel, quick_level

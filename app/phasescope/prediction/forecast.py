@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 from phasescope.analysis.diagnosis.verdicts import Advice
-from phasescope.analysis.figures.capacity import By
 from phasescope.analysis.figures.catalog import TTFT_P50, TTFT_P95
 from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live.forecast import Forecast, ForecastPoint
 from phasescope.errors import InputError
-from phasescope.pacing.bracket import rounded_load
+from phasescope.pacing.bracket import By, rounded_load
 from phasescope.prediction.capacity import find_limit
 from phasescope.prediction.caveats import doubts_about
 from phasescope.prediction.effects import effect_of

@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By, Capacity, Sizing, cost_per_million, sized
+from phasescope.analysis.figures.capacity import Capacity, Sizing, cost_per_million, sized
 from phasescope.analysis.figures.summary import Summary
 from phasescope.events import SearchResult
-from phasescope.pacing.bracket import Bracket, setting_at
+from phasescope.pacing.bracket import Bracket, By, setting_at
 from phasescope.profile.model import Setting, Stage
 
 _SHARES_OF_THE_LIMIT = (0.25, 0.5, 1)

@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from phasescope.analysis.compare.differences import difference_in
-from phasescope.analysis.figures.capacity import By, load_text
+from phasescope.analysis.figures.capacity import load_text
 from phasescope.analysis.figures.catalog import TPOT_P50, TTFT_P50
 from phasescope.analysis.figures.intervals import share_range
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.display import counted, percent
 from phasescope.events import SearchResult
-from phasescope.pacing.bracket import Bracket, rounded_load
+from phasescope.pacing.bracket import Bracket, By, rounded_load
 
 Confidence = Literal["high", "medium", "low"]
 

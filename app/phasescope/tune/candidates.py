@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By
 from phasescope.errors import InputError
-from phasescope.pacing.bracket import rounded_load, setting_at
+from phasescope.pacing.bracket import By, rounded_load, setting_at
 from phasescope.prediction.capacity import find_limit
 from phasescope.prediction.caveats import doubts_about
 from phasescope.prediction.effects import changed_model

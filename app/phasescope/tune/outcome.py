@@ -7,9 +7,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By, Capacity, Sizing, load_text, sized
+from phasescope.analysis.figures.capacity import Capacity, Sizing, load_text, sized
 from phasescope.analysis.figures.summary import SCHEMA
 from phasescope.display import change_text, plain
+from phasescope.pacing.bracket import By
 from phasescope.servers.engines import engine_named
 from phasescope.tune.command import Values
 from phasescope.tune.finals import FEWEST_ROUNDS, Ranking

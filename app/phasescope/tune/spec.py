@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By, Sizing
+from phasescope.analysis.figures.capacity import Sizing
+from phasescope.pacing.bracket import By
 from phasescope.profile.model import Target
 from phasescope.session.spec import RunSpec
 from phasescope.tune.command import PORT, ServerCommand, Values

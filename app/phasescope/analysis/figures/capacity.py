@@ -2,15 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from phasescope.display import counted, number
+from phasescope.pacing.bracket import By
 from phasescope.profile.model import Profile, Setting
-
-By = Literal["concurrency", "rate"]
 
 _SECONDS_AN_HOUR = 3600
 _ROUNDING = 1e-9

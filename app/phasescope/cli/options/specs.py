@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import By
 from phasescope.cli.options.arguments import RUNS, Arguments, load_profile, recording_path, refuse_misspelt_profile
 from phasescope.cli.options.flags import Flags
 from phasescope.cli.options.overrides import with_flags
 from phasescope.cli.output.streams import path_of
 from phasescope.errors import InputError
+from phasescope.pacing.bracket import By
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable
 from phasescope.session.target import ExternalServer, Server, SimulatedServer

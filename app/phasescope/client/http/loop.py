@@ -26,9 +26,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from phasescope.events import SUSPENDED_US
+
 _HEARTBEAT_S = 0.01  # no wait is longer, so that a pause shows within this time
 _WAIT_OVERRUN_US = 1000  # a wait that outlasts its time-out by more than this was held up, and not listening
-_SUSPENDED_US = 1_000_000
 _CLOCK_STEP_NS = 1_000_000  # slewing moves the wall clock far less than this between two polls
 _UNINTERRUPTED_NS = 20_000  # three readings of the clocks take less, unless the process lost its core between them
 _POLLS_AROUND_STEP = 2  # packets of this poll and the next may be from either side of a step
@@ -122,7 +123,7 @@ class LoopClock(selectors.DefaultSelector):
         super().close()
 
     def _beat(self, now_us: int) -> None:
-        if self._worst_lag_us > _SUSPENDED_US:
+        if self._worst_lag_us > SUSPENDED_US:
             self.resumed_us = now_us
         self.lags_us.append(self._worst_lag_us)
         self._heartbeat_us = now_us

@@ -38,7 +38,7 @@ from phasescope.client.pool.messages import (
     Stop,
 )
 from phasescope.errors import EngineError
-from phasescope.events import CANCELLED, Due, Ended, Event, Finished, Pulse
+from phasescope.events import CANCELLED, SUSPENDED_US, Due, Ended, Event, Finished, Pulse
 from phasescope.pacing.cap import senders_for
 from phasescope.pacing.drive import Drive, Reshare, UserHandedOver
 
@@ -46,7 +46,6 @@ _READY_TIMEOUT_S = 60  # a worker reads the whole dataset or trace first
 _STOP_TIMEOUT_S = 3  # cancelling thousands of streams takes under a second
 _SILENT_TIMEOUT_S = 20  # long enough for a busy machine, and short enough to hold the others' events in memory
 _RESHARE_AHEAD_US = 500_000  # every worker must have heard of new shares before they apply
-_SUSPENDED_US = 1_000_000
 _UNREPORTED_S = 1  # the most that a worker's latest report is behind
 
 
@@ -299,7 +298,7 @@ class WorkerPool:
             if type(event) is Pulse and event.span_us > 0:
                 member.cpu = event.cpu_us / event.span_us
                 member.requests_s = 1e6 * (self.requests_due - due_before) / event.span_us
-                if max(event.lags_us, default=0) - event.cpu_us > _SUSPENDED_US:
+                if max(event.lags_us, default=0) - event.cpu_us > SUSPENDED_US:
                     self._on_suspension(reported_us + 1)
             elif type(event) is Due:
                 member.open_requests.add(event.request)
