@@ -110,6 +110,8 @@ class ServerReading(_Event, tag=6):
     cache_queries: float | None = None
     queue_s: float | None = None
     prefill_s: float | None = None
+    replica: str = ""  # a named reading is that replica's alone, and comes beside the sum
+    replicas: int = 1  # how many the sum covers. A router can pass one replica's page off as its own.
 
 
 class Notice(_Event, tag=7):
@@ -152,7 +154,16 @@ class Finished(_Event, tag=10):
     """The end of the run."""
 
 
-Event = Due | Sent | Ended | LevelBegan | Pulse | ServerReading | Notice | Identified | Searched | Finished
+class Served(_Event, tag=11):
+    """Which replica has a request. It comes before the request's first output, and a second one replaces the first."""
+
+    request: int
+    replica: str
+    known_by: Literal["address", "reply"] = "reply"
+    prefill_replica: str = ""  # where prefill has workers of its own
+
+
+Event = Due | Sent | Ended | LevelBegan | Pulse | ServerReading | Notice | Identified | Searched | Finished | Served
 
 
 class IdleTimings(Struct, frozen=True):
