@@ -112,6 +112,28 @@ class ServerReading(_Event, tag=6):
     prefill_s: float | None = None
     replica: str = ""  # a named reading is that replica's alone, and comes beside the sum
     replicas: int = 1  # how many the sum covers. A router can pass one replica's page off as its own.
+    role: str = ""  # "prefill" or "decode", where a named replica's page says so
+    mixed_up: bool = False  # the pages so far came from different replicas, so none of their figures holds
+    # Of speculative decoding. An engine has either the three counters or the two gauges.
+    drafts: float | None = None
+    draft_tokens: float | None = None
+    accepted_tokens: float | None = None
+    acceptance_length: float | None = None
+    acceptance_rate: float | None = None
+
+
+class GpuReading(_Event, tag=12):
+    """New values on one exporter's page, for all of its GPUs together."""
+
+    exporter: int
+    exporters: int  # how many there are, since some of them do not make the whole
+    count: int
+    watts: float
+    compute_activity: float | None = None  # 0 to 1, the mean
+    memory_activity: float | None = None
+    # By the energy counter, where the page's values are far apart.
+    mean_watts: float | None = None
+    mean_over_us: int = 0
 
 
 class Notice(_Event, tag=7):
@@ -163,7 +185,20 @@ class Served(_Event, tag=11):
     prefill_replica: str = ""  # where prefill has workers of its own
 
 
-Event = Due | Sent | Ended | LevelBegan | Pulse | ServerReading | Notice | Identified | Searched | Finished | Served
+Event = (
+    Due
+    | Sent
+    | Served
+    | Ended
+    | LevelBegan
+    | Pulse
+    | ServerReading
+    | GpuReading
+    | Notice
+    | Identified
+    | Searched
+    | Finished
+)
 
 
 class IdleTimings(Struct, frozen=True):
@@ -176,6 +211,7 @@ class IdleTimings(Struct, frozen=True):
     clumped_share: float | None = None  # of its gaps, those under a millisecond
     tokens_per_event: float = 1
     floor_model_ms: float | None = None  # the part of the floor that the server says was prefill
+    other_requests: int | None = None  # that its metrics showed meanwhile. With any, it was not idle.
 
 
 class ResultSource(Struct, frozen=True):
