@@ -19,7 +19,7 @@ MAX_PAGE_BYTES = 16 * 2**20
 MAX_LINES = 2000  # of those that are read; the parser is slow
 
 _MAX_LINE_BYTES = 4096  # vLLM's settings, the longest line that is read, take about 1,100
-_FIGURES = ServerReading.__struct_fields__[1:]
+_FIGURES = dict.fromkeys(figure for engine in ENGINES if engine.metrics for figure in engine.metrics.figures)
 # No real server comes near these, so a larger value is garbage.
 _CEILINGS = {"running": 1e7, "waiting": 1e7, "kv_usage": 1.0}
 _COUNTER_CEILING = 1e15

@@ -7,7 +7,7 @@ from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.fold.fold import NEVER_READ_US, Fold, RequestSink
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.batch import Batch
-from phasescope.events import RunInfo
+from phasescope.events import Notice, RunInfo
 from phasescope.sources.fold_cache import FoldCache
 from phasescope.sources.recording.writer import Recorder
 from phasescope.workload.lengths import typical
@@ -41,8 +41,11 @@ class Collector:
 
     def add(self, batch: Batch) -> None:
         span_us = min(batch.watermark_us - self.fold.now_us, _LONGEST_USUAL_BATCH_US)
-        if self._recorder:
+        if self._recorder and not self._recorder.failure:
             self._recorder.add(batch)
+            if self._recorder.failure:  # told in this batch, which may be the last
+                notice = Notice(self.fold.now_us, "recording", self._recorder.failure)
+                batch = Batch(batch.watermark_us, [notice, *batch.events], batch.outputs)
         self.fold.add(batch, self._unread_until_us)
         if self._recorder:
             self._fold_cache.count(self.fold, batch)

@@ -249,10 +249,7 @@ class LoadController:
             events = sorted([self._overdue_ends.pop(0), *batch.events], key=lambda event: event.at_us)
             batch = Batch(batch.watermark_us, events, batch.outputs)
         spans_before = len(self.fold.levels.spans)
-        failure_before = self.collector.recording_failure
         self.collector.add(batch)
-        if self.collector.recording_failure and not failure_before:
-            self.warn("recording", self.collector.recording_failure)
         self._on_change(len(self.fold.levels.spans) > spans_before)
 
     def _carry_on_without(self, worker: int, cause: str, from_us: int) -> None:
