@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
@@ -80,7 +81,7 @@ def summed(pages: Sequence[MetricsPage]) -> MetricsPage:
     servers = {page.server for page in pages}
     return MetricsPage(
         server=servers.pop() if len(servers) == 1 else None,
-        reading=ServerReading(0, **figures),
+        reading=replace(ServerReading(0), **figures),
         config=combined([page.config for page in pages]),
         unwritten=frozenset.intersection(*(page.unwritten for page in pages)),
     )
@@ -118,7 +119,7 @@ def _page_of(server: str, names: MetricNames, samples: SamplesByName) -> Metrics
     unwritten = names.late_counters.difference(figures)
     figures.update(dict.fromkeys(unwritten, 0))
     labels = {name: [sample.labels for sample in samples[name]] for name in names.config_metrics if name in samples}
-    return MetricsPage(server, ServerReading(0, **figures), names.read_config(labels), unwritten)
+    return MetricsPage(server, replace(ServerReading(0), **figures), names.read_config(labels), unwritten)
 
 
 def _parts_of(figure: str, names: MetricNames, samples: SamplesByName) -> list[float | None]:
