@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from phasescope.client.http.single_request import TimedReply, with_client
-from phasescope.client.metrics_urls import replicas_of
+from phasescope.client.metrics.addresses import pages_of
 from phasescope.errors import InputError, ServerError
 from phasescope.events import Usage
 from phasescope.preflight.checks import preflight
@@ -218,7 +218,7 @@ def test_the_settings_of_vllm_come_from_the_typed_metrics_page():
     page = b'vllm:cache_config_info{block_size="16",num_gpu_blocks="10",kv_cache_memory_bytes="999"} 1'
     with FakeServer(pages={"/v1/models": {"data": [{"id": "m"}]}, "/stats": page}, gap_s=0) as server:
         route = find_route(Target(server.url), None)
-        replicas = replicas_of(route, ["/stats"], {})
+        replicas = pages_of([route], ["/stats"], {})
         found = with_client(route, 30, lambda client: preflight(client, Profile(), [].append, replicas))
     assert (found.server, found.config.cache_tokens, found.config.cache_bytes) == ("vllm", 160, 999)
 

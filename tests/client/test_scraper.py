@@ -3,9 +3,9 @@ import itertools
 
 import pytest
 
-from phasescope.client import scraper
 from phasescope.client.http.route import route_to
-from phasescope.client.metrics_urls import replicas_of
+from phasescope.client.metrics import scraper
+from phasescope.client.metrics.addresses import pages_of
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
 from phasescope.wire.address import resolve
@@ -29,7 +29,7 @@ def route(url):
 
 async def scraped(url, typed=None, *, until=lambda pages, warnings: len(pages) >= 2):
     pages, warnings = [], []
-    replicas = replicas_of(route(url), typed, {})
+    replicas = pages_of([route(url)], typed, {})
     task = asyncio.create_task(scraper.scrape(replicas, pages.append, warnings.append, typed=typed is not None))
     async with asyncio.timeout(30):
         while not (task.done() or until(pages, warnings)):
@@ -64,7 +64,7 @@ async def test_the_router_of_llama_cpp_is_told_the_model():
         request.answer(200 if request.path.endswith("?model=a%2Fb") else 400, b"llamacpp:requests_processing 3")
 
     with FakeServer(pages={"/metrics": page}) as server:
-        found = await scraper.scrape_once(replicas_of(route(server.url), None, {}, "a/b"), 30)
+        found = await scraper.scrape_once(pages_of([route(server.url)], None, {}, "a/b"), 30)
     assert found.reading.running == 3
 
 
@@ -74,7 +74,7 @@ async def test_it_gives_up_quietly_where_there_is_no_page():
 
 
 def test_a_paid_vendor_is_never_asked():
-    assert replicas_of(route("https://api.openai.com/v1"), None, {}) == []
+    assert pages_of([route("https://api.openai.com/v1")], None, {}) == []
 
 
 async def test_replicas_are_summed_and_only_the_target_sees_the_key():
@@ -116,7 +116,7 @@ async def test_a_balancer_that_shows_different_replicas_is_noticed():
 )
 def test_a_wrong_address_is_refused(typed):
     with pytest.raises(InputError, match="--metrics"):
-        replicas_of(route("127.0.0.1:1"), typed, {})
+        pages_of([route("127.0.0.1:1")], typed, {})
 
 
 def test_a_run_reports_the_readings_and_names_the_server(phasescope):

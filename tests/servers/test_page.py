@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.client.metrics_page import MAX_LINES, MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
+from phasescope.client.metrics.page import MAX_LINES, MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
 from phasescope.events import ServerReading
 from phasescope.servers.config import SchedulerConfig
 

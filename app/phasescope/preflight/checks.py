@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
-from phasescope.client.metrics_urls import Replica
+from phasescope.client.metrics.addresses import PageAddress
 from phasescope.display import capitalized, milliseconds, number, plain
 from phasescope.errors import ServerError
 from phasescope.events import IdleTimings
@@ -54,7 +54,7 @@ async def name_model(client: SingleRequestClient, progress: OnProgress) -> Findi
 
 
 async def preflight(
-    client: SingleRequestClient, profile: Profile, progress: OnProgress, replicas: Sequence[Replica] = ()
+    client: SingleRequestClient, profile: Profile, progress: OnProgress, replicas: Sequence[PageAddress] = ()
 ) -> Findings:
     """`replicas` are the metrics pages, on which vLLM gives its settings."""
     http = client.http

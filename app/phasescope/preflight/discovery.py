@@ -8,8 +8,8 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from phasescope.client.http.single_request import SingleRequestClient
-from phasescope.client.metrics_urls import Replica, with_model
-from phasescope.client.scraper import scrape_once
+from phasescope.client.metrics.addresses import PageAddress, with_model
+from phasescope.client.metrics.scraper import scrape_once
 from phasescope.servers.config import SchedulerConfig
 from phasescope.servers.engine import Engine, JsonObject
 from phasescope.servers.engines import ENGINES, engine_named
@@ -85,7 +85,7 @@ def _context_tokens(entry: JsonObject) -> int | None:
     return count(dig(entry, "meta", "n_ctx")) or None
 
 
-async def read_settings(client: SingleRequestClient, facts: ServerFacts, replicas: Sequence[Replica]) -> None:
+async def read_settings(client: SingleRequestClient, facts: ServerFacts, replicas: Sequence[PageAddress]) -> None:
     """From the pages that only some servers have, which may also tell which server this is."""
     metrics = engine_named(facts.server).metrics
     if replicas and (not facts.server or (metrics and metrics.config_metrics)):

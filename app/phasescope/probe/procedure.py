@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from phasescope.analysis.figures.summary import Level, TargetSummary
 from phasescope.client.http.route import Route
 from phasescope.client.http.single_request import SingleRequestClient, with_client
-from phasescope.client.metrics_urls import replicas_of
+from phasescope.client.metrics.addresses import pages_of
 from phasescope.errors import PhasescopeError
 from phasescope.preflight.checks import preflight
 from phasescope.preflight.findings import Findings
@@ -82,7 +82,7 @@ def _measure_idle(profile: Profile, route: Route, observer: ProbeObserver) -> tu
         target=replace(profile.target, model=profile.target.model or endpoint.model_hint),
         classes=(RequestClass(input_tokens=64, output_tokens=128),),  # so that the preflight fits any context
     )
-    replicas = replicas_of(route, None, os.environ)
+    replicas = pages_of([route], None, os.environ)
 
     async def measure(client: SingleRequestClient) -> tuple[Findings, Measured]:
         found = await preflight(client, profile, observer.preflight_step, replicas)

@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from phasescope.client.http.route import Route
-from phasescope.client.metrics_urls import replicas_of
+from phasescope.client.metrics.addresses import pages_of
 from phasescope.client.pool.messages import Setup
 from phasescope.display import plain
 from phasescope.errors import InputError
@@ -90,7 +90,7 @@ def _with_defaults(profile: Profile, route: Route) -> Profile:
 
 
 def _ask_server(spec: RunSpec, profile: Profile, route: Route, progress: Callable[[str], None]) -> Findings:
-    replicas = replicas_of(route, spec.metrics_urls, os.environ)  # a wrong address is refused before any request
+    replicas = pages_of([route], spec.metrics_urls, os.environ)  # a wrong address is refused before any request
     if profile.target.model and not spec.preflight:
         return Findings(profile.target.model, route.endpoint.vendor)
 

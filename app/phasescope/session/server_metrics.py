@@ -6,7 +6,7 @@ import os
 
 from msgspec.structs import replace
 
-from phasescope.client.metrics_urls import replicas_of
+from phasescope.client.metrics.addresses import pages_of
 from phasescope.events import Identified
 from phasescope.session.controller import LoadController
 
@@ -17,9 +17,9 @@ async def read_server_metrics(controller: LoadController) -> None:
     """Until it is cancelled."""
     await asyncio.sleep(_FIRST_AFTER_S)
     # With no preflight this loads aiohttp, for longer than the loop may be held up.
-    await asyncio.to_thread(importlib.import_module, "phasescope.client.scraper")
-    from phasescope.client.metrics_page import MetricsPage
-    from phasescope.client.scraper import scrape
+    await asyncio.to_thread(importlib.import_module, "phasescope.client.metrics.scraper")
+    from phasescope.client.metrics.page import MetricsPage
+    from phasescope.client.metrics.scraper import scrape
 
     urls = controller.plan.spec.metrics_urls
 
@@ -34,7 +34,7 @@ async def read_server_metrics(controller: LoadController) -> None:
 
     try:
         setup = controller.plan.setup
-        replicas = replicas_of(setup.route, urls, os.environ, setup.profile.target.model)
+        replicas = pages_of([setup.route], urls, os.environ, setup.profile.target.model)
         await scrape(replicas, tell, warn, typed=urls is not None)
     except Exception as bug:  # not even a bug here may cost the run
         warn(f"The server's metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")

@@ -14,8 +14,8 @@ from msgspec import structs
 from yarl import URL
 
 from phasescope.client.http.client import REQUEST_FAULTS, fault_of, open_session, read_at_most
-from phasescope.client.metrics_page import MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
-from phasescope.client.metrics_urls import Replica
+from phasescope.client.metrics.addresses import PageAddress
+from phasescope.client.metrics.page import MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
 from phasescope.events import ServerReading
 from phasescope.servers.simulator import SIGNATURE
 
@@ -41,7 +41,7 @@ class _ScrapeFailed(Exception):
 class _PageFetcher:
     """Finds one replica's page, and then keeps to it."""
 
-    def __init__(self, replica: Replica, session: aiohttp.ClientSession) -> None:
+    def __init__(self, replica: PageAddress, session: aiohttp.ClientSession) -> None:
         self.found = False
         self.arrived_s = 0.0
         self._route = replica.route
@@ -124,7 +124,7 @@ class _CounterHistory:
         return replace(page, reading=structs.replace(page.reading, **values))
 
 
-async def scrape_once(replicas: Sequence[Replica], timeout_s: float) -> MetricsPage | None:
+async def scrape_once(replicas: Sequence[PageAddress], timeout_s: float) -> MetricsPage | None:
     """None unless every replica gives its page in time."""
     async with _open_session() as session:
         fetchers = [_PageFetcher(replica, session) for replica in replicas]
@@ -136,7 +136,7 @@ async def scrape_once(replicas: Sequence[Replica], timeout_s: float) -> MetricsP
 
 
 async def scrape(
-    replicas: Sequence[Replica], on_page: Callable[[MetricsPage], None], warn: Callable[[str], None], *, typed: bool
+    replicas: Sequence[PageAddress], on_page: Callable[[MetricsPage], None], warn: Callable[[str], None], *, typed: bool
 ) -> None:
     """Runs until it is cancelled. Pages that the user has not `typed` may well not exist, so they fail silently."""
     if not replicas:

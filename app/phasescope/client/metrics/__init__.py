@@ -1,0 +1,1 @@
+"""Reads the Prometheus pages of servers, routers and GPU exporters."""
