@@ -13,6 +13,10 @@ from phasescope.servers.config import SchedulerConfig
 
 SCHEMA = 1
 
+KnownBy = Literal["address", "reply", "timing"]
+Role = Literal["prefill", "decode"]
+FleetProblem = Literal["slow_replica", "uneven_load", "cache_misses", "prefill_pool", "decode_pool"]
+
 # Slightly more than one is usual without speculative decoding, since a character can span two tokens.
 _SEVERAL_TOKENS_AN_EVENT = 1.2
 
@@ -145,6 +149,36 @@ class ServerFigures(Struct, frozen=True):
     cache_hit_share: float | None
 
 
+class Replica(Figures, frozen=True, kw_only=True):
+    """One replica's part of a level. A prefill worker has no figures of the streams."""
+
+    name: str  # a server's text
+    role: Role | None
+    in_flight: float  # the mean number of requests that it had, waiting or streaming
+    prefill_share: float | None  # of its time, what went on prompts
+    steps: StepFigures | None
+    server: ServerFigures | None
+    diagnosis: Diagnosis
+
+
+class ReplicaChange(Struct, frozen=True):
+    at_s: float
+    name: str
+    kind: Literal["joined", "left", "restarted"]
+
+
+class Fleet(Struct, frozen=True):
+    count: int  # of the replicas that served the level
+    known_by: KnownBy
+    replicas: list[Replica]  # by role and name, with any that the metrics show to have been idle
+    problem: FleetProblem | None = None
+    outlier: str | None = None  # the name of the slow or overloaded replica
+    evidence: str = ""  # the problem in words, which the level's answer also has
+    miss_cost_ms: float | None = None  # what it adds to the mean TTFT that shared prefixes are sent apart
+    unplaced: int = 0  # requests whose replica is not known
+    changes: list[ReplicaChange] = field(default_factory=list)
+
+
 class Level(Figures, frozen=True, kw_only=True):
     label: str  # the load, and whatever else was turned
     concurrency: int | None
@@ -157,7 +191,8 @@ class Level(Figures, frozen=True, kw_only=True):
     classes: dict[str, Figures]
     server: ServerFigures | None
     diagnosis: Diagnosis
-    steps: StepFigures | None = None  # None where the tokens show no steps, as behind a balancer or a buffer
+    steps: StepFigures | None = None  # None where the tokens show none. A fleet's batches are those of one replica.
+    fleet: Fleet | None = None  # None for one server
     repeats: int = 1  # the figures are of all of them together, and the durations are their sums
     # Only a predicted level has these.
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # by keys as in `noise`; nine in ten hold

@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
-from phasescope.analysis.figures.summary import ClientFigures, ErrorGroup, Figures, Level, Requests, RunWarning
+from phasescope.analysis.figures.summary import (
+    ClientFigures,
+    ErrorGroup,
+    Figures,
+    Level,
+    ReplicaChange,
+    Requests,
+    RunWarning,
+)
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.fold.per_second import SECOND_US, Floats
@@ -63,7 +71,16 @@ class LevelView:
     waiting: Shape  # the ages of those that still wait
     itl: Shape
     stall_ms: float | None  # a gap above this is a stall
-    steps: StepSample | None = None  # the latest, if the level shows any
+    steps: StepSample | None = None  # the latest, if the level shows any; in a fleet, those of a typical replica
+    replica_steps: dict[str, StepSample] = field(default_factory=dict)  # by name, of each replica that shows any
+
+
+@dataclass(frozen=True)
+class ReplicaLoad:
+    """The requests that a replica has at this moment."""
+
+    waiting: int = 0
+    streaming: int = 0
 
 
 @dataclass(frozen=True)
@@ -165,6 +182,8 @@ class Snapshot:
     config: SchedulerConfig = field(
         default_factory=SchedulerConfig
     )  # what the server says of its settings, as they are now
+    replica_loads: dict[str, ReplicaLoad] = field(default_factory=dict)  # by name; empty if only timing tells them
+    replica_changes: list[ReplicaChange] = field(default_factory=list)  # of the whole run, in order of time
 
     def server_series(self, name: str) -> tuple[Floats, Floats]:
         """The times in seconds, and the values, of the readings that have this field of ServerReading."""
