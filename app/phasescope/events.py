@@ -16,6 +16,7 @@ CANCELLED = "cancelled"  # by the tool: time up, or quit
 HUNG_UP = "hung_up"  # by a user of the workload who leaves mid-answer
 NO_USER = -1  # an open-loop arrival
 LONG_PROMPT_USER = -2
+MAX_REPLICA_NAMES = 256  # in one run. A worker gives out one more, which shows that it has dropped the rest.
 SUSPENDED_US = 1_000_000  # a worker whose heartbeat is later than this was not running, as after Ctrl-Z
 
 
@@ -35,6 +36,8 @@ class Due(_Event, tag=1):
     shared_tokens: int = 0  # how much of the prompt the server has been sent before, on purpose
     clipped: bool = False  # shortened to fit the context
     synthetic: bool = True  # not from a dataset, so its length was aimed at
+    conversation: int | None = None  # the same in all its turns
+    opening: int = 0  # the same for prompts that begin with the same words, as with a shared prefix; 0 if unknown
 
 
 class Sent(_Event, tag=2):

@@ -166,8 +166,8 @@ def test_missing_foreign_and_newer_files(tmp_path, path):
         with pytest.raises(InputError, match=words):
             open_recording(tmp_path / name)
     assert not (tmp_path / "absent.db").exists()
-    execute(path, "PRAGMA user_version = 2")
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    execute(path, "PRAGMA user_version = 3")
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         open_recording(path)
 
 

@@ -69,7 +69,7 @@ class Send(NamedTuple):
     prompt: Prompt
     due_us: int
 
-    def event(self, request: int) -> Due:
+    def event(self, request: int, opening: int = 0) -> Due:
         prompt = self.prompt
         return Due(
             self.due_us,
@@ -82,6 +82,8 @@ class Send(NamedTuple):
             prompt.shared_tokens,
             prompt.clipped,
             prompt.synthetic,
+            prompt.session,
+            opening,
         )
 
 

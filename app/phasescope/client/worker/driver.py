@@ -41,7 +41,8 @@ class Driver:
         memory = PromptMemory(self._notify)
         self.policy = LoadPolicy(setup.profile, self._workload, memory, setup.workers, tell_another)
         self.policy.catch_up(setup.place)
-        self.sender = Sender(client, clock, outbox, own_numbers(setup.worker, setup.workers), self._ended, memory)
+        numbers = own_numbers(setup.worker, setup.workers)
+        self.sender = Sender(client, clock, outbox, numbers, self._ended, memory, setup.nonce)
 
     @property
     def drained(self) -> int | None:

@@ -1,6 +1,7 @@
 """Takes requests that are due and gets them out, under the cap and without starving the streams being read."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable
 
 from phasescope.client.http.client import Client
@@ -14,6 +15,16 @@ from phasescope.pacing.memory import MAX_PROMPT_MB, PromptMemory
 from phasescope.profile.model import MAX_USERS
 from phasescope.servers.engines import NAMES_BY_SERVER_HEADER
 from phasescope.wire.faults import Fault
+from phasescope.wire.messages import text_of
+from phasescope.workload.prompt import Prompt
+
+_OPENING_CHARS = 128  # about two blocks of a prefix cache
+
+
+def _opening(prompt: Prompt, nonce: int) -> int:
+    """The nonce is not recorded, so nobody can hold a guess at a prompt against a recording."""
+    text = text_of(prompt.messages[0])[:_OPENING_CHARS].encode(errors="replace")
+    return int.from_bytes(hashlib.blake2s(text, digest_size=4, key=nonce.to_bytes(8)).digest())
 
 
 class Sender:
@@ -25,6 +36,7 @@ class Sender:
         numbers: range,
         on_end: Callable[[int, Exchange], None],
         memory: PromptMemory,
+        nonce: int,
     ) -> None:
         self.cap: Cap[tuple[int, Exchange]] = Cap()  # with each request's user
         self._client = client
@@ -33,6 +45,7 @@ class Sender:
         self._numbers = iter(numbers)
         self._on_end = on_end
         self._memory = memory
+        self._nonce = nonce
         self._running: dict[Exchange, asyncio.Task[None]] = {}
         self._just_started = False
         self._capped = False
@@ -49,7 +62,7 @@ class Sender:
         due_us = max(send.due_us, self._outbox.earliest_us)
         exchange.ready_us = due_us
         exchange.last_us = due_us
-        self._outbox.events.append(Send(user, prompt, due_us).event(exchange.request))
+        self._outbox.events.append(Send(user, prompt, due_us).event(exchange.request, _opening(prompt, self._nonce)))
         if self.in_flight >= MAX_USERS:
             self._refuse(user, exchange, f"{MAX_USERS:,} open requests")
         elif not self._memory.reserve(prompt):

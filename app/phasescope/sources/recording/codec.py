@@ -16,7 +16,7 @@ from phasescope.batch import OUTPUT, Batch
 from phasescope.events import Event, RunInfo
 
 APPLICATION_ID = int.from_bytes(b"PHSC")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it has events that a reader of format 1 would refuse as damage, or add to the server's totals
 PAGE_BYTES = 8192
 TABLES = (
     "CREATE TABLE run (info TEXT NOT NULL, crc INTEGER NOT NULL)",

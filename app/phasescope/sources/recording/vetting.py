@@ -7,7 +7,7 @@ import numpy as np
 
 from phasescope.batch import Batch
 from phasescope.display import plain
-from phasescope.events import Ended, Identified, LevelBegan, Notice, Pulse, RunInfo, Searched
+from phasescope.events import Ended, Identified, LevelBegan, Notice, Pulse, RunInfo, Searched, Served, ServerReading
 from phasescope.profile.model import MAX_PROFILE_BYTES, MAX_RATE, MAX_USERS, Stage
 
 MAX_LENGTH_DAYS = 31  # the analysis keeps a few numbers for every second up to the latest time that it sees
@@ -73,6 +73,12 @@ def vet(batch: Batch, longest_us: int = MAX_LENGTH_US) -> None:
             event.outcome = _plain(event.outcome)
             event.message = _plain(event.message)
             event.other_model = _plain(event.other_model)
+        elif type(event) is Served:
+            event.replica = _plain(event.replica)
+            event.prefill_replica = _plain(event.prefill_replica)
+        elif type(event) is ServerReading:
+            event.replica = _plain(event.replica)
+            event.role = _plain(event.role)
         elif type(event) is Pulse and not 0 <= event.worker < _MAX_WORKERS:
             raise ValueError(f"over {_MAX_WORKERS:,} workers")
         elif isinstance(event, LevelBegan | Notice | Identified | Searched):
