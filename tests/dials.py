@@ -14,12 +14,13 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
 from phasescope.batch import OUTPUT, Batch
+from phasescope.prediction.virtual_run import readings_of
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform
-from phasescope.servers.simulator import DEFAULTS, switches_of, with_switches
+from phasescope.servers.simulator import DEFAULTS, SLOW_REPLICA, fleet_switches_of, switches_of, with_switches
 from phasescope.session.control import Position, Status
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.simulator.request import Request
-from phasescope.simulator.scheduler import Scheduler
 from tests.virtual import drive
 
 LONG_PROMPT_TOKENS = 16_000
@@ -54,11 +55,21 @@ class _Viewer:
 
 
 class VirtualDial(_Viewer):
-    """Time passes only in `run`."""
+    """Time passes only in `run`. With `replicas` in its config, it is a demo of a fleet."""
 
-    def __init__(self, users=8, *, classes=(CHAT,), slo=None, hardware=LLAMA_70B, model="sim-70b", server="simulator"):
+    def __init__(
+        self,
+        users=8,
+        *,
+        classes=(CHAT,),
+        slo=None,
+        hardware=LLAMA_70B,
+        model="sim-70b",
+        server="simulator",
+        config=DEFAULTS,
+    ):
         def idle(tokens):
-            return drive(Scheduler(DEFAULTS, hardware), [Request(0, tokens, 2)], 600).requests[0].token_times_s
+            return drive(Fleet(config, hardware), [Request(0, tokens, 2)], 600).requests[0].token_times_s
 
         first_s, second_s = idle(8)
         prefill = tuple((tokens, idle(tokens)[0] * 1000) for tokens in (128, 512, 2048, LONG_PROMPT_TOKENS))
@@ -66,17 +77,20 @@ class VirtualDial(_Viewer):
         profile = Profile("chat", "", Target("http://127.0.0.1:8000", model), slo or Slo(), classes)
         super().__init__(events.RunInfo(profile, server=server, idle=timings))
         self.calls, self.batches = [], []
-        self._scheduler, self._random = Scheduler(DEFAULTS, hardware), random.Random(1)
+        self._scheduler, self._random = Fleet(config, hardware), random.Random(1)
         self._ids, self._events, self._outputs = itertools.count(), [], []
         self._flights, self._due, self._users = {}, [], set()
-        self.turn(Setting(concurrency=users, simulator=switches_of(DEFAULTS) if server == "simulator" else {}))
+        switches = switches_of(config) | (fleet_switches_of(config) if config.replicas else {})
+        self.turn(Setting(concurrency=users, simulator=switches if server == "simulator" else {}))
 
     def setting(self):
         return self._setting
 
     def turn(self, setting):
         self._setting, now_s = setting, self._scheduler.now_s
-        self._scheduler.configure(with_switches(DEFAULTS, setting.simulator))
+        self._scheduler.configure(with_switches(self._scheduler.config, setting.simulator))
+        if SLOW_REPLICA in setting.simulator:
+            self._scheduler.slow_down(setting.simulator[SLOW_REPLICA])
         self.emit(events.LevelBegan, Stage(setting), by_hand=True)
         for user in range(self._wanted_users()):
             if user not in self._users:
@@ -124,8 +138,8 @@ class VirtualDial(_Viewer):
             if now_s == reading_s:
                 reading_s += 1
                 if self.info.server:
-                    usage = scheduler.kv_usage
-                    self.emit(events.ServerReading, scheduler.running, scheduler.waiting, usage, scheduler.preemptions)
+                    untold = dict.fromkeys(("cache_hits", "cache_queries", "queue_s", "prefill_s"))
+                    self._events += [replace(each, **untold) for each in readings_of(scheduler, _us(now_s) + 1, {}, {})]
         scheduler.advance(until_s)
         batch, rest = Batch(0, self._events, np.array(self._outputs, OUTPUT)).split(_us(until_s))
         self._events, self._outputs, self._snapshot = rest.events, rest.outputs.tolist(), None
@@ -159,6 +173,8 @@ class VirtualDial(_Viewer):
         self.emit(events.Due, number, user, index, request.prompt_tokens, answer)
         self.emit(events.Sent, number)
         self._scheduler.submit(request)
+        if request.replica:
+            self.emit(events.Served, number, request.replica, prefill_replica=request.prefill_replica)
 
     def _receive(self, request):
         if request not in self._flights:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
 
@@ -22,7 +23,7 @@ class Accounts:
     decode_s: float = 0  # what its steps would take with no prompt in them
     stalled_s: float = 0  # what other requests' prompts added to those steps
     preempted_s: float = 0  # put out of the cache, until computed again
-    handover_s: float = 0  # between the prefill worker and the decode worker's next step
+    handover_s: float = 0  # with its first token, until the streams' next step
 
 
 @dataclass(eq=False)
@@ -34,8 +35,8 @@ class AuditedRequest(Request):
 class AuditedScheduler(Scheduler):
     """Nothing changes between two events, so each span between them is charged by the state at its start."""
 
-    def __init__(self, config, cost, seed=0):
-        super().__init__(config, cost, seed)
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self._shares = {}  # by the id of a step: of its time, decode's, all prompts', and each prompt's own
 
     def advance(self, to_s):
@@ -54,10 +55,15 @@ class AuditedScheduler(Scheduler):
 
     def submit(self, request):
         super().submit(request)
-        request.accounts.overhead_s = request.overhead_s
+        way_s = request.sent_s + request.overhead_s - self.now_s
+        if request.prefill:  # it shares the accounts of its prefill, whose token nobody sees
+            request.ledger = []
+            request.accounts.overhead_s += way_s
+        else:
+            request.accounts.overhead_s = way_s = request.overhead_s
         for at_s, arriving in self._arriving:
             if arriving is request:
-                request.accounts.decode_wait_s = max(0, at_s - self.now_s - request.overhead_s)
+                request.accounts.decode_wait_s += max(0, at_s - self.now_s - way_s)
 
     def _plan(self, chunks, decodes):
         step = super()._plan(chunks, decodes)
@@ -77,23 +83,22 @@ class AuditedScheduler(Scheduler):
             setattr(request.accounts, account, getattr(request.accounts, account) + span_s)
         for request, slot in self._slots.items():
             accounts = request.accounts
-            if slot in self._streams.slots:
-                decode_share = self._shares[id(self._main_step)][0]
+            if not request.token_times_s:
+                self._charge_prompt(slot, span_s)
+            elif slot in self._streams.slots:
+                decode_share = self._shares[id(self._step)][0]
                 accounts.decode_s += span_s * decode_share
                 accounts.stalled_s += span_s * (1 - decode_share)
             elif slot in self._joining:
                 accounts.handover_s += span_s
-            elif request.token_times_s:
-                accounts.preempted_s += span_s
             else:
-                self._charge_prompt(slot, span_s)
+                accounts.preempted_s += span_s
 
     def _charge_prompt(self, slot, span_s):
         prefill_share = own_share = 0
-        for step in (self._main_step, self._prefill_step):
-            if step and slot in step.chunks:
-                _, prefill_share, own = self._shares[id(step)]
-                own_share = own[slot]
+        if self._step and slot in self._step.chunks:
+            _, prefill_share, own = self._shares[id(self._step)]
+            own_share = own[slot]
         accounts = slot.request.accounts
         accounts.prefill_s += span_s * own_share
         accounts.prefill_wait_s += span_s * (prefill_share - own_share)
@@ -104,4 +109,14 @@ class AuditedScheduler(Scheduler):
             return "slot_wait_s"
         if self._short_of_room in self._queue:
             return "cache_wait_s"
-        return "prefill_wait_s" if self._prefill_under_way() else "decode_wait_s"
+        return "prefill_wait_s" if self._step and self._step.chunks else "decode_wait_s"
+
+
+class AuditedFleet(Fleet):
+    scheduler_type = AuditedScheduler
+
+    def advance(self, to_s):
+        changed = super().advance(to_s)
+        for index in range(len(self.workers)):
+            self._run(index)  # a worker books time only when it is brought up to the present
+        return changed

@@ -17,10 +17,10 @@ from phasescope.preflight.idle import time_idle
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.servers.config import SchedulerConfig
 from phasescope.simulator.cache import prefix_keys
-from phasescope.simulator.scheduler import Scheduler
+from phasescope.simulator.fleet import Fleet
 from phasescope.workload.lengths import draw
 from phasescope.workload.text import MIN_WORDS
-from tests.bench.verdict_accounts import AuditedRequest, AuditedScheduler
+from tests.bench.verdict_accounts import AuditedFleet, AuditedRequest
 from tests.bench.verdict_setups import LONGEST_PROMPT
 from tests.virtual import drive
 
@@ -100,7 +100,7 @@ class IdleClient:
 
     async def call(self, text, output_tokens):
         setup, sent_s, words = self._setup, self._now_s, len(text) + 1
-        scheduler = Scheduler(setup.switches, setup.hardware, self._rng.getrandbits(32))
+        scheduler = Fleet(setup.switches, setup.hardware, self._rng.getrandbits(32))
         trip = Trip(self._pauses.own_s(sent_s), words + TEMPLATE_TOKENS, output_tokens)
         scheduler.advance(trip.sent_s)
         scheduler.submit(trip)
@@ -124,7 +124,7 @@ class Run:
         late_s = 0.3 if setup.client_late_share > 0.1 else 0.03
         self.lateness = Freezes(self._rng, setup.client_late_share, late_s, self.end_s)
         self._rate = setup.open_load and setup.open_load * setup.users / setup.request_s
-        scheduler = AuditedScheduler(setup.switches, setup.hardware, setup.seed)
+        scheduler = AuditedFleet(setup.switches, setup.hardware, setup.seed)
         driven = drive(scheduler, self._first_trips(), self.pauses.own_s(self.end_s), self._follow_up)
         self.trips = [trip for trip in driven.requests if trip.written_s < self.end_s]
         self._readings = driven.readings

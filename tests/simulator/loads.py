@@ -6,9 +6,9 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from phasescope.servers.simulator import DEFAULTS
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.simulator.request import Request
-from phasescope.simulator.scheduler import Scheduler
 from tests.virtual import closed_loop
 
 
@@ -21,7 +21,7 @@ def cost(**terms):
 
 
 def simulated(**settings):
-    return Scheduler(config(**settings), LLAMA_70B)
+    return Fleet(config(**settings), LLAMA_70B)
 
 
 def uniform(prompts=(64, 256), answers=(32, 128), keys=()):

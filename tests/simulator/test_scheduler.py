@@ -1,22 +1,25 @@
 from dataclasses import astuple
+from typing import get_args
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from phasescope.profile.model import Routing
 from phasescope.profile.options import Section, options_in
 from phasescope.servers.config import BOUNDS, SchedulerConfig
-from phasescope.servers.simulator import MAX_CACHE_TOKENS, SWITCHES
+from phasescope.servers.simulator import FLEET_SWITCHES, MAX_CACHE_TOKENS, MAX_POOL, SLOW_REPLICA, SWITCHES
 from phasescope.simulator.cache import prefix_keys
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.scheduler import Scheduler
+from tests.bench.verdict_accounts import AuditedFleet
 from tests.bench.verdict_accounts import AuditedRequest as Request
-from tests.bench.verdict_accounts import AuditedScheduler
 from tests.simulator.loads import config, cost, gaps_s, simulated, uniform
 from tests.virtual import closed_loop, drive
 
 
 def served(*requests, **switches):
-    drive(AuditedScheduler(config(**switches), cost()), requests, 100)
+    drive(AuditedFleet(config(**switches), cost()), requests, 100)
     return requests
 
 
@@ -33,7 +36,7 @@ def test_a_full_cache_is_a_wait_for_room():
 @pytest.mark.parametrize("switches", [{}, {"chunked_prefill": True}, {"separate_workers": True}])
 def test_a_wait_behind_a_long_prompt_is_not_blamed_on_slots(switches):
     _, short = served(Request(0, 8192, 1), Request(0.01, 100, 1), **switches)
-    assert short.accounts.prefill_wait_s > 0.9 * short.ttft_s
+    assert short.accounts.prefill_wait_s > 0.85 * short.ttft_s
     assert short.accounts.slot_wait_s == short.accounts.cache_wait_s == 0
 
 
@@ -101,6 +104,9 @@ _switches = st.builds(
     chunked_prefill=st.booleans(),
     mixed_chunks=st.booleans(),
     separate_workers=st.booleans(),
+    replicas=st.sampled_from([1, 1, 3]),
+    prefill_workers=st.sampled_from([0, 0, 2]),
+    routing=st.sampled_from(get_args(Routing)),
     batch_limit=st.integers(1, 8),
     cache_tokens=st.sampled_from([256, 1024, 2048]),
 )
@@ -115,7 +121,7 @@ _moves = st.lists(
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(_switches, _moves)
 def test_under_any_switches_and_hang_ups_all_requests_end_and_their_accounts_add_up(switches, moves):
-    scheduler = AuditedScheduler(switches, cost(overhead_ms=20, noise=0.1))
+    scheduler = AuditedFleet(switches, cost(overhead_ms=20, noise=0.1))
     wanted = []
     for wait_s, move in moves:
         scheduler.advance(scheduler.now_s + wait_s)
@@ -127,10 +133,11 @@ def test_under_any_switches_and_hang_ups_all_requests_end_and_their_accounts_add
                 scheduler.submit(wanted[-1])
         elif move < len(wanted):
             scheduler.cancel(wanted.pop(-1 - move))
-        assert 0 <= scheduler.cache.used <= scheduler.cache.capacity
+        assert all(0 <= worker.cache.used <= worker.cache.capacity for worker in scheduler.workers)
     scheduler.advance(1e6)
 
-    assert (scheduler.running, scheduler.waiting, scheduler.cache.used) == (0, 0, 0)
+    assert (scheduler.running, scheduler.waiting, scheduler.kv_usage) == (0, 0, 0)
+    assert not any(scheduler._loads)
     for request in wanted:
         assert request.finished != bool(request.error)
         if request.finished:
@@ -146,12 +153,14 @@ def test_under_any_switches_and_hang_ups_all_requests_end_and_their_accounts_add
         config(),
         config(chunked_prefill=True, batch_limit=5),
         config(separate_workers=True, cache_tokens=1024),
+        config(replicas=3, routing="least_loaded"),
+        config(replicas=2, prefill_workers=2, routing="random", batch_limit=3),
         config(chunked_prefill=True, mixed_chunks=False, chunk_tokens=64),
     ],
 )
 def test_leaving_out_single_tokens_changes_no_time(switches):
     def requests(every_token):
-        scheduler = Scheduler(switches, cost(noise=0.1, admission_steps=0.5), 1, every_token)
+        scheduler = Fleet(switches, cost(noise=0.1, admission_steps=0.5), 1, every_token)
         return closed_loop(scheduler, 8, uniform(), 20).requests
 
     for slow, quick in zip(requests(True), requests(False), strict=True):
@@ -166,7 +175,8 @@ def test_streams_advance_between_chunks_only_where_they_mix(mixed, tokens_meanwh
 
 def test_a_profile_takes_the_same_switches_and_bounds():
     parsers = {option.key: option.parse for option in options_in(Section.SIMULATOR)}
-    assert tuple(parsers) == SWITCHES
+    assert tuple(parsers) == (*SWITCHES, *FLEET_SWITCHES, SLOW_REPLICA)
+    assert parsers["replicas"].keywords["most"] == parsers["prefill_workers"].keywords["most"] == MAX_POOL
     bounds = BOUNDS | {"cache_tokens": (BOUNDS["cache_tokens"][0], MAX_CACHE_TOKENS)}
     for name in ("batch_limit", "cache_tokens"):
         assert (parsers[name].keywords["least"], parsers[name].keywords["most"]) == bounds[name]

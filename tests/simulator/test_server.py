@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from phasescope.simulator.chat import NATURAL_ANSWER_TOKENS
-from phasescope.simulator.scheduler import Scheduler
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.server import MAX_BODY_BYTES, serving
 from tests.simulator.loads import config, cost, simulated
 
@@ -18,7 +18,7 @@ ENDLESS = {"max_tokens": 100_000, "ignore_eos": True}
 
 @pytest.fixture
 async def url():
-    async with serving(Scheduler(config(), FAST)) as address:
+    async with serving(Fleet(config(), FAST)) as address:
         yield address
 
 
@@ -170,6 +170,35 @@ async def test_a_request_larger_than_the_cache_fails_whether_it_runs_or_arrives(
     arriving = await http.post(CHAT, json=body(**ENDLESS))
     assert arriving.status == 400
     assert "the whole cache holds 1,024" in await arriving.text()
+
+
+async def test_a_fleet_names_its_workers_in_each_reply_and_in_its_metrics(http):
+    assert "target-pod" not in (await http.post(CHAT, json=body(max_tokens=1))).headers
+    async with serving(Fleet(config(replicas=2, prefill_workers=1), FAST)) as url, aiohttp.ClientSession(url) as http:
+        replies = [await http.post(CHAT, json=body(max_tokens=2, stream=stream)) for stream in (True, False)]
+        assert len(await events(replies[0])) == 4
+        named = [(reply.headers["target-pod"], reply.headers["prefill-target-pod"]) for reply in replies]
+        assert named == [("worker-1", "worker-3"), ("worker-2", "worker-3")]
+        page = await (await http.get("/metrics")).text()
+        assert 'vllm:request_prefill_time_seconds_count{engine="worker-3",model_name="sim-70b"} 2.0' in page
+
+
+@pytest.mark.parametrize("owner_key", ["", "secret"])
+async def test_only_its_owner_sees_and_changes_a_fleet(owner_key):
+    fleet = Fleet(config(replicas=2), FAST)
+    changes = {"replicas": 3, "prefill_workers": 1, "routing": "random", "slow_replica": 2}
+    async with serving(fleet, owner_key=owner_key) as url, aiohttp.ClientSession(url) as http:
+        for headers in ({}, {"Authorization": "Bearer "}, {"Authorization": "Bearer sécret"}):
+            assert "replicas" not in await (await http.get("/simulator", headers=headers)).json()
+            for name, value in changes.items():
+                assert (await http.post("/simulator", json={name: value}, headers=headers)).status == 403
+        assert (fleet.config, fleet.slow_replica) == (config(replicas=2), 0)
+        if owner_key:
+            http.headers["Authorization"] = "Bearer secret"
+            for wrong in ({"replicas": 65}, {"routing": "best"}, {"slow_replica": "one"}):
+                assert (await http.post("/simulator", json=wrong)).status == 400
+            assert (await (await http.post("/simulator", json=changes)).json()).items() > changes.items()
+            assert [worker.cost == FAST for worker in fleet.workers] == [True, False, True, True]
 
 
 async def test_no_token_comes_before_the_models_time():

@@ -24,6 +24,7 @@ from phasescope.events import (
     Finished,
     RunInfo,
     Sent,
+    Served,
     Usage,
 )
 from phasescope.prediction.server_model import ServerModel
@@ -140,6 +141,8 @@ def _events_of(trip: Trip, number: int, end_us: int) -> list[Event]:
     events: list[Event] = [replace(trip.send.event(number), synthetic=False)]
     if math.isfinite(trip.sent_s):
         events.append(Sent(round(trip.sent_s * 1e6), number))
+    if trip.replica:
+        events.append(Served(round(trip.sent_s * 1e6), number, trip.replica, prefill_replica=trip.prefill_replica))
     if not trip.finished:
         return [*events, Ended(end_us, number, CANCELLED)]
     usage = Usage(trip.prompt_tokens, trip.output_tokens, trip.cached_tokens) if trip.outcome == OK else None

@@ -71,7 +71,8 @@ def observe(
     if levels and levels[0].steps and fold.steps.idle:  # the preflight's steps came before that level's
         levels[0] = replace(levels[0], steps=fold.steps.idle.steps + levels[0].steps)
     elsewhere = config.separate_workers is None and _prefill_runs_elsewhere(merged_slices(with_steps), config)
-    if elsewhere and not _starts_in_step(fold, [view.steps for _, view in readings if view.steps]):
+    samples = [view.steps for _, view in readings if view.steps]
+    if elsewhere and (config.step_tokens or not _starts_in_step(fold, samples)):
         config = replace(config, separate_workers=True)
     for load in loads:
         if load.rate:

@@ -1,15 +1,18 @@
-"""Drives the load policy in virtual time, against the model's scheduler.
+"""Drives the load policy in virtual time, against the model's fleet.
 
 Time jumps from one thing that happens to the next, so an idle server costs nothing.
 """
 
 import dataclasses
-import itertools
 import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from phasescope.errors import InputError
-from phasescope.events import HUNG_UP, NO_USER, OK, LevelBegan, ServerReading
+from phasescope.events import HUNG_UP, OK, LevelBegan, ServerReading
 from phasescope.pacing.cap import Cap
 from phasescope.pacing.drive import Drives, Reply, Send
 from phasescope.pacing.memory import PromptMemory
@@ -18,6 +21,7 @@ from phasescope.pacing.policy import LoadPolicy
 from phasescope.prediction.server_model import Deployment
 from phasescope.prediction.traffic import Demand, VirtualWorkload, answer_to
 from phasescope.profile.model import Stage
+from phasescope.simulator.fleet import Fleet, worker_name
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
 from phasescope.workload.files.skips import ignore
@@ -43,23 +47,17 @@ class VirtualRun:
         self.now_s = 0.0
         self.trips: list[Trip] = []  # the last may be unfinished
         self.levels: list[LevelBegan] = []
-        self.readings: list[ServerReading] = []  # of a single replica, once a second while it has requests
+        self.readings: list[ServerReading] = []  # once a second while there are requests
         self.idle: list[tuple[float, float]] = []  # from and to, with no request in flight
         self._workload = VirtualWorkload(demand)
         self._policy = LoadPolicy(demand.profile, self._workload, PromptMemory(ignore))
         self._drives = Drives()
         self._cap: Cap[Trip] = Cap()
         self._caches = deployment.config.caches_prefixes
-        seed = demand.profile.seed or 0
-        self._replicas = [
-            Scheduler(deployment.config, deployment.cost, seed + index, every_token=False)
-            for index in range(deployment.config.replicas or 1)
-        ]
-        self._next_s = [math.inf] * len(self._replicas)  # when each has something to do
-        self._in_turn = itertools.cycle(range(len(self._replicas)))
-        self._reading_s = 1 if len(self._replicas) == 1 else math.inf
-        self._queue_s = 0.0
-        self._prefill_s = 0.0
+        self._fleet = Fleet(deployment.config, deployment.cost, demand.profile.seed or 0, every_token=False)
+        self._reading_s = 1
+        self._queue_s: defaultdict[str, float] = defaultdict(float)  # by worker, as is the next
+        self._prefill_s: defaultdict[str, float] = defaultdict(float)
 
     @property
     def now_us(self) -> int:
@@ -79,7 +77,7 @@ class VirtualRun:
             due_us = self._policy.next_due_us
             outside_s = min(until_s, math.inf if due_us is None else due_us / 1e6)
             if self._cap.running:
-                self._run_replicas(min(outside_s, self._reading_s))
+                self._run_fleet(min(outside_s, self._reading_s))
             elif outside_s > self.now_s:
                 self.idle.append((self.now_s, outside_s))
                 self.now_s = outside_s
@@ -88,28 +86,21 @@ class VirtualRun:
             self._take_reading()
             for send in self._policy.take_due(self.now_us):
                 self._queue(send)
-        for replica in self._replicas:
-            replica.settle()
+        self._fleet.settle()
 
-    def _run_replicas(self, outside_s: float) -> None:
-        """To the next moment at which one of them has news, or else to `outside_s`."""
-        index = min(range(len(self._next_s)), key=self._next_s.__getitem__)
-        replica = self._replicas[index]
-        self._next_s[index] = math.inf
-        outside_s = min(outside_s, *self._next_s)
-        replica.coast(outside_s)
-        self.now_s = max(self.now_s, min(replica.next_event_s, outside_s))
-        self._advance(index)
+    def _run_fleet(self, outside_s: float) -> None:
+        """To the next moment at which it has news, or else to `outside_s`."""
+        self._fleet.coast(outside_s)
+        self.now_s = max(self.now_s, min(self._fleet.next_event_s, outside_s))
+        self._advance()
 
-    def _advance(self, index: int) -> None:
-        replica = self._replicas[index]
-        for request in replica.advance(self.now_s):
+    def _advance(self) -> None:
+        for request in self._fleet.advance(self.now_s):
             assert isinstance(request, Trip)
             if request.error:
                 raise InputError(request.error)
             if request.finished:
                 self._end(request)
-        self._next_s[index] = replica.next_event_s
 
     def _queue(self, send: Send) -> None:
         prompt = send.prompt
@@ -120,37 +111,44 @@ class VirtualRun:
 
     def _start_requests(self) -> None:
         while trip := self._cap.start():
-            index = self._replica_for(trip.send)
-            self._advance(index)
+            self._advance()
             trip.sent_s = self.now_s
-            self._replicas[index].submit(trip)
-            self._next_s[index] = self._replicas[index].next_event_s
-
-    def _replica_for(self, send: Send) -> int:
-        """They share the users or the arrivals evenly, and a conversation stays on one."""
-        count = len(self._replicas)
-        if send.user != NO_USER:
-            return send.user % count
-        if send.prompt.session is not None:
-            return send.prompt.session % count
-        return next(self._in_turn)
+            self._fleet.submit(trip)
 
     def _end(self, trip: Trip) -> None:
         self._cap.finish()
-        queue_s, prefill_s, _ = trip.server_times_s()
-        self._queue_s += queue_s
-        self._prefill_s += prefill_s
+        for request in filter(None, (trip.prefill, trip)):
+            queue_s, prefill_s, _ = request.server_times_s()
+            self._queue_s[request.replica] += queue_s
+            self._prefill_s[request.replica] += prefill_s
+        trip.prefill = trip.prefill and Request(0, 0, 0, replica=trip.prefill_replica)  # the rest holds its text
         prompt = trip.send.prompt
         self._policy.ended(trip.send.user, Reply(self.now_us, trip.outcome, answer_to(prompt)))
         trip.send = trip.send._replace(prompt=dataclasses.replace(prompt, messages=[]))
 
     def _take_reading(self) -> None:
         if self.now_s >= self._reading_s:
-            self.readings.append(reading_of(self._replicas[0], self.now_us, self._queue_s, self._prefill_s))
+            self.readings += readings_of(self._fleet, self.now_us, self._queue_s, self._prefill_s)
             self._reading_s = math.floor(self.now_s) + 1
 
 
-def reading_of(scheduler: Scheduler, at_us: int, queue_s: float, prefill_s: float) -> ServerReading:
+def readings_of(
+    fleet: Fleet, at_us: int, queue_s: Mapping[str, float], prefill_s: Mapping[str, float]
+) -> Iterator[ServerReading]:
+    """The sum, and in a fleet of several each worker's own. The times are by the worker's name."""
+    config = fleet.config
+    whole = reading_of(fleet, at_us, sum(queue_s.values()), sum(prefill_s.values()))
+    yield replace(whole, replicas=config.workers)
+    if config.workers == 1:
+        return
+    roles = ["decode" if config.prefill_pool else ""] * (config.replicas or 1) + ["prefill"] * config.prefill_pool
+    for index, role in enumerate(roles):
+        name = worker_name(index)
+        reading = reading_of(fleet.workers[index], at_us, queue_s.get(name, 0), prefill_s.get(name, 0))
+        yield replace(reading, replica=name, role=role)
+
+
+def reading_of(scheduler: Scheduler | Fleet, at_us: int, queue_s: float, prefill_s: float) -> ServerReading:
     """What its metrics would say."""
     return ServerReading(
         at_us=at_us,

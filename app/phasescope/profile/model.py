@@ -22,7 +22,8 @@ PUBLIC_PARAMETERS = ("api-version", "api_version", "version", "beta", "alt", "mo
 
 Arrival = Literal["poisson", "constant", "gamma"]
 TimeUnit = Literal["s", "ms", "us"]
-SwitchValues = dict[str, bool | int]
+Routing = Literal["round_robin", "random", "least_loaded", "cache_aware"]
+SwitchValues = dict[str, bool | int | str]
 
 
 class Uniform(Struct, frozen=True, tag="uniform"):

@@ -179,6 +179,10 @@ _WITHOUT_FLAGS = (
     # The simulator's own bounds. It is a layer above, so a test holds the two together.
     Option(Section.SIMULATOR, "batch_limit", values.whole_from(1, 100_000, " requests", "32")),
     Option(Section.SIMULATOR, "cache_tokens", values.whole_from(256, 2**24, " tokens", '"200k"')),
+    Option(Section.SIMULATOR, "replicas", values.whole_from(1, 64, " workers", "4")),
+    Option(Section.SIMULATOR, "prefill_workers", values.whole_from(0, 64, " workers", "2")),
+    Option(Section.SIMULATOR, "routing", parsers.routing),
+    Option(Section.SIMULATOR, "slow_replica", values.whole_from(0, 128, "", "1")),
     Option(Section.LONG_PROMPT, "after", values.duration_s),
     Option(Section.LONG_PROMPT, "input_tokens", values.whole_from(1, MAX_TOKENS, " tokens", '"8k"')),
 )

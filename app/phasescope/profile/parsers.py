@@ -9,8 +9,9 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from phasescope.profile.model import Routing
 from phasescope.profile.spelling import nearest, shown, suggestion
 
 MAX_NAME_CHARS = 60
@@ -69,6 +70,10 @@ def choice(choices: Sequence[str], value: object) -> str:
     if nearest(word, choices):
         raise ValueError(f"unknown value; {suggestion(word, choices)} The choices are {', '.join(choices)}")
     raise ValueError(f"unknown value; the choices are {', '.join(choices)}")
+
+
+def routing(value: object) -> str:
+    return choice(get_args(Routing), text(value).replace("-", "_"))
 
 
 def encoding(value: object) -> str:

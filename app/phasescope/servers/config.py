@@ -7,12 +7,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from phasescope.profile.model import MAX_TOKENS
+from phasescope.profile.model import MAX_TOKENS, Routing
 
 MAX_BATCH_LIMIT = 100_000
 MIN_CACHE_TOKENS = 256
 ENDLESS_CACHE_TOKENS = 2**40  # stands in for a size that is unknown
 MAX_REPLICAS = 1000
+USUAL_ROUTING: Routing = "round_robin"  # the default of most balancers
 
 # Of the sizes that a user may type or save.
 BOUNDS = {
@@ -20,6 +21,8 @@ BOUNDS = {
     "chunk_tokens": (1, MAX_TOKENS),
     "cache_tokens": (MIN_CACHE_TOKENS, ENDLESS_CACHE_TOKENS),
     "replicas": (1, MAX_REPLICAS),
+    "prefill_workers": (0, MAX_REPLICAS),
+    "transfer_tok_s": (1, 10**12),
     "block_tokens": (1, MAX_TOKENS),
     "state_tokens": (0, ENDLESS_CACHE_TOKENS),
 }
@@ -37,14 +40,26 @@ class SchedulerConfig(Struct, frozen=True):
     memory_share: float | None = None  # of the GPU, for the weights and the KV cache
     mixed_chunks: bool | None = None  # streams advance between a prompt's chunks
     speculative: bool | None = None  # speculative decoding is on
-    replicas: int | None = None  # engines that each have their own batch and cache
+    replicas: int | None = None  # engines with their own batch and cache. Beside a prefill pool, the decode workers.
     chunked_prefill: bool | None = None  # while it is off, `chunk_tokens` has no effect
-    separate_workers: bool | None = None  # for prefill and for decode
+    separate_workers: bool | None = None  # each replica has a prefill worker, unless their number is given
     streams_share_chunk: bool | None = None  # each stream in a step takes one of its `chunk_tokens`
     reserves_answers: bool | None = None  # a request is admitted only if the KV cache has room for its answer too
     state_tokens: int | None = None  # of the KV cache, taken by a request of any length: a hybrid model's state
     cache_cap: int | None = None  # in tokens, where a flag holds the KV cache below what the memory share would give
     attention_ranks: int | None = None  # replicas among which the values of the batch and chunk flags are divided
+    prefill_workers: int | None = None  # that compute the prompts for the replicas
+    routing: Routing | None = None
+    transfer_tok_s: int | None = None  # how fast a prompt's KV cache crosses from a prefill to a decode worker
+
+    @property
+    def prefill_pool(self) -> int:
+        """How many workers it has: 0 where each replica computes its own prompts."""
+        return self.prefill_workers or (self.replicas or 1) * bool(self.separate_workers)
+
+    @property
+    def workers(self) -> int:
+        return (self.replicas or 1) + self.prefill_pool
 
     @property
     def caches_prefixes(self) -> bool:

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Protocol
@@ -57,10 +58,11 @@ class SimulatedServer:
     def __init__(self, config: SchedulerConfig = simulator.DEFAULTS, cost: StepCost = SERVED_COST) -> None:
         self._config = config
         self._cost = cost
+        self._owner_key = secrets.token_urlsafe()  # with which only this process can change the fleet that it starts
 
     @contextmanager
     def running(self, target: Target) -> Iterator[Target]:
-        with running_simulator(self._config, self._cost) as url:
+        with running_simulator(self._config, self._cost, self._owner_key) as url:
             yield replace(target, url=url)
 
     def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
@@ -68,8 +70,11 @@ class SimulatedServer:
         url = urlsplit(endpoint.sibling("/simulator"))
         connection = http.client.HTTPConnection(url.netloc, timeout=_SWITCH_TIMEOUT_S)
         try:
-            connection.request("POST", url.path, json.dumps(switches), {"Content-Type": "application/json"})
+            headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self._owner_key}"}
+            connection.request("POST", url.path, json.dumps(switches), headers)
             reply = connection.getresponse()
+            if reply.status == http.client.FORBIDDEN:
+                raise ServerError("A stage changes the simulator's fleet, which only `phasescope demo` can do.")
             if reply.status != http.client.OK:
                 raise ValueError(f"status {reply.status}")
             return dict(json.loads(reply.read()))
@@ -81,7 +86,7 @@ class SimulatedServer:
 
 def identified(server: Server, kind: str | None) -> Server:
     """The server as the preflight found it: an address may lead to `phasescope simulate`."""
-    if kind == SimulatedServer.kind:
+    if kind == SimulatedServer.kind and not isinstance(server, SimulatedServer):
         return SimulatedServer()
     return server
 

@@ -5,7 +5,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -20,7 +20,9 @@ START_TIMEOUT_S = 30
 
 
 @contextmanager
-def running_simulator(config: SchedulerConfig = DEFAULTS, cost: StepCost = SERVED_COST) -> Iterator[str]:
+def running_simulator(
+    config: SchedulerConfig = DEFAULTS, cost: StepCost = SERVED_COST, owner_key: str = ""
+) -> Iterator[str]:
     """Yields the URL. The child ends with the block, or when this process dies and its pipe closes."""
     setup = msgspec.json.encode([config, cost]).decode()
     # A file, since the dashboard owns the terminal and an unread pipe would fill.
@@ -28,6 +30,7 @@ def running_simulator(config: SchedulerConfig = DEFAULTS, cost: StepCost = SERVE
         try:
             child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "phasescope.simulator", setup],  # -P: no import from the current folder
+                bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -37,6 +40,9 @@ def running_simulator(config: SchedulerConfig = DEFAULTS, cost: StepCost = SERVE
             raise _did_not_start(str(fault)) from None
         with child:
             try:
+                assert child.stdin
+                with suppress(BrokenPipeError):  # it has died, and its log says why
+                    child.stdin.write(f"{owner_key}\n".encode())  # `ps` would show an argument
                 url = _first_line(child)
                 if not url.startswith("http://"):
                     log.seek(0)

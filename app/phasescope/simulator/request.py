@@ -12,13 +12,24 @@ class Request:
     # Of the leading text that another request may share. Each stands for all text up to its place.
     block_keys: Sequence[int] = ()
 
-    # The scheduler fills in the rest.
+    # The fleet and the scheduler fill in the rest.
     token_times_s: list[float] = field(default_factory=list)
-    overhead_s: float = 0  # before the server's queue: the network and the front end
+    overhead_s: float = 0  # before its worker's queue: the network, the front end, and any prefill elsewhere
     admitted_s: float | None = None
     cached_tokens: int = 0
     preemptions: int = 0
     error: str | None = None
+    replica: str = ""  # the name of its worker, in a fleet of several
+    prefill: "Request | None" = None  # its prompt, as the request that a prefill worker got
+
+    @property
+    def prefill_replica(self) -> str:
+        return self.prefill.replica if self.prefill else ""
+
+    @property
+    def is_transferred(self) -> bool:
+        """Its KV cache comes from a prefill worker. Once it has been preempted, it is computed again where it is."""
+        return self.prefill is not None and self.admitted_s is None
 
     @property
     def tokens(self) -> int:

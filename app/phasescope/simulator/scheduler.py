@@ -4,8 +4,8 @@ A request arrives, waits in the queue, and is admitted when the batch and the KV
 gives every streaming request one token, and also computes prompts from the head of the queue, up to a budget of
 tokens. A prompt's last chunk gives its first token. When the KV cache cannot hold a stream's next token, the newest
 request is preempted and goes back to the head of the queue. Where answers are reserved at admission, it never is.
-Two settings give prompts steps of their own. With separate workers those run beside the streams' steps. Where chunks do
-not mix with decode they run in their place, so the streams stand still until no prompt is left to compute.
+Where chunks do not mix with decode, prompts have steps of their own, so the streams stand still until none is left. A
+request whose prompt a prefill worker has computed streams from the step in which it is admitted.
 
 `advance` moves time; `submit`, `cancel` and `configure` act at the time last reached.
 """
@@ -55,8 +55,7 @@ class Scheduler:
         self._joining: list[Slot] = []  # they have their first token, and stream from the next step on
         self._part_done: Slot | None = None  # the prompt that the last chunk left unfinished
         self._short_of_room: Request | None = None
-        self._main_step: _Step | None = None
-        self._prefill_step: _Step | None = None  # on the separate prefill worker
+        self._step: _Step | None = None
         self._changed: list[Request] = []
 
     @property
@@ -84,20 +83,25 @@ class Scheduler:
 
     def submit(self, request: Request) -> None:
         """Takes a request of at least one token each way, or sets its `error` if it could never fit."""
-        if self._fail_if_too_large(request):
+        if self.fail_if_too_large(request):
             return
         if not self.config.caches_prefixes:
             request.block_keys = ()
-        request.overhead_s = self.cost.front_end_s(request.prompt_tokens)
+        if request.is_transferred:
+            way_s = self.cost.transfer_s(request.prompt_tokens, self.config.transfer_tok_s)
+            request.overhead_s = self.now_s - request.sent_s + way_s
+        else:
+            way_s = self.cost.front_end_s(request.prompt_tokens)
+            request.overhead_s = way_s
         held_s = 0.0
         if self._streams.slots:
             held_s = self.cost.admission_steps * self._decode_s()
-        bisect.insort(self._arriving, (self.now_s + request.overhead_s + held_s, request), key=itemgetter(0))
+        bisect.insort(self._arriving, (self.now_s + way_s + held_s, request), key=itemgetter(0))
 
     def cancel(self, request: Request) -> None:
         """Frees its slot and its cache at once. A step under way still takes its time."""
         if self._drop(request):
-            self._start_steps()
+            self._start_step()
 
     def configure(self, config: SchedulerConfig) -> None:
         """A lower batch limit lets running requests end. A smaller cache preempts them at once."""
@@ -105,11 +109,11 @@ class Scheduler:
         self.cache.resize(config.cache_tokens or ENDLESS_CACHE_TOKENS)
         arriving = [request for _, request in self._arriving]
         for request in [*arriving, *self._queue, *self._slots]:
-            if self._fail_if_too_large(request):
+            if self.fail_if_too_large(request):
                 self._drop(request)
         while self.cache.used > self.cache.capacity:
             self._preempt_newest()
-        self._start_steps()
+        self._start_step()
 
     def advance(self, to_s: float) -> list[Request]:
         """Runs up to a finite time. Lists a request once for each token that it got, and once if it failed.
@@ -120,13 +124,10 @@ class Scheduler:
             self.now_s = due_s
             while self._arriving and self._arriving[0][0] <= due_s:
                 self._queue[self._arriving.pop(0)[1]] = None
-            if self._main_step and self._main_step.end_s <= due_s:
-                self._end_step(self._main_step)
-                self._main_step = None
-            if self._prefill_step and self._prefill_step.end_s <= due_s:
-                self._end_step(self._prefill_step)
-                self._prefill_step = None
-            self._start_steps()
+            if self._step and self._step.end_s <= due_s:
+                self._end_step(self._step)
+                self._step = None
+            self._start_step()
         self.now_s = max(to_s, self.now_s)
         changed = self._changed
         self._changed = []
@@ -134,8 +135,8 @@ class Scheduler:
 
     def coast(self, until_s: float) -> None:
         """A short cut through the steps before `until_s` in which nothing happens but decoding."""
-        step = self._main_step
-        if self._every_token or step is None or self._prefill_under_way() or self._joining or self._changed:
+        step = self._step
+        if self._every_token or step is None or step.chunks or self._joining or self._changed:
             return
         streams = self._streams
         until_s = min(until_s, self._next_arrival_s())
@@ -157,31 +158,23 @@ class Scheduler:
         return self._arriving[0][0] if self._arriving else math.inf
 
     def _next_due_s(self) -> float:
-        due_s = self._next_arrival_s()
-        for step in (self._main_step, self._prefill_step):
-            if step and step.end_s < due_s:
-                due_s = step.end_s
-        return due_s
+        return min(self._next_arrival_s(), self._step.end_s if self._step else math.inf)
 
-    def _start_steps(self) -> None:
-        if self._main_step is None:
-            self._main_step = self._next_main_step()
-        if self.config.separate_workers and self._prefill_step is None:
-            self._prefill_step = self._plan(self._next_chunks(), decodes=False)
+    def _start_step(self) -> None:
+        if self._step is None:
+            self._step = self._next_step()
 
-    def _next_main_step(self) -> _Step | None:
-        config = self.config
+    def _next_step(self) -> _Step | None:
+        while self._queue and next(iter(self._queue)).is_transferred and (slot := self._admit(math.inf)):
+            self._joining.append(slot)
         chunks: dict[Slot, int] = {}
-        mixes = config.mixes_chunks
-        if not (mixes or config.separate_workers) and (chunks := self._next_chunks()):
+        mixes = self.config.mixes_chunks
+        if not mixes and (chunks := self._next_chunks()):
             return self._plan(chunks, decodes=False)
         self._gather_streams()
-        if mixes and not config.separate_workers:
+        if mixes:
             chunks = self._next_chunks()
         return self._plan(chunks, decodes=bool(self._streams.slots))
-
-    def _prefill_under_way(self) -> bool:
-        return bool(self._prefill_step or (self._main_step and self._main_step.chunks))
 
     def _batch_is_full(self) -> bool:
         return self.running >= (self.config.batch_limit or math.inf)
@@ -204,8 +197,6 @@ class Scheduler:
 
     def _next_chunks(self) -> dict[Slot, int]:
         """The prompts of the next step, admitted from the queue as far as its token budget goes."""
-        if self._prefill_under_way():  # on the other worker, just after a switch
-            return {}
         if budget := self.config.step_tokens:
             return self._chunked_prompts(budget)
         return self._whole_prompts()
@@ -242,7 +233,8 @@ class Scheduler:
         if request is None or self._batch_is_full():
             return None
         hit_tokens = self.cache.hit_tokens(request.block_keys, request.tokens)
-        if request.tokens - hit_tokens > most_tokens:
+        computed = request.tokens - 1 if request.is_transferred else hit_tokens
+        if request.tokens - computed > most_tokens:
             return None
         tokens = request.prompt_tokens + request.output_tokens if self._reserves_answers else request.tokens
         lease = self.cache.lease(request.block_keys, self._room_for(tokens), hit_tokens)
@@ -251,13 +243,15 @@ class Scheduler:
             return None
         self._short_of_room = None
         del self._queue[request]
-        slot = Slot(request, lease, hit_tokens)
+        slot = Slot(request, lease, computed)
         self._slots[request] = slot
+        self.cache.share(lease, computed)
         if request.admitted_s is None:
             request.admitted_s = self.now_s
-            request.cached_tokens = hit_tokens
-            self.prefix_queries += request.prompt_tokens
-            self.prefix_hits += hit_tokens
+            if request.prefill is None:
+                request.cached_tokens = hit_tokens
+                self.prefix_queries += request.prompt_tokens
+                self.prefix_hits += hit_tokens
         return slot
 
     def _decode_s(self) -> float:
@@ -339,7 +333,7 @@ class Scheduler:
             return len(self._arriving) < before
         return True
 
-    def _fail_if_too_large(self, request: Request) -> bool:
+    def fail_if_too_large(self, request: Request) -> bool:
         tokens = request.prompt_tokens + request.output_tokens
         if self._room_for(tokens) <= self.cache.capacity:
             return False

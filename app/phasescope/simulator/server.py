@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hmac
 import os
 from collections.abc import AsyncIterator
 from typing import Any
@@ -13,22 +14,35 @@ from aiohttp.typedefs import Handler
 from phasescope.errors import InputError
 from phasescope.host import raise_file_limit
 from phasescope.servers.config import checked_config
-from phasescope.servers.simulator import MAX_CACHE_TOKENS, SIGNATURE, SWITCHES, switches_of
+from phasescope.servers.simulator import (
+    FLEET_SWITCHES,
+    MAX_CACHE_TOKENS,
+    MAX_POOL,
+    SIGNATURE,
+    SLOW_REPLICA,
+    SWITCHES,
+    fleet_switches_of,
+    switches_of,
+)
 from phasescope.simulator.chat import CONTEXT_TOKENS, MODEL, Completion, Refusal, error_json
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.metrics import Metrics
 from phasescope.simulator.realtime import RealTime
-from phasescope.simulator.scheduler import Scheduler
+from phasescope.simulator.request import Request
 
 HOST = "127.0.0.1"
 MAX_BODY_BYTES = 16 * 2**20
+_LIMITS = {"cache_tokens": MAX_CACHE_TOKENS, "replicas": MAX_POOL, "prefill_workers": MAX_POOL}
 
 
 @contextlib.asynccontextmanager
-async def serving(scheduler: Scheduler, port: int = 0) -> AsyncIterator[str]:
-    """Serves on the running loop, and yields the URL."""
+async def serving(fleet: Fleet, port: int = 0, owner_key: str = "") -> AsyncIterator[str]:
+    """Serves on the running loop, and yields the URL. Only a caller that has `owner_key` may change the fleet."""
     raise_file_limit()
     # Cancelling the handler is what frees a slot at a hang-up. Nobody waits for answers at shutdown.
-    runner = web.AppRunner(_Routes(scheduler).app(), handler_cancellation=True, access_log=None, shutdown_timeout=0.01)
+    runner = web.AppRunner(
+        _Routes(fleet, owner_key).app(), handler_cancellation=True, access_log=None, shutdown_timeout=0.01
+    )
     await runner.setup()
     try:
         try:
@@ -44,10 +58,11 @@ async def serving(scheduler: Scheduler, port: int = 0) -> AsyncIterator[str]:
 
 
 class _Routes:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._real_time = RealTime(scheduler)
-        self._metrics = Metrics(scheduler)
+    def __init__(self, fleet: Fleet, owner_key: str) -> None:
+        self._fleet = fleet
+        self._owner_key = owner_key
+        self._real_time = RealTime(fleet)
+        self._metrics = Metrics(fleet)
 
     def app(self) -> web.Application:
         app = web.Application(middlewares=[_errors_as_json], client_max_size=MAX_BODY_BYTES)
@@ -79,6 +94,7 @@ class _Routes:
 
     async def _stream(self, http: web.Request, completion: Completion) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
+        _name_workers(response, completion.request)
         chunked = http.version >= HttpVersion11
         if not chunked:  # proxies speak HTTP/1.0, where only a close ends the body
             response.force_close()
@@ -104,23 +120,46 @@ class _Routes:
         await self._real_time.follow(completion.request, lambda: None)
         if completion.request.error:
             raise Refusal(completion.request.error, 500)
-        return _json(completion.whole())
+        response = _json(completion.whole())
+        _name_workers(response, completion.request)
+        return response
 
     async def _metrics_page(self, _: web.Request) -> web.Response:
         return web.Response(body=self._metrics.page(), headers={"Content-Type": "text/plain; version=0.0.4"})
 
-    async def _switches(self, _: web.Request) -> web.Response:
-        return _json(msgspec.json.encode(switches_of(self._scheduler.config)))
+    def _is_owner(self, http: web.Request) -> bool:
+        given = http.headers.get("Authorization", "")
+        return bool(self._owner_key) and given.isascii() and hmac.compare_digest(given, f"Bearer {self._owner_key}")
+
+    async def _switches(self, http: web.Request) -> web.Response:
+        config = self._fleet.config
+        switches = switches_of(config)
+        if self._is_owner(http) and (config.replicas or config.prefill_workers):
+            switches |= fleet_switches_of(config, self._fleet.slow_replica)
+        return _json(msgspec.json.encode(switches))
 
     async def _change_switches(self, http: web.Request) -> web.Response:
         try:
-            changes = checked_config(msgspec.json.decode(await http.read(), type=dict[str, Any]), SWITCHES)
-            if (changes.cache_tokens or 0) > MAX_CACHE_TOKENS:
-                raise ValueError(f"`cache_tokens` must be at most {MAX_CACHE_TOKENS:,}")
+            typed = msgspec.json.decode(await http.read(), type=dict[str, Any])
+            if typed.keys() & {*FLEET_SWITCHES, SLOW_REPLICA} and not self._is_owner(http):
+                raise Refusal("Only the demo that started a simulator can change its fleet.", 403)
+            slow_replica = msgspec.convert(typed.pop(SLOW_REPLICA, self._fleet.slow_replica), int)
+            changes = checked_config(typed, (*SWITCHES, *FLEET_SWITCHES))
+            for name, most in _LIMITS.items():
+                if typed.get(name, 0) > most:
+                    raise ValueError(f"`{name}` must be at most {most:,}")
         except (ValueError, RecursionError) as fault:
             raise Refusal(f"{fault}. Send a JSON object with any of {', '.join(SWITCHES)}.") from None
-        self._real_time.configure(self._scheduler.config.overlaid(changes))
+        self._real_time.configure(self._fleet.config.overlaid(changes), slow_replica)
         return await self._switches(http)
+
+
+def _name_workers(response: web.StreamResponse, request: Request) -> None:
+    """As AIBrix's router does."""
+    if request.replica:
+        response.headers["target-pod"] = request.replica
+    if request.prefill_replica:
+        response.headers["prefill-target-pod"] = request.prefill_replica
 
 
 async def _models(_: web.Request) -> web.Response:

@@ -55,8 +55,9 @@ class Streams:
             del self._by_last_step[last_step]
 
     def needing_a_block(self) -> list[Slot]:
-        """For the step that is about to start."""
-        return list(self._by_block_phase[self._steps % self._block_tokens])
+        """For the step that is about to start. A prompt's last token got its room at admission."""
+        slots = self._by_block_phase[self._steps % self._block_tokens]
+        return [slot for slot in slots if slot.computed + self._steps - slot.steps >= slot.request.prompt_tokens]
 
     def tokens_to_come(self, slot: Slot) -> int:
         if slot in self.slots:

@@ -16,6 +16,7 @@ Amount = TypeVar("Amount", float, "Floats")
 # Bounded, since a saved model may have been edited.
 Milliseconds = Annotated[float, Meta(ge=0, le=1e6)]
 MOST_OVERLAP = 8
+TRANSFER_SHARE = 0.1  # of a prompt's arithmetic: what sending its KV cache takes, where the speed is unknown
 
 
 class StepCost(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -63,6 +64,10 @@ class StepCost(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
 
     def front_end_s(self, prompt_tokens: Amount) -> Amount:
         return (self.overhead_ms + prompt_tokens * self.tokenize_ms) / 1000
+
+    def transfer_s(self, prompt_tokens: Amount, tok_s: float | None) -> Amount:
+        """From a prefill worker to a decode worker."""
+        return prompt_tokens * (1 / tok_s if tok_s else TRANSFER_SHARE * self.prompt_token_ms / 1000)
 
     def slowed(self, factor: float) -> "StepCost":
         return replace(self, **{name: factor * ms for name, ms in asdict(self).items() if name.endswith("_ms")})

@@ -160,7 +160,7 @@ def _set_slo(dial: Dial, text: str) -> None:
         dial.turn(replace(dial.setting(), slo=slo))
 
 
-def _switch(dial: Dial, switch: str) -> bool | int:
+def _switch(dial: Dial, switch: str) -> bool | int | str:
     if switch not in dial.setting().simulator:
         raise ValueError("That key is a switch of the simulator. `phasescope demo` has them.")
     return dial.setting().simulator[switch]

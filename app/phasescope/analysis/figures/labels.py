@@ -1,9 +1,11 @@
 """Names for levels: the load, and whatever else has been turned since the run began."""
 
+from phasescope.display import plain
 from phasescope.profile.model import Setting
+from phasescope.servers.simulator import SLOW_REPLICA
 
 _SWITCHES = {"chunked_prefill": "chunked", "separate_workers": "separate workers"}
-_LIMITS = {"batch_limit": "batch", "cache_tokens": "cache"}
+_SIZES = {"batch_limit": "batch", "cache_tokens": "cache", "prefill_workers": "prefill workers"}
 
 
 def level_label(setting: Setting, first: Setting) -> str:
@@ -44,8 +46,15 @@ def _differences(setting: Setting, other: Setting) -> list[str]:
     for name, value in setting.simulator.items():
         if value == other.simulator.get(name):
             continue
-        if name in _SWITCHES:
-            found.append(_SWITCHES[name] if value else f"not {_SWITCHES[name]}")
-        else:
-            found.append(f"{_LIMITS.get(name, name)} {value:,}")
+        found.append(_switch_label(name, value))
     return found
+
+
+def _switch_label(name: str, value: bool | int | str) -> str:
+    if isinstance(value, str):
+        return plain(value, 20).replace("_", "-")
+    if name in _SWITCHES:
+        return _SWITCHES[name] if value else f"not {_SWITCHES[name]}"
+    if name == SLOW_REPLICA:
+        return f"worker-{value} slow" if value else "none slow"
+    return f"{_SIZES.get(name, name)} {value:,}"

@@ -6,7 +6,7 @@ import click
 
 from phasescope.cli.options.arguments import sort_arguments, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
-from phasescope.cli.options.flags import LIKE, flags_from, run_flags, under
+from phasescope.cli.options.flags import FLEET, LIKE, flags_from, run_flags, under
 
 
 @click.command(
@@ -15,12 +15,13 @@ from phasescope.cli.options.flags import LIKE, flags_from, run_flags, under
 Examples:
   phasescope demo
   phasescope demo mixed
+  phasescope demo --replicas 4
   phasescope demo --like last
   phasescope demo --headless --concurrency 2,8,32 --duration 10s
 """,
 )
 @words_argument("[PROFILE]")
-@under("Simulator", LIKE)
+@under("Simulator", *FLEET, LIKE)
 @run_flags
 def demo(words: tuple[str, ...], **parsed: Any) -> None:
     """Try it on a simulated server. Start here.

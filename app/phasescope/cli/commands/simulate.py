@@ -7,20 +7,20 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from phasescope.cli.options.click_options import click_option
-from phasescope.cli.options.flags import LIKE
+from phasescope.cli.options.click_options import click_option, combined
+from phasescope.cli.options.flags import FLEET, LIKE
 from phasescope.cli.options.like import simulator_like
 from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS
 from phasescope.servers.simulator import DEFAULTS, MAX_CACHE_TOKENS, with_switches
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.hardware import SERVED_COST
-from phasescope.simulator.scheduler import Scheduler
 from phasescope.simulator.server import serving
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, metavar="N", help="0 picks a free one.")
 @click.option("--chunked-prefill", is_flag=True, help="Compute long prompts in pieces, between tokens.")
-@click.option("--separate-workers", is_flag=True, help="Compute prompts on a second worker.")
+@click.option("--separate-workers", is_flag=True, help="Give each replica a prefill worker.")
 @click.option(
     "--batch-limit",
     type=click.IntRange(1, MAX_BATCH_LIMIT),
@@ -35,7 +35,7 @@ from phasescope.simulator.server import serving
     metavar="N",
     help="Size of the KV cache.",
 )
-@click_option(LIKE)
+@combined(click_option(flag) for flag in (*FLEET, LIKE))
 @click.pass_context
 def simulate(context: click.Context, /, port: int, like: tuple[str, ...], **flags: Any) -> None:
     """Serve the simulator alone, on loopback.
@@ -53,7 +53,7 @@ def simulate(context: click.Context, /, port: int, like: tuple[str, ...], **flag
     async def serve_until_signal() -> int:
         loop = asyncio.get_running_loop()
         signals: asyncio.Queue[int] = asyncio.Queue()
-        async with serving(Scheduler(config, cost), port) as url:
+        async with serving(Fleet(config, cost), port) as url:
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda caught, _: loop.call_soon_threadsafe(signals.put_nowait, caught))
             click.echo(url)

@@ -17,6 +17,7 @@ from phasescope.profile import parsers, values
 from phasescope.profile.model import Setting, Slo
 from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, Section
 from phasescope.servers.config import BOUNDS
+from phasescope.servers.simulator import MAX_POOL
 
 MAX_WORKERS = 1024
 DEFAULT_BUDGET_S = 3600
@@ -57,6 +58,9 @@ class Flags:
     save_model: str | None = None
     against: str | None = None
     like: tuple[str, ...] = ()
+    replicas: int | None = None
+    prefill_workers: int | None = None
+    routing: str | None = None
     serve: str | None = field(default=None, repr=False)
     tries: tuple[str, ...] = field(default=(), repr=False)  # --try
     budget: float = DEFAULT_BUDGET_S
@@ -189,6 +193,13 @@ _TUNE = (
 )
 _TUNE_FOLDER = Flag("--record", "FOLDER", "Where to record the trials. Default: a new folder in runs/.", output_path)
 LIKE = Flag("--like", "SOURCE", "Simulate your own server, from its measurements or a saved model.", str, repeats=True)
+FLEET = (
+    Flag("--replicas --decode-workers", "N", "Workers behind a router. Beside prefill workers, they only decode.",
+         values.whole_from(1, MAX_POOL, " workers", "4")),
+    Flag("--prefill-workers", "N", "Workers that compute the prompts for the replicas.",
+         values.whole_from(0, MAX_POOL, " workers", "2")),
+    Flag("--routing", "HOW", "round_robin (default), random, least_loaded or cache_aware.", parsers.routing),
+)
 SEARCH_LIKE = replace(LIKE, help="Start at the limit that these measurements, or this saved model, predict.")
 _SLO = (
     Flag("--slo", "LIMITS", "Such as ttft=500ms,tpot=50ms; also e2e, itl and stall. `off` drops a profile's.", _slo),

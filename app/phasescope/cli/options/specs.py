@@ -13,10 +13,12 @@ from phasescope.cli.output.streams import path_of
 from phasescope.errors import InputError
 from phasescope.pacing.bracket import By
 from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.servers.simulator import DEFAULTS, FLEET_SWITCHES, with_switches
 from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable
 from phasescope.session.target import ExternalServer, Server, SimulatedServer
+from phasescope.simulator.hardware import SERVED_COST
 
-_DEMO_USERS = 8  # enough for the streams to slow one another visibly
+_DEMO_USERS = 8  # for each replica: enough for the streams to slow one another visibly
 
 
 def run_spec(arguments: Arguments, flags: Flags) -> RunSpec:
@@ -32,12 +34,16 @@ def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
         raise InputError("`demo` starts its own simulated server. To load yours, use `phasescope run`.")
     profile = load_profile(arguments.source)
     profile = replace(profile, target=Target(extra_body=profile.target.extra_body))
-    profile = with_flags(profile, arguments, flags, _DEMO_USERS)
-    if not flags.like:
-        return spec_of(profile, SimulatedServer(), flags)
-    from phasescope.cli.options.like import simulator_like
+    config = DEFAULTS
+    cost = SERVED_COST
+    if flags.like:
+        from phasescope.cli.options.like import simulator_like
 
-    return spec_of(profile, SimulatedServer(*simulator_like(flags.like)), flags)
+        config, cost = simulator_like(flags.like)
+    typed = {name: getattr(flags, name) for name in FLEET_SWITCHES if getattr(flags, name) is not None}
+    config = with_switches(config, typed)
+    profile = with_flags(profile, arguments, flags, _DEMO_USERS * (config.replicas or 1))
+    return spec_of(profile, SimulatedServer(config, cost), flags)
 
 
 def search_spec(arguments: Arguments, flags: Flags) -> RunSpec:

@@ -58,7 +58,7 @@ def _step(scene: Scene, setting: Setting) -> Step:
 
 
 def _load_step(scene: Scene, setting: Setting) -> Step:
-    limit = setting.simulator.get("batch_limit", 0)
+    limit = int(setting.simulator.get("batch_limit", 0))
     if setting.load > limit:
         return Step(
             f"Past the batch limit of {limit}, users queue: a far later start, for no more throughput.",

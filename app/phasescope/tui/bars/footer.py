@@ -28,7 +28,7 @@ def switches(scene: Scene, width: int) -> list[Line]:
     return [first_fit(width, everything, leading(width, (parts[name] for name in turned_on_first)))]
 
 
-def _switch_value(value: bool | int) -> Text:
+def _switch_value(value: bool | int | str) -> Text:
     if value is True:
         return Text("ON", "accent-strong")
     if value is False:
