@@ -28,9 +28,14 @@ def route(url):
 
 
 async def scraped(url, typed=None, *, until=lambda pages, warnings: len(pages) >= 2):
+    """Each round's readings, by their replica."""
     pages, warnings = [], []
-    replicas = pages_of([route(url)], typed, {})
-    task = asyncio.create_task(scraper.scrape(replicas, pages.append, warnings.append, typed=typed is not None))
+
+    def note(readings, server):
+        pages.append({reading.replica: reading for reading in readings} | {"server": server})
+
+    addresses = pages_of([route(url)], typed, {})
+    task = asyncio.create_task(scraper.scrape(addresses, note, warnings.append, typed=typed is not None))
     async with asyncio.timeout(30):
         while not (task.done() or until(pages, warnings)):
             await asyncio.wait([task], timeout=0.005)
@@ -48,7 +53,7 @@ async def test_the_usual_page_is_found_under_a_prefix_and_after_an_outage():
     }
     with FakeServer(pages=routes) as server:
         pages, warnings = await scraped(f"{server.url}/llm/v1")
-    assert (pages[0].server, pages[0].reading.running, warnings) == ("tensorrt-llm", 4, [])
+    assert (pages[0]["server"], pages[0][""].running, warnings) == ("tensorrt-llm", 4, [])
 
 
 async def test_a_counter_that_appears_late_is_counted_from_zero():
@@ -56,7 +61,7 @@ async def test_a_counter_that_appears_late_is_counted_from_zero():
     routes = {"/metrics": lambda request: request.answer(200, b"sglang:num_running_reqs 2\n" + next(lines))}
     with FakeServer(pages=routes) as server:
         pages, _ = await scraped(server.url, until=lambda pages, _: len(pages) >= 4)
-    assert [page.reading.preemptions for page in pages[:4]] == [None, None, 0, 12]
+    assert [page[""].preemptions for page in pages[:4]] == [None, None, 0, 12]
 
 
 async def test_the_router_of_llama_cpp_is_told_the_model():
@@ -89,7 +94,7 @@ async def test_replicas_are_summed_and_only_the_target_sees_the_key():
 
     with FakeServer(pages=page("target")) as target, FakeServer(pages=page("other")) as other:
         pages, _ = await scraped(target.url, [f"/metrics, localhost:{other.port}"])
-    assert pages[0].reading.running == 4
+    assert (pages[0][""].running, pages[0][""].replicas, pages[0][f"localhost:{other.port}"].running) == (4, 2, 2)
     assert keys == {"target": f"Bearer {KEY}", "other": None}
 
 
@@ -98,7 +103,7 @@ async def test_a_failing_replica_gives_a_warning_without_secrets_and_no_partial_
     with FakeServer(pages={"/metrics": PAGE}) as good, FakeServer(pages=moved) as bad:
         typed = [good.url, f"me:hunter22@127.0.0.1:{bad.port}/metrics?token=abcdefgh"]
         pages, (warning,) = await scraped(good.url, typed, until=lambda _, warnings: warnings)
-    assert pages == []
+    assert pages[0].keys() == {f"127.0.0.1:{good.port}", "server"}
     assert f"{bad.url}/metrics answered with status 302" in warning
     assert not any(secret in warning for secret in (KEY, "hunter22", "abcdefgh"))
 
@@ -107,8 +112,21 @@ async def test_a_balancer_that_shows_different_replicas_is_noticed():
     totals = itertools.cycle([b"900", b"5"])
     routes = {"/metrics": lambda request: request.answer(200, b"vllm:num_preemptions_total " + next(totals))}
     with FakeServer(pages=routes) as server:
-        _, (warning,) = await scraped(server.url, until=lambda *_: False)
-    assert "balancer" in warning
+        pages, (warning,) = await scraped(server.url, until=lambda *_: False)
+    assert "balancer" in warning and pages[-1][""].mixed_up
+
+
+async def test_workers_that_join_or_restart_behind_a_router_add_no_rise_to_the_sum():
+    rounds = [{"a": 50}, {"a": 51}, {"a": 52, "b": 900}, {"a": 53, "b": 901}, {"a": 0, "b": 902}, {"a": 1, "b": 3}]
+    totals = itertools.chain(rounds, itertools.repeat(rounds[-1]))
+
+    def page(request):
+        lines = [f'vllm_num_preemptions_total{{worker_addr="{name}"}} {n}' for name, n in next(totals).items()]
+        request.answer(200, "\n".join(lines).encode())
+
+    with FakeServer(pages={"/engine_metrics": page}) as server:
+        pages, warnings = await scraped(server.url, until=lambda pages, _: len(pages) >= 7)
+    assert ([page[""].preemptions for page in pages[:7]], warnings) == ([50, 51, None, 954, None, None, 4], [])
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from phasescope.client.metrics.page import MAX_LINES, MAX_PAGE_BYTES, MetricsPage, UnreadablePage, read_page, summed
+from phasescope.client.metrics.page import MetricsPage, read_page, summed
+from phasescope.client.metrics.prometheus import MAX_LINES, MAX_PAGE_BYTES, UnreadablePage
 from phasescope.events import ServerReading
 from phasescope.servers.config import SchedulerConfig
 
@@ -27,7 +28,8 @@ def test_vllm_engines_are_summed_and_old_names_are_not_added_to_new_ones():
         'vllm:request_queue_time_seconds_bucket{le="+Inf"} 70',
         "vllm:request_queue_time_seconds_sum 1.5",
     )
-    assert page == MetricsPage("vllm", ServerReading(0, 7, kv_usage=0.5, cache_hits=10, cache_queries=100, queue_s=1.5))
+    assert page.reading == ServerReading(0, 7, kv_usage=0.5, cache_hits=10, cache_queries=100, queue_s=1.5, replicas=2)
+    assert {name: each.reading.running for name, each in page.replicas.items()} == {"engine 0": 3, "engine 1": 4}
 
 
 @pytest.mark.parametrize("prefix", ["sglang:", "sglang_"])
@@ -47,7 +49,7 @@ def test_sglang_ranks_and_priorities_are_counted_once(prefix):
         'per_stage_req_latency_seconds_sum{stage="request_process"} 9',
     ]
     page = read(*(prefix + line for line in lines))
-    assert page.reading == ServerReading(0, 10, 2, preemptions=0, cache_hits=42, prefill_s=4)
+    assert page.reading == ServerReading(0, 10, 2, preemptions=0, cache_hits=42, prefill_s=4, replicas=2)
     assert (page.server, page.unwritten) == ("sglang", {"preemptions"})
 
 
@@ -86,7 +88,7 @@ def test_one_bad_engine_leaves_out_the_figure_and_no_other(value):
         "vllm:kv_cache_usage_perc 42",
         "vllm:num_requests_waiting 1",
     )
-    assert page.reading == ServerReading(0, waiting=1)
+    assert (page.reading.running, page.reading.kv_usage, page.reading.waiting) == (None, None, 1)
 
 
 def test_pages_of_no_use_are_refused():
@@ -99,7 +101,7 @@ def test_pages_of_no_use_are_refused():
 
 def test_a_figure_that_one_replica_lacks_is_not_summed():
     pages = [read("tgi_queue_size 1", "tgi_batch_current_size 2"), read("vllm:num_requests_waiting 2")]
-    assert summed(pages) == MetricsPage(None, ServerReading(0, waiting=3))
+    assert summed(pages) == MetricsPage(None, ServerReading(0, waiting=3, replicas=2))
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -135,3 +137,21 @@ def test_vllm_settings_are_those_of_one_engine():
 def test_settings_that_make_no_sense_are_left_out():
     page = read(f'vllm:cache_config_info{{block_size="-1",gpu_memory_utilization="nan",num_gpu_blocks="{9**99}"}} 1')
     assert page.config == SchedulerConfig(speculative=False, replicas=1)
+
+
+def test_a_router_s_page_gives_each_worker_and_its_role():
+    page = read(
+        'sglang_num_queue_reqs{worker_addr="http://a:1",engine_type="prefill"} 5',
+        'sglang_num_queue_reqs{worker_addr="http://b:1",engine_type="decode"} 0',
+        'sglang_num_decode_prealloc_queue_reqs{worker_addr="http://a:1",engine_type="prefill"} 0',
+        'sglang_num_decode_prealloc_queue_reqs{worker_addr="http://b:1",engine_type="decode"} 2',
+    )
+    found = {name: (each.reading.role, each.reading.waiting) for name, each in page.replicas.items()}
+    assert found == {"http://a:1": ("prefill", 5), "http://b:1": ("decode", 2)}
+    assert (page.reading.role, page.reading.waiting, page.reading.replicas) == ("", 7, 2)
+
+
+def test_acceptance_is_the_mean_of_the_ranks_that_draft():
+    lines = [f'sglang:spec_accept_length{{dp_rank="{rank}"}} {length}' for rank, length in enumerate([2, 0, 3])]
+    assert read(*lines).reading.acceptance_length == 2.5
+    assert read(lines[1], "sglang:num_running_reqs 1").reading.acceptance_length is None

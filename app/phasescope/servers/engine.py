@@ -9,6 +9,19 @@ from phasescope.servers.config import Change, SchedulerConfig
 
 _MAX_DIGITS = 15  # a petabyte; the recording's integers are not much larger
 
+# The figures that a metrics page can give. Each is a field of ServerReading.
+GAUGES = ("running", "waiting", "kv_usage", "acceptance_length", "acceptance_rate")
+COUNTERS = (
+    "preemptions",
+    "cache_hits",
+    "cache_queries",
+    "queue_s",
+    "prefill_s",
+    "drafts",
+    "draft_tokens",
+    "accepted_tokens",
+)
+
 JsonObject = Mapping[str, Any]
 LabelsByMetric = Mapping[str, Sequence[Mapping[str, str]]]  # those of each sample
 
@@ -28,11 +41,12 @@ def series(*names: str, only_beside: str | None = None, **labels: str) -> Series
 
 @dataclass(frozen=True)
 class MetricNames:
-    prefixes: tuple[str, ...]
+    prefix: str
     # By field of ServerReading. A page may carry several spellings of one figure, so only the first found is read.
     figures: Mapping[str, list[Series]]
     rank_labels: tuple[str, ...] = ()  # samples that differ only in these labels describe the same requests
     late_counters: frozenset[str] = frozenset()  # figures that are not written while they are 0
+    length_histograms: Mapping[str, str] = field(default_factory=dict)  # of its "prompts" and of its "answers"
     paths: tuple[str, ...] = ("/metrics",)  # {model} stands for the model's name
     config_metrics: tuple[str, ...] = ()  # the whole names of those that `read_config` needs
     read_config: Callable[[LabelsByMetric], SchedulerConfig] = lambda _: SchedulerConfig()
@@ -110,6 +124,7 @@ class Engine:
     # Its command line.
     flags: Mapping[str, Flag] = field(default_factory=dict)  # by field of SchedulerConfig
     compute_flag: str | None = None  # gives the model more GPUs or cores
+    speculation_flag: str | None = None  # turns speculative decoding on
     cache_report_flag: str | None = None  # makes it report cached tokens
     key_variable: str | None = None  # sets the key that it asks for
     with_companions: WithCompanions = lambda values, *_: values  # adds the flags that must change along

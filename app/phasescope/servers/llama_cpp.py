@@ -41,7 +41,7 @@ def _with_context_for_each_slot(
 
 
 _METRICS = MetricNames(
-    prefixes=("llamacpp:",),
+    prefix="llamacpp:",
     figures={
         "running": [series("requests_processing")],
         "waiting": [series("requests_deferred")],

@@ -75,18 +75,25 @@ def _read_settings(info: JsonObject, _model: str) -> Settings:
 
 
 _METRICS = MetricNames(
-    prefixes=("sglang:", "sglang_"),  # the second is its router's
+    prefix="sglang:",
     figures={
         # These two gauges give the total with no priority, and then the same requests by priority.
         "running": [series("num_running_reqs", priority="")],
-        "waiting": [series("num_queue_reqs", priority="")],
+        # On a worker that only decodes, requests wait for room in the second queue.
+        "waiting": [
+            series("num_queue_reqs", "num_decode_prealloc_queue_reqs", priority=""),
+            series("num_queue_reqs", priority=""),
+        ],
         "kv_usage": [series("token_usage")],
         "preemptions": [series("num_retracted_requests_total")],
         "cache_hits": [series("cached_tokens_total")],
         "cache_queries": [series("prompt_tokens_total")],
         "queue_s": [series("queue_time_seconds_sum")],
         "prefill_s": [series("per_stage_req_latency_seconds_sum", stage="prefill_forward")],
+        "acceptance_length": [series("spec_accept_length")],
+        "acceptance_rate": [series("spec_accept_rate")],
     },
+    length_histograms={"prompts": "prompt_tokens_histogram", "answers": "generation_tokens_histogram"},
     rank_labels=("tp_rank", "pp_rank", "moe_ep_rank"),  # only a dp_rank has requests of its own
     late_counters=frozenset(("preemptions", "cache_hits")),
 )
@@ -115,6 +122,7 @@ ENGINE = Engine(
         "separate_workers": Flag("--disaggregation-mode", needs_deployment=True),
     },
     compute_flag="--tp-size",
+    speculation_flag="--speculative-algorithm",
     cache_report_flag="--enable-cache-report",
     tunes_itself=True,
     defaults=SchedulerConfig(mixed_chunks=False, reserves_answers=True, block_tokens=1),

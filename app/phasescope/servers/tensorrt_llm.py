@@ -5,7 +5,7 @@ from phasescope.servers.engine import Engine, Flag, MetricNames, series
 
 # Its num_requests_waiting is not read: that is an inbox which every step empties, and is near 0 however long the queue.
 _METRICS = MetricNames(
-    prefixes=("trtllm_",),
+    prefix="trtllm_",
     figures={
         "running": [series("num_requests_running")],
         "kv_usage": [series("kv_cache_utilization")],

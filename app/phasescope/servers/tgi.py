@@ -19,7 +19,7 @@ def _read_settings(info: JsonObject, _model: str) -> Settings | None:
 
 
 _METRICS = MetricNames(
-    prefixes=("tgi_",),
+    prefix="tgi_",
     figures={
         "running": [series("batch_current_size")],
         "waiting": [series("queue_size")],

@@ -57,7 +57,7 @@ _CHUNK = Flag(
 
 # Version 0.9 writes both the present names and the older ones with `gpu_`.
 _METRICS = MetricNames(
-    prefixes=("vllm:",),
+    prefix="vllm:",
     figures={
         "running": [series("num_requests_running")],
         "waiting": [series("num_requests_waiting")],
@@ -76,7 +76,11 @@ _METRICS = MetricNames(
         ],
         "queue_s": [series("request_queue_time_seconds_sum")],
         "prefill_s": [series("request_prefill_time_seconds_sum")],
+        "drafts": [series("spec_decode_num_drafts_total")],
+        "draft_tokens": [series("spec_decode_num_draft_tokens_total")],
+        "accepted_tokens": [series("spec_decode_num_accepted_tokens_total")],
     },
+    length_histograms={"prompts": "request_prompt_tokens", "answers": "request_generation_tokens"},
     config_metrics=(_CONFIG_METRIC, _DRAFT_METRIC),
     read_config=_read_config,
 )
@@ -99,6 +103,7 @@ ENGINE = Engine(
         "separate_workers": Flag("--kv-transfer-config", needs_deployment=True),
     },
     compute_flag="--tensor-parallel-size",
+    speculation_flag="--speculative-config",
     cache_report_flag="--enable-prompt-tokens-details",
     key_variable="VLLM_API_KEY",
     tunes_itself=True,

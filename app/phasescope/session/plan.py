@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from phasescope.client.http.route import Route
-from phasescope.client.metrics.addresses import pages_of
+from phasescope.client.metrics.addresses import exporters_of, pages_of
 from phasescope.client.pool.messages import Setup
 from phasescope.display import plain
 from phasescope.errors import InputError
@@ -91,6 +91,7 @@ def _with_defaults(profile: Profile, route: Route) -> Profile:
 
 def _ask_server(spec: RunSpec, profile: Profile, route: Route, progress: Callable[[str], None]) -> Findings:
     replicas = pages_of([route], spec.metrics_urls, os.environ)  # a wrong address is refused before any request
+    exporters_of([route], spec.gpu_metrics_urls, os.environ)
     if profile.target.model and not spec.preflight:
         return Findings(profile.target.model, route.endpoint.vendor)
 

@@ -1,13 +1,14 @@
-"""Puts the server's own metrics among a run's events."""
+"""Puts the metrics of the server and of its GPUs among a run's events."""
 
 import asyncio
 import importlib
 import os
+from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from phasescope.client.metrics.addresses import pages_of
-from phasescope.events import Identified
+from phasescope.client.metrics.addresses import exporters_of, pages_of
+from phasescope.events import GpuReading, Identified, ServerReading
 from phasescope.session.controller import LoadController
 
 _FIRST_AFTER_S = 0.05  # the first requests leave before any of this work
@@ -17,24 +18,38 @@ async def read_server_metrics(controller: LoadController) -> None:
     """Until it is cancelled."""
     await asyncio.sleep(_FIRST_AFTER_S)
     # With no preflight this loads aiohttp, for longer than the loop may be held up.
-    await asyncio.to_thread(importlib.import_module, "phasescope.client.metrics.scraper")
-    from phasescope.client.metrics.page import MetricsPage
+    await asyncio.to_thread(importlib.import_module, "phasescope.client.metrics.gpu_scraper")
+    from phasescope.client.metrics.gpu_scraper import scrape_gpus
     from phasescope.client.metrics.scraper import scrape
 
-    urls = controller.plan.spec.metrics_urls
+    def tell(reading: ServerReading | GpuReading) -> None:
+        controller.tell(lambda at_us: replace(reading, at_us=at_us))
 
-    def tell(page: MetricsPage) -> None:
-        controller.tell(lambda at_us: replace(page.reading, at_us=at_us))
-        server = page.server
+    def tell_all(readings: list[ServerReading], server: str | None) -> None:
+        for reading in readings:
+            tell(reading)
         if server and not controller.fold.server:
             controller.tell(lambda at_us: Identified(at_us, server))
 
-    def warn(message: str) -> None:
+    def warn_of_server(message: str) -> None:
         controller.warn("metrics", message)
 
-    try:
-        setup = controller.plan.setup
-        replicas = pages_of([setup.route], urls, os.environ, setup.profile.target.model)
-        await scrape(replicas, tell, warn, typed=urls is not None)
-    except Exception as bug:  # not even a bug here may cost the run
-        warn(f"The server's metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")
+    def warn_of_gpus(message: str) -> None:
+        controller.warn("gpu_metrics", message)
+
+    async def guarded(scraping: Awaitable[None], warn: Callable[[str], None]) -> None:
+        try:
+            await scraping
+        except Exception as bug:  # not even a bug here may cost the run
+            warn(f"The metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")
+
+    spec = controller.plan.spec
+    setup = controller.plan.setup
+    routes = [setup.route]
+    pages = pages_of(routes, spec.metrics_urls, os.environ, setup.profile.target.model)
+    exporters = exporters_of(routes, spec.gpu_metrics_urls, os.environ)
+    typed = spec.metrics_urls is not None
+    await asyncio.gather(
+        guarded(scrape(pages, tell_all, warn_of_server, typed=typed), warn_of_server),
+        guarded(scrape_gpus(exporters, tell, warn_of_gpus), warn_of_gpus),
+    )

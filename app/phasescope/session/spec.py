@@ -39,6 +39,7 @@ class RunSpec:
     api_key: str | None = field(default=None, repr=False)  # None looks in the environment
     preflight: bool = True
     metrics_urls: tuple[str, ...] | None = None  # None tries the server's usual page, and () reads none
+    gpu_metrics_urls: tuple[str, ...] = ()
     workers: int | None = None  # None is as many as the load needs, or one on each node of a Ray cluster
     ray_address: str | None = None
     recording: Path | NewRecording | None = None

@@ -69,6 +69,7 @@ class Flags:
     goodput: tuple[Slo, ...] = ()
     api_key: str | None = field(default=None, repr=False)
     metrics: tuple[str, ...] = ()
+    gpu_metrics: tuple[str, ...] = ()
     idle_only: bool = False
     no_preflight: bool = False
     workers: int | None = None
@@ -212,6 +213,8 @@ SERVER = (
 _PREFLIGHT_AND_METRICS = (
     Flag("--metrics", "URL|off", "The server's Prometheus endpoint. Repeat it for replicas.", parsers.text,
          repeats=True),
+    Flag("--gpu-metrics", "URL", "A DCGM or AMD exporter, for watts and tokens for each joule. Repeat it for nodes.",
+         parsers.text, repeats=True),
     Flag("--no-preflight", None, "Skip the calibration requests, and send only the API's standard fields."),
 )
 _SCALE = (

@@ -1,8 +1,8 @@
-"""Where the server's metrics are looked for."""
+"""Where the metrics of the server and of its GPUs are looked for."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 from msgspec.structs import replace
 from yarl import URL
@@ -16,6 +16,8 @@ from phasescope.wire.headers import merged
 
 _ROUTER_PATH = "/engine_metrics"  # where SMG and sglang-router show all their workers
 
+LabelFilter = Mapping[str, Sequence[str]]  # the values that each of these labels may have
+
 
 @dataclass(frozen=True)
 class PageAddress:
@@ -28,6 +30,12 @@ class PageAddress:
         return f"{url.host_subcomponent}:{url.port}"
 
 
+@dataclass(frozen=True)
+class Exporter:
+    address: PageAddress
+    labels: LabelFilter  # picks the server's GPUs, where it shares a machine
+
+
 def pages_of(
     targets: Sequence[Route], typed: Sequence[str] | None, environ: Mapping[str, str], model: str | None = None
 ) -> list[PageAddress]:
@@ -38,10 +46,31 @@ def pages_of(
         usual_paths += tuple(with_model(path, model) for path in paths if "{model}" in path)
     if typed is None:
         return [PageAddress(target, usual_paths) for target in targets if not target.endpoint.vendor]
-    return typed_pages("--metrics", _addresses_in(typed), targets, environ, usual_paths)
+    return _typed_pages("--metrics", _addresses_in(typed), targets, environ, usual_paths)
 
 
-def typed_pages(
+def exporters_of(targets: Sequence[Route], typed: Sequence[str], environ: Mapping[str, str]) -> list[Exporter]:
+    """What was `typed` after --gpu-metrics, such as node1:9400#gpu=0,1."""
+    addresses = []
+    filters = []
+    for text in typed:
+        several, _, labels = text.partition("#")
+        for address in _addresses_in([several]):
+            addresses.append(address)
+            filters.append(_label_filter(labels))
+    pages = _typed_pages("--gpu-metrics", addresses, targets, environ, ("/metrics",))
+    return [Exporter(page, labels) for page, labels in zip(pages, filters, strict=True)]
+
+
+def _label_filter(typed: str) -> LabelFilter:
+    try:
+        pairs = parse_qsl(typed, strict_parsing=True, keep_blank_values=True)
+    except ValueError:
+        raise InputError("--gpu-metrics: after the #, write a label and its values, as in #gpu=0,1.") from None
+    return {label: values.split(",") for label, values in pairs}
+
+
+def _typed_pages(
     flag: str,
     addresses: Sequence[str],
     targets: Sequence[Route],
@@ -75,7 +104,7 @@ def _typed_page(
     target = targets[0]
     home = URL(target.endpoint.url, encoded=True)
     if address.isalpha() and address != "localhost":
-        raise InputError(f"{flag} takes an address such as gpu1:8000/metrics, or `off` alone.")
+        raise InputError(f"{flag} takes an address such as gpu1:8000/metrics, and {address} is none.")
     if address.startswith("/") and not address.startswith("//"):
         address = f"{home.origin()}{address}"
     elif address.partition("/")[0].lower() == home.raw_authority:
