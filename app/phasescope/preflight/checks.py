@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.client.metrics.addresses import PageAddress
-from phasescope.display import capitalized, milliseconds, number, plain
+from phasescope.display import capitalized, counted, milliseconds, number, plain
 from phasescope.errors import ServerError
 from phasescope.events import IdleTimings
 from phasescope.hints import hint_for
@@ -25,6 +25,7 @@ from phasescope.preflight.negotiation import (
     wants_longer_answer,
     with_other_limit,
 )
+from phasescope.preflight.other_traffic import count_other_requests
 from phasescope.profile.model import Profile
 from phasescope.servers.engines import engine_named
 from phasescope.wire.faults import Fault
@@ -69,6 +70,8 @@ async def preflight(
     http.dialect = replace(http.dialect, counts_cached=engine_named(facts.server).counts_cached)
     longest_prompt = facts.max_input_tokens or facts.context_tokens
     idle, calibration = await time_idle(client, profile, longest_prompt, first, progress)
+    if idle and replicas and engine_named(facts.server).metrics:
+        idle = replace(idle, other_requests=await count_other_requests(client, replicas))
     await try_ignore_eos(client, profile, facts, idle, progress)
     calibration = replace(calibration, context_tokens=facts.context_tokens, max_input_tokens=facts.max_input_tokens)
 
@@ -215,6 +218,8 @@ def _idle_speed(facts: ServerFacts, idle: IdleTimings | None) -> str:
     if idle is None:
         return "It sent no output to time."
     speed = "When idle (SIMULATED)" if engine_named(facts.server).is_simulated else "When idle"
+    if idle.other_requests:
+        speed = f"Beside {counted(idle.other_requests, 'other request')}"
     speed += f", TTFT is {milliseconds(idle.floor_ms)} for a tiny prompt"
     if idle.prefill:
         tokens, ttft_ms = idle.prefill[-1]

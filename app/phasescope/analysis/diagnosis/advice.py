@@ -6,6 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.evidence import Evidence, config_as_shown
+from phasescope.analysis.diagnosis.speculation import share_saved_without_drafts
 from phasescope.analysis.diagnosis.start import batch_limit_is_a_guess, path_is_slow
 from phasescope.analysis.diagnosis.stream import gap_totals
 from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Stage
@@ -47,7 +48,7 @@ def advice_for(evidence: Evidence, problem: str, slow: Stage, limit: str | None)
         "ceiling": [advisor.other_length, advisor.higher_batch_limit, advisor.larger_cache, advisor.more_replicas],
         "step": [advisor.more_replicas],
         "queue": [advisor.more_replicas],
-        "decode": [advisor.lower_batch_limit, advisor.more_replicas, advisor.more_compute],
+        "decode": [advisor.no_speculation, advisor.lower_batch_limit, advisor.more_replicas, advisor.more_compute],
         "interval": [advisor.shorter_interval, advisor.more_replicas],
         "cache_pressure": [advisor.larger_cache, advisor.batch_that_fits, advisor.more_replicas],
         "interference": [
@@ -61,6 +62,7 @@ def advice_for(evidence: Evidence, problem: str, slow: Stage, limit: str | None)
         "slow_with_prefill": [
             advisor.prefix_cache,
             advisor.larger_chunks,
+            advisor.no_speculation,
             advisor.lower_batch_limit,
             advisor.more_replicas,
             advisor.separate_workers,
@@ -69,6 +71,8 @@ def advice_for(evidence: Evidence, problem: str, slow: Stage, limit: str | None)
     found = [advice for change in changes.get(problem, []) if (advice := change())]
     if found and problem in ("prefill", "prefill_queue", "interference", "slow_with_prefill"):
         found += filter(None, [advisor.room_for_prefixes()])
+    if evidence.other_requests and problem not in ("client", "cap", "overhead", "buffering"):
+        found.insert(0, advisor.no_other_traffic())
     return list({advice.flag or advice.action: advice for advice in found}.values())  # two may lead to a larger cache
 
 
@@ -148,6 +152,15 @@ class _Advisor:
         action = "turn off the proxy's buffering (nginx: proxy_buffering off; gzip off;)"
         return Advice(action, None, "off", None, "more and smaller packets", _STALLS)
 
+    def no_other_traffic(self) -> Advice:
+        return self._advice("test a server that has no other traffic", None, "off", "it takes a server of its own")
+
+    def no_speculation(self) -> Advice | None:
+        if (share_saved_without_drafts(self._evidence) or 0) < _WORTH_TRYING:
+            return None
+        tradeoff = "it may still pay at lighter loads, and on other text"
+        return self._advice("turn off speculative decoding", self._engine.speculation_flag, "off", tradeoff)
+
     def shorter_interval(self) -> Advice:
         action = "lower the server's stream interval, so that each token is sent when it is made"
         return Advice(action, None, "lower", None, "more work for the server's front end", _STALLS)
@@ -162,7 +175,9 @@ class _Advisor:
         evidence = self._evidence
         limit = evidence.batch_ceiling
         in_flight = (evidence.waits.wait_us + evidence.requests.stream_us) / max(1, evidence.length_us)
-        value = _power_of_two_from(max(limit + 1, evidence.setting.concurrency or in_flight))
+        value = _power_of_two_from(
+            max(limit + 1, (evidence.setting.concurrency or in_flight) + evidence.other_requests)
+        )
         value = min(value, 4 * _power_of_two_from(limit))  # an overload's backlog says nothing of the right size
         if evidence.kv_usage:
             value = min(value, int(limit / evidence.kv_usage))
@@ -182,6 +197,8 @@ class _Advisor:
         batch = evidence.batch_mean
         if batch < 2 or slo is None or slo.misses.get("ttft") or evidence.requests.idle_misses["tpot"]:
             return None  # it trades TTFT for TPOT, which only an SLO with room in the one can ask for
+        if evidence.other_requests:  # the batch that the steps show is not the whole
+            return None
         value = batch / 2
         idle_ms = evidence.idle and evidence.idle.token_ms
         tpot = evidence.figures.tpot_ms

@@ -155,6 +155,8 @@ def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
         answer = "Users lose time, but the cause is not clear."
     else:
         answer = f"Users lose most time to {cause}."
+    if others := round(evidence.other_requests):
+        answer += f" The server also ran about {counted(others, 'other request')}, whose load is part of that."
     if diagnosis.slo_unreachable:
         answer += " Even the idle server misses the SLO, so no load will meet it."
     return replace(diagnosis, answer=answer, advice=advice)

@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.ceilings import Ceiling, context_tokens
-from phasescope.analysis.figures.summary import Figures, ServerFigures
+from phasescope.analysis.figures.summary import Figures, ServerFigures, SpeculationFigures
 from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.events import IdleTimings
 from phasescope.profile.model import Setting
@@ -52,6 +52,7 @@ class Evidence:
     aligned: bool  # the requests' times are on one clock; some other tools' files do not say when each began
     classes: Sequence[Figures] = ()
     ceilings: Sequence[Ceiling] = ()  # of all the run's levels, once it is over
+    speculation: SpeculationFigures | None = None
 
     @cached_property
     def requests(self) -> Counters:
@@ -67,8 +68,13 @@ class Evidence:
 
     @property
     def idle_was_busy(self) -> bool:
-        """The run beat the idle timings, so they were not used."""
-        return self.idle is not None and self.waits.without_idle > 0
+        """The run beat the idle timings, or the server had other requests then, so they were not used."""
+        return self.idle is not None and bool(self.waits.without_idle or self.idle.other_requests)
+
+    @property
+    def other_requests(self) -> float:
+        """Other people's in the batch, if they are enough to matter."""
+        return (self.metrics.other_requests or 0) if self.metrics and self.metrics.is_shared else 0
 
     @property
     def shows_steps(self) -> bool:
@@ -169,7 +175,7 @@ class Evidence:
     @property
     def batch_ceiling(self) -> int:
         """The size at which the batch stops growing."""
-        return self.reported_ceiling or int(self.waits.largest_batch)
+        return self.reported_ceiling or int(self.waits.largest_batch) + round(self.other_requests)
 
     @property
     def streams_were_preempted(self) -> bool:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from phasescope.analysis.figures.summary import Figures, Spread
 from phasescope.display import capitalized, milliseconds, number, percent
 
-Unit = Literal["ms", "tok/s", "req/s", "%"]
+Unit = Literal["ms", "tok/s", "req/s", "%", "tokens", "W", "tok/J"]
 Phase = Literal["whole", "prefill", "decode"]  # the part of the server's work that a figure tells of; sets its colour
 
 AT_LEAST = "≥"
@@ -55,7 +55,7 @@ def _always(_: Figures) -> bool:
 class Figure:
     """A rate, a share, or a latency. A latency has no value itself: `figure` gives each of its statistics."""
 
-    field: str  # of Throughput or SloResult; a latency's is of Figures
+    field: str  # a key of `Figures.measured`; a latency's is a field of Figures
     title: str  # stands alone, as in a sentence
     unit: Unit
     phase: Phase = "whole"
@@ -87,7 +87,7 @@ class Figure:
 
     @property
     def higher_is_better(self) -> bool:
-        return self.unit != "ms"
+        return self.unit not in ("ms", "W")
 
     @property
     def is_optional(self) -> bool:
@@ -106,7 +106,7 @@ class Figure:
     def read(self, figures: Figures, statistic: str = "") -> Value:
         key = f"{self.field_in(figures)}.{statistic or self.statistic}".rstrip(".")
         thin = key in figures.thin
-        counts_tokens = self.unit == "tok/s" or self.field == TPOT.field
+        counts_tokens = self.unit in ("tok/s", "tok/J") or self.field == TPOT.field
         estimated = counts_tokens and figures.tokens.counted_by == "estimate"
         repeats = tuple(figures.by_repeat.get(key, ()))
         bound = figures.lower_bounds.get(key)
@@ -210,6 +210,25 @@ GOODPUT = Figure(
     priority=7,
     gated=True,
 )
+
+
+def _signal(field: str, title: str, unit: Unit, **uses: Any) -> Figure:
+    """A figure from the metrics of the server or of its GPUs."""
+    return Figure(field, title, unit, applies=lambda figures: figures.measured(field) is not None, **uses)
+
+
+ACCEPTANCE_LENGTH = _signal(
+    "acceptance_length",
+    "acceptance length",
+    "tokens",
+    heading=("accepted", "length"),
+    short_title="accepted",
+    priority=4,
+)
+POWER = _signal("watts", "GPU power", "W", heading=("GPUs", "W"), short_title="W", priority=5)
+EFFICIENCY = _signal(
+    "tokens_per_joule", "efficiency", "tok/J", heading=("GPUs", "tok/J"), short_title="tok/J", priority=4, compared=True
+)
 # Tables show this one last, beside whether it is enough.
 ATTAINMENT = Figure("attainment", "SLO attainment", "%", heading=("SLO", "met"), applies=_has_slo, gated=True)
 TTFT_P50 = TTFT.figure("p50", 2, headline=True, gated=True)
@@ -237,6 +256,9 @@ FIGURES = (
     END_TO_END.figure("p95", 9),
     REQUEST_RATE,
     GOODPUT,
+    ACCEPTANCE_LENGTH,
+    POWER,
+    EFFICIENCY,
 )
 FIGURES_BY_KEY = {figure.key: figure for figure in (*FIGURES, ATTAINMENT)}
 GATED = tuple(figure for figure in FIGURES_BY_KEY.values() if figure.gated)

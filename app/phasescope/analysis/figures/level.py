@@ -12,11 +12,12 @@ from phasescope.analysis.diagnosis.diagnose import diagnose, step_figures
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.labels import level_label
 from phasescope.analysis.figures.marks import too_short_for_rates
-from phasescope.analysis.figures.measure import Period, figures_of, ratio
+from phasescope.analysis.figures.measure import Period, figures_of
 from phasescope.analysis.figures.repeats import across_repeats
-from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
+from phasescope.analysis.figures.signals import gpu_figures, server_figures, speculation_figures, with_efficiency_marks
+from phasescope.analysis.figures.summary import Figures, Level
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import Counters, ServerCounters, TimeSlice, merged_slices
+from phasescope.analysis.fold.counters import Counters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
@@ -139,7 +140,9 @@ def read_level(
     totals = stretch.totals
     duration_us = sum(span.until(fold.now_us) - span.start_us for span in spans)
     figures = stretch.figures(None)
-    server = _server_figures(totals.server)
+    server = server_figures(totals.server)
+    speculation = speculation_figures(totals.server)
+    gpu = gpu_figures(totals.gpus.values(), None if server and server.is_shared else figures.throughput.output_tok_s)
     classes = stretch.figures_by_class(figures)
     evidence = Evidence(
         totals=totals,
@@ -153,9 +156,10 @@ def read_level(
         aligned=fold.steps.aligned,
         classes=list(classes.values()),
         ceilings=ceilings,
+        speculation=speculation,
     )
     level = Level(
-        **asdict(figures),
+        **asdict(with_efficiency_marks(figures, gpu)),
         label=level_label(setting, fold.levels.spans[0].stage.setting),
         concurrency=setting.concurrency,
         rate=setting.rate,
@@ -167,6 +171,8 @@ def read_level(
         repeats=len(spans),
         classes=classes,
         server=server,
+        speculation=speculation,
+        gpu=gpu,
         diagnosis=diagnose(evidence),
         steps=step_figures(evidence, fold.steps.costs(spans[0], sample) if evidence.shows_steps else None),
     )
@@ -191,20 +197,6 @@ def read_recent(fold: Fold, class_index: int | None) -> LevelView:
 
 def _has_ttft(slices: list[TimeSlice]) -> bool:
     return any(len(counters.ttft_us) for each in slices for counters in each.classes.values())
-
-
-def _server_figures(server: ServerCounters) -> ServerFigures | None:
-    gauges = (server.running, server.waiting, server.kv_usage)
-    running, waiting, kv_usage = (ratio(gauge.total, gauge.readings) for gauge in gauges)
-    preemptions = round(server.preemptions.total) if server.preemptions.readings else None
-    figures = ServerFigures(running, waiting, kv_usage, preemptions, cache_hit_share(server))
-    return figures if any(value is not None for value in asdict(figures).values()) else None
-
-
-def cache_hit_share(server: ServerCounters) -> float | None:
-    """None where the counters claim more hits than queries."""
-    share = ratio(server.cache_hits.total, server.cache_queries.total)
-    return None if share and share > 1 else share
 
 
 def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:

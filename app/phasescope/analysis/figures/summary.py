@@ -19,6 +19,7 @@ FleetProblem = Literal["slow_replica", "uneven_load", "cache_misses", "prefill_p
 
 # Slightly more than one is usual without speculative decoding, since a character can span two tokens.
 _SEVERAL_TOKENS_AN_EVENT = 1.2
+_TOLERABLE_OTHER_SHARE = 0.1  # of the batch
 
 
 class Spread(Struct, frozen=True):
@@ -147,6 +148,28 @@ class ServerFigures(Struct, frozen=True):
     kv_usage: float | None
     preemptions: int | None
     cache_hit_share: float | None
+    other_requests: float | None = None  # the mean of those running that were not ours
+
+    @property
+    def is_shared(self) -> bool:
+        """With enough other traffic to move the figures."""
+        return (self.other_requests or 0) > _TOLERABLE_OTHER_SHARE * (self.running or 0)
+
+
+class SpeculationFigures(Struct, frozen=True):
+    acceptance_length: float  # the tokens that a step with drafts gives a stream
+    acceptance_rate: float | None  # the share of draft tokens that were accepted
+
+
+class GpuFigures(Struct, frozen=True):
+    """Of the GPUs that hold a model."""
+
+    count: int
+    watts: float  # of all together
+    joules_per_output_token: float | None  # None with other people's traffic, whose tokens are unknown
+    tokens_per_joule: float | None
+    compute_activity: float | None  # 0 to 1
+    memory_activity: float | None
 
 
 class Replica(Figures, frozen=True, kw_only=True):
@@ -193,6 +216,8 @@ class Level(Figures, frozen=True, kw_only=True):
     diagnosis: Diagnosis
     steps: StepFigures | None = None  # None where the tokens show none. A fleet's batches are those of one replica.
     fleet: Fleet | None = None  # None for one server
+    speculation: SpeculationFigures | None = None
+    gpu: GpuFigures | None = None
     repeats: int = 1  # the figures are of all of them together, and the durations are their sums
     # Only a predicted level has these.
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)  # by keys as in `noise`; nine in ten hold
@@ -209,6 +234,13 @@ class Level(Figures, frozen=True, kw_only=True):
     @property
     def preemptions(self) -> int:
         return (self.server and self.server.preemptions) or 0
+
+    def measured(self, key: str) -> float | None:
+        for signals in (self.speculation, self.gpu):
+            if hasattr(signals, key):
+                value: float | None = getattr(signals, key)
+                return value
+        return super().measured(key)
 
     def of_class(self, name: str | None) -> "Level":
         """The same level with the figures of one class alone. None stands for the whole mix."""

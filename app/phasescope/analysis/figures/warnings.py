@@ -1,15 +1,17 @@
 """Warnings: the ways in which a run's figures may not mean what they seem to."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from phasescope.analysis.figures.level import Stretch, cache_hit_share
+from phasescope.analysis.figures.level import Stretch
 from phasescope.analysis.figures.measure import US_PER_MS
-from phasescope.analysis.figures.summary import ClientFigures, RunWarning
+from phasescope.analysis.figures.signals import server_figures, speculation_figures
+from phasescope.analysis.figures.summary import ClientFigures, Level, RunWarning
 from phasescope.analysis.fold.counters import COMFORTABLE_CPU, ClientCounters, Counters, ServerCounters
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.slo import HANG_US
 from phasescope.display import counted, milliseconds, number, percent, plain
+from phasescope.events import IdleTimings
 from phasescope.profile.model import Profile
 
 _SATURATED_CPU = 0.9
@@ -42,6 +44,38 @@ def warnings_for(run: Stretch, client: ClientFigures) -> Iterator[RunWarning]:
     yield from _silent_streams(requests)
     yield from _answer_warnings(requests)
     yield from _prompt_warnings(run)
+    yield from _synthetic_drafts(run)
+
+
+def other_traffic(levels: Sequence[Level], idle: IdleTimings | None) -> Iterator[RunWarning]:
+    shared = [(level.server, level.label) for level in levels if level.server and level.server.is_shared]
+    sentences = []
+    if shared:
+        server, label = max(shared, key=lambda each: each[0].other_requests or 0)
+        sentences.append(
+            f"At {label} the server ran {number(server.running)} requests on average, and "
+            f"{number(server.other_requests)} of them were not phasescope's. "
+            "Latencies include their load, and throughput leaves their tokens out."
+        )
+    if idle and idle.other_requests:
+        sentences.append(
+            f"The server had {counted(idle.other_requests, 'other request')} during the preflight, "
+            "so its timings are not those of an idle server and were not used."
+        )
+    if sentences:
+        yield RunWarning(
+            "other_traffic", " ".join([*sentences, "To find its capacity, test it with no other traffic."])
+        )
+
+
+def _synthetic_drafts(run: Stretch) -> Iterator[RunWarning]:
+    drafts = run.fold.info.config.speculative or speculation_figures(run.totals.server)
+    if drafts and not all(kind.dataset for kind in run.fold.info.profile.classes):
+        yield RunWarning(
+            "synthetic_drafts",
+            "The server decodes speculatively, and it accepts far more or far fewer drafts for generated prompts than "
+            "for real ones. So acceptance and TPOT may be unlike yours. Send real prompts with --dataset.",
+        )
 
 
 def _prompt_warnings(run: Stretch) -> Iterator[RunWarning]:
@@ -77,10 +111,11 @@ def _unasked_cached_share(requests: Counters, server: ServerCounters) -> float:
     """By the replies, or else by the server's metrics."""
     if requests.cacheable_tokens:
         return requests.unasked_cached_tokens / requests.cacheable_tokens
-    if not requests.answered_prompt_tokens:
+    figures = server_figures(server)
+    if not (requests.answered_prompt_tokens and figures) or figures.is_shared:
         return 0
     meant_share = requests.shareable_tokens / requests.answered_prompt_tokens
-    unasked_share = (cache_hit_share(server) or 0) - meant_share
+    unasked_share = (figures.cache_hit_share or 0) - meant_share
     # The readings do not cover the same requests exactly, which matters as far as some share and others do not.
     return unasked_share if unasked_share > meant_share / 2 else 0
 

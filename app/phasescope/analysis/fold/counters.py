@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from phasescope.analysis.fold.gpus import ExporterCounters
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.steps.accounts import Peak, StepAccounts, WaitAccounts
 
@@ -143,6 +144,12 @@ class ServerCounters:
     cache_queries: MetricSum = field(default_factory=MetricSum)
     queue_s: MetricSum = field(default_factory=MetricSum)
     prefill_s: MetricSum = field(default_factory=MetricSum)
+    drafts: MetricSum = field(default_factory=MetricSum)
+    draft_tokens: MetricSum = field(default_factory=MetricSum)
+    accepted_tokens: MetricSum = field(default_factory=MetricSum)
+    acceptance_length: MetricSum = field(default_factory=MetricSum)
+    acceptance_rate: MetricSum = field(default_factory=MetricSum)
+    other_requests: MetricSum = field(default_factory=MetricSum)  # those of `running` that were not ours
     running_with_a_queue: Histogram = field(default_factory=Histogram)  # `running`, in the readings with any waiting
 
 
@@ -165,6 +172,7 @@ class ClientCounters:
 class TimeSlice:
     classes: defaultdict[int, Counters] = field(default_factory=lambda: defaultdict(Counters))
     server: ServerCounters = field(default_factory=ServerCounters)
+    gpus: defaultdict[int, ExporterCounters] = field(default_factory=lambda: defaultdict(ExporterCounters))
     client: ClientCounters = field(default_factory=ClientCounters)
     steps: StepAccounts = field(default_factory=StepAccounts)
     waits: WaitAccounts = field(default_factory=WaitAccounts)

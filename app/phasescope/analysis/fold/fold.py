@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import Counters, TimeSlice
+from phasescope.analysis.fold.counters import Counters, ServerCounters, TimeSlice
 from phasescope.analysis.fold.gaps import Arrivals, take_in
 from phasescope.analysis.fold.health import Health, ServerReadings
 from phasescope.analysis.fold.levels import Levels
+from phasescope.analysis.fold.other_traffic import OtherTraffic
 from phasescope.analysis.fold.per_second import SECOND_US, PerSecond, in_logs
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import broken_limits
@@ -35,6 +36,7 @@ from phasescope.events import (
     Ended,
     Event,
     Finished,
+    GpuReading,
     Identified,
     LevelBegan,
     Notice,
@@ -89,6 +91,7 @@ class Fold:
         self._on_request = on_request
         self._recent_from_us = 0
         self._written = 0
+        self._others = OtherTraffic(info.profile)
         self._sharing = [kind.prefix_tokens > 0 or bool(info.profile.trace) for kind in info.profile.classes]
         self._slos: list[Slo | None] = []  # of the current level, by class
         self._judged_early: deque[_EarlyJudgement] = deque()
@@ -150,8 +153,10 @@ class Fold:
         match event:
             case Pulse():
                 self.health.add_pulse(event, self.levels.at(at_us).client)
-            case ServerReading():
-                self.readings.add(event, self.levels.at(at_us).server)
+            case ServerReading(replica=""):
+                self._read_server(event, self.levels.at(at_us).server)
+            case GpuReading():
+                self.levels.at(at_us).gpus[event.exporter].add(event, self.levels.spans[-1].start_us)
             case LevelBegan():
                 left_over = [each for each in self.in_flight.values() if each.due.at_us < at_us]
                 if left_over and event.repeat > self.levels.spans[-1].repeat > 0:
@@ -168,6 +173,13 @@ class Fold:
                 self.search = event.result
             case Finished():
                 self._finish(at_us)
+
+    def _read_server(self, reading: ServerReading, counters: ServerCounters) -> None:
+        self.readings.add(reading, counters)
+        others = self._others.running(reading, self._written)
+        # Until the server has begun one of our requests, its gauges may still be those of an earlier run.
+        if others is not None and (self.totals.ok or any(each.first_us for each in self.in_flight.values())):
+            counters.other_requests.add(others)
 
     def _counters(self, home_us: int, now_us: int, class_index: int) -> tuple[Counters, ...]:
         """Where a measurement made now goes: to the level that it belongs to, and to the last seconds."""
@@ -194,6 +206,7 @@ class Fold:
         if request.sent_us is None:
             request.alone = not self._written
             self._written += 1
+            self._others.saw_sent(self._written)
             self.levels.at(sent.at_us).client.send_late_us.add(sent.late_us)
         request.sent_us = sent.at_us
         request.connect_us = sent.connect_us

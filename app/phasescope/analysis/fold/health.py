@@ -8,9 +8,7 @@ from phasescope.analysis.figures.summary import ErrorGroup
 from phasescope.analysis.fold.counters import ClientCounters, ServerCounters
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.events import Ended, Pulse, ServerReading
-
-_GAUGES = ("running", "waiting", "kv_usage")
-_RISING = ("preemptions", "cache_hits", "cache_queries", "queue_s", "prefill_s")
+from phasescope.servers.engine import COUNTERS, GAUGES
 
 _LATE_US = 10_000  # a heartbeat later than this counts as a pause of the worker
 _MAX_READINGS = 1200  # more than a chart has points
@@ -25,7 +23,7 @@ class ServerReadings:
         self._seen = 0
 
     def add(self, reading: ServerReading, counters: ServerCounters) -> None:
-        for name in _GAUGES:
+        for name in GAUGES:
             value = getattr(reading, name)
             if value is not None:
                 getattr(counters, name).add(value)
@@ -43,7 +41,7 @@ class ServerReadings:
 
 
 def _count_rises(previous: ServerReading, reading: ServerReading, counters: ServerCounters) -> None:
-    for name in _RISING:
+    for name in COUNTERS:
         before = getattr(previous, name)
         value = getattr(reading, name)
         if value is not None and before is not None and value >= before:  # a restart resets a counter

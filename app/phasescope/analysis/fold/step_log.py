@@ -57,7 +57,8 @@ class _Accounted:
 
 class StepLog:
     def __init__(self, info: RunInfo) -> None:
-        self.idle = IdleCurve(info.idle) if info.idle else None  # until the run shows that the server was not idle
+        # Until the run shows that the server was not idle.
+        self.idle = IdleCurve(info.idle) if info.idle and not info.idle.other_requests else None
         self.config = info.config
         self._finder = StepFinder()
         self._samples: dict[Span, StepSample] = {}

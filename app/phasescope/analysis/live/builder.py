@@ -21,7 +21,7 @@ from phasescope.analysis.figures.summary import (
     Summary,
     TargetSummary,
 )
-from phasescope.analysis.figures.warnings import load_not_reached, warnings_for
+from phasescope.analysis.figures.warnings import load_not_reached, other_traffic, warnings_for
 from phasescope.analysis.fold.counters import TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
@@ -170,7 +170,7 @@ class SnapshotBuilder:
             workload=whole.workload,
             server=list(fold.readings.kept),
             errors=self._errors(),
-            warnings=self._notices() + whole.warnings + cautions,
+            warnings=self._notices(levels) + whole.warnings + cautions,
             client=whole.client,
             search=fold.search,
             baseline_name=self._baseline.name if self._baseline else None,
@@ -251,11 +251,11 @@ class SnapshotBuilder:
             workers=max(fold.info.workers, fold.health.workers),
         )
 
-    def _notices(self) -> list[RunWarning]:
+    def _notices(self, levels: list[Level]) -> list[RunWarning]:
         fold = self._fold
         notices = [RunWarning(kind, message) for kind, message in fold.health.notices.items()]
         not_reached = filter(None, (load_not_reached(span, fold.info.profile) for span in fold.levels.spans))
-        return notices + list(not_reached)[-1:]
+        return notices + list(not_reached)[-1:] + list(other_traffic(levels, fold.info.idle))
 
     def _errors(self) -> list[ErrorGroup]:
         groups = sorted(self._fold.health.errors.values(), key=lambda group: -group.count)
@@ -290,7 +290,7 @@ class SnapshotBuilder:
             classes=stretch.figures_by_class(figures),
             series=series_of(fold),
             errors=self._errors(),
-            warnings=self._notices() + whole.warnings,
+            warnings=self._notices(levels) + whole.warnings,
             client=whole.client,
             search=fold.search,
             capacity=self._capacity(levels),
