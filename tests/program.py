@@ -64,6 +64,8 @@ class Program:
         json_path = self.folder / f"summary{next(self._serials)}.json"
         words = [*shlex.split(line), *(["--json", str(json_path)] if summary else [])]
         environment = clean_environment() | (env or {})
+        if preexec_fn:  # a limit on the size of files would cut bytecode short, and break later imports
+            environment["PYTHONDONTWRITEBYTECODE"] = "1"
         if fresh or preexec_fn:
             process = subprocess.Popen(
                 [sys.executable, "-m", "phasescope", *words],

@@ -180,7 +180,6 @@ def test_a_full_disk_costs_the_recording_and_not_the_run(phasescope):
         resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))  # the tables fit, and one page of events
 
     with FakeServer(gap_s=0, ttft_s=0) as server:
-        line = f"run {server.url} {BARE} -c 4 -n 1000 --output-tokens 8"
-        run = phasescope(line, preexec_fn=small_disk, env={"PYTHONDONTWRITEBYTECODE": "1"})  # or it is cut off too
+        run = phasescope(f"run {server.url} {BARE} -c 4 -n 1000 --output-tokens 8", preexec_fn=small_disk)
     assert run["requests.ok"] == 1000
     assert "recording" in run.warnings
