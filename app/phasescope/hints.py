@@ -1,7 +1,9 @@
 """What to try for each kind of error."""
 
 UNDER_IGNORE_EOS = " (sent with ignore_eos)"  # ends the message of an error that the field may have caused
+PASSED_ON = " (passed on to the application)"  # ends the message of an error in a capture
 
+_PASSED_ON_HINT = "The application has the server's own words. A capture keeps none, since they may quote a prompt."
 _IGNORE_EOS_HINT = (
     "ignore_eos makes a model go on past its end, which some parsers and grammars refuse. "
     """Unless the server's log shows another cause, leave it out: --extra-body '{"ignore_eos": null}'."""
@@ -20,6 +22,7 @@ _HINTS = {
     "empty": "The model said nothing. A reasoning model may need more --output-tokens.",
     "endless": "The server ignores max_tokens. Give it a limit of its own, or name one that it obeys in --extra-body.",
     "client_limit": "The limit is phasescope's or this machine's. Lower the load, add --workers or raise ulimit -n.",
+    "not_read": "The application got the reply. If it is compressed, have it send Accept-Encoding: gzip.",
     "error": "Another tool recorded this failure. Look in its log, and in the server's.",
     "http_3": "Redirects are not followed. Use the address that it points to.",
     "http_400": "The server refused the request. Check --model, the lengths and --extra-body.",
@@ -42,5 +45,7 @@ _HINTS = {
 def hint_for(kind: str, message: str = "") -> str:
     if message.endswith(UNDER_IGNORE_EOS):
         return _IGNORE_EOS_HINT
+    if message.endswith(PASSED_ON):
+        return _PASSED_ON_HINT
     status_class = kind[: len("http_5")]
     return _HINTS.get(kind) or _HINTS.get(status_class, "Check the address and --api.")

@@ -22,6 +22,7 @@ COMMANDS = {
     "tune": "Find the server flags that hold the most load.",
     "probe": "Measure each phase alone, then load the batch.",
     "predict": "Predict loads, workloads and flags that were never measured.",
+    "capture": "Record your own traffic, to send it again as load.",
     "replay": "Play a recording back in the dashboard, with no server.",
     "report": "Print or export a recording, or another tool's result.",
     "compare": "Set recordings side by side, level by level.",

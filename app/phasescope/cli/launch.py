@@ -2,6 +2,8 @@
 
 import dataclasses
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -29,8 +31,9 @@ from phasescope.session.target import find_route
 
 if TYPE_CHECKING:
     from phasescope.analysis.figures.summary import Summary
-    from phasescope.session.live import LiveRun
+    from phasescope.session.control import Running
     from phasescope.session.plan import Plan
+    from phasescope.sources.results import Results
 
 
 def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
@@ -44,10 +47,14 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
     ends_by_hand = wants_dashboard(flags) and spec.profile.repeat == 1
     if not (ends_by_hand or spec.search or is_paid):
         spec = dataclasses.replace(spec, profile=bounded_for_headless(spec.profile))
+    return show_and_deliver(partial(execute, spec), flags, searched=spec.search is not None)
 
+
+def show_and_deliver(measure: Callable[["_TerminalObserver"], "Results"], flags: Flags, searched: bool = False) -> int:
+    """Returns the exit status."""
     with interruptions() as interruption, Progress() as progress:
         observer = _TerminalObserver(flags, progress, interruption)
-        results = execute(spec, observer)
+        results = measure(observer)
         delivered = deliver_run(flags.outputs, results, Sizing(flags.wanted, flags.price), ascii_only=flags.ascii)
         if results.recording:
             progress.say(f"Recorded in {results.recording}")
@@ -61,7 +68,7 @@ def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
         raise PhasescopeError(results.failure)
     if not delivered:
         return BAD_INPUT
-    return exit_status(results.summary, searched=spec.search is not None)
+    return exit_status(results.summary, searched)
 
 
 def exit_status(summary: "Summary", searched: bool) -> int:
@@ -101,11 +108,15 @@ class _TerminalObserver(Observer):
         if vendor:
             self._progress.say(spending_notice(plan.info, vendor, plan.spec.search))
             pause_for_reading(self._progress)
+        self.measuring()
+
+    def measuring(self) -> None:
+        """From now on there are results to keep."""
         if self.draws_screen:
             import phasescope.tui.app  # noqa: F401 - loading it later would compete with the first requests
         self._interruption.defer()
 
-    def watch(self, run: "LiveRun") -> None:
+    def watch(self, run: "Running") -> None:
         try:
             if self.draws_screen:
                 run.give_way_to_workers()
@@ -115,7 +126,7 @@ class _TerminalObserver(Observer):
         except Exception as crash:
             self.crash = crash
 
-    def _show_progress(self, run: "LiveRun") -> None:
+    def _show_progress(self, run: "Running") -> None:
         logged_s = time.monotonic()
         while not (run.ended.wait(PROGRESS_EVERY_S) or self._interruption.signal_number):
             if self._progress.rewrites or time.monotonic() - logged_s >= LOG_LINE_EVERY_S:

@@ -79,7 +79,7 @@ def _measure(
     for note in plan.info.notes:
         observer.note(note)
     observer.ready(plan)
-    recording = _recording_path(spec, plan.info.profile, observer)
+    recording = recording_path(spec, plan.info.profile, observer.note)
     run = LiveRun(
         plan,
         workers,
@@ -123,7 +123,7 @@ def _not_started(fault: OSError, started: int, count: int) -> EngineError:
     return EngineError(f"No worker could be started: {fault.strerror}. {fix}")
 
 
-def _recording_path(spec: RunSpec, profile: Profile, observer: Observer) -> Path | None:
+def recording_path(spec: RunSpec, profile: Profile, note: Callable[[str], None]) -> Path | None:
     """Makes its folder too."""
     wanted = spec.recording
     if wanted is None:
@@ -132,7 +132,7 @@ def _recording_path(spec: RunSpec, profile: Profile, observer: Observer) -> Path
         try:
             _make_writable_folder(wanted.folder)
         except InputError as fault:
-            observer.note(f"Not recording. {fault}")
+            note(f"Not recording. {fault}")
             return None
         return _unused_name(wanted.folder, profile)
     _make_writable_folder(wanted.parent)

@@ -111,6 +111,10 @@ def press(state: ScreenState, key: str) -> Question | None:
         elif key in _LOAD:
             if state.viewer.status().tuning:
                 raise ValueError("The experiment sets the load. q interrupts it, and the same command resumes it.")
+            if state.viewer.status().capturing:
+                raise ValueError(
+                    "Your application sets the load. `phasescope run --trace` sends it again, with a dial."
+                )
             if state.dial is None:
                 raise ValueError("This is a recording, so its load cannot change. `phasescope run` sends it again.")
             if state.dial.status().over and _LOAD[key] is not actions.save:

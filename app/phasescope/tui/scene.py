@@ -33,7 +33,7 @@ class Scene:
     @property
     def live(self) -> bool:
         """Whether the dial can be turned."""
-        return self.position is None and not (self.status.over or self.status.tuning)
+        return self.position is None and not (self.status.over or self.status.tuning or self.status.capturing)
 
     @property
     def level(self) -> Level | None:

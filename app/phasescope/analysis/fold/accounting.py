@@ -129,6 +129,8 @@ def _count_answer(counters: Counters, request: RequestState, credit: Credit) -> 
 def _count_length(counters: Counters, request: RequestState, credit: Credit) -> None:
     asked = request.due.output_tokens
     counters.output_length.add(credit.own)
+    if not asked:  # an application's answers have no length to be held against
+        return
     counters.asked_tokens += asked
     slack = _LENGTH_SLACK_SHARE * asked + _LENGTH_SLACK_TOKENS
     # An estimate from the text can be off by half, so it shows only a gross miss.

@@ -225,9 +225,10 @@ RECORD = (
     Flag("--record", "FILE", "Where to record the run. Default: a new file in runs/.", output_path),
     Flag("--no-record", None, "Do not record."),
 )
+_LABEL = Flag("--label", "NAME", "Name the run in tables and legends.", parsers.name)
 _RECORDING = (
     *RECORD,
-    Flag("--label", "NAME", "Name the run in tables and legends.", parsers.name),
+    _LABEL,
     Flag("--save-profile", "FILE", "Write the run as a profile, with a stage for each load level.", output_path),
 )
 IDLE_ONLY = Flag("--idle-only", None, "Only time the idle server. Nothing is recorded.")
@@ -254,6 +255,20 @@ run_flags = combined(
         under("Server", *SERVER, *_PREFLIGHT_AND_METRICS),
         under("Scale", *_SCALE),
         under(OUTPUT_HEADING, JSON, CSV, HTML, *_RECORDING, *SCREEN),
+    ]
+)
+
+_CAPTURE_DURATION = Flag("--duration -d", "T", "End after this long, such as 4h.", values.positive_duration_s)
+_ADD_NOTHING_TO_A_REQUEST = ("--ca-cert", "--insecure", "--metrics", "--gpu-metrics")
+
+capture_flags = combined(
+    [
+        under("Capture", _CAPTURE_DURATION),
+        under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
+        under(
+            "Server", *(flag for flag in (*SERVER, *_PREFLIGHT_AND_METRICS) if flag.name in _ADD_NOTHING_TO_A_REQUEST)
+        ),
+        under(OUTPUT_HEADING, JSON, CSV, HTML, *RECORD, _LABEL, *_DISPLAY),
     ]
 )
 

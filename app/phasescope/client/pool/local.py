@@ -64,6 +64,13 @@ class PipedChild:
         self._log.seek(0)
         return status, self._log.read().decode(errors="replace")
 
+    def cause_of_death(self) -> str:
+        status, errors = self.wait()
+        if status < 0:
+            return f"it was ended by {signal.Signals(-status).name}"
+        last_line = errors.strip().rpartition("\n")[2]
+        return plain(last_line) or f"it exited with status {status}"
+
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -85,16 +92,9 @@ class LocalWorker:
         def read() -> None:
             for frame in self._child.frames:
                 on_answer(messages.decode_answer(frame))
-            on_answer(Failed(self._cause_of_death()))
+            on_answer(Failed(self._child.cause_of_death()))
 
         self._child.read_in_background(read)
-
-    def _cause_of_death(self) -> str:
-        status, errors = self._child.wait()
-        if status < 0:
-            return f"it was ended by {signal.Signals(-status).name}"
-        last_line = errors.strip().rpartition("\n")[2]
-        return plain(last_line) or f"it exited with status {status}"
 
     def tell(self, command: Command) -> None:
         self._child.send(messages.encode(command))

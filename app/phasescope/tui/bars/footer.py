@@ -58,6 +58,8 @@ def _hints(scene: Scene) -> list[Line]:
         return [pause, seek, _pair("[", "]", "level"), _pair("-", "+", "speed"), *classes, *filters]
     if scene.status.tuning:
         return [hint("1", "this trial"), hint("8", "all set-ups"), *classes, *filters]
+    if scene.status.capturing:
+        return [hint("t", f"last {RECENT_S} s")]
     if not scene.live:
         return [hint("s", "save"), *classes, *filters]
     return [

@@ -48,6 +48,8 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     second = _keys("Display", [*keys.DISPLAY, *keys.SCREEN])
     if scene.status.tuning:
         first = _keys("Tuning", [keys.Keys("q", "interrupt; it can be resumed", {})])
+    if scene.status.capturing:
+        first = _keys("Capture", [keys.Keys("q", "end it, and close the port", {})])
     if scene.live and scene.setting and scene.setting.simulator:
         second += [[], *_keys("Simulator", keys.SIMULATOR)]
     lines = side_by_side(first, second, KEYS_WIDTH) if width >= 2 * KEYS_WIDTH else [*first, [], *second]

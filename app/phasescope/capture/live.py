@@ -1,0 +1,267 @@
+"""A capture from start to end. The relay is a process of its own, and its copies are read on a thread of this one.
+
+So the traffic never waits for the reading, and the reading never for the screen.
+"""
+
+import asyncio
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from dataclasses import replace as replace_fields
+from datetime import datetime
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
+from phasescope.capture.tap import Copies, Listening, RelaySetup
+from phasescope.capture.trace_file import TraceFile
+from phasescope.capture.traffic import Traffic
+from phasescope.client.http.route import Route, route_to
+from phasescope.client.pool.local import PipedChild
+from phasescope.client.pool.messages import encode
+from phasescope.display import counted, plain
+from phasescope.errors import EngineError, InputError
+from phasescope.events import Event, Finished, LevelBegan, Notice, RunInfo
+from phasescope.profile.model import Target
+from phasescope.session.collector import Collector
+from phasescope.session.control import Running, Status
+from phasescope.session.live import snapshot_interval_s
+from phasescope.session.run import recording_path
+from phasescope.session.spec import RunSpec
+from phasescope.sources.results import Results, results_of
+from phasescope.version import __version__
+from phasescope.wire.address import is_loopback, resolve
+
+_NICENESS = 8
+_decode_copies = msgspec.msgpack.Decoder(Copies).decode
+
+
+@dataclass(frozen=True)
+class Listen:
+    host: str
+    port: int  # 0 picks a free one
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class CaptureObserver(Protocol):
+    draws_screen: bool
+
+    def note(self, message: str) -> None: ...
+
+    def measuring(self) -> None:
+        """The port is opened when this returns."""
+
+    def watch(self, run: Running) -> None:
+        """It is closed when this returns."""
+
+
+def capture_traffic(spec: RunSpec, listen: Listen, observer: CaptureObserver) -> Results:
+    """The profile gives the server, the trace to write and one stage. It is also the profile that plays that trace."""
+    route = _route_without_keys(spec.profile.target, listen)
+    public = replace(spec.profile.target, url=route.endpoint.shown, api=route.endpoint.api)
+    info = RunInfo(
+        replace(spec.profile, target=public),
+        started_at=datetime.now().astimezone().isoformat(timespec="seconds"),
+        version=__version__,
+        server=route.endpoint.vendor,
+        label=plain(spec.label),
+    )
+    rows = RowCollector() if spec.with_rows else None
+    recording = recording_path(spec, info.profile, observer.note)
+    observer.measuring()
+    # In a session of its own, the relay goes on under Ctrl-Z. It ends when its pipe closes.
+    with (
+        closing(TraceFile(Path(spec.profile.trace or ""))) as trace,
+        closing(PipedChild("phasescope.capture", start_new_session=True)) as relay,
+    ):
+        listen = _started(relay, route, listen)
+        base_url = f"http://{listen}{urlsplit(route.endpoint.base).path}"
+        observer.note(f"Point your application at {base_url}. Its requests go on to {route.endpoint.root}.")
+        if not is_loopback(listen.host) or listen.host in ("0.0.0.0", "::"):
+            observer.note("Whoever can reach that port can reach the server, and keys cross the network with no TLS.")
+        traffic = Traffic(trace)
+
+        def new_collector() -> Collector:
+            return Collector(info, recording, None, rows, observer.draws_screen)
+
+        status = Status(recording, f"listening on {base_url}", capturing=True)
+        with Capture(relay, traffic, new_collector, status, observer.draws_screen) as capture:
+            observer.watch(capture)
+    observer.note(_account(traffic))
+    results = results_of(capture.collector.fold, None, rows)
+    return replace_fields(results, recording=recording, failure=capture.failure or trace.failure)
+
+
+def _route_without_keys(target: Target, listen: Listen) -> Route:
+    endpoint = resolve(target.url or "", api=None, api_key="", headers={}, environ={})
+    if endpoint.secrets:
+        raise InputError(
+            "The server's address holds a password or a parameter, and a capture adds nothing to a request. "
+            "Take it out, and have the application send it."
+        )
+    url = urlsplit(endpoint.root)
+    is_here = url.hostname == listen.host or (url.hostname in ("localhost", "127.0.0.1") and listen.host == "0.0.0.0")
+    if url.port == listen.port and is_here:
+        raise InputError("--listen names the server's own port. Choose a free one, and point the application at that.")
+    return route_to(endpoint, target, os.environ)
+
+
+def _started(relay: PipedChild, route: Route, listen: Listen) -> Listen:
+    relay.send(encode(RelaySetup(route, listen.host, listen.port)))
+    frame = next(relay.frames, None)
+    if frame is None:
+        raise EngineError(f"The relay could not be started: {relay.cause_of_death()}.")
+    listening = msgspec.msgpack.decode(frame, type=Listening)
+    if listening.fault:
+        raise InputError(f"Cannot listen on {listen}: {listening.fault}. Give --listen another address or port.")
+    return Listen(listen.host, listening.port)
+
+
+def _account(traffic: Traffic) -> str:
+    trace = traffic.trace
+    sentences = ["No answer was captured, so there is no trace."]
+    if trace.rows:
+        sessions = counted(traffic.conversations.sessions, "conversation")
+        sentences = [f"{trace.path} has {counted(trace.rows, 'request')} in {sessions}."]
+    if trace.estimated_rows:
+        sentences.append(
+            f"{trace.estimated_rows:,} of them {'has' if trace.estimated_rows == 1 else 'have'} estimated lengths."
+        )
+    if traffic.other_requests:
+        others = counted(traffic.other_requests, "request")
+        sentences.append(f"It passed on {others} for other routes, such as /v1/models, and left them out.")
+    if trace.rows:
+        search = f"phasescope search URL --trace {trace.path} --slo ttft=2s,tpot=50ms"
+        sentences.append(f"To find how many such users a server holds:\n  {search}")
+    return " ".join(sentences)
+
+
+class Capture:
+    """Implements control.Running. Leaving the `with` block closes the port; the fold is whole after that."""
+
+    collector: Collector
+
+    def __init__(
+        self,
+        relay: PipedChild,
+        traffic: Traffic,
+        new_collector: Callable[[], Collector],
+        status: Status,
+        for_screen: bool,
+    ) -> None:
+        self.ended = threading.Event()
+        self.failure: str | None = None
+        self._relay = relay
+        self._traffic = traffic
+        self._new_collector = new_collector  # a recording belongs to the thread that opens it
+        self._status = status
+        self._for_screen = for_screen
+        self._view_options = ViewOptions()
+        self._next_snapshot_s = 0.0
+        self._untold: list[Callable[[int], Event]] = []
+        self._started: Future[None] = Future()
+        self._thread = threading.Thread(target=self._run_thread, daemon=True)
+
+    def __enter__(self) -> "Capture":
+        self._thread.start()
+        self._started.result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._relay.send(b"stop")
+        self._thread.join()
+
+    def give_way_to_workers(self) -> None:
+        """Lowers the calling thread's priority, since the relay must not wait for a core."""
+        if sys.platform == "linux":
+            os.nice(max(0, _NICENESS - os.nice(0)))
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshot
+
+    def status(self) -> Status:
+        status = self._status
+        if self.collector.recording_failure:
+            status = replace_fields(status, recording=None)
+        if self.ended.is_set():
+            return Status(status.recording, over=True, failure=self.failure, capturing=True)
+        return status
+
+    def look(self, view_options: ViewOptions) -> None:
+        self._view_options = view_options
+        if self.ended.is_set():
+            self._publish()
+        else:
+            with contextlib.suppress(RuntimeError):  # the loop has just closed
+                self._loop.call_soon_threadsafe(self._publish)
+
+    def tell(self, event: Callable[[int], Event]) -> None:
+        """Adds an event to the next batch."""
+        self._untold.append(event)
+
+    def _run_thread(self) -> None:
+        self.give_way_to_workers()
+        try:
+            asyncio.run(self._run())
+        except Exception as fault:
+            if not self._started.done():
+                self._started.set_exception(fault)
+            # Only its type, since its words may quote a prompt.
+            self.failure = f"phasescope failed ({type(fault).__name__}). What was captured is kept."
+        finally:
+            self.ended.set()
+
+    async def _run(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.collector = self._new_collector()
+        with closing(self.collector):
+            (stage,) = self.collector.fold.info.profile.stages
+            self._traffic.outbox.events.append(LevelBegan(0, stage))
+            self._fold_in(0)
+            self._started.set_result(None)
+            await self._read_until_stopped(stage.duration_s)
+            end_us = self.collector.fold.now_us + 1
+            self._traffic.cancel_all(end_us)
+            self._untold = [Finished]
+            self._fold_in(end_us)
+        self._publish()
+
+    async def _read_until_stopped(self, duration_s: float | None) -> None:
+        if duration_s:
+            self._loop.call_later(duration_s, self._relay.send, b"stop")
+        trace = self._traffic.trace
+        while frame := await asyncio.to_thread(next, self._relay.frames, None):
+            copies = _decode_copies(frame)
+            was_writing = not trace.failure
+            self._traffic.read(copies)
+            if was_writing and trace.failure:
+                self.tell(lambda at_us: Notice(at_us, "trace_not_written", trace.failure or ""))
+            self._fold_in(copies.watermark_us)
+            if copies.last:
+                return
+        self.failure = f"The relay stopped: {self._relay.cause_of_death()}. What was captured until then is kept."
+
+    def _fold_in(self, watermark_us: int) -> None:
+        self._traffic.outbox.events += [event(watermark_us) for event in self._untold]
+        self._untold = []
+        self.collector.add(self._traffic.take(watermark_us))
+        if self._loop.time() >= self._next_snapshot_s:
+            self._publish()
+
+    def _publish(self) -> None:
+        began_s = time.thread_time()
+        self._snapshot = self.collector.snapshots.snapshot(self._view_options)
+        self._next_snapshot_s = self._loop.time() + snapshot_interval_s(time.thread_time() - began_s, self._for_screen)

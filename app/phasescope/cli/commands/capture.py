@@ -1,0 +1,76 @@
+"""The `capture` command."""
+
+import os
+import re
+from functools import partial
+from typing import Any
+
+import click
+
+from phasescope.cli.options.click_options import OUTPUT_HEADING, CommandWithHeadings
+from phasescope.cli.options.flags import ASCII, HEADLESS, RECORD, SERVER, flags_from, under
+from phasescope.cli.options.overrides import target_with_flags
+from phasescope.cli.options.specs import recording_of
+from phasescope.cli.output.results import CSV, HTML, JSON, check_paths, output_path
+from phasescope.cli.output.streams import STANDARD_OUTPUT, path_of
+from phasescope.errors import InputError
+from phasescope.profile import parsers, values
+from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.profile.options import Flag
+from phasescope.session.spec import RunSpec
+
+_LOOPBACK = "127.0.0.1"
+
+
+def _host_and_port(typed: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:http://)?(?:(\[[0-9a-f:.]+\]|[a-z0-9_.-]{0,253}):)?([0-9]{1,5})/?", typed.strip().lower())
+    if not found or int(found[2]) >= 2**16:
+        raise ValueError("write a port such as 9000, or an address and a port such as 0.0.0.0:9000")
+    host = (found[1] or "").strip("[]")
+    return _LOOPBACK if host in ("", "localhost") else host, int(found[2])
+
+
+_LISTEN = Flag(
+    "--listen", "[HOST:]PORT", f"Where the application connects. The host is {_LOOPBACK} unless given.", _host_and_port
+)
+_TRACE = Flag("--trace", "FILE", "The trace to write. It holds no text and no key.", output_path)
+_DURATION = Flag("--duration -d", "T", "End after this long, such as 4h.", values.positive_duration_s)
+
+
+@click.command(
+    cls=CommandWithHeadings,
+    epilog="""\b
+Examples:
+  phasescope capture gpu1:8000 --listen 9000 --trace day.jsonl
+  phasescope capture https://api.anthropic.com --listen 9000 --trace day.jsonl --headless
+""",
+)
+@click.argument("address", metavar="URL")
+@under("Capture", _LISTEN, _TRACE, _DURATION)
+@under("Server", *(flag for flag in SERVER if flag.name in ("--ca-cert", "--insecure")))
+@under(OUTPUT_HEADING, JSON, CSV, HTML, *RECORD, HEADLESS, ASCII)
+def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **parsed: Any) -> None:
+    """Record your own traffic, to send it again as load.
+
+    Point an application at the port, and work as usual. Its requests and their replies pass unchanged. The trace
+    keeps their times, lengths, conversations and shared prefixes, for `run --trace` and `search --trace`.
+    """
+    from phasescope.capture.live import Listen, capture_traffic
+    from phasescope.cli.launch import show_and_deliver
+
+    flags = flags_from(parsed)
+    if not (listen and trace):
+        raise InputError("Give a port for the application and a file to write: --listen 9000 --trace day.jsonl.")
+    if trace in STANDARD_OUTPUT or os.path.lexists(path_of(trace)):
+        raise InputError(f"--trace {trace} exists, and a capture overwrites nothing. Choose another name.")
+    if trace.lower().endswith((".gz", ".csv", ".parquet")):
+        raise InputError(f"--trace {trace} would be plain JSON Lines, which its name denies. End it with .jsonl.")
+    profile = Profile(
+        name="capture",
+        target=target_with_flags(Target(), address, flags),
+        stages=(Stage(Setting(speed=1), flags.load.duration_s),),
+        trace=parsers.storable_path(os.path.realpath(path_of(trace))),
+    )
+    spec = RunSpec(profile, recording=recording_of(flags), with_rows=flags.csv is not None, label=flags.label)
+    check_paths(flags.outputs.by_flag() | {"--record": flags.record, "--trace": trace}, [])
+    raise click.exceptions.Exit(show_and_deliver(partial(capture_traffic, spec, Listen(*listen)), flags))
