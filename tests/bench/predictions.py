@@ -24,8 +24,8 @@ import numpy as np
 
 from phasescope.prediction.predict import own_demand, predict
 from phasescope.prediction.traffic import Demand
+from phasescope.profile.distributions import length
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Uniform
-from phasescope.profile.values import length
 from phasescope.sources.models import model_from
 from phasescope.sources.source import open_source
 

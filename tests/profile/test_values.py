@@ -1,17 +1,27 @@
 import pytest
 
-from phasescope.profile import values
+from phasescope.profile import distributions, values
 from phasescope.profile.model import LogNormal, Normal, Slo, Uniform
 
 RIGHT = {
     values.duration_s: {"500ms": 0.5, "5m": 300, "1h": 3600, "1m30s": 90, " 2 Min ": 120, "2.5": 2.5, 3: 3, "0": 0},
-    values.length: {
+    distributions.length: {
         200: 200,
         "1.1k": 1100,
         "100..2000": Uniform(100, 2000),
         "1k - 2k": Uniform(1000, 2000),
         "median=200,p99=2k": LogNormal(200, 2000),
         "{ mean = 200, stddev = 0.5 }": Normal(200, 0.5),
+    },
+    distributions.pause: {
+        "2s": 2,
+        "1e-3": 0.001,
+        "3s..9s": Uniform(3, 9),
+        "100..700ms": Uniform(0.1, 0.7),
+        "0 to 2 min": Uniform(0, 120),
+        "500 ms - 2 s": Uniform(0.5, 2),
+        "median=5s,p99=1m": LogNormal(5, 60),
+        '{ mean = "5s", stddev = "500ms" }': Normal(5, 0.5),
     },
     values.token_count: {"0": 0, "10_000": 10_000, 5.0: 5},
     values.users: {"100k": 100_000},
@@ -22,6 +32,8 @@ RIGHT = {
         "ttft=500ms,tpot=50ms": Slo(ttft_ms=500, tpot_ms=50),
         "TTFT < 2 s; stall: 0.07": Slo(ttft_ms=2000, stall_ms=70),
         "e2e=1m 30s itl=80 ms,": Slo(e2e_ms=90_000, itl_ms=80),
+        "first_answer=8s,errors=0.5%": Slo(first_answer_ms=8000, errors=0.005),
+        "errors=0": Slo(errors=0),
         " ": Slo(),
     },
     values.goodput_limits: {
@@ -32,7 +44,7 @@ RIGHT = {
 WRONG = {
     values.duration_s: {"soon": '"30s"', "1m30": "not a duration", -1: "negative", "0,5s": '"30s"', "400d": "365 days"},
     values.positive_duration_s: {"0s": "no time"},
-    values.length: {
+    distributions.length: {
         0: "below 1",
         "128,256": "not a whole number",
         "9..3": "min 9 is above max 3",
@@ -42,6 +54,7 @@ WRONG = {
         "mean=9,stddev=-1": "stddev one from 0",
         "1..20000k": "10,000,000 tokens",
     },
+    distributions.pause: {"9s..3s": "min 9s is above max 3s", "median=0,p99=1s": "no time", "3s..x": "not a duration"},
     values.token_count: {10_000_001: "10,000,000 tokens"},
     values.users: {100_001: "100,000 users", 1.5: "whole", 10**100: "100,000 users"},
     values.count: {0: "below 1"},
@@ -51,6 +64,8 @@ WRONG = {
         "ttf=1s": "did you mean ttft?",
         "ttft=500": '"500ms"',
         "tpot=50": '"50ms"',
+        "errors=1": '"1%"',
+        "errors=5s": '"1%"',
         "ttft": "ttft=500ms",
         "ttft=1s,ttft=2s": "twice",
         "ttft=1s tpot": "ttft: ",
@@ -84,6 +99,6 @@ def test_text_reads_back():
     texts = ["0s", "0.25ms", "500ms", "2.5s", "30s", "1m30s", "1h", "100h59.999s"]
     assert [values.duration_text(values.duration_s(text)) for text in texts] == texts
     for length in (7, Uniform(1, 9), LogNormal(200, 2000), Normal(1_234_567.5, 0)):
-        assert values.length(values.length_text(length)) == length
+        assert distributions.length(distributions.length_text(length)) == length
     for slo in (Slo(), Slo(ttft_ms=90_000, tpot_ms=12.5, e2e_ms=1, itl_ms=100, stall_ms=1500)):
         assert values.slo_limits(values.slo_text(slo)) == slo

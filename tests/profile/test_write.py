@@ -18,6 +18,12 @@ lengths = st.one_of(
     st.builds(model.Normal, st.floats(10, 1e6), st.floats(0, 1e6)),
 )
 seconds = st.integers(1, 10**8).map(lambda ms: ms / 1000)
+pauses = st.one_of(
+    seconds,
+    st.tuples(seconds, seconds).map(lambda ends: model.Uniform(*sorted(ends))),
+    st.tuples(seconds, seconds).map(lambda ends: model.LogNormal(*sorted(ends))),
+    st.builds(model.Normal, seconds, seconds),
+)
 factors = st.floats(0.001, 1000)
 shares = st.floats(0, 1) | st.sampled_from([0.95, 0.999, 0.07])
 names = st.text('ab é東."\\=[#', min_size=1, max_size=8).filter(lambda name: name == name.strip())
@@ -34,9 +40,9 @@ def every_field(struct, **fields):
     return st.builds(struct, **fields)
 
 
-def slos(attainment=shares):
+def slos(attainment=shares, errors=(None, 0, 0.001, 0.07, 1)):
     limits = {f"{name}_ms": st.none() | st.integers(1, 10**7) for name in model.LIMIT_NAMES}
-    return every_field(Slo, **limits, attainment=attainment)
+    return every_field(Slo, **limits, attainment=attainment, errors=st.sampled_from(errors))
 
 
 def profiles(folder, traced):
@@ -57,12 +63,15 @@ def profiles(folder, traced):
         weight=factors,
         input_tokens=lengths,
         output_tokens=lengths,
-        slo=slos(st.just(0.95)),
+        slo=slos(st.just(0.95), [None]),
         prefix_tokens=st.integers(0, 9),
         prefix_pool=st.integers(1, 9),
         turns=lengths,
         turn_tokens=st.none() | lengths,
-        think_time_s=seconds,
+        think_time_s=pauses,
+        model=st.just(UNSET) | names,
+        headers=st.just(UNSET),
+        extra_body=st.just(UNSET) | st.dictionaries(names, json_values, max_size=2),
         hang_up=shares,
         dataset=st.none() | paths,
         dataset_column=st.none() | names,
@@ -111,6 +120,7 @@ def profiles(folder, traced):
         repeat=st.just(1) if traced else st.integers(1, 5),
         trace_block_tokens=st.none() | tokens,
         encoding=st.sampled_from([UNSET, "cp1251"]),
+        trace_user=st.just(UNSET),
         given_defaults=st.just(UNSET),
     )
 

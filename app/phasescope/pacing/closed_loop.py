@@ -6,12 +6,15 @@ conversations with any number of workers, and no user idles while its worker has
 
 When workers join, some users get a new worker. The old one keeps such a user until it is between two conversations, and
 then hands it over, with its lane and its part of the level's requests. So no user is in two places.
+
+A user of a trace begins with a primer (see workload/trace_users.py). Under a Drive that `primes`, all users begin anew
+and send nothing else. Their pauses start with the next Drive, so the burst of primers leaves no convoy behind.
 """
 
 import heapq
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from phasescope.events import HUNG_UP, OK
 from phasescope.pacing.drive import PAUSED, Drive, Reply, Send, UserHandedOver
@@ -28,6 +31,8 @@ class _User:
     busy: bool = False
     failures: int = 0  # in a row
     answered: Answered | None = None  # its conversation, between two turns
+    is_new: bool = True  # it has sent nothing yet
+    held_us: int = 0  # a pause that starts with the next Drive
 
 
 class _Lanes:
@@ -68,6 +73,8 @@ class ClosedLoop:
 
     @property
     def all_sent(self) -> bool:
+        if self._drive.primes and self._requests_left != 0:
+            return not any(user.is_new for user in self._users.values())
         return self._requests_left == 0
 
     @property
@@ -75,7 +82,7 @@ class ClosedLoop:
         return self._waking[0][0] if self._waking else None
 
     def apply(self, drive: Drive) -> None:
-        if self.all_sent:  # users who ran out of requests are new again, or they would all come back in step
+        if self._requests_left == 0:  # users who ran out are new again, or they would all come back in step
             self._users = {
                 number: user for number, user in self._users.items() if user.busy or user.wakes_us is not None
             }
@@ -98,7 +105,7 @@ class ClosedLoop:
                 continue
             user.wakes_us = None
             until_us = self._drive.until_us
-            if not (self.all_sent or (until_us is not None and now_us >= until_us)):
+            if not (self._requests_left == 0 or (until_us is not None and now_us >= until_us)):
                 yield self._next_request(number, user, now_us)
             elif number in self._leaving:
                 self._let_go(number, now_us)
@@ -110,8 +117,15 @@ class ClosedLoop:
         user = self._users[number]
         user.busy = False
         prompt = reply.answered.prompt
-        if reply.outcome == OK and prompt.continues:
+        if prompt.play and not prompt.continues:  # so that a user in a long pause holds no text
+            user.answered = Answered(replace(prompt, messages=[]))
+        elif prompt.play or (reply.outcome == OK and prompt.continues):
             user.answered = reply.answered
+        if self._drive.primes:
+            user.held_us = round(prompt.think_time_s * 1e6)
+            if user.is_new:  # that was a request of the level before
+                self._rest(number, reply.at_us)
+            return
         if reply.outcome in (OK, HUNG_UP):
             user.failures = 0
             rest_s = prompt.think_time_s
@@ -144,7 +158,7 @@ class ClosedLoop:
             self._numbers_left += self._numbers_from(handed.next_number)
             if self._requests_left is not None:
                 self._requests_left += handed.requests
-        if handed.user in self._mine and not self._users.setdefault(handed.user, _User()).busy:
+        if handed.user in self._mine and not self._users.setdefault(handed.user, _User(is_new=self._drive.primes)).busy:
             self._rest(handed.user, handed.due_us)
 
     def _next_request(self, number: int, user: _User, now_us: int) -> Send:
@@ -152,12 +166,16 @@ class ClosedLoop:
         if self._requests_left is not None:
             self._requests_left -= 1
         prompt = None
-        if user.answered:
+        if user.is_new and self._workload.trace_users:
+            prompt = self._workload.trace_users.primer(number, setting)
+        elif user.answered:
             prompt = self._workload.following(user.answered, setting)
         if prompt is None:
             self._numbers_left -= 1
             prompt = self._workload.first(setting, self._lanes.take())
         user.answered = None
+        user.is_new = False
+        user.held_us = 0
         user.busy = True
         return Send(number, prompt, max(now_us, self._drive.at_us))
 
@@ -187,12 +205,13 @@ class ClosedLoop:
 
     def _adjust_old_users(self) -> None:
         for number, user in list(self._users.items()):
+            user.is_new |= self._drive.primes
             if user.busy:
                 continue
-            if number not in self._mine:
+            if number not in self._mine or self._drive.primes:
                 self._let_go(number, self._drive.at_us)
             elif user.wakes_us is None:  # it had nothing left to send under the last setting
-                self._rest(number, self._drive.at_us)
+                self._rest(number, self._drive.at_us + user.held_us)
 
     def _ramp_up_new_users(self) -> None:
         drive = self._drive

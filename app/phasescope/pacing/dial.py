@@ -56,10 +56,12 @@ def typed(setting: Setting, text: str) -> Setting:
     return replace(setting, concurrency=values.users(text))
 
 
-def other_loop(setting: Setting, *, requests_s: float | None, in_flight: int) -> Setting:
+def other_loop(setting: Setting, *, requests_s: float | None, in_flight: int, has_trace: bool = False) -> Setting:
     """Users in place of a rate, or the reverse, at about the load that was measured."""
     if setting.speed is not None:
         raise ValueError("A trace sets its own arrivals; the dial changes its speed")
+    if has_trace:
+        raise ValueError("Users play this trace; for its own arrival times, run it without --users")
     if setting.rate is not None:
         return replace(setting, rate=None, concurrency=min(max(in_flight, 1), setting.concurrency or MAX_USERS))
     rate = float(f"{requests_s or 1:.2g}")

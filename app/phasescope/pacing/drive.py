@@ -8,10 +8,14 @@ from msgspec import Struct
 
 from phasescope.events import Due
 from phasescope.profile.model import Profile, Setting, Stage
+from phasescope.workload.lengths import think_time_of
 from phasescope.workload.prompt import Answered, Prompt
 
 _DEFAULT_RAMP_S = 0.6  # enough to keep the first requests from arriving as one burst
 _LONGEST_RAMP_SHARE = 0.25  # of a timed level, so that most of it is at full load
+# Primed users start on an empty server, which takes about a request's time to fill.
+_SETTLING_REQUESTS = 2
+_SETTLING_BOUNDS_S = (1, 60)
 
 
 class Drive(Struct, frozen=True, tag=True):
@@ -29,6 +33,7 @@ class Drive(Struct, frozen=True, tag=True):
     shares: int = 1
     senders: int = 1  # the first shares, which alone send an open loop's requests
     dataset_rows: tuple[int, ...] = ()  # where several workers take up each dataset
+    primes: bool = False  # a trace's users each send their history, and nothing else
 
     @property
     def draw(self) -> str:
@@ -57,11 +62,23 @@ class Drives:
 
 
 def ramp_s_of(stage: Stage, profile: Profile, typical_request_s: float | None) -> float:
+    """Users who pause start over the length of a pause too, or they would move as a convoy."""
     if profile.ramp_s is not None:
         return profile.ramp_s
-    if stage.duration_s is None:
+    if profile.trace:  # its users' first requests are primers
         return _DEFAULT_RAMP_S
-    return min(typical_request_s or _DEFAULT_RAMP_S, stage.duration_s * _LONGEST_RAMP_SHARE)
+    ramp_s = _DEFAULT_RAMP_S
+    if stage.duration_s is not None:
+        ramp_s = min(typical_request_s or _DEFAULT_RAMP_S, stage.duration_s * _LONGEST_RAMP_SHARE)
+    return ramp_s + think_time_of(profile)
+
+
+def settling_s_of(profile: Profile, typical_request_s: float | None) -> float:
+    """How long a trace's users play, once they are primed, before their level begins."""
+    assert profile.trace_user
+    shortest_s, longest_s = _SETTLING_BOUNDS_S
+    request_s = max(typical_request_s or 0, profile.trace_user.request_s)
+    return round(min(max(_SETTLING_REQUESTS * request_s, shortest_s), longest_s), 1)
 
 
 class Send(NamedTuple):

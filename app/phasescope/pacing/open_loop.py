@@ -31,6 +31,7 @@ class OpenLoop:
         self._memory = memory
         self._first_workers = first_workers
         self._drive = PAUSED
+        self._repeat = 1
         self._reshare: Reshare | None = None
         self._numbers: deque[int] = deque()  # of this worker's arrivals, which no conversation has used yet
         self._thinking: list[tuple[int, int, Answered]] = []  # a heap of conversations, by when each is ready
@@ -43,7 +44,7 @@ class OpenLoop:
 
     @property
     def exhausted(self) -> bool:
-        return bool(self._profile.trace) and self.pacer.exhausted and not self._turns_waiting
+        return self._drive.setting.speed is not None and self.pacer.exhausted and not self._turns_waiting
 
     @property
     def all_sent(self) -> bool:
@@ -61,7 +62,10 @@ class OpenLoop:
         return due_us
 
     def apply(self, drive: Drive, arrivals: Arrivals | None = None) -> None:
-        """A trace goes on where it was. At a rate, each level has arrivals of its own."""
+        """A trace goes on where it was, until the next repeat. At a rate, each level has arrivals of its own."""
+        if drive.repeat > self._repeat and drive.setting.speed:
+            self._repeat = drive.repeat
+            self._rewind()
         stopped_us = drive.at_us
         if self._drive.until_us is not None:
             stopped_us = min(stopped_us, self._drive.until_us)
@@ -108,8 +112,17 @@ class OpenLoop:
             ready_us = reply.at_us + round(prompt.think_time_s * 1e6)
             heapq.heappush(self._thinking, (ready_us, next(self._order), reply.answered))
 
+    def _rewind(self) -> None:
+        self.pacer = Pacer((row.at_s, row) for row in self._workload.trace_rows())
+        for answered in self._answers.values():
+            self._memory.free(answered.prompt)
+        self._answers.clear()
+        self._blocked.clear()
+        self._scheduled.clear()
+        self._turns_waiting = 0
+
     def _turn_due_us(self) -> int | None:
-        if not self._scheduled or self._drive.setting.paused:
+        if not self._scheduled or self._drive.setting.paused or not self._drive.setting.open_loop:
             return None
         return max(self._scheduled[0][0], self._drive.at_us)
 

@@ -82,5 +82,7 @@ class LoadPolicy:
         self.open.reshare(reshare)
 
     def _begin_level(self, drive: Drive) -> None:
-        self._workload.begin_level(drive.draw, drive.repeat, drive.dataset_rows, drive.setting.concurrency or 0)
+        users = drive.setting.concurrency or 0
+        salt = hash((drive.serial, drive.at_us))  # after a worker's death, a Drive is given again at a later time
+        self._workload.begin_level(drive.draw, drive.repeat, drive.dataset_rows, users, salt)
         self.drive = replace(drive, dataset_rows=self._workload.draws.dataset_rows)

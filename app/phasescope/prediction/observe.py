@@ -32,7 +32,7 @@ from phasescope.steps.accounts import StepAccounts
 from phasescope.steps.prefill import FEWEST_PROMPTS, IN_STEP_SHARE
 from phasescope.steps.sample import StepSample
 from phasescope.steps.timings import LoneRequest, lone_requests
-from phasescope.workload.lengths import quantile
+from phasescope.workload.lengths import mean_pause_s, quantile
 
 _FEWEST_REQUESTS = 2
 _MOST_FAILED_SHARE = 0.1  # more, and the server did not do the work that the level's load says
@@ -212,7 +212,7 @@ def _load_of(level: Level, profile: Profile) -> Load:
 
 def _think_time_s(classes: Sequence[RequestClass]) -> float:
     weights = [kind.weight or 1 for kind in classes]
-    return float(np.average([kind.think_time_s for kind in classes], weights=weights))
+    return float(np.average([mean_pause_s(kind.think_time_s) for kind in classes], weights=weights))
 
 
 def _cached_tokens(total: TimeSlice, config: SchedulerConfig) -> float:

@@ -4,7 +4,7 @@ A new field's default is UNSET, which is not stored: a tune journal finds its ex
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import replace
@@ -26,14 +26,17 @@ Routing = Literal["round_robin", "random", "least_loaded", "cache_aware"]
 SwitchValues = dict[str, bool | int | str]
 
 
-class Uniform(Struct, frozen=True, tag="uniform"):
-    min: int
-    max: int
+Amount = TypeVar("Amount", int, float)
 
 
-class LogNormal(Struct, frozen=True, tag="lognormal"):
-    median: int
-    p99: int
+class Uniform(Struct, Generic[Amount], frozen=True, tag="uniform"):
+    min: Amount
+    max: Amount
+
+
+class LogNormal(Struct, Generic[Amount], frozen=True, tag="lognormal"):
+    median: Amount
+    p99: Amount
 
 
 class Normal(Struct, frozen=True, tag="normal"):
@@ -41,7 +44,8 @@ class Normal(Struct, frozen=True, tag="normal"):
     stddev: float
 
 
-Length = int | Uniform | LogNormal | Normal
+Length = int | Uniform[int] | LogNormal[int] | Normal
+Pause = float | Uniform[float] | LogNormal[float] | Normal  # in seconds
 
 
 class Slo(Struct, frozen=True, omit_defaults=True):
@@ -53,19 +57,26 @@ class Slo(Struct, frozen=True, omit_defaults=True):
     itl_ms: float | None = None  # the request's own p95 gap
     stall_ms: float | None = None  # its longest gap
     attainment: float = 0.95
+    first_answer_ms: float | None = None  # to its first output that is not reasoning
+    errors: float | None = None  # the share of requests that may fail
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.limits()) or self.errors is not None
 
     def limits(self) -> dict[str, float]:
-        """The limits that are set, in milliseconds, by the names that users type."""
+        """The limits on latency that are set, in milliseconds, by the names that users type."""
         limits = {name: getattr(self, f"{name}_ms") for name in LIMIT_NAMES}
         return {name: limit for name, limit in limits.items() if limit is not None}
 
     def overlaid(self, other: "Slo") -> "Slo":
         """These limits, with those that `other` sets in their place."""
-        limits = self.limits() | other.limits()
-        return Slo(**{f"{name}_ms": limit for name, limit in limits.items()}, attainment=self.attainment)
+        errors = self.errors if other.errors is None else other.errors
+        return replace(self, **{f"{name}_ms": limit for name, limit in other.limits().items()}, errors=errors)
 
 
-LIMIT_NAMES = ("ttft", "tpot", "e2e", "itl", "stall")
+LIMIT_NAMES = ("ttft", "first_answer", "tpot", "e2e", "itl", "stall")
+SLO_NAMES = (*LIMIT_NAMES, "errors")
 
 
 class RequestClass(Struct, frozen=True):
@@ -81,13 +92,17 @@ class RequestClass(Struct, frozen=True):
     prefix_pool: int = 1  # how many different prefixes there are
     turns: Length = 1
     turn_tokens: Length | None = None  # each later user message; by default input_tokens less the prefix
-    think_time_s: float = 0
+    think_time_s: Pause = 0
     hang_up: float = 0  # the share of requests whose user leaves mid-answer
     dataset: str | None = None  # an absolute path
     dataset_column: str | None = None
     images: int = 0  # generated, in each user message
     image_size: tuple[int, int] = (512, 512)  # width and height in pixels
     given_defaults: tuple[str, ...] | UnsetType = UNSET  # see `is_given`
+    # Laid over the target's.
+    model: str | UnsetType = UNSET
+    headers: dict[str, str] | UnsetType = UNSET  # their values are secrets
+    extra_body: dict[str, Any] | UnsetType = UNSET
 
 
 class Setting(Struct, frozen=True, omit_defaults=True):
@@ -160,6 +175,14 @@ class Target(Struct, frozen=True, omit_defaults=True):
     insecure: bool = False
 
 
+class TraceUser(Struct, frozen=True):
+    """What a user does who plays a trace's sessions, as found from its rows."""
+
+    request_s: float  # how long a request took, on average
+    pause_s: float  # the mean, after an answer
+    recorded_users: float  # so many of them send as much as the trace did
+
+
 class Profile(Struct, frozen=True):
     name: str = ""  # the bundled name or the file's stem; not a key of the file
     description: str = ""
@@ -179,6 +202,11 @@ class Profile(Struct, frozen=True):
     repeat: int = 1  # how many times the stages, or the search, are run
     encoding: str | UnsetType = UNSET  # of the datasets and the trace; by default detected
     given_defaults: tuple[str, ...] | UnsetType = UNSET  # see `is_given`
+    trace_user: TraceUser | UnsetType = UNSET  # found before a run; not a key of the file
+
+    def plays_as_users(self, setting: Setting) -> bool:
+        """Whether users play the trace's sessions in a closed loop."""
+        return bool(self.trace) and not setting.open_loop
 
 
 Table = TypeVar("Table", Profile, RequestClass)

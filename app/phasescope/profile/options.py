@@ -11,7 +11,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, get_args
 
-from phasescope.profile import parsers, values
+from phasescope.profile import distributions, parsers, values
 from phasescope.profile.model import API_NAMES, LIMIT_NAMES, MAX_REPEATS, MAX_TOKENS, Arrival, Profile, TimeUnit
 
 Parser = Callable[[Any], Any]
@@ -51,7 +51,7 @@ class Option:
 
     @property
     def field(self) -> str:
-        if self.parse in (values.duration_s, values.positive_duration_s):
+        if self.parse in (values.duration_s, values.positive_duration_s, distributions.pause):
             return f"{self.key}_s"
         return self.key
 
@@ -104,20 +104,20 @@ _LOAD = (
 )
 
 _WORKLOAD = (
-    Option(Section.CLASS, "input_tokens", values.length, Flag(
+    Option(Section.CLASS, "input_tokens", distributions.length, Flag(
         "--input-tokens --isl --random-input-len --input-len", "N",
         "Prompt length, or a range such as 100..2000. Default 64..256.")),
-    Option(Section.CLASS, "output_tokens", values.length, Flag(
+    Option(Section.CLASS, "output_tokens", distributions.length, Flag(
         "--output-tokens --osl --random-output-len --output-len", "N",
         "Output length, or a range. Default: a dataset row's own, or else 32..128.")),
     Option(Section.CLASS, "prefix_tokens", values.token_count, Flag(
         "--prefix-tokens", "N", "The length of a shared prefix, counted inside the prompt length.")),
     Option(Section.CLASS, "prefix_pool", values.count, Flag(
         "--prefix-pool", "N", "How many different prefixes there are.")),
-    Option(Section.CLASS, "turns", values.length, Flag(
+    Option(Section.CLASS, "turns", distributions.length, Flag(
         "--turns", "N", "Turns in a conversation, or a range.")),
-    Option(Section.CLASS, "think_time", values.duration_s, Flag(
-        "--think-time", "T", "How long a user waits between requests.")),
+    Option(Section.CLASS, "think_time", distributions.pause, Flag(
+        "--think-time", "T", "How long a user waits between requests, or a range such as 3s..9s.")),
     Option(Section.CLASS, "hang_up", values.share, Flag(
         "--hang-up", "SHARE", "The share of requests that the user cancels mid-answer, such as 10%.")),
     Option(Section.CLASS, "images", values.whole_from(0, 100, " images", "2"), Flag(
@@ -142,6 +142,7 @@ _WORKLOAD = (
 
 _SLO = (
     *(Option(Section.SLO, name, partial(values.limit_ms, name)) for name in LIMIT_NAMES),
+    Option(Section.SLO, "errors", values.error_share),
     Option(Section.SLO, "attainment", values.share, Flag(
         "--attainment", "SHARE", "The share of requests that must meet the SLO. Default 95%.")),
 )
@@ -170,7 +171,10 @@ _WITHOUT_FLAGS = (
     Option(Section.TOP, "description", parsers.text),
     Option(Section.CLASS, "name", parsers.name),
     Option(Section.CLASS, "weight", values.weight),
-    Option(Section.CLASS, "turn_tokens", values.length),
+    Option(Section.CLASS, "turn_tokens", distributions.length),
+    Option(Section.CLASS, "model", parsers.line_without_variables),
+    Option(Section.CLASS, "headers", parsers.headers),
+    Option(Section.CLASS, "extra_body", parsers.extra_body),
     Option(Section.STAGE, "input_scale", values.positive_number),
     Option(Section.STAGE, "output_scale", values.positive_number),
     Option(Section.STAGE, "paused", parsers.switch),

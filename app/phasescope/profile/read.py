@@ -121,9 +121,7 @@ class _Tables:
             default_attainment = Slo().attainment
         if isinstance(table, str):
             return Slo(attainment=default_attainment).overlaid(values.slo_limits(table))
-        limits = self._fields(options, table)
-        attainment = limits.pop("attainment", default_attainment)
-        return Slo(**{f"{name}_ms": limit for name, limit in limits.items()}, attainment=attainment)
+        return values.slo_of({"attainment": default_attainment} | self._fields(options, table))
 
     def _long_prompt(self, table: object) -> LongPrompt:
         fields = {"after_s": 0} | self._fields(options_in(Section.LONG_PROMPT), table)

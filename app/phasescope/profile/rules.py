@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from phasescope.profile.distributions import length_text
 from phasescope.profile.model import Length, LogNormal, Normal, Profile, Stage, Uniform
 from phasescope.profile.spelling import shown, suggestion
-from phasescope.profile.values import duration_text, length_text
+from phasescope.profile.values import duration_text
 
 MAX_CLASSES = 100
+_NOT_STREAMED = 'an answer that is not streamed has no phases to time; remove "stream"'
 
 KeyPath = tuple[str | int, ...]  # such as ("stage", 0, "duration")
 Conflict = tuple[KeyPath, str]
@@ -17,7 +19,7 @@ def conflicts(profile: Profile) -> Iterator[Conflict]:
     if profile.burstiness != 1 and profile.arrival != "gamma":
         yield ("burstiness",), f'{profile.arrival} arrivals have no burstiness; remove it, or set arrival = "gamma"'
     if profile.target.extra_body.get("stream") is False:
-        yield ("target", "extra_body"), 'an answer that is not streamed has no phases to time; remove "stream"'
+        yield ("target", "extra_body"), _NOT_STREAMED
     if profile.repeat > 1 and profile.trace:
         yield ("repeat",), "a trace is played once; run it again into another recording, and compare the two"
     yield from _class_conflicts(profile)
@@ -38,6 +40,10 @@ def _class_conflicts(profile: Profile) -> Iterator[Conflict]:
         if kind.name in names:
             yield ("class", index, "name"), f"another class is named {shown(kind.name)}; give each its own name"
         names.add(kind.name)
+        if (kind.extra_body or {}).get("stream") is False:
+            yield ("class", index, "extra_body"), _NOT_STREAMED
+        if kind.slo.errors is not None:
+            yield ("class", index, "slo"), "the limit on errors is for all classes together; move it under [slo]"
         if kind.prefix_tokens >= _usual_least(kind.input_tokens) and not (kind.dataset or profile.trace):
             yield (
                 ("class", index, "prefix_tokens"),

@@ -9,17 +9,7 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial
 
-from phasescope.profile.model import (
-    LIMIT_NAMES,
-    MAX_RATE,
-    MAX_TOKENS,
-    MAX_USERS,
-    Length,
-    LogNormal,
-    Normal,
-    Slo,
-    Uniform,
-)
+from phasescope.profile.model import LIMIT_NAMES, MAX_RATE, MAX_TOKENS, MAX_USERS, SLO_NAMES, Slo
 from phasescope.profile.spelling import shown, suggestion
 
 MAX_DURATION_S = 365 * 86_400
@@ -42,11 +32,8 @@ _SECONDS_IN = {
 }
 _DURATION_PART = re.compile(rf"({_NUMBER}) ?([a-z]+) ?")
 _DURATION_HINT = 'write a time such as "500ms", "30s" or "1m30s"'
-_LENGTH_HINT = 'write 200, "2k", "100..2000", { median = 200, p99 = 2000 } or { mean = 200, stddev = 50 }'
-_LENGTH_KEYS = ("min", "max", "median", "p99", "mean", "stddev")
-_LENGTH_SYNONYMS = {"p50": "median", "std": "stddev", "sd": "stddev", "sigma": "stddev", "avg": "mean"}
 # Above these, a limit with no unit was far more likely meant as milliseconds.
-_LARGEST_BARE_LIMIT_S = {"ttft": 30, "tpot": 2, "e2e": 300, "itl": 2, "stall": 10}
+_LARGEST_BARE_LIMIT_S = {"ttft": 30, "first_answer": 120, "tpot": 2, "e2e": 300, "itl": 2, "stall": 10}
 _GOODPUT_NAMES = {
     "e2el": "e2e",
     "request_latency": "e2e",
@@ -56,9 +43,9 @@ _GOODPUT_NAMES = {
 
 
 def duration_s(value: object) -> float:
-    seconds = _decimal(value)
+    seconds = decimal(value)
     if seconds is None:
-        text = _text(value)
+        text = normalized(value)
         parts = _DURATION_PART.findall(text)
         if not parts or _DURATION_PART.sub("", text) or any(unit not in _SECONDS_IN for _, unit in parts):
             raise ValueError(f"{shown(value)} is not a duration; {_DURATION_HINT}")
@@ -78,8 +65,8 @@ def positive_duration_s(value: object) -> float:
 
 
 def whole(value: object, least: int, most: int, unit: str, hint: str) -> int:
-    number = _decimal(value, " ?k")
-    if number is not None and _text(value).endswith("k"):
+    number = decimal(value, " ?k")
+    if number is not None and normalized(value).endswith("k"):
         number *= 1000
     if number is None or number != number.to_integral_value():
         raise ValueError(f"{shown(value)} is not a whole number; {hint}")
@@ -102,17 +89,17 @@ seed = whole_from(0, 2**63 - 1, "", "7")
 
 def rate(value: object) -> float:
     """Requests a second."""
-    number = _decimal(value, r" ?(?:rps|qps|(?:req)?/s)")
+    number = decimal(value, r" ?(?:rps|qps|(?:req)?/s)")
     return _positive(value, number, MAX_RATE, " requests a second", "write requests a second, such as 5 or 0.5")
 
 
 def positive_number(value: object) -> float:
-    return _positive(value, _decimal(value, " ?[x×]"), MAX_NUMBER, "", "write a number such as 2 or 0.5")
+    return _positive(value, decimal(value, " ?[x×]"), MAX_NUMBER, "", "write a number such as 2 or 0.5")
 
 
 def weight(value: object) -> float:
     """Zero leaves a class out of the mix."""
-    number = _decimal(value)
+    number = decimal(value)
     if number == 0:
         return 0
     return _positive(value, number, MAX_NUMBER, "", "write a number such as 9 or 0.5")
@@ -120,31 +107,26 @@ def weight(value: object) -> float:
 
 def share(value: object) -> float:
     """A bare number is a fraction up to 1, and a percentage above that."""
-    number = _decimal(value, " ?%")
+    number = decimal(value, " ?%")
     if number is None or not 0 <= number <= 100:
         raise ValueError(f'{shown(value)} is not a share from 0% to 100%; write "95%" or 0.95')
-    if number > 1 or _text(value).endswith("%"):
+    if number > 1 or normalized(value).endswith("%"):
         number /= 100
     return float(number)
 
 
-def length(value: object) -> Length:
-    if isinstance(value, dict):
-        return _distribution(value)
-    text = _text(value).strip("{ }")
-    ends = re.fullmatch(r"([0-9][^ ]*?) ?(?:\.\.\.?|[-–…]| to ) ?([0-9][^ ]*)", text)
-    if ends:
-        return _distribution({"min": ends[1], "max": ends[2]})
-    if re.fullmatch(r"[a-z]\w* ?[=: ].*", text):
-        pairs = _pairs(text, _LENGTH_HINT)
-        if len(dict(pairs)) == len(pairs):
-            return _distribution(dict(pairs))
-    return _tokens(value)
+def error_share(value: object) -> float:
+    if decimal(value) == 1:
+        raise ValueError('1 with no unit means that every request may fail; write "1%"')
+    try:
+        return share(value)
+    except ValueError:
+        raise ValueError(f'{shown(value)} is not a share from 0% to 100%; write "1%" or 0.01') from None
 
 
 def image_size(value: object) -> tuple[int, int]:
     hint = 'write the width and the height, as in "1024x768"'
-    sides = re.split(" ?[x×*] ?", _text(value))
+    sides = re.split(" ?[x×*] ?", normalized(value))
     if len(sides) != 2:
         raise ValueError(f"{shown(value)} is not an image size; {hint}")
     width, height = (whole(side, 16, 8192, " pixels", hint) for side in sides)
@@ -153,7 +135,7 @@ def image_size(value: object) -> tuple[int, int]:
 
 def limit_ms(name: str, value: object) -> float:
     """One of an SLO's limits; `name` is among LIMIT_NAMES."""
-    bare = _decimal(value)
+    bare = decimal(value)
     if bare is not None and _LARGEST_BARE_LIMIT_S[name] < bare <= MAX_DURATION_S:
         raise ValueError(f'{bare:f} with no unit means {bare:f} seconds; write "{bare:f}ms", or "{bare:f}s" if meant')
     return round(positive_duration_s(value) * 1000, 3)
@@ -161,17 +143,17 @@ def limit_ms(name: str, value: object) -> float:
 
 def slo_limits(value: object) -> Slo:
     """Empty text means no limits."""
-    return _slo(_pairs(value, "write limits such as ttft=500ms,tpot=50ms"), limit_ms)
+    return _slo(named_values(value, "write limits such as ttft=500ms,tpot=50ms"), limit_ms)
 
 
 def goodput_limits(value: object) -> Slo:
     """Limits as `vllm bench serve` and aiperf take them, where a bare number is milliseconds."""
-    pairs = _pairs(value, "write milliseconds, such as ttft:500 tpot:50")
+    pairs = named_values(value, "write milliseconds, such as ttft:500 tpot:50")
     return _slo([(_GOODPUT_NAMES.get(name, name), limit) for name, limit in pairs], _goodput_limit_ms)
 
 
 def _goodput_limit_ms(name: str, value: object) -> float:
-    if _decimal(value) is not None:
+    if decimal(value) is not None:
         value = f"{value}ms"
     return limit_ms(name, value)
 
@@ -189,36 +171,28 @@ def duration_text(seconds: float) -> str:
     return "".join(f"{amount:g}{unit}" for unit, amount in parts.items() if amount)
 
 
-def length_text(length: Length) -> str:
-    match length:
-        case Uniform():
-            return f"{length.min}..{length.max}"
-        case LogNormal():
-            return f"median {length.median}, p99 {length.p99}"
-        case Normal():
-            return f"mean {length.mean:.12g}, stddev {length.stddev:.12g}"
-    return str(length)
-
-
 def slo_text(slo: Slo) -> str:
-    return ",".join(f"{name}={duration_text(limit / 1000)}" for name, limit in slo.limits().items())
+    limits = [f"{name}={duration_text(limit / 1000)}" for name, limit in slo.limits().items()]
+    if slo.errors is not None:
+        limits.append(f"errors={100 * slo.errors:g}%")
+    return ",".join(limits)
 
 
-def _text(value: object) -> str:
+def normalized(value: object) -> str:
     """Lower case with single spaces; empty unless the value is text of a sane length."""
     if not isinstance(value, str) or len(value) > _MAX_VALUE_CHARS:
         return ""
     return " ".join(value.lower().split())
 
 
-def _decimal(value: object, optional_unit: str = "") -> Decimal | None:
+def decimal(value: object, optional_unit: str = "") -> Decimal | None:
     """Decimal, so that 99.9% and 1.1k come out exact. None for all but a finite number."""
     if isinstance(value, int) and not isinstance(value, bool):
         # Capped far past every limit, since a megabyte of hex digits would take many seconds to convert.
         return Decimal(min(value, 2**128))
     if isinstance(value, float) and math.isfinite(value):
         return Decimal(repr(float(value)))
-    match = re.fullmatch(rf"([+-]?(?:{_NUMBER}))(?:{optional_unit})?", _text(value))
+    match = re.fullmatch(rf"([+-]?(?:{_NUMBER}))(?:{optional_unit})?", normalized(value))
     return Decimal(match[1]) if match else None
 
 
@@ -232,39 +206,10 @@ def _positive(value: object, number: Decimal | None, most: int, unit: str, hint:
     return float(number)
 
 
-def _tokens(value: object) -> int:
-    return whole(value, 1, MAX_TOKENS, " tokens", _LENGTH_HINT)
-
-
-def _distribution(table: dict[str, object]) -> Length:
-    for key in table:
-        if key not in _LENGTH_KEYS:
-            raise ValueError(
-                f"{shown(key)} is not a key of a length; {suggestion(key, _LENGTH_KEYS, _LENGTH_SYNONYMS)}"
-            )
-    if table.keys() == {"mean", "stddev"}:
-        mean = _decimal(table["mean"])
-        stddev = _decimal(table["stddev"])
-        if mean is None or stddev is None or mean < 1 or stddev < 0:
-            raise ValueError("mean must be a number from 1 and stddev one from 0, as in { mean = 200, stddev = 50 }")
-        if max(mean, stddev) > MAX_TOKENS:
-            raise ValueError(f"mean or stddev is past the limit of {MAX_TOKENS:,} tokens; {_LENGTH_HINT}")
-        return Normal(float(mean), float(stddev))
-    for kind in (Uniform, LogNormal):
-        low_key, high_key = kind.__struct_fields__
-        if table.keys() == {low_key, high_key}:
-            low = _tokens(table[low_key])
-            high = _tokens(table[high_key])
-            if low > high:
-                raise ValueError(f"{low_key} {low} is above {high_key} {high}; swap them")
-            return kind(low, high)
-    raise ValueError(f"a length takes min and max, median and p99, or mean and stddev; {_LENGTH_HINT}")
-
-
-def _pairs(value: object, hint: str) -> list[tuple[str, str]]:
+def named_values(value: object, hint: str) -> list[tuple[str, str]]:
     """Names and values, from "a=1,b=2", "a:1 b:2", "a < 1 s; b < 2 s" and the like."""
     name = r"([a-z]\w*)(?: ?(?:<=|[=:<≤]) ?| (?=[0-9.]))"
-    head, *rest = re.split(rf"(?:^|[,; ]+){name}", _text(value).rstrip(",; "))
+    head, *rest = re.split(rf"(?:^|[,; ]+){name}", normalized(value).rstrip(",; "))
     if head or not isinstance(value, str) or (value.strip() and not rest):
         raise ValueError(f"{shown(value)} is not a list of names and values; {hint}")
     return list(zip(rest[::2], rest[1::2], strict=True))
@@ -273,12 +218,16 @@ def _pairs(value: object, hint: str) -> list[tuple[str, str]]:
 def _slo(pairs: Iterable[tuple[str, str]], parse_ms: Callable[[str, object], float]) -> Slo:
     limits: dict[str, float] = {}
     for name, limit in pairs:
-        if name not in LIMIT_NAMES:
-            raise ValueError(f"{shown(name)} is not a limit; {suggestion(name, LIMIT_NAMES, _GOODPUT_NAMES)}")
-        if f"{name}_ms" in limits:
+        if name not in SLO_NAMES:
+            raise ValueError(f"{shown(name)} is not a limit; {suggestion(name, SLO_NAMES, _GOODPUT_NAMES)}")
+        if name in limits:
             raise ValueError(f"{name} is given twice; keep one")
         try:
-            limits[f"{name}_ms"] = parse_ms(name, limit)
+            limits[name] = error_share(limit) if name == "errors" else parse_ms(name, limit)
         except ValueError as fault:
             raise ValueError(f"{name}: {fault}") from None
-    return Slo(**limits)
+    return slo_of(limits)
+
+
+def slo_of(by_key: dict[str, float]) -> Slo:
+    return Slo(**{f"{key}_ms" if key in LIMIT_NAMES else key: value for key, value in by_key.items()})

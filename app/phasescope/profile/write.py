@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import asdict, replace
 
 from phasescope.profile.model import PUBLIC_PARAMETERS, Profile, RequestClass, Setting, Slo, Stage, Target
@@ -25,18 +25,19 @@ def profile_toml(profile: Profile, folder: Path) -> str:
     """`folder` is where the file will be, since its paths are relative to it."""
     if profile.arrival != "gamma":
         profile = replace(profile, burstiness=1)
-    top = _changed(profile, Profile(), folder, skip=("name", "target", "slo", "classes", "stages"))
+    top = _changed(profile, Profile(), folder, skip=("name", "target", "slo", "classes", "stages", "trace_user"))
     target = _without_secrets(profile.target)
+    classes = tuple(replace(kind, headers=UNSET) for kind in profile.classes)
     sections = [_section("", top)]
-    if target != profile.target:
+    if target != profile.target or classes != profile.classes:
         sections.append("# Headers and secrets are not saved. Give them again with --header, --api-key or the URL.\n")
     if target != Target():
         sections.append(_section("[target]", _changed(target, Target(), folder)))
     if profile.slo != Slo():
         sections.append(_section("[slo]", _slo(profile.slo, Slo().attainment)))
-    if profile.classes != Profile().classes:
-        unnamed = RequestClass("") if len(profile.classes) > 1 else RequestClass()
-        sections += (_section("[[class]]", _changed(kind, unnamed, folder)) for kind in profile.classes)
+    if classes != Profile().classes:
+        unnamed = RequestClass("") if len(classes) > 1 else RequestClass()
+        sections += (_section("[[class]]", _changed(kind, unnamed, folder)) for kind in classes)
     sections += (_section("[[stage]]", _stage(stage, profile.slo, folder)) for stage in profile.stages)
     return "\n".join(filter(None, sections)) or "# Every key has its default.\n"
 
@@ -56,6 +57,8 @@ def _public_url(url: str) -> str:
 
 def _slo(slo: Slo, inherited_attainment: float) -> Table:
     table: Table = {name: duration_text(limit_ms / 1000) for name, limit_ms in slo.limits().items()}
+    if slo.errors is not None:
+        table["errors"] = f"{100 * slo.errors:.12g}%"
     if slo.attainment != inherited_attainment:
         table["attainment"] = _share(slo.attainment)
     return table
@@ -89,6 +92,8 @@ def _changed(struct: Struct, default: Struct, folder: Path, skip: tuple[str, ...
 
 
 def _written(name: str, value: Any, folder: Path) -> Any:
+    if name.endswith("_s") and isinstance(value, Struct):
+        return {key: duration_text(seconds) for key, seconds in asdict(value).items()}
     if name.endswith("_s"):
         return duration_text(value)
     if name in _PATH_FIELDS:

@@ -49,6 +49,16 @@ def with_system_text(text: str, messages: list[Message]) -> list[Message]:
     return [{"role": "system", "content": text.rstrip()}, *messages]
 
 
+def with_user_text(text: str, messages: list[Message]) -> list[Message]:
+    """Puts the text at the start of the first user message, so that only the system message stays as it was."""
+    for place, message in enumerate(messages):
+        if message["role"] == "user":
+            content = message.get("content") or ""
+            content = [{"type": "text", "text": text}, *content] if isinstance(content, list) else f"{text}{content}"
+            return [*messages[:place], message | {"content": content}, *messages[place + 1 :]]
+    return messages
+
+
 def with_images(messages: list[Message], urls: Sequence[str]) -> list[Message]:
     """The images follow the text of the last user message, so that a shared prefix stays shared."""
     if not urls:

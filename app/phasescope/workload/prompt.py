@@ -32,6 +32,15 @@ class Conversation:
     file_round: int = 0  # of its dataset
 
 
+@dataclass(frozen=True, slots=True)
+class Play:
+    """Where a user is in a trace's script."""
+
+    index: int  # of the turn
+    seed: int  # of the lap, for what chance decides
+    salt: int  # of the lap, for its text
+
+
 @dataclass(slots=True)
 class Prompt:
     class_index: int
@@ -49,6 +58,8 @@ class Prompt:
     conversation: Conversation | None = None
     session: int | None = None  # the same in all turns of a conversation
     trace_row: int | None = None  # the number of the row that it was made from
+    play: Play | None = None  # if its user has more turns of a trace's session to play
+    answer_in_its_place: "Answered | None" = None  # of a primer, whose own answer is cut short
 
 
 @dataclass(frozen=True, slots=True)

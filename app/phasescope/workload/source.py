@@ -12,13 +12,15 @@ from phasescope.workload.composer import Composer, PrefixChoice, WriteText
 from phasescope.workload.dataset import uses_row_lengths
 from phasescope.workload.draws import Draws
 from phasescope.workload.files.skips import Notify, ignore
-from phasescope.workload.lengths import draw
+from phasescope.workload.lengths import draw, draw_pause_s
 from phasescope.workload.messages import user_message
 from phasescope.workload.prompt import Answered, Conversation, Prompt, Turn
 from phasescope.workload.synthetic import SyntheticText
 from phasescope.workload.text import Calibration
 from phasescope.workload.trace import read_trace
 from phasescope.workload.trace_formats import TraceRow
+from phasescope.workload.trace_script import script_of
+from phasescope.workload.trace_users import TraceUsers
 
 _LONG_PROMPT_ANSWER_TOKENS = 8
 
@@ -46,8 +48,16 @@ class Workload:
         self._repeat = 1
         self._text = SyntheticText(calibration, nonce, worker, workers)
         self._composers = [Composer(index, kind, self._text, calibration) for index, kind in enumerate(self._classes)]
+        self.trace_users = None
+        if profile.trace_user:
+            self.trace_users = TraceUsers(script_of(profile, notify), self._text, self.for_row)
 
-    def begin_level(self, draw: str, repeat: int = 0, dataset_rows: Sequence[int] = (), users: int = 0) -> None:
+    def begin_level(
+        self, draw: str, repeat: int = 0, dataset_rows: Sequence[int] = (), users: int = 0, salt: int = 0
+    ) -> None:
+        """`salt` is the same for all workers, and new in each level."""
+        if self.trace_users:
+            self.trace_users.begin_level(f"{self._profile.seed} {draw}", salt)
         if repeat > self._repeat:
             self._repeat = repeat
             self._text.renew(repeat)
@@ -61,6 +71,8 @@ class Workload:
 
     def first(self, setting: Setting, number: int | None = None) -> Prompt:
         """A single request, or the opening of a conversation: the level's next, or the one with that number."""
+        if self.trace_users and number is not None:
+            return self.trace_users.first(number, setting)
         drawn = self.draws.take(self.draws.drawn if number is None else number, setting)
         index = drawn.class_index
         kind = self._classes[index]
@@ -80,7 +92,8 @@ class Workload:
         prompt = self._opening(index, turn, output_tokens, prefix, setting, repeated=repeated)
         if drawn.row:
             self._salt(prompt, file_round)
-        if turns == 1 and not kind.hang_up:  # seeding a generator takes as long as all the rest
+        # Seeding a generator takes as long as all the rest.
+        if turns == 1 and not kind.hang_up and isinstance(kind.think_time_s, int | float):
             prompt.think_time_s = kind.think_time_s
             return prompt
         rng = random.Random(drawn.seed)
@@ -91,6 +104,8 @@ class Workload:
 
     def following(self, answered: Answered, setting: Setting) -> Prompt | None:
         """The next turn; or None, if the conversation is over or has outgrown the context."""
+        if self.trace_users:
+            return self.trace_users.following(answered, setting)
         previous = answered.prompt
         conversation = previous.conversation
         if conversation is None or not previous.continues:
@@ -123,13 +138,14 @@ class Workload:
 
     def sample(self, setting: Setting, count: int) -> list[Prompt]:
         """Requests such as a level sends, where every answer has the length that was asked for."""
-        if self._profile.trace:
+        if self._profile.trace and setting.open_loop:
             return [self.for_row(row, setting) for row in islice(self.trace_rows(), count)]
-        prompts = [self.first(setting)]
+        numbers = iter(range(count))
+        prompts = [self.first(setting, next(numbers))]
         while len(prompts) < count:
             last = prompts[-1]
             answered = Answered(last, used_tokens=last.input_tokens + last.output_tokens)
-            prompts.append(self.following(answered, setting) or self.first(setting))
+            prompts.append(self.following(answered, setting) or self.first(setting, next(numbers)))
         return prompts
 
     def long_prompt(self, input_tokens: int) -> Prompt:
@@ -153,6 +169,8 @@ class Workload:
         adds_to_history = row.parent is not None and not row.has_history
         if parent and adds_to_history:
             prompt = composer.after(parent, turn, output_tokens, write)
+        elif parent and row.keeps_prompt:
+            prompt = self._on_from(parent, turn, output_tokens, row.keeps_answer)
         if prompt is None:
             prefix = self._prefix(0, int(rng.random() * kind.prefix_pool), setting)
             if turn.messages:
@@ -170,6 +188,14 @@ class Workload:
         prompt.turn = row.turn
         prompt.continues = row.continues
         return _with_habits(prompt, kind, rng)
+
+    def _on_from(self, parent: Answered, whole: Turn, output_tokens: int, keeps_answer: bool) -> Prompt | None:
+        """The parent's own messages, with as much new text as makes the whole prompt."""
+        if not (keeps_answer and (parent.text or parent.tool_calls)):
+            parent = Answered(parent.prompt, used_tokens=parent.prompt.input_tokens)
+        used_tokens = parent.used_tokens or parent.prompt.input_tokens + parent.prompt.output_tokens
+        rest = replace(whole, input_tokens=max(1, whole.input_tokens - used_tokens))
+        return self._composers[0].after(parent, rest, output_tokens, self._text.unique)
 
     def _text_of(self, row: TraceRow, setting: Setting) -> WriteText:
         if row.hash_ids:
@@ -216,7 +242,7 @@ def _with_habits(prompt: Prompt, kind: RequestClass, rng: random.Random) -> Prom
     hangs_up = rng.random() < kind.hang_up
     patience = rng.random()
     conversation = prompt.conversation
-    prompt.think_time_s = kind.think_time_s
+    prompt.think_time_s = draw_pause_s(kind.think_time_s, rng)
     if hangs_up and prompt.output_tokens > 1:
         prompt.hang_up_after = 1 + int(patience * (prompt.output_tokens - 1))
     elif conversation and prompt.turn < conversation.turns:

@@ -73,7 +73,7 @@ class SyntheticText:
 
     def of_session(self, session: int, words: int) -> str:
         """A longer prompt of one session starts with the text of a shorter one."""
-        return self._writer.prompt(_SESSION_SERIALS + session, words)
+        return self._writer.prompt(_SESSION_SERIALS + session % _SESSION_SERIALS, words)
 
     def prefix(self, number: int, words: int, is_new: bool | None) -> Prefix:
         """Without `is_new`, only what this worker has sent is known."""

@@ -31,10 +31,15 @@ _GIVE_AS_DATASET = "With no arrival times, give the file with --dataset, and set
 
 def read_trace(profile: Profile, notify: Notify, frame_tokens: int = 0) -> Iterator[TraceRow]:
     """The rows, with times from 0. This call fills the window, so that each row then takes microseconds."""
-    return _completed(Trace(profile, Skips(notify)), SeenBlocks(frame_tokens), notify)
+    return _with_seen_tokens(whole_rows(profile, notify), SeenBlocks(frame_tokens))
 
 
-def _completed(trace: "Trace", seen: SeenBlocks, notify: Notify) -> Iterator[TraceRow]:
+def whole_rows(profile: Profile, notify: Notify) -> Iterator[TraceRow]:
+    """The same, without what their blocks share."""
+    return _completed(Trace(profile, Skips(notify)), notify)
+
+
+def _completed(trace: "Trace", notify: Notify) -> Iterator[TraceRow]:
     guessed = False
     for row in trace.in_order():
         row.at_s -= trace.start_s
@@ -45,6 +50,11 @@ def _completed(trace: "Trace", seen: SeenBlocks, notify: Notify) -> Iterator[Tra
                 guessed = True
                 median = f"{row.input_tokens:,} tokens"
                 notify("guessed_lengths", f"Rows of the trace with no prompt length get its median, {median}.")
+        yield row
+
+
+def _with_seen_tokens(rows: Iterator[TraceRow], seen: SeenBlocks) -> Iterator[TraceRow]:
+    for row in rows:
         if row.hash_ids and (row.has_history or row.parent is None):
             row.seen_tokens = seen.add(row)
         elif row.seen_tokens:
@@ -111,9 +121,10 @@ class Trace:
         arrivals = "all have the same arrival time"
         if span_s:
             rate = self._linker.rows / span_s
-            arrivals = f"span {_duration(span_s)}, at {number(rate)} req/s"
+            arrivals = f"span {duration_in_words(span_s)}, at {number(rate)} req/s"
             if speed != 1:
-                arrivals += f" ({_duration(span_s / speed)} and {number(rate * speed)} req/s at {speed:g}× speed)"
+                played = duration_in_words(span_s / speed)
+                arrivals += f" ({played} and {number(rate * speed)} req/s at {speed:g}× speed)"
         sentences = [f"{name} is read as a trace in {self._format.name} format. Its {requests} {arrivals}."]
         unit = self._parser.cells.time_unit
         if unit:
@@ -165,7 +176,7 @@ def _advice(names: Sequence[str]) -> str:
     return f"A trace needs a timestamp. {_GIVE_AS_DATASET}"
 
 
-def _duration(seconds: float) -> str:
+def duration_in_words(seconds: float) -> str:
     if seconds < 120:
         return f"{number(seconds)} s"
     if seconds < 7200:

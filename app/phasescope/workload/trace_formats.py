@@ -32,6 +32,14 @@ class TraceRow(Struct, gc=False, omit_defaults=True):
     delay_s: float | None = None  # the think time after that answer
     has_history: bool = True  # it is a whole prompt, and not one more message
     continues: bool = False  # a later row needs its prompt and answer
+    # Of a whole prompt that begins with its parent's: with the server's answer to that, or with other text.
+    keeps_answer: bool = False
+    keeps_prompt: bool = False
+
+    @property
+    def needs_parent(self) -> bool:
+        """Its text goes on from what its parent really sent, or got back."""
+        return self.parent is not None and (bool(self.content) or not self.has_history or self.keeps_prompt)
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,7 @@ class TraceFormat:
 
 
 class _Mooncake(TraceFormat):
-    """With aiperf's additions: sessions, think times, and rows with their own text."""
+    """With aiperf's additions (sessions, think times, and rows with their own text) and those of `capture`."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -94,6 +102,12 @@ class _Mooncake(TraceFormat):
         else:
             row.input_tokens = cells.tokens(record, self.input_tokens)
             row.hash_ids = _hash_ids(record, self.hash_ids)
+            if row.hash_ids and record.find(self.block_tokens):
+                row.block_tokens = cells.tokens(record, self.block_tokens)
+                row.has_history = True
+            row.keeps_answer = _is_true(record, "keeps_answer")
+            row.has_history |= row.keeps_answer
+            record.taken.add("estimated")  # which lengths the server did not count
             if record.find("extra"):
                 row.content = parser.parse(record).first
         if record.find(self.output_tokens):
@@ -132,7 +146,7 @@ class _Export(TraceFormat):
 # fmt: off
 MOONCAKE = _Mooncake(
     "Mooncake", "timestamp", "input_length", "output_length", time_unit="ms",
-    hash_ids="hash_ids", own_id="session_id", parent_id="session_id")
+    hash_ids="hash_ids", block_tokens="block_size", own_id="session_id", parent_id="session_id")
 FORMATS = (  # the first that matches is taken, and Bailian has all of Mooncake's columns
     _Bailian(
         "Bailian", "timestamp", "input_length", "output_length",
@@ -164,6 +178,16 @@ def id_in(record: Record, column: str) -> str:
         return ""
     name = str(record.take(column)).strip().removesuffix(".0")
     return "" if name == "-1" else name
+
+
+def _is_true(record: Record, name: str) -> bool:
+    if not record.find(name):
+        return False
+    cell = record.take(name)
+    try:
+        return msgspec.convert(str(cell).strip().removesuffix(".0"), bool, strict=False)
+    except msgspec.ValidationError:
+        raise BadRow(f"{name} is {shown(cell)}. It must be true or false") from None
 
 
 def _hash_ids(record: Record, name: str) -> tuple[int, ...]:

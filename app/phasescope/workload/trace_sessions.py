@@ -24,6 +24,9 @@ class Entry(msgspec.Struct, order=True, gc=False):
     session: int
     turn: int
     first_hash_id: int | None
+    # Where its session has kept an answer, its text no longer follows from its ids. Then this is its last full block.
+    kept_block: int | None
+    kept_hash_id: int | None
     continues: bool = False
 
 
@@ -48,6 +51,7 @@ class SessionLinker:
             row.session = self._sessions
             self._sessions += 1
         self.rows += 1
+        kept_block = max(0, len(row.hash_ids) - 2) if row.keeps_prompt and row.hash_ids else None
         entry = Entry(
             row.at_s,
             row.number,
@@ -57,6 +61,8 @@ class SessionLinker:
             row.session or 0,
             row.turn,
             next(iter(row.hash_ids), None),
+            kept_block,
+            None if kept_block is None else row.hash_ids[kept_block],
         )
         if name:
             self._by_name[name] = entry
@@ -93,7 +99,10 @@ def _follow(parent: Entry, row: TraceRow, timed: bool) -> None:
         row.has_history = True  # its blocks repeat the session's start
     if row.has_history and not row.hash_ids and not row.content:
         row.seen_tokens = min(row.input_tokens, parent.input_tokens)
-    if row.parent is not None and (row.content or not row.has_history):
+    row.keeps_prompt = row.keeps_answer
+    if parent.kept_block is not None and row.input_tokens > parent.input_tokens:
+        row.keeps_prompt |= parent.kept_hash_id in row.hash_ids[parent.kept_block : parent.kept_block + 1]
+    if row.needs_parent:
         parent.continues = True
 
 

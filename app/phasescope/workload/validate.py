@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import Length, Profile, RequestClass, Setting, Uniform, is_given
@@ -13,6 +16,7 @@ from phasescope.workload.lengths import quantile
 from phasescope.workload.row_settings import RowContents
 from phasescope.workload.text import ImageSize
 from phasescope.workload.trace import Trace
+from phasescope.workload.trace_script import script_of
 
 
 @dataclass
@@ -61,10 +65,23 @@ def check_files(profile: Profile) -> FileFindings:
         trace.check()
         speed = next((stage.setting.speed for stage in profile.stages if stage.setting.speed), 1)
         findings.notes.append(trace.description(name, speed))
+        if _has_trace_users(profile):
+            findings.notes.append(script_of(profile).description())
         findings.notes += trace.notes
         findings.add(name, trace.contents)
     findings.notes = list(dict.fromkeys(findings.notes))
     return findings
+
+
+def with_trace_user(profile: Profile) -> Profile:
+    """A workload can play a trace as users only with this."""
+    if not _has_trace_users(profile):
+        return replace(profile, trace_user=UNSET)
+    return replace(profile, trace_user=script_of(profile).user)
+
+
+def _has_trace_users(profile: Profile) -> bool:
+    return any(stage.setting.concurrency and profile.plays_as_users(stage.setting) for stage in profile.stages)
 
 
 def _overrides(name: str, dataset: Dataset, kind: RequestClass) -> list[str]:

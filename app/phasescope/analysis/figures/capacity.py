@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from phasescope.display import counted, number
 from phasescope.pacing.bracket import By
 from phasescope.profile.model import Profile, Setting
+from phasescope.workload import lengths
 
 _SECONDS_AN_HOUR = 3600
 _ROUNDING = 1e-9
@@ -47,10 +48,7 @@ def load_text(by: By, load: float) -> str:
 
 
 def think_time_of(profile: Profile) -> float:
-    total = sum(kind.weight for kind in profile.classes)
-    if not total:
-        return sum(kind.think_time_s for kind in profile.classes) / len(profile.classes)
-    return sum(kind.weight * kind.think_time_s for kind in profile.classes) / total
+    return lengths.think_time_of(profile)
 
 
 def cost_per_million(price: float, tok_s: float | None) -> float | None:

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import Spread
+from phasescope.profile.distributions import length_text
 from phasescope.profile.model import MAX_TOKENS, Length, LogNormal, RequestClass, Uniform
-from phasescope.profile.values import length_text
 from phasescope.sources.other_tools.result import ToolLevel, ToolResult
 
 _CENTRED = 0.1  # of the range; a mean and a median this near its middle suggest a uniform distribution

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from phasescope.analysis.figures.summary import Spread
+from phasescope.profile.distributions import length
 from phasescope.profile.model import Length, Uniform
-from phasescope.profile.values import length
 from phasescope.sources.other_tools.request_log import BadResult
 from phasescope.sources.other_tools.result import StatedFigures, ToolLevel, ToolResult, load_of
 from phasescope.workload.files.cells import Cells

@@ -4,7 +4,7 @@ from phasescope.analysis.figures.summary import Spread
 from phasescope.analysis.live.snapshot import Shape
 from phasescope.analysis.sentences import cached_note
 from phasescope.display import percent, plain
-from phasescope.profile.values import length_text
+from phasescope.profile.distributions import length_text, pause_text
 from phasescope.report.charts import brief_ms, log_axis, spacious_log_axis
 from phasescope.report.figure_tables import turns_table
 from phasescope.report.wording import cache_text
@@ -86,6 +86,8 @@ def _classes(scene: Scene, width: int) -> list[Line]:
     if profile.trace is not None:
         prompts = answers = ["trace"] * len(classes)
     prefixes = [[Text(f"{each.prefix_tokens:,}")] if each.prefix_tokens else [] for each in classes]
+    pauses = [[Text(pause_text(each.think_time_s))] if each.think_time_s else [] for each in classes]
+    models = [[Text(plain(each.model, 24))] if each.model else [] for each in classes]
     columns = [
         TextColumn("class", [[Text(plain(each.name, 16), "strong")] for each in classes], left=True),
         TextColumn("share", [[Text(percent(weights[each.name] / total))] for each in classes]),
@@ -93,4 +95,6 @@ def _classes(scene: Scene, width: int) -> list[Line]:
         TextColumn("answer", [[Text(text)] for text in answers], 2, "decode", left=True),
         TextColumn("shared prefix", prefixes, 3),
     ]
+    optional = {"think time": pauses, "model": models}
+    columns += [TextColumn(title, cells, 3, left=True) for title, cells in optional.items() if any(cells)]
     return table(columns, width)
