@@ -11,9 +11,10 @@ from phasescope.servers import sglang, vllm
 from phasescope.servers.config import Change, SchedulerConfig
 from phasescope.tune import supervisor
 from phasescope.tune.command import ServerCommand
+from phasescope.tune.journal import open_journal
 from tests.fake_server import until
 from tests.tune import stand_ins
-from tests.tune.test_experiment import is_alive, starts, tune
+from tests.tune.test_experiment import is_alive, spec_for, starts, tune
 
 DOCKER = "docker run --rm -it -c 512 -p {port}:{port} image"
 
@@ -90,3 +91,16 @@ def test_a_config_file_counts_and_added_flags_beat_it(tmp_path, typed):
 def test_a_wrong_config_file_is_left_to_the_server(tmp_path, text):
     (tmp_path / "c.yaml").write_text(text)
     assert list(ServerCommand.parse(f"s --config {tmp_path}/c.yaml").flags) == ["--config"]
+
+
+def test_trials_are_not_resumed_after_the_config_file_was_edited(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folders = []
+    for limit in (8, 8, 64):
+        (tmp_path / "c.yaml").write_text(f"max-num-seqs: {limit}")
+        monkeypatch.setattr(os, "getpid", lambda: len(folders))  # a new folder's name has it
+        journal = open_journal(spec_for(["--serve", "sh s --port {port} --config c.yaml", "--slo", "ttft=1s"]))
+        journal.save("interrupted")
+        journal.close()
+        folders.append(journal.folder)
+    assert folders[0] == folders[1] != folders[2]

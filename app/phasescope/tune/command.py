@@ -80,10 +80,10 @@ class ServerCommand:
     @cached_property
     def flags(self) -> dict[str, str | None]:
         """By their long names. As in the servers, the last of several wins, and the command beats its config file."""
-        return self._flags_in_file | {flag: value for flag, value, _ in self._uses()}
+        return self.flags_in_file | {flag: value for flag, value, _ in self._uses()}
 
     @cached_property
-    def _flags_in_file(self) -> dict[str, str | None]:
+    def flags_in_file(self) -> dict[str, str | None]:
         named = next((value for flag, value, _ in self._uses() if flag == "--config"), None)
         path = named and self.launcher.host_path(named)
         try:
@@ -115,7 +115,7 @@ class ServerCommand:
             flag = engine.flags[change.setting]
             if isinstance(change.value, bool):
                 values[flag.name] = change.value != flag.turns_off
-                if not values[flag.name] and flag.name in self._flags_in_file:
+                if not values[flag.name] and flag.name in self.flags_in_file:
                     return {}  # no flag takes back a switch of the config file
             else:
                 values[flag.name] = flag.typed(change.value, config)
@@ -164,7 +164,7 @@ class ServerCommand:
     @cached_property
     def secrets(self) -> tuple[str, ...]:
         """Also those inside one word, as in a shell's script or a JSON setting."""
-        in_file = [word for flag, value in self._flags_in_file.items() for word in (flag, value or "")]
+        in_file = [word for flag, value in self.flags_in_file.items() for word in (flag, value or "")]
         words = [*self.variables, *self.words, *in_file]
         pieces = [piece.strip("'\"") for word in words for piece in word.split()]
         named = [pair for word in words for pair in _JSON_PAIR.findall(word)]

@@ -35,6 +35,7 @@ class _Saved(Struct):
     trials: dict[str, Trial] = {}  # by a digest of the set-up and the round
     format: int = 1
     version: str = ""  # of the phasescope that began it. The first release wrote none.
+    config_files: str = ""  # a digest of the server's
 
 
 class Journal:
@@ -101,9 +102,12 @@ class Journal:
 def open_journal(spec: TuneSpec) -> Journal:
     """That of the chosen folder; else of the same experiment, if it has more to do; else a new one."""
     chosen = spec.folder
+    config_files = spec.digest(spec.config_files())
     for folder in [chosen] if chosen else sorted(spec.runs.glob("tune-*/"), reverse=True):
         saved = _read(folder)
         if saved is None or not (chosen or _has_more_to_do(saved, spec.budget_s)):
+            continue
+        if saved.version and saved.config_files != config_files:
             continue
         meanings = [spec] if saved.version else _as_first_release_read(spec)
         begun = next((each for each in meanings if each.digest() == saved.experiment), None)
@@ -118,6 +122,7 @@ def open_journal(spec: TuneSpec) -> Journal:
     if lock is None:
         raise InputError(f"{folder}/ holds something else, or another `tune` is using it. Give --record a new folder.")
     saved = _Saved(spec.digest(), spec.search.profile.seed or 0, spec.budget_s, version=__version__)
+    saved.config_files = config_files
     return Journal(folder, lock, saved, spec)
 
 

@@ -69,6 +69,15 @@ class TuneSpec:
         safe |= {name: redact(value, secrets) for name, value in safe.items() if isinstance(value, str)}
         return safe, command.shown()
 
+    def config_files(self) -> list[dict[str, str | None]]:
+        """The settings in each set-up's config file, without their secrets."""
+        files = []
+        for values in self.grid or ({},):
+            command = self.command.with_values(values)
+            secrets = command.secrets
+            files.append({flag: value and redact(value, secrets) for flag, value in command.flags_in_file.items()})
+        return files
+
     def digest(self, *more: object) -> str:
         """Of all that decides a trial's result, but for secrets."""
         profile = self.search.profile
