@@ -12,7 +12,7 @@ from phasescope.cli.options.arguments import sort_arguments
 from phasescope.cli.options.flags import flags_from
 from phasescope.cli.options.specs import run_spec
 from phasescope.errors import InputError
-from phasescope.session.target import find_route
+from phasescope.session.routes import find_routes
 
 SENT = '[target]\nurl = "{url}"\ninsecure = true\n[[class]]\ndataset = "notes.txt"\n'
 REMOTE = "https://user@llm.example/v1?token=hidden"
@@ -29,7 +29,7 @@ def confirm(tmp_path, monkeypatch, capsys):
         flags = flags_from(parsed)
         arguments = sort_arguments(words, flags)
         spec = run_spec(arguments, flags)
-        consent.confirm_sending(spec.profile, find_route(spec.profile.target, spec.api_key), arguments, flags)
+        consent.confirm_sending(spec.profile, find_routes(spec.profile.target, spec.api_key), arguments, flags)
         return capsys.readouterr().err
 
     monkeypatch.delenv("PHASESCOPE_API_KEY", raising=False)

@@ -16,8 +16,8 @@ from phasescope.client.http import loop
 from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.single_request import with_client
 from phasescope.client.http.timestamps import KernelTimedSocket
-from phasescope.profile.model import Target
-from phasescope.session.target import find_route
+from phasescope.profile.model import Profile, Target
+from phasescope.session.routes import find_routes
 from phasescope.workload.prompt import Prompt
 from tests.fake_server import DONE, FakeServer, event, token, until
 
@@ -25,7 +25,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux stamps
 
 
 def call(server, work=lambda client: client.call("hi", 3), stall_s=30):
-    return with_client(find_route(Target(server.url, insecure=True), None), stall_s, work)
+    return with_client(find_routes(Target(server.url, insecure=True), None), Profile(stall_timeout_s=stall_s), work)
 
 
 def tls():

@@ -11,8 +11,8 @@ from phasescope.preflight.idle import calibration_from
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
 from phasescope.servers.config import SchedulerConfig
 from phasescope.session.plan import make_plan
+from phasescope.session.routes import find_routes
 from phasescope.session.spec import RunSpec
-from phasescope.session.target import find_route
 from tests.fake_server import DONE, FakeServer, event, token
 
 
@@ -217,9 +217,9 @@ def test_the_settings_of_sglang():
 def test_the_settings_of_vllm_come_from_the_typed_metrics_page():
     page = b'vllm:cache_config_info{block_size="16",num_gpu_blocks="10",kv_cache_memory_bytes="999"} 1'
     with FakeServer(pages={"/v1/models": {"data": [{"id": "m"}]}, "/stats": page}, gap_s=0) as server:
-        route = find_route(Target(server.url), None)
+        (route,) = find_routes(Target(server.url), None)
         replicas = pages_of([route], ["/stats"], {})
-        found = with_client(route, 30, lambda client: preflight(client, Profile(), [].append, replicas))
+        found = with_client([route], Profile(), lambda client: preflight(client, Profile(), [].append, replicas))
     assert (found.server, found.config.cache_tokens, found.config.cache_bytes) == ("vllm", 160, 999)
 
 

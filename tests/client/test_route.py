@@ -3,7 +3,7 @@ import pytest
 from phasescope.client.http.route import proxy_for
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
-from phasescope.session.target import find_route
+from phasescope.session.routes import find_routes
 
 PROXY = "http://proxy.test:3128"
 
@@ -54,4 +54,4 @@ def test_a_wrong_ca_file_is_named(tmp_path, content):
     if content is not None:
         (tmp_path / "ca.pem").write_bytes(content)
     with pytest.raises(InputError, match=r"ca\.pem"):
-        find_route(Target("https://a.test", ca_cert=str(tmp_path / "ca.pem")), None)
+        find_routes(Target("https://a.test", ca_cert=str(tmp_path / "ca.pem")), None)

@@ -56,7 +56,10 @@ def profiles(folder, traced):
         extra_body=st.dictionaries(names, json_values, max_size=2),
         ca_cert=st.none() | paths,
         insecure=st.booleans(),
-    )
+        more_urls=st.sampled_from([UNSET, ("gpu2:8000",), ("gpu2:8000", "gpu3:8000")]),
+        replica_header=st.sampled_from([UNSET, "X-Pod"]),
+        session_header=st.sampled_from([UNSET, "X-Session"]),
+    ).filter(lambda target: target.url or not target.more_urls)
     kind = every_field(
         RequestClass,
         name=names | st.just("default"),

@@ -1,8 +1,8 @@
 import pytest
 
 from phasescope.client.http.single_request import with_client
-from phasescope.profile.model import Target
-from phasescope.session.target import find_route
+from phasescope.profile.model import Profile, Target
+from phasescope.session.routes import find_routes
 from phasescope.wire.faults import MAX_MESSAGE_CHARS, Fault, refusal, retry_after_s
 from tests.fake_server import DONE, FakeServer, token
 
@@ -44,7 +44,9 @@ def test_a_message_is_bounded(body):
 def test_a_page_is_no_stream_but_a_relabelled_stream_is():
     def fault(body, content_type):
         with FakeServer(lambda request: request.answer(200, body, content_type=content_type)) as server:
-            return with_client(find_route(Target(server.url), None), 30, lambda caller: caller.call("hi", 1)).fault
+            return with_client(
+                find_routes(Target(server.url), None), Profile(), lambda caller: caller.call("hi", 1)
+            ).fault
 
     stream = token(finish="stop") + DONE
     assert fault(b"<html>Sign in</html>", "Text/HTML; charset=utf-8").kind == "not_a_stream"

@@ -41,7 +41,8 @@ def _for_any_server(profile: Profile) -> Profile:
     stages = profile.stages
     if all(stage.setting.simulator == stages[0].setting.simulator for stage in stages):
         stages = tuple(replace(stage, setting=replace(stage.setting, simulator={})) for stage in stages)
-    return replace(profile, stages=stages, target=Target(extra_body=profile.target.extra_body))
+    target = Target(extra_body=profile.target.extra_body, session_header=profile.target.session_header)
+    return replace(profile, stages=stages, target=target)
 
 
 def _with_api_left_to_the_url(profile: Profile) -> Profile:

@@ -25,9 +25,9 @@ from phasescope.cli.output.terminal import (
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, PhasescopeError
 from phasescope.profile.model import Profile
 from phasescope.profile.options import files_named
+from phasescope.session.routes import find_routes
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
-from phasescope.session.target import find_route
 
 if TYPE_CHECKING:
     from phasescope.analysis.figures.summary import Summary
@@ -39,11 +39,9 @@ if TYPE_CHECKING:
 def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
     """Returns the exit status."""
     _check_outputs(spec, arguments, flags)
-    route = None
-    if spec.profile.target.url:
-        route = find_route(spec.profile.target, spec.api_key)
-    confirm_sending(spec.profile, route, arguments, flags)
-    is_paid = route and route.endpoint.vendor  # then a missing bound is refused, not assumed
+    routes = find_routes(spec.profile.target, spec.api_key) if spec.profile.target.url else ()
+    confirm_sending(spec.profile, routes, arguments, flags)
+    is_paid = any(route.endpoint.vendor for route in routes)  # then a missing bound is refused, not assumed
     ends_by_hand = wants_dashboard(flags) and spec.profile.repeat == 1
     if not (ends_by_hand or spec.search or is_paid):
         spec = dataclasses.replace(spec, profile=bounded_for_headless(spec.profile))

@@ -12,6 +12,7 @@ from phasescope.display import capitalized, counted, milliseconds, number, plain
 from phasescope.errors import ServerError
 from phasescope.events import IdleTimings
 from phasescope.hints import hint_for
+from phasescope.preflight.addresses import check_same_model, narrow_to_all
 from phasescope.preflight.discovery import ServerFacts, list_models, read_settings
 from phasescope.preflight.findings import Findings
 from phasescope.preflight.forced_length import try_ignore_eos
@@ -27,7 +28,7 @@ from phasescope.preflight.negotiation import (
 )
 from phasescope.preflight.other_traffic import count_other_requests
 from phasescope.profile.model import Profile
-from phasescope.servers.engines import engine_named
+from phasescope.servers.engines import NAMES_BY_SERVER_HEADER, engine_named
 from phasescope.wire.faults import Fault
 from phasescope.wire.ignore_eos import breaks_model
 from phasescope.wire.precedent import Precedent
@@ -50,7 +51,7 @@ _MODELS_SHOWN = 8
 
 async def name_model(client: SingleRequestClient, progress: OnProgress) -> Findings:
     """All that a run without the preflight asks, and only if no model was named."""
-    facts = await _find_model(client, None, progress)
+    facts, _ = await _find_common_model(client, None, progress)
     return Findings(facts.model or "", facts.server)
 
 
@@ -59,13 +60,20 @@ async def preflight(
 ) -> Findings:
     """`replicas` are the metrics pages, on which vLLM gives its settings."""
     http = client.http
-    facts = await _find_model(client, profile.target.model, progress)
+    facts, others = await _find_common_model(client, profile.target.model, progress)
     http.model = facts.model or ""
     _check_fit(profile, facts)
     first = await _find_dialect(client, profile, facts, progress)
     if first.overran:
         first = await _try_to_limit_answers(client, first)
+    if not first.replica or profile.target.replica_header:
+        http.dialect = replace(http.dialect, worker_ids=False)
+    facts.server = facts.server or NAMES_BY_SERVER_HEADER.get(first.server_header)
     await read_settings(client, facts, replicas)
+    differences = []
+    if others:
+        client = await _try_each_address(client, others, progress)
+        differences = narrow_to_all(facts, others)
     _check_fit(profile, facts)
     http.dialect = replace(http.dialect, counts_cached=engine_named(facts.server).counts_cached)
     longest_prompt = facts.max_input_tokens or facts.context_tokens
@@ -85,6 +93,8 @@ async def preflight(
     if idle:
         idle = with_images_timed(idle, images, profile)
     notes += images.notes
+    if fleet := _fleet_notes(client, profile) + differences:
+        notes.append(" ".join(fleet))
     if caveats := dialect_notes(http.api, http.dialect) + _caveats(facts, first):
         notes.append(" ".join(caveats))
     return Findings(
@@ -100,6 +110,48 @@ async def _tiny_request(client: SingleRequestClient) -> TimedReply:
     return await client.call(client.text(MIN_WORDS), _FIRST_ANSWER_TOKENS)
 
 
+async def _find_common_model(
+    client: SingleRequestClient, wanted: str | None, progress: OnProgress
+) -> tuple[ServerFacts, list[ServerFacts]]:
+    """What the first address says of itself, and what the others do."""
+    facts = await _find_model(client, wanted, progress)
+    others = []
+    for route in client.routes[1:]:
+        others.append(await _find_model(client.at(route), facts.model, progress))
+        check_same_model(client.route.name, facts, route.name, others[-1])
+    return facts, others
+
+
+async def _try_each_address(
+    client: SingleRequestClient, others: Sequence[ServerFacts], progress: OnProgress
+) -> SingleRequestClient:
+    """Returns a client for the quickest, so that a slow replica does not set what counts as idle."""
+    progress("sending a request to each address")
+
+    async def pace_ms(one: SingleRequestClient, facts: ServerFacts | None) -> float:
+        reply = await _patiently(lambda: _tiny_request(one), lambda reply: reply.fault, progress)
+        if reply.fault and not ran_out_of_tokens(reply.fault):
+            raise _hopeless(one, reply.fault, _model_fix(facts, reply.fault) if facts else None)
+        if facts:
+            await read_settings(one, facts, ())
+        return reply.mean_gap_ms
+
+    clients = [client.at(route) for route in client.routes]
+    paces_ms = await asyncio.gather(*map(pace_ms, clients, [None, *others]))
+    return clients[paces_ms.index(min(paces_ms))]
+
+
+def _fleet_notes(client: SingleRequestClient, profile: Profile) -> list[str]:
+    notes = []
+    if len(client.routes) > 1:
+        notes.append(f"The load goes to {len(client.routes)} addresses in turn. {client.route.name} was timed.")
+    elif len(client.replicas) > 1:
+        notes.append(f"The replies have named {len(client.replicas):,} replicas so far.")
+    if profile.target.replica_header and not client.replicas:
+        notes.append(f"No reply had the header {profile.target.replica_header}, so it will name no replica.")
+    return notes
+
+
 async def _find_model(client: SingleRequestClient, wanted: str | None, progress: OnProgress) -> ServerFacts:
     progress("asking for its models")
     facts = await _patiently(lambda: list_models(client, wanted), lambda facts: facts.listing_fault, progress)
@@ -112,9 +164,11 @@ async def _find_model(client: SingleRequestClient, wanted: str | None, progress:
         # Only a request can tell a server with no list of models from an address with no server.
         client.http.model = "default"
         reply = await _tiny_request(client)
+        if reply.fault and facts.hides_model:
+            raise _hopeless(client, reply.fault, "The router does not know its workers' model. Give --model.")
         if reply.fault:
             raise _hopeless(client, reply.fault, "It lists no models either. If the address is right, give --model.")
-        facts.model = client.http.model
+        facts.model = (facts.hides_model and reply.model) or client.http.model
     return facts
 
 

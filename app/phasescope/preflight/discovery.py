@@ -20,6 +20,8 @@ _LIST_TIMEOUT_S = 10
 _SETTINGS_TIMEOUT_S = 2  # these pages are optional, so a run does not wait long for them
 _MAX_LIST_PAGES = 20  # so that a list which always has more still ends
 
+_NO_MODEL = "unknown"  # sglang-router lists this for workers that are not SGLang
+_ROUTER_OWNERS = ("self_hosted", "local")  # of the models of SMG and sglang-router
 _SERVERS_BY_OWNER = {engine.owner: engine.name for engine in ENGINES if engine.owner}
 _CONTEXT_KEYS = ("max_model_len", "context_length", "context_window", "max_context_length", "max_input_tokens")
 
@@ -34,6 +36,7 @@ class ServerFacts:
     max_input_tokens: int | None = None  # a limit on the prompt alone, which TGI has beside the context length
     config: SchedulerConfig = field(default_factory=SchedulerConfig)
     listing_fault: Fault | None = None
+    hides_model: bool = False  # a router that does not know what its workers serve
 
 
 async def list_models(client: SingleRequestClient, wanted: str | None) -> ServerFacts:
@@ -42,6 +45,7 @@ async def list_models(client: SingleRequestClient, wanted: str | None) -> Server
     if isinstance(entries, Fault):
         facts.listing_fault = entries
         return facts
+    facts.hides_model = entries.pop(_NO_MODEL, None) is not None and not entries
     facts.models = list(entries)
     # An embedding model cannot answer, and Ollama lists whatever was pulled last first.
     facts.model = wanted or min(entries, key=lambda name: "embed" in name.lower(), default=None)
@@ -50,7 +54,15 @@ async def list_models(client: SingleRequestClient, wanted: str | None) -> Server
     if facts.model in entries or engine_named(facts.server).serves_any_name:
         facts.context_tokens = _context_tokens(entry)
         facts.weights = str(entry.get("root") or "")
+    if entry.get("owned_by") in _ROUTER_OWNERS and not facts.context_tokens:
+        facts.context_tokens = _shortest_context(await client.get("/workers", _SETTINGS_TIMEOUT_S), facts.model)
     return facts
+
+
+def _shortest_context(page: Any, model: str | None) -> int | None:
+    """Of a router's workers."""
+    entries = [entry for worker in objects(dig(page, "workers")) for entry in objects(worker.get("models"))]
+    return min(filter(None, (_context_tokens(entry) for entry in entries if entry.get("id") == model)), default=None)
 
 
 async def _model_entries(client: SingleRequestClient) -> dict[str, JsonObject] | Fault:
@@ -118,7 +130,9 @@ async def _read_settings_page(client: SingleRequestClient, engine: Engine, facts
         return False
     facts.context_tokens = count(settings.context_tokens) or facts.context_tokens
     facts.max_input_tokens = count(settings.max_input_tokens)
-    facts.config = settings.config
-    if replicas > 1:
-        facts.config = replace(facts.config, replicas=replicas * (facts.config.replicas or 1))
+    on_metrics_pages = facts.config
+    facts.config = on_metrics_pages.overlaid(settings.config)
+    if replicas > 1 or on_metrics_pages.replicas:  # a router passes on the settings page of one worker
+        engines = max(replicas * (settings.config.replicas or 1), on_metrics_pages.replicas or 1)
+        facts.config = replace(facts.config, replicas=engines)
     return True

@@ -87,6 +87,10 @@ async def time_idle(
     stream = await call(SHORT_WORDS, STREAM_TOKENS, tiny)
     if tiny and not stream.times_us:  # nothing else gives the pace
         stream = await call(SHORT_WORDS, STREAM_TOKENS, tiny)
+    if len(client.replicas) > 1 and stream.gaps_ms:  # one slow replica must not set the pace that all are held to
+        again = await call(SHORT_WORDS, STREAM_TOKENS, tiny)
+        if len(again.gaps_ms) >= MIN_GAPS and again.mean_gap_ms < stream.mean_gap_ms:
+            stream = again
     counted = [first, stream]
     timed = [stream] if stream.times_us else []
 

@@ -24,6 +24,7 @@ def fullest_dialect(api: Api, vendor: str | None, engine: Engine) -> Dialect:
         running_usage=has_options and not vendor and engine.running_usage,
         timings_per_token=has_options and engine.timings_per_token,
         special_tokens=engine.special_tokens,
+        worker_ids=has_options and not vendor and not engine.name,  # a gateway may hide that it is Dynamo
     )
 
 
@@ -43,8 +44,10 @@ def next_dialect(api: Api, tried: list[Dialect], fault: Fault) -> Dialect | None
     if fault.kind not in _REFUSALS:
         return None
     has_options = "stream_options" in api.optional_fields
-    no_token_details = replace(last, running_usage=False, timings_per_token=False, special_tokens=False)
+    no_worker_ids = replace(last, worker_ids=False)
+    no_token_details = replace(no_worker_ids, running_usage=False, timings_per_token=False, special_tokens=False)
     remedies = [
+        ("nvext", no_worker_ids),
         ("ignore_eos", replace(last, ignore_eos=False)),
         ("continuous_usage_stats", no_token_details),
         ("timings_per_token", no_token_details),
@@ -55,7 +58,7 @@ def next_dialect(api: Api, tried: list[Dialect], fault: Fault) -> Dialect | None
     ]
     candidates = [dialect for field, dialect in remedies if field in fault.message]
     # A server that names nothing gets every combination, those that lose the least first.
-    candidates.append(no_token_details)
+    candidates += [no_worker_ids, no_token_details]
     bare = [Dialect(), with_other_limit(api, Dialect())]
     candidates += bare
     if has_options:

@@ -6,6 +6,7 @@ sends one prompt twice to find a prefix cache, and drops a long one beside a str
 
 import asyncio
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
@@ -44,6 +45,8 @@ _MOST_BYSTANDER_TOKENS = 4096  # for the stream that a long prompt is dropped be
 _STEADY_EVENTS = 10  # of that stream, before the drop
 UNKNOWN_TOKEN_MS = 20.0
 _POLL_S = 0.01
+_MOST_CACHE_TRIES = 16
+_ONE_REPLICA = "Probe one replica at its own address."
 
 
 class _StepFailed(Exception):
@@ -69,6 +72,7 @@ class Experiment:
             self._tiny_words = idle.SHORT_WORDS
             self._steady_events *= 2
         self._until_s = 0.0
+        self._seems_a_fleet = False
 
     def lengths(self) -> list[int]:
         """The prompt lengths to try, as far as time allows."""
@@ -181,14 +185,26 @@ class Experiment:
         self._progress(f"sending a prompt of {usual.input_tokens:,} tokens twice")
         text = self._client.text(usual.words)
         first = await self._call(text, self._few_tokens)
-        # A second try, for a cache that fills late. The endings differ, or a cache of whole answers would pass.
-        for ending in (" please", " now"):
-            repeat = await self._call(text + ending, self._few_tokens)
-            self.measured.cache = cache_trial(first, repeat, usual.ttft_ms, self.measured)
-            if self.measured.cache.works:
-                return
+        until_left_s = self._left_s() * (1 - _CACHE_PROMPT_SHARE)
+        has_it = Counter([first.replica])  # all are "" where no reply names its replica
+        # More tries, for a cache that fills late and for a router. A cache of whole answers must not pass.
+        for tries in range(1, _MOST_CACHE_TRIES + 1):
+            repeat = await self._call(text + " please" * tries, self._few_tokens)
+            if has_it[repeat.replica]:
+                self.measured.cache = cache_trial(first, repeat, usual.ttft_ms, self.measured)
+                if self.measured.cache.works:
+                    self._seems_a_fleet = tries > 1 and not (self._paid or repeat.replica)
+                    return
+            has_it[repeat.replica] += 1
+            is_sure = repeat.replica and has_it[repeat.replica] > 2
+            if is_sure or (tries > 1 and (self._paid or self._left_s() < until_left_s)):
+                break
+        if not self.measured.cache:
+            raise _StepFailed(f"the router sent each try to another replica. {_ONE_REPLICA}")
 
     async def _stall(self) -> None:
+        if self._seems_a_fleet or len(self._client.replicas) > 1:
+            raise _StepFailed(f"requests go to several replicas, so a long prompt may miss the stream. {_ONE_REPLICA}")
         usual = self._longest_timed(LONG_TOKENS, self._left_s() * _STALL_PROMPT_SHARE)
         self._progress(f"dropping a prompt of {usual.input_tokens:,} tokens beside a stream")
         fastest = max(decode_tok_s(replies[0]) or 1000 / self._token_ms for replies in self.measured.by_length)

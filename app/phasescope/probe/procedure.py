@@ -20,9 +20,10 @@ from phasescope.probe.levels import load_the_batch
 from phasescope.probe.phases import Experiment
 from phasescope.profile.model import Profile, RequestClass
 from phasescope.session.live import LiveRun
+from phasescope.session.routes import find_routes
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
-from phasescope.session.target import SimulatedServer, find_route
+from phasescope.session.target import SimulatedServer
 
 _WHOLE_PROBE_S = 172  # with the start and the end of the program, three minutes
 _MOST_LOADED_S = 110
@@ -58,7 +59,7 @@ class ProbeObserver(Observer):
 
 def probe_server(spec: RunSpec, observer: ProbeObserver, idle_only: bool) -> ProbeSummary:
     began_s = time.monotonic()
-    route = find_route(spec.profile.target, spec.api_key)
+    (route,) = find_routes(spec.profile.target, spec.api_key)
     found, measured = _measure_idle(spec.profile, route, observer)
     summary = ProbeSummary(1, _target(route, found), figures_of(measured))
     left_s = min(_MOST_LOADED_S, _WHOLE_PROBE_S - (time.monotonic() - began_s))
@@ -99,7 +100,7 @@ def _measure_idle(profile: Profile, route: Route, observer: ProbeObserver) -> tu
         await experiment.run(observer.wants_to_stop)
         return found, experiment.measured
 
-    return with_client(route, profile.stall_timeout_s, measure)
+    return with_client([route], profile, measure)
 
 
 def _target(route: Route, found: Findings) -> TargetSummary:

@@ -13,6 +13,7 @@ MAX_USERS = 100_000
 MAX_RATE = 100_000
 MAX_TOKENS = 10_000_000
 MAX_REPEATS = 100
+MAX_ADDRESSES = 256
 MAX_PROFILE_BYTES = 2**20
 
 # Each is a module of phasescope.wire.
@@ -173,6 +174,16 @@ class Target(Struct, frozen=True, omit_defaults=True):
     extra_body: dict[str, Any] = field(default_factory=dict)
     ca_cert: str | None = None  # an absolute path
     insecure: bool = False
+    more_urls: tuple[str, ...] | UnsetType = UNSET  # of further replicas; in a file, `url` is then a list
+    replica_header: str | UnsetType = UNSET
+    session_header: str | UnsetType = UNSET
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return (self.url, *(self.more_urls or ())) if self.url else ()
+
+    def at(self, *urls: str) -> "Target":
+        return replace(self, url=next(iter(urls), None), more_urls=urls[1:] or UNSET)
 
 
 class TraceUser(Struct, frozen=True):

@@ -148,7 +148,7 @@ _SLO = (
 )
 
 _SERVER = (
-    Option(Section.TARGET, "url", parsers.line_without_variables, Flag(
+    Option(Section.TARGET, "url", parsers.addresses, Flag(
         "--url -u --base-url", "URL", "The server's address, in place of the argument.", parsers.text)),
     Option(Section.TARGET, "model", parsers.line_without_variables, Flag(
         "--model -m", "NAME", "The model to ask for. Default: the first that the server lists.", parsers.text)),
@@ -157,6 +157,10 @@ _SERVER = (
     Option(Section.TARGET, "headers", parsers.headers, Flag(
         "--header -H", "'NAME: VALUE'", "A header for every request. May be repeated.",
         parsers.typed_header, repeats=True)),
+    Option(Section.TARGET, "replica_header", parsers.header_name, Flag(
+        "--replica-header", "NAME", "The reply header that names the replica. Default: those of common routers.")),
+    Option(Section.TARGET, "session_header", parsers.header_name, Flag(
+        "--session-header", "NAME", "Send an id for each conversation in this header, for a sticky router.")),
     Option(Section.TARGET, "extra_body", parsers.extra_body, Flag(
         "--extra-body", "JSON", "Fields to add to every request. A null removes a field.", parsers.json_object)),
     Option(Section.TARGET, "ca_cert", parsers.path, Flag(

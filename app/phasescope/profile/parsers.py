@@ -50,6 +50,20 @@ def line_without_variables(value: object) -> str:
     return literal
 
 
+def addresses(value: object) -> tuple[str, ...]:
+    """One, or a list with one for each replica."""
+    if value == []:
+        raise ValueError('the list is empty; write addresses such as ["gpu1:8000", "gpu2:8000"], or remove the key')
+    return tuple(map(line_without_variables, value if isinstance(value, list) else [value]))
+
+
+def header_name(value: object) -> str:
+    """Does not show a wrong value, which may hold a key."""
+    if not HEADER_NAME.fullmatch(line(value)):
+        raise ValueError("write only the header's name, such as X-Served-By, with no space, colon or value")
+    return line(value)
+
+
 def name(value: object) -> str:
     if len(line(value)) > MAX_NAME_CHARS:
         raise ValueError(f"past the limit of {MAX_NAME_CHARS} characters; shorten it")

@@ -77,7 +77,7 @@ class _Tables:
 
     def profile(self, name: str, document: dict[str, Any]) -> Profile:
         nested: dict[str, Parser] = {
-            "target": lambda table: Target(**self._fields(options_in(Section.TARGET), table)),
+            "target": self._target,
             "slo": partial(self._slo, Slo().attainment),
             "class": self._classes,
             "stage": lambda tables: tables,  # parsed below, since stages take defaults from the rest of the file
@@ -91,6 +91,11 @@ class _Tables:
         parse_stage = partial(self._stage, fields.get("slo", Slo()).attainment, "trace" in fields)
         stages = _at("stage", partial(_each, parse_stage), fields.pop("stage", []))
         return with_given(Profile(name=name, stages=stages), fields)
+
+    def _target(self, table: object) -> Target:
+        fields = self._fields(options_in(Section.TARGET), table)
+        urls = fields.pop("url", ())
+        return Target(**fields).at(*urls)
 
     def _classes(self, tables: object) -> tuple[RequestClass, ...]:
         nested = {"slo": partial(self._slo, None)}

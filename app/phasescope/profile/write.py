@@ -32,7 +32,7 @@ def profile_toml(profile: Profile, folder: Path) -> str:
     if target != profile.target or classes != profile.classes:
         sections.append("# Headers and secrets are not saved. Give them again with --header, --api-key or the URL.\n")
     if target != Target():
-        sections.append(_section("[target]", _changed(target, Target(), folder)))
+        sections.append(_section("[target]", _target(target, folder)))
     if profile.slo != Slo():
         sections.append(_section("[slo]", _slo(profile.slo, Slo().attainment)))
     if classes != Profile().classes:
@@ -44,7 +44,14 @@ def profile_toml(profile: Profile, folder: Path) -> str:
 
 def _without_secrets(target: Target) -> Target:
     body = {key: value for key, value in target.extra_body.items() if key != "api_key"}
-    return replace(target, url=_public_url(target.url or "") or None, headers={}, extra_body=body)
+    return replace(target, headers={}, extra_body=body).at(*filter(None, map(_public_url, target.urls)))
+
+
+def _target(target: Target, folder: Path) -> Table:
+    table = _changed(target, Target(), folder, skip=("more_urls",))
+    if target.more_urls:
+        table["url"] = list(target.urls)
+    return table
 
 
 def _public_url(url: str) -> str:

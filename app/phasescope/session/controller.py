@@ -209,7 +209,8 @@ class LoadController:
         current = self.stage.setting.simulator
         wanted = current | setting.simulator
         if wanted != current:
-            current = self.plan.server.set_switches(self.plan.setup.route.endpoint, wanted)
+            for route in self.plan.setup.routes:
+                current = self.plan.server.set_switches(route.endpoint, wanted)
         return replace(setting, simulator=current)
 
     def _continues_move(self, at_us: int) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -18,8 +18,9 @@ from phasescope.preflight.findings import Findings
 from phasescope.profile.model import Profile, SwitchValues, Target
 from phasescope.servers.engines import engine_named
 from phasescope.session.paid_api import Allowance, allowance_of
+from phasescope.session.routes import find_routes
 from phasescope.session.spec import RunSpec
-from phasescope.session.target import Server, find_route, identified
+from phasescope.session.target import Server, identified
 from phasescope.version import __version__
 from phasescope.wire.apis import APIS
 from phasescope.wire.secrets import public_body
@@ -38,11 +39,12 @@ class Plan:
 
 def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
     """The server must be running, at the address in the spec's profile."""
-    route = find_route(spec.profile.target, spec.api_key)
+    routes = find_routes(spec.profile.target, spec.api_key)
+    route = routes[0]
     workload_notes = _check_workload(spec.profile, route.endpoint.api)
     allowance = allowance_of(spec, route.endpoint.vendor)
     profile = _with_defaults(spec.profile, route)
-    found = spec.findings or _ask_server(spec, profile, route, progress)
+    found = spec.findings or _ask_server(spec, profile, routes, progress)
     server = identified(spec.server, found.server)
     switches = server.set_switches(route.endpoint, {})
     if not switches and any(stage.setting.simulator for stage in profile.stages):
@@ -51,7 +53,7 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
             "Run it with `phasescope demo`, or take `simulator` out of the stages."
         )
     info = RunInfo(
-        profile=replace(profile, target=_public_target(route, found.model)),
+        profile=replace(profile, target=_public_target(profile.target, routes, found.model)),
         started_at=datetime.now().astimezone().isoformat(timespec="seconds"),
         version=__version__,
         server=server.kind or found.server,
@@ -61,9 +63,9 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
         notes=[*found.notes, *workload_notes],
         label=plain(spec.label),
     )
-    sent = replace(profile, target=Target(model=found.model))
+    sent = replace(profile, target=replace(info.profile.target, model=found.model))
     salts_cache = engine_named(info.server).takes_cache_salt
-    setup = Setup(route, sent, found.dialect, found.calibration, secrets.randbits(62), salts_cache)
+    setup = Setup(routes, sent, found.dialect, found.calibration, secrets.randbits(62), salts_cache)
     return Plan(spec, setup, info, server, switches, allowance)
 
 
@@ -89,11 +91,11 @@ def _with_defaults(profile: Profile, route: Route) -> Profile:
     return replace(profile, target=replace(profile.target, model=model))
 
 
-def _ask_server(spec: RunSpec, profile: Profile, route: Route, progress: Callable[[str], None]) -> Findings:
-    replicas = pages_of([route], spec.metrics_urls, os.environ)  # a wrong address is refused before any request
-    exporters_of([route], spec.gpu_metrics_urls, os.environ)
+def _ask_server(spec: RunSpec, profile: Profile, routes: Sequence[Route], progress: Callable[[str], None]) -> Findings:
+    replicas = pages_of(routes, spec.metrics_urls, os.environ)  # a wrong address is refused before any request
+    exporters_of(routes, spec.gpu_metrics_urls, os.environ)
     if profile.target.model and not spec.preflight:
-        return Findings(profile.target.model, route.endpoint.vendor)
+        return Findings(profile.target.model, routes[0].endpoint.vendor)
 
     # Only now, since they load aiohttp.
     from phasescope.client.http.single_request import SingleRequestClient, with_client
@@ -104,15 +106,17 @@ def _ask_server(spec: RunSpec, profile: Profile, route: Route, progress: Callabl
             return await preflight(client, profile, progress, replicas)
         return await name_model(client, progress)
 
-    return with_client(route, profile.stall_timeout_s, ask)
+    return with_client(routes, profile, ask)
 
 
-def _public_target(route: Route, model: str) -> Target:
+def _public_target(target: Target, routes: Sequence[Route], model: str) -> Target:
+    route = routes[0]
     return Target(
-        url=route.endpoint.shown,
         model=plain(model),
         api=route.endpoint.api,
         extra_body=public_body(route.extra_body),
         ca_cert=route.ca_cert,
         insecure=route.insecure,
-    )
+        replica_header=target.replica_header,
+        session_header=target.session_header,
+    ).at(*(each.endpoint.shown for each in routes))

@@ -45,7 +45,7 @@ async def read_server_metrics(controller: LoadController) -> None:
 
     spec = controller.plan.spec
     setup = controller.plan.setup
-    routes = [setup.route]
+    routes = setup.routes
     pages = pages_of(routes, spec.metrics_urls, os.environ, setup.profile.target.model)
     exporters = exporters_of(routes, spec.gpu_metrics_urls, os.environ)
     typed = spec.metrics_urls is not None

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,7 +10,6 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from phasescope.client.http.route import Route, route_to
 from phasescope.errors import ServerError
 from phasescope.profile.model import SwitchValues, Target
 from phasescope.servers import simulator
@@ -19,7 +17,7 @@ from phasescope.servers.config import SchedulerConfig
 from phasescope.simulator.hardware import SERVED_COST
 from phasescope.simulator.process import running_simulator
 from phasescope.steps.cost import StepCost
-from phasescope.wire.address import Endpoint, resolve
+from phasescope.wire.address import Endpoint
 
 _SWITCH_TIMEOUT_S = 5
 
@@ -89,8 +87,3 @@ def identified(server: Server, kind: str | None) -> Server:
     if kind == SimulatedServer.kind and not isinstance(server, SimulatedServer):
         return SimulatedServer()
     return server
-
-
-def find_route(target: Target, api_key: str | None) -> Route:
-    endpoint = resolve(target.url or "", api=target.api, api_key=api_key, headers=target.headers, environ=os.environ)
-    return route_to(endpoint, target, os.environ)

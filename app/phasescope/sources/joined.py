@@ -8,7 +8,19 @@ from msgspec.structs import replace
 
 from phasescope.batch import Batch, no_outputs
 from phasescope.errors import InputError
-from phasescope.events import CANCELLED, Due, Ended, Event, Finished, LevelBegan, RunInfo, Searched, Sent, ServerReading
+from phasescope.events import (
+    CANCELLED,
+    Due,
+    Ended,
+    Event,
+    Finished,
+    LevelBegan,
+    RunInfo,
+    Searched,
+    Sent,
+    Served,
+    ServerReading,
+)
 from phasescope.prediction.observed import Identity, Observations
 from phasescope.prediction.pooling import pooled
 from phasescope.profile.model import RequestClass, Setting, Slo, Stage
@@ -119,7 +131,7 @@ def _joined_batches(recordings: Sequence[Recording], joined: RunInfo) -> Iterato
             events: list[Event] = []
             for event in batch.events:
                 event.at_us += start_us
-                if isinstance(event, Due | Sent | Ended):
+                if isinstance(event, Due | Sent | Served | Ended):
                     event.request += first_request
                 if isinstance(event, Due):
                     event.class_index += first_class

@@ -22,6 +22,7 @@ class Dialect(Struct, frozen=True):
     running_usage: bool = False  # stream_options.continuous_usage_stats: a token count in every chunk
     timings_per_token: bool = False  # llama.cpp's way to the same
     special_tokens: bool = False  # vLLM's Responses sends no event for a special token unless it is shown as text
+    worker_ids: bool = False  # Dynamo names its workers if it is asked to
     counts_cached: bool = True  # Ollama reports 0 cached tokens whatever it reused
     precedent: Precedent = field(default_factory=Precedent)  # it grows with each reply
 

@@ -13,6 +13,7 @@ from phasescope.wire.api import Api, Dialect, Message
 from phasescope.wire.chat_text import plain_text
 from phasescope.wire.messages import text_of
 from phasescope.wire.reader import Output, Reader
+from phasescope.wire.replicas import WORKER_ID_FIELDS, named_in_event
 from phasescope.wire.usage import openai_usage
 from phasescope.wire.values import MAX_COUNT, chars, count, dig
 
@@ -68,6 +69,8 @@ class _Chunk(Struct, gc=False):
     message: Any = None  # with `object`, the flat error of SGLang and older vLLM
     object: Any = None
     model: Any = None
+    nvext: Any = None  # Dynamo
+    provider: Any = None  # OpenRouter
 
 
 class _ChunkReader(Reader):
@@ -90,6 +93,8 @@ class _ChunkReader(Reader):
         return has_answered and is_simple and self._expects_data_line
 
     def _read(self, event: _Chunk) -> Output | None:
+        if self.on_replica and (event.nvext or event.provider):
+            self._note_replica(named_in_event(event.nvext, event.provider))
         if event.error or (event.message and event.object == "error"):
             self._report(event.error or event.message)
             return None
@@ -282,6 +287,8 @@ def _stream_fields(max_tokens: int, dialect: Dialect) -> dict[str, Any]:
         fields["timings_per_token"] = True
     if dialect.ignore_eos:
         fields["ignore_eos"] = True
+    if dialect.worker_ids:
+        fields |= WORKER_ID_FIELDS
     return fields
 
 

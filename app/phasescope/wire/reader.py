@@ -23,6 +23,7 @@ from phasescope.events import Usage
 from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, body_message, bounded, document_fault, error_message
 from phasescope.wire.framing import BOM, MAX_EVENT_BYTES, JsonLines, ServerSentEvents
+from phasescope.wire.replicas import Named
 from phasescope.wire.think_tags import ThinkTags
 from phasescope.wire.usage import possible
 from phasescope.wire.values import chars
@@ -64,6 +65,7 @@ class Reader(ABC):
         self.has_tool_call = False
         self.model = ""  # as the reply names it
         self.accepts_model: Callable[[str], bool] = bool  # by default any
+        self.on_replica: Callable[[Named], None] | None = None  # is told the first that an event names
         self._tags = ThinkTags()
         self._kept = KeptAnswer() if keep_text else None
         self._decode = self.decoder.decode
@@ -243,6 +245,11 @@ class Reader(ABC):
             self.model = name
             if not self.accepts_model(name):
                 self._fail(OTHER_MODEL, f"the reply came from the model {name}")
+
+    def _note_replica(self, named: Named | None) -> None:
+        if named and self.on_replica:
+            self.on_replica(named)
+            self.on_replica = None
 
     def _reasoning_output(self, size: int, running: int = 0) -> Output:
         if not self.reasoning_events:  # the server sets reasoning apart itself

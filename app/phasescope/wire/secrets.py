@@ -35,6 +35,8 @@ _CREDENTIAL_WORDS = frozenset(
 _HARMLESS_WORDS = frozenset(("eos", "bos", "pad", "unk", "stop", "start", "end", "cache", "per", "routing"))
 # A value that is a credential under any name: a vendor's key, a bearer token, or a URL with a password.
 _CREDENTIAL_VALUE = re.compile(r"(?:sk-|hf_|gsk_|xai-|AKIA|AIza|Bearer )[\w.-]{16,}$|\w+://[^/\s:@]*:[^/\s@]+@")
+_URL_SECRETS = re.compile(r"(?<=://)[^/]*@|^[^/:@]*:[^/@]*@|\?.*", re.DOTALL)  # a login, and the query
+_VENDORS_KEY = re.compile(r"(?<![\w-])(?:sk-|hf_|gsk_|xai-|AKIA|AIza)[\w.-]{16,}")
 _SCHEMA_TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 TextSpan = tuple[int, int]
@@ -43,6 +45,11 @@ TextSpan = tuple[int, int]
 def redact(text: str, secrets: Sequence[str]) -> str:
     """The text with every secret masked, in any spelling in which a server may echo it, whole or in part."""
     return masked(text, [span for spelling in _spellings(tuple(secrets)) for span in _spans(text, spelling)], MASK)
+
+
+def without_credentials(address: str) -> str:
+    """For an address that a server gives, whose secrets are not known."""
+    return _VENDORS_KEY.sub(MASK, _URL_SECRETS.sub("", address))
 
 
 def masked(text: str, spans: list[TextSpan], mask: str) -> str:

@@ -67,7 +67,7 @@ def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **p
         raise InputError(f"--trace {trace} would be plain JSON Lines, which its name denies. End it with .jsonl.")
     profile = Profile(
         name="capture",
-        target=target_with_flags(Target(), address, flags),
+        target=target_with_flags(Target(), (address,), flags),
         stages=(Stage(Setting(speed=1), flags.load.duration_s),),
         trace=parsers.storable_path(os.path.realpath(path_of(trace))),
     )

@@ -44,7 +44,7 @@ def probe(address: str | None, **parsed: Any) -> None:
     flags = flags_from(parsed)
     if bool(address) == ("url" in flags.target):
         raise InputError("Give one server address, such as 127.0.0.1:8000. With no server, try `phasescope simulate`.")
-    target = target_with_flags(Target(), address or flags.target["url"], flags)
+    target = target_with_flags(Target(), (address or flags.target["url"],), flags)
     profile = Profile(name="probe", target=target, stages=(Stage(Setting(1)),), **flags.top)
     spec = RunSpec(profile, api_key=flags.api_key, recording=recording_of(flags))
     check_paths({"--json": flags.json, "--record": flags.record}, [Path(path) for _, path in files_named(profile)])

@@ -17,7 +17,7 @@ Examples:
   phasescope search chat gpu1:8000 --by rate --max 50 --duration 60s
 """,
 )
-@words_argument("[PROFILE] URL")
+@words_argument("[PROFILE] URL...")
 @under("Search", *SEARCH, SEARCH_LIKE)
 @run_flags
 def search(words: tuple[str, ...], **parsed: Any) -> None:

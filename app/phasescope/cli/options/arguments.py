@@ -22,13 +22,14 @@ from phasescope.profile.spelling import suggestion
 RUNS = Path("runs")
 
 _LAST = "last"
+_PLAINLY_AN_ADDRESS = re.compile(r"://|:[0-9]+(/|\?|$)")
 _RECORDING_ENDINGS = (".db", ".sqlite", ".sqlite3")
 
 
 @dataclass(frozen=True)
 class Arguments:
     source: Path | None = None  # a profile, or a recording whose load is sent again
-    url: str | None = None
+    urls: tuple[str, ...] = ()
     goodput: tuple[Slo, ...] = ()  # `--goodput ttft:500 tpot:50` is typed as several words
 
 
@@ -54,8 +55,12 @@ def sort_arguments(words: Sequence[str], flags: Flags) -> Arguments:
     if len(urls) > 1:
         for word in urls:
             refuse_misspelt_profile(word)
-        raise InputError("Give one server address. For several replicas, give their load balancer's.")
-    return Arguments(next(iter(files), None), next(iter(urls), None), tuple(goodput))
+            if not _PLAINLY_AN_ADDRESS.search(word):  # as after `--concurrency 1 2 4`
+                raise InputError(
+                    "An argument is neither a file nor an address with its port, such as gpu2:8000. "
+                    "A flag takes several values with commas between them, and no spaces."
+                )
+    return Arguments(next(iter(files), None), tuple(urls), tuple(goodput))
 
 
 def sort_sources(words: Sequence[str], flags: Flags, is_model: Callable[[Path], bool]) -> tuple[list[Path], Arguments]:

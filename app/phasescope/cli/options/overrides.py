@@ -22,7 +22,7 @@ def with_flags(profile: Profile, arguments: Arguments, flags: Flags, default_use
         profile,
         **flags.top,
         classes=_classes(profile.classes, flags),
-        target=target_with_flags(profile.target, arguments.url, flags),
+        target=target_with_flags(profile.target, arguments.urls, flags),
         slo=_slo(profile.slo, arguments, flags),
     )
     if "--burstiness" in flags.given and "--arrival" not in flags.given:
@@ -34,13 +34,12 @@ def with_flags(profile: Profile, arguments: Arguments, flags: Flags, default_use
     return profile
 
 
-def target_with_flags(target: Target, url: str | None, flags: Flags) -> Target:
+def target_with_flags(target: Target, urls: tuple[str, ...], flags: Flags) -> Target:
     """Headers and the extra body add to the profile's."""
     fields = dict(flags.target)
-    fields["url"] = url or target.url
     fields["headers"] = merged(target.headers, dict(fields.get("headers", ())))
     fields["extra_body"] = target.extra_body | fields.get("extra_body", {})
-    return replace(target, **fields)
+    return replace(target, **fields).at(*(urls or target.urls))
 
 
 def bounded_for_headless(profile: Profile) -> Profile:

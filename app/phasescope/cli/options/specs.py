@@ -23,14 +23,14 @@ _DEMO_USERS = 8  # for each replica: enough for the streams to slow one another 
 
 def run_spec(arguments: Arguments, flags: Flags) -> RunSpec:
     profile = load_profile(arguments.source)
-    if not (arguments.url or profile.target.url):
+    if not (arguments.urls or profile.target.url):
         raise InputError("Give the server's address, such as 127.0.0.1:8000. With no server, try `phasescope demo`.")
     return spec_of(with_flags(profile, arguments, flags), ExternalServer(), flags)
 
 
 def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
-    if arguments.url:
-        refuse_misspelt_profile(arguments.url)
+    if arguments.urls:
+        refuse_misspelt_profile(arguments.urls[0])
         raise InputError("`demo` starts its own simulated server. To load yours, use `phasescope run`.")
     profile = load_profile(arguments.source)
     profile = replace(profile, target=Target(extra_body=profile.target.extra_body))
@@ -73,6 +73,7 @@ def spec_of(profile: Profile, server: Server, flags: Flags) -> RunSpec:
         api_key=flags.api_key,
         preflight=not flags.no_preflight,
         metrics_urls=_metrics_urls(flags),
+        gpu_metrics_urls=flags.gpu_metrics,
         workers=flags.workers,
         ray_address=flags.ray,
         recording=recording_of(flags),

@@ -16,7 +16,8 @@ from phasescope.cli.output.streams import path_of
 from phasescope.errors import InputError
 from phasescope.profile.model import is_given
 from phasescope.servers.engine import size
-from phasescope.session.target import ExternalServer, find_route
+from phasescope.session.routes import find_routes
+from phasescope.session.target import ExternalServer
 from phasescope.tune.command import PORT, ServerCommand
 from phasescope.tune.command_server import LOOPBACK, refuse_used_port
 from phasescope.tune.grid import grid_of
@@ -36,16 +37,19 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
         raise InputError("No flag can be added inside `sh -c`. Give --try, or a script that passes its arguments on.")
     profile = load_profile(arguments.source)
     # The address is the started server's, and never one that a file names.
-    profile = replace(profile, target=replace(profile.target, url=None))
-    arguments = dataclasses.replace(arguments, url=arguments.url or _url_in(command))
+    profile = replace(profile, target=profile.target.at())
+    if len(arguments.urls) > 1:
+        raise InputError("`tune` starts one server. Give one address, or none.")
+    if not arguments.urls and (started_at := _url_in(command)):
+        arguments = dataclasses.replace(arguments, urls=(started_at,))
     profile = with_flags(profile, arguments, flags)
     if not is_given(profile, "warmup_s") and "--warmup" not in flags.given:
         profile = replace(profile, warmup_s=WARMUP_S)
     check_files(profile)  # before a server has taken minutes to start
     origin = port = None
     if profile.target.url:
-        route = find_route(profile.target, flags.api_key)
-        confirm_sending(profile, route, arguments, flags)
+        (route,) = find_routes(profile.target, flags.api_key)
+        confirm_sending(profile, [route], arguments, flags)
         url = urlsplit(route.endpoint.root)
         origin = f"{url.scheme}://{url.netloc}"
         port = url.port

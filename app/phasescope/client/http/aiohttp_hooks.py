@@ -6,8 +6,12 @@ tests/client/test_http_timing.py fails if they move.
 
 import asyncio
 import asyncio.sslproto
+import contextlib
+import socket
 import ssl
-from contextvars import ContextVar
+import struct
+from collections.abc import Callable
+from contextvars import Context, ContextVar
 from functools import partial
 from typing import Any
 
@@ -19,12 +23,16 @@ from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
 from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.loop import READ_BYTES, Control, LoopClock
 from phasescope.client.http.quick_path import QuickPath
+from phasescope.client.http.spread import PortBudget, may_go_on
 from phasescope.client.http.timestamps import KernelTimedSocket, TimedSocket, has_kernel_timestamps
+from phasescope.events import NO_USER
 
 asyncio.sslproto.SSLProtocol.max_size = READ_BYTES
 
 _CHUNK_SIZES = {spelling % size: size for size in range(1, 2048) for spelling in (b"%x", b"%X")}
 _KEEP_ALIVE_S = 4  # many servers close an idle connection after 5 s
+_CONNECTING_SHARE = 0.01  # the most of its time that a closed loop's user spends on replacing its connection
+_RESET_ON_CLOSE = (socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 # Who listens to the request that the current task makes. Other requests are left to aiohttp.
 listening: ContextVar[Exchange | None] = ContextVar("listening", default=None)
@@ -50,14 +58,18 @@ class _BodyCollector(StreamReader):
 class _TimedHandler(ResponseHandler):
     __slots__ = ("_tls", "between_chunks", "listener", "socket")
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, quick: QuickPath) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, quick: QuickPath, ports: PortBudget) -> None:
         super().__init__(loop)
+        self._ports = ports
         self._quick = quick
         self.pieces: list[bytes] = []
         self.listener: Exchange | None = None
         self.socket: TimedSocket
         self._tls: Any = None  # asyncio's SSLProtocol, which holds the keys
         self.used = False
+        self.opened_us: int | None = None
+        self.connect_us = 0
+        self.on_release: Callable[[Any], Any] | None = None  # gives the key to keep it under, or None to close it
         self.between_chunks = False
         self._descriptor: int | None = None  # while the selector reads the socket for it
         self._body: StreamReader | None = None
@@ -157,6 +169,13 @@ class _TimedHandler(ResponseHandler):
 
     def close(self) -> None:
         self._leave_to_asyncio()  # which must see a TLS session to its end
+        if self.transport and not self.transport.is_closing():
+            if self._ports.has_room(self._loop.time()):
+                self._ports.spend(self._loop.time())
+            else:
+                with contextlib.suppress(OSError):
+                    self.transport.get_extra_info("socket").setsockopt(*_RESET_ON_CLOSE)
+        self.on_release = None
         super().close()
 
     def _leave_to_asyncio(self) -> None:
@@ -183,23 +202,70 @@ class TimedConnector(aiohttp.TCPConnector):
         super().__init__(
             limit=0, ssl=tls, keepalive_timeout=_KEEP_ALIVE_S, socket_factory=lambda address: kind(clock, *address[:3])
         )
-        self._factory = partial(_TimedHandler, loop=self._loop, quick=quick)  # type: ignore[assignment]
+        self._ports = PortBudget()
+        self._factory = partial(_TimedHandler, self._loop, quick, self._ports)  # type: ignore[assignment]
         self._clock = clock
+        self._opening: set[asyncio.Task[None]] = set()
 
     async def _get(self, key: Any, traces: Any) -> Connection | None:
         listener = listening.get()
         if listener and listener.needs_new_connection:
             return None
+        if listener and listener.prompt.turn > 1 and (own := await super()._get(_own_key(key, listener), traces)):
+            return own
         return await super()._get(key, traces)
 
-    async def connect(self, req: Any, traces: Any, timeout: Any) -> Connection:
+    async def _create_connection(self, req: Any, traces: Any, timeout: Any) -> ResponseHandler:
         began_us = self._clock.now_us()
+        handler = await super()._create_connection(req, traces, timeout)
+        assert isinstance(handler, _TimedHandler)
+        handler.connect_us = self._clock.now_us() - began_us
+        return handler
+
+    def _release(self, key: Any, protocol: Any, *, should_close: bool = False) -> None:
+        on_release = protocol.on_release
+        protocol.on_release = None
+        next_key = on_release(key) if on_release and not (should_close or protocol.should_close) else key
+        super()._release(next_key or key, protocol, should_close=should_close or next_key is None)
+
+    def _next_key(self, handler: _TimedHandler, exchange: Exchange, req: Any, timeout: Any, key: Any) -> Any:
+        """Who may use a connection after this exchange: its conversation, anybody, or nobody (None)."""
+        shared = req.connection_key
+        is_arrival = exchange.user == NO_USER
+        has_successor = is_arrival and key != shared  # which was opened after the first turn
+        may_be_replaced = self._ports.has_room(self._loop.time()) and (is_arrival or self._has_paid_off(handler))
+        next_key = None
+        if may_go_on(exchange.prompt):
+            next_key = _own_key(shared, exchange)
+        elif not (has_successor or may_be_replaced):
+            return shared
+        if is_arrival and not has_successor:  # an open loop's TTFT would count the wait for a connection
+            task = self._loop.create_task(self._open_ahead(req, timeout), context=Context())
+            self._opening.add(task)
+            task.add_done_callback(self._opening.discard)
+        return next_key
+
+    def _has_paid_off(self, handler: _TimedHandler) -> bool:
+        return handler.connect_us <= _CONNECTING_SHARE * (self._clock.now_us() - (handler.opened_us or 0))
+
+    async def _open_ahead(self, req: Any, timeout: Any) -> None:
+        with contextlib.suppress(aiohttp.ClientError, OSError):  # the request that needs it will find the fault
+            handler = await self._create_connection(req, [], timeout)
+            assert isinstance(handler, _TimedHandler)
+            handler.opened_us = self._clock.now_us()
+            self._release(req.connection_key, handler)
+
+    async def connect(self, req: Any, traces: Any, timeout: Any) -> Connection:
         connection = await super().connect(req, traces, timeout)
         handler = connection.protocol
         listener = listening.get()
         assert isinstance(handler, _TimedHandler)
         if listener:
-            listener.connected(None if handler.used else self._clock.now_us() - began_us)
+            listener.connected(None if handler.used else handler.connect_us, was_open=handler.opened_us is not None)
+        if listener and listener.user is not None and not listener.route.endpoint.vendor:  # those balance each request
+            handler.on_release = partial(self._next_key, handler, listener, req, timeout)
+        if handler.opened_us is None:
+            handler.opened_us = self._clock.now_us()
         if listener and handler.transport:
             handler.socket = handler.transport.get_extra_info("socket")._sock
             handler.listener = listener
@@ -208,3 +274,8 @@ class TimedConnector(aiohttp.TCPConnector):
             listener.catch_up = handler.catch_up
         handler.used = True
         return connection
+
+
+def _own_key(key: Any, exchange: Exchange) -> Any:
+    """Under which a conversation's connection waits for the next turn."""
+    return key._replace(proxy_headers_hash=hash((key.proxy_headers_hash, exchange.prompt.session)))

@@ -5,7 +5,9 @@ import errno
 import os
 import socket
 import ssl
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,12 +21,15 @@ from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.loop import LoopClock
 from phasescope.client.http.quick_path import QuickPath
 from phasescope.client.http.route import Route
+from phasescope.client.http.spread import Addresses, session_id
 from phasescope.client.worker.outbox import Outbox
+from phasescope.profile.model import Profile
 from phasescope.wire import ignore_eos
 from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import Fault
 from phasescope.wire.headers import merged
+from phasescope.wire.replicas import Named, ReplicaNames, named_in_head
 from phasescope.wire.values import count, dig
 from phasescope.workload.prompt import Prompt
 
@@ -69,30 +74,65 @@ async def read_at_most(response: aiohttp.ClientResponse, limit: int) -> bytes:
 class Client:
     """Make it inside a loop that runs on `clock`."""
 
-    def __init__(self, route: Route, clock: LoopClock, outbox: Outbox, stall_timeout_s: float) -> None:
-        self.route = route
-        self.api = APIS[route.endpoint.api]
-        self.model = ""
+    def __init__(
+        self, routes: Sequence[Route], profile: Profile, nonce: int, clock: LoopClock, outbox: Outbox, worker: int = 0
+    ) -> None:
+        self.api = APIS[routes[0].endpoint.api]
+        self.model = profile.target.model or ""
         self.dialect = Dialect()
         self.min_output_tokens = self.api.min_output_tokens
         self.overrun_events = _OVERRUN_EVENTS
+        # The routes trust the same certificates, which are loaded if one of them needs any.
+        route = max(routes, key=lambda route: route.uses_tls(route.endpoint.url))
         connector = TimedConnector(clock, QuickPath(clock, outbox, self.api.plain_text), route.tls(route.endpoint.url))
-        self.session = open_session(connector, route.endpoint.headers)
-        self._url = URL(route.endpoint.url, encoded=True)
+        self.session = open_session(connector, {})
+        self._urls = {route.endpoint.url: URL(route.endpoint.url, encoded=True) for route in routes}
+        self._addresses = Addresses(routes, worker)
+        self._names = ReplicaNames(route.safe)
+        self._target = profile.target
+        self._nonce = nonce
         self._clock = clock
         self._outbox = outbox
-        self._stall_timeout_s = stall_timeout_s
+        self._stall_timeout_s = profile.stall_timeout_s
 
-    def exchange(self, request: int, prompt: Prompt) -> Exchange:
+    def exchange(self, request: int, prompt: Prompt, route: Route | None = None) -> Exchange:
+        """With no `route`, it goes to the address whose turn it is."""
         if prompt.output_tokens < self.min_output_tokens:
             prompt = replace(prompt, output_tokens=self.min_output_tokens)
         reader = self.api.reader(prompt.continues)
-        exchange = Exchange(request, prompt, reader, self._clock, self._outbox, self.route.safe)
+        route = route or self._addresses.route_for(prompt)
+        exchange = Exchange(request, prompt, route, reader, self._clock, self._outbox)
         exchange.dialect = self.dialect
         return exchange
 
     async def send(self, exchange: Exchange) -> None:
         """Returns when the exchange has ended, however it did."""
+        if exchange.ended:
+            return
+        self._find_replica(exchange)
+        await self._send(exchange)
+
+    def _find_replica(self, exchange: Exchange) -> None:
+        """In one way for the whole run, or a replica would have two names."""
+        if self._target.replica_header:
+            exchange.on_head = self._read_head
+        elif self.dialect.worker_ids:
+            exchange.reader.on_replica = partial(self._name, exchange)
+        elif len(self._urls) > 1:
+            exchange.served_by(exchange.route.name, "address")
+        else:
+            exchange.on_head = self._read_head
+            exchange.reader.on_replica = partial(self._name, exchange)
+
+    def _read_head(self, exchange: Exchange, status: int) -> None:
+        if named := named_in_head(status, exchange.headers, self._target.replica_header or None):
+            self._name(exchange, named)
+
+    def _name(self, exchange: Exchange, named: Named) -> None:
+        if replica := self._names.shown(named.replica):
+            exchange.served_by(replica, "reply", self._names.shown(named.prefill_replica))
+
+    async def _send(self, exchange: Exchange) -> None:
         if exchange.ended:
             return
         listening.set(exchange)
@@ -105,9 +145,9 @@ class Client:
             if unheard and self._clock.now_us() - began_us < _STALE_WITHIN_US:
                 exchange.needs_new_connection = True
                 exchange.reused_connection = False
-                await self.send(exchange)
+                await self._send(exchange)
             else:
-                exchange.fail(fault_of(fault, self.route, sent=exchange.sent_us is not None))
+                exchange.fail(fault_of(fault, exchange.route, sent=exchange.sent_us is not None))
         finally:
             listening.set(None)
 
@@ -126,6 +166,11 @@ class Client:
     async def _head_of_reply(self, exchange: Exchange) -> aiohttp.ClientResponse | None:
         """None if the exchange ended before the head came."""
         body = self._body(exchange)
+        route = exchange.route
+        url = self._urls[route.endpoint.url]
+        headers = route.endpoint.headers
+        if name := self._target.session_header:
+            headers = headers | {name: session_id(self._nonce, exchange.prompt, exchange.request)}
 
         def stop_waiting() -> None:
             if not exchange.headers:
@@ -134,7 +179,9 @@ class Client:
         try:
             async with asyncio.timeout(None) as interrupt:
                 exchange.on_end = stop_waiting
-                return await self.session.post(self._url, data=body, allow_redirects=False, proxy=self.route.proxy)
+                return await self.session.post(
+                    url, data=body, headers=headers, allow_redirects=False, proxy=route.proxy
+                )
         except TimeoutError:
             if exchange.ended:
                 return None
@@ -146,10 +193,11 @@ class Client:
         prompt = exchange.prompt
         body = self.api.body(self.model, prompt.messages, prompt.output_tokens, self.dialect)
         max_tokens = prompt.output_tokens
-        adds_ignore_eos = "ignore_eos" in body and "ignore_eos" not in prompt.extras | self.route.extra_body
-        if prompt.extras or self.route.extra_body:
+        extra_body = exchange.route.extra_body
+        adds_ignore_eos = "ignore_eos" in body and "ignore_eos" not in prompt.extras | extra_body
+        if prompt.extras or extra_body:
             body = _overlaid(body, self.api.in_own_form(prompt.extras))
-            body = _overlaid(body, self.route.extra_body)
+            body = _overlaid(body, extra_body)
             max_tokens = self._limit_in(body)
             if adds_ignore_eos and ignore_eos.breaks_request(body):
                 del body["ignore_eos"]

@@ -4,14 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from phasescope.client.http.loop import LoopClock
 from phasescope.client.http.quick_path import Taken
+from phasescope.client.http.route import Route
 from phasescope.client.worker.outbox import ROW, Outbox
-from phasescope.events import HUNG_UP, OK, Ended, Sent, Untimed, Usage
+from phasescope.events import HUNG_UP, OK, Ended, Sent, Served, Untimed, Usage
 from phasescope.hints import UNDER_IGNORE_EOS
 from phasescope.wire import ignore_eos
 from phasescope.wire.api import Dialect
@@ -44,11 +45,15 @@ class Exchange:
     __slots__ = ("__dict__", "_check_at_events", "_outbox", "_streaming", "last_us", "reader", "request")
 
     def __init__(
-        self, request: int, prompt: Prompt, reader: Reader, clock: LoopClock, outbox: Outbox, safe: Callable[[str], str]
+        self, request: int, prompt: Prompt, route: Route, reader: Reader, clock: LoopClock, outbox: Outbox
     ) -> None:
         self.request = request
         self.prompt = prompt
+        self.route = route
         self.reader = reader
+        self.user: int | None = None  # None outside a run
+        self.replica = ""
+        self.on_head: Callable[[Exchange, int], None] | None = None  # with the status
         self.ended: Ended | None = None
         self.headers: Mapping[str, str] = {}
         self.ready_us = clock.now_us()  # from when only this worker could delay it
@@ -63,8 +68,9 @@ class Exchange:
         self.on_end: Callable[[], object] | None = None
         self._clock = clock
         self._outbox = outbox
-        self._safe = safe
+        self._safe = route.safe
         self._connect_us: int | None = None
+        self._waited_to_connect_us = 0
         self._asked_model = ""
         self._ignores_eos = False
         self._length_is_forced = False
@@ -123,9 +129,16 @@ class Exchange:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(seconds, then)
 
-    def connected(self, connect_us: int | None) -> None:
+    def connected(self, connect_us: int | None, was_open: bool) -> None:
+        """`connect_us` is given to the first request on a connection, even if that was opened ahead of it."""
         self._connect_us = connect_us
-        self.reused_connection = connect_us is None
+        self._waited_to_connect_us = 0 if was_open else connect_us or 0
+        self.reused_connection = was_open
+
+    def served_by(self, replica: str, known_by: Literal["address", "reply"], prefill_replica: str = "") -> None:
+        self.replica = replica
+        at_us = max(self.last_us, self._outbox.earliest_us)
+        self._outbox.events.append(Served(at_us, self.request, replica, known_by, prefill_replica))
 
     def written(self, at_us: int) -> None:
         if self.ended:
@@ -133,7 +146,7 @@ class Exchange:
         at_us = max(at_us, self.last_us, self._outbox.earliest_us)
         self.sent_us = at_us
         self.last_us = at_us
-        late_us = max(0, at_us - self.ready_us - (self._connect_us or 0))
+        late_us = max(0, at_us - self.ready_us - self._waited_to_connect_us)
         self._outbox.events.append(Sent(at_us, self.request, self._connect_us, late_us))
 
     def head(self, status: int, headers: Mapping[str, str]) -> None:
@@ -141,6 +154,8 @@ class Exchange:
         self.headers = headers
         if self.ended:
             return
+        if self.on_head:
+            self.on_head(self, status)
         self._streaming = status == 200
         if status != 200:
             self._wait(_REFUSAL_WAIT_S, self.body_ended)
@@ -276,6 +291,7 @@ class Exchange:
         # No cycle is left for the garbage collector, whose pauses blur gaps.
         self._timer = None
         self.on_end = None
+        self.reader.on_replica = None
         self.catch_up = _nothing
 
     def _other_model(self) -> str:

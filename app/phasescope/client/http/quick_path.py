@@ -52,7 +52,6 @@ class QuickPath:
         clock.on_reads = self._take
 
     def add(self, descriptor: int, connection: Connection, decrypt: Callable[[bytes], bytes] | None) -> None:
-        """All connections have TLS, or none."""
         self._connections[descriptor] = connection
         if decrypt:
             self._decrypters[descriptor] = decrypt
@@ -92,7 +91,7 @@ class QuickPath:
         last_us = self._last_us
         second = second_us = carry_ns = 0
         for descriptor, received, control in reads:
-            data = decrypters[descriptor](received) if decrypters else received
+            data = decrypters[descriptor](received) if descriptor in decrypters else received
             size, _, event = data.partition(_BEFORE_EVENT)
             left = events_left[descriptor]
             if left and control and event_bytes.get(size) == len(event) and event[-4:] == _AFTER_EVENT:

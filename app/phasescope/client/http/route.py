@@ -4,7 +4,7 @@ import ipaddress
 import ssl
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from msgspec import Struct
 
@@ -26,6 +26,7 @@ class Route(Struct, frozen=True):
     insecure: bool
     proxy: str | None
     secrets: tuple[str, ...]
+    name: str = ""  # of the replica at this address
 
     def __repr__(self) -> str:
         return f"Route({self.endpoint.shown!r})"
@@ -34,9 +35,12 @@ class Route(Struct, frozen=True):
         """A server's words, fit to show and to record."""
         return plain(redact(text, self.secrets))
 
+    def uses_tls(self, url: str) -> bool:
+        return url.startswith("https") or (self.proxy or "").startswith("https")
+
     def tls(self, url: str) -> ssl.SSLContext | bool:
         """Loading the system's certificates is slow, so plain HTTP goes without."""
-        if self.insecure or not (url.startswith("https") or (self.proxy or "").startswith("https") or self.ca_cert):
+        if self.insecure or not (self.uses_tls(url) or self.ca_cert):
             return not self.insecure
         context = ssl.create_default_context()
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 turns it on, and it refuses many private CAs
@@ -51,7 +55,17 @@ def route_to(endpoint: Endpoint, target: Target, environ: Mapping[str, str]) -> 
     proxy = proxy_for(endpoint.url, environ)
     proxy_password = unquote(urlsplit(proxy or "").password or "")
     secrets = (*endpoint.secrets, *body_secrets(target.extra_body), proxy_password)
-    return Route(endpoint, target.extra_body, target.ca_cert, target.insecure, proxy, tuple(filter(None, secrets)))
+    secrets = tuple(filter(None, secrets))
+    return Route(endpoint, target.extra_body, target.ca_cert, target.insecure, proxy, secrets, _host_and_port(endpoint))
+
+
+def _host_and_port(endpoint: Endpoint) -> str:
+    parts = urlsplit(endpoint.root)
+    return parts.netloc if parts.port else f"{parts.netloc}:{_port(parts)}"
+
+
+def _port(parts: SplitResult) -> int:
+    return parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _trust(context: ssl.SSLContext, path: str) -> None:
@@ -82,7 +96,7 @@ def proxy_for(url: str, environ: Mapping[str, str]) -> str | None:
     if not variable(name):
         name = "all_proxy"
     proxy = variable(name)
-    port = parts.port or (443 if parts.scheme == "https" else 80)
+    port = _port(parts)
     exempt = variable("no_proxy").replace(",", " ").lower().split()
     if not proxy or any(_covers(entry, parts.hostname or "", port) for entry in exempt):
         return None

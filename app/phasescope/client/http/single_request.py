@@ -1,8 +1,11 @@
 """Single timed requests outside any run, for the preflight and the probe."""
 
 import asyncio
+import copy
 import itertools
+import math
 import secrets
+import statistics
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,6 +21,7 @@ from phasescope.client.http.loop import LoopClock, clocked_loop
 from phasescope.client.http.route import Route
 from phasescope.client.worker.outbox import ROW, Outbox
 from phasescope.events import OK, Usage
+from phasescope.profile.model import Profile
 from phasescope.wire.faults import Fault, refusal
 from phasescope.wire.precedent import CUT_SHORT
 from phasescope.wire.usage import possible
@@ -43,6 +47,9 @@ class TimedReply:
     usage: Usage
     overran: bool = False  # the answer went far past its limit
     reasoning_events: int = 0
+    replica: str = ""  # if the reply names one
+    model: str = ""  # as the reply names it
+    server_header: str = ""
 
     @property
     def ttft_ms(self) -> float:
@@ -51,6 +58,10 @@ class TimedReply:
     @property
     def gaps_ms(self) -> list[float]:
         return [(later - earlier) / 1000 for earlier, later in itertools.pairwise(self.times_us)]
+
+    @property
+    def mean_gap_ms(self) -> float:
+        return statistics.fmean(self.gaps_ms or [math.inf])
 
     @property
     def input_tokens(self) -> int:
@@ -62,14 +73,25 @@ class TimedReply:
 
 
 class SingleRequestClient:
-    def __init__(self, route: Route, clock: LoopClock, stall_timeout_s: float) -> None:
-        self.route = route
+    """Its requests go to `route`, as those of one user, so that a sticky router keeps them on one replica."""
+
+    def __init__(self, routes: Sequence[Route], profile: Profile, clock: LoopClock) -> None:
+        self.routes = [_for_short_answers(route) for route in routes]
+        self.route = self.routes[0]
+        self.replicas: set[str] = set()  # that its replies have named
         self.clock = clock
         self._outbox = Outbox()
         self._writer = Writer(secrets.randbits(63))
         self._serials = itertools.count()
-        self.http = Client(_for_short_answers(route), clock, self._outbox, stall_timeout_s)
+        self.http = Client(self.routes, profile, secrets.randbits(62), clock, self._outbox)
         self.http.overrun_events = _OVERRUN_EVENTS
+
+    def at(self, route: Route) -> "SingleRequestClient":
+        """For another of its routes. The model and the dialect stay shared."""
+        other = copy.copy(self)
+        other.route = route
+        other.replicas = set()
+        return other
 
     def text(self, words: int) -> str:
         """A prompt that the server has never seen."""
@@ -90,8 +112,10 @@ class SingleRequestClient:
             request = self.new_request()
         words = text.count(" ") + 1
         messages = with_images([user_message(text)], image_urls)
-        exchange = self.http.exchange(request, Prompt(0, messages, words, output_tokens))
+        exchange = self.http.exchange(request, Prompt(0, messages, words, output_tokens, session=0), self.route)
         await self.http.send(exchange)
+        if exchange.replica:
+            self.replicas.add(exchange.replica)
         ended = exchange.ended
         assert ended
         fault = None
@@ -113,6 +137,9 @@ class SingleRequestClient:
             usage=usage,
             overran=ended.outcome == ENDLESS or 0 < _OVERRUN_FACTOR * reader.max_tokens < answer_tokens,
             reasoning_events=reader.events - answer_events,
+            replica=exchange.replica,
+            model=reader.model,
+            server_header=exchange.headers.get("Server", ""),
         )
 
     async def get(self, path: str, timeout_s: float) -> Any:
@@ -120,6 +147,7 @@ class SingleRequestClient:
         try:
             async with self.http.session.get(
                 URL(self.route.endpoint.sibling(path), encoded=True),
+                headers=self.route.endpoint.headers,
                 allow_redirects=False,
                 proxy=self.route.proxy,
                 timeout=aiohttp.ClientTimeout(total=timeout_s),
@@ -146,11 +174,11 @@ def _for_short_answers(route: Route) -> Route:
     return replace(route, extra_body=extra_body)
 
 
-def with_client(route: Route, stall_timeout_s: float, work: Callable[[SingleRequestClient], Awaitable[T]]) -> T:
+def with_client(routes: Sequence[Route], profile: Profile, work: Callable[[SingleRequestClient], Awaitable[T]]) -> T:
     clock = LoopClock()
 
     async def run() -> T:
-        client = SingleRequestClient(route, clock, stall_timeout_s)
+        client = SingleRequestClient(routes, profile, clock)
         async with client.http.session:
             return await work(client)
 

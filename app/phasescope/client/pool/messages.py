@@ -16,7 +16,7 @@ from phasescope.workload.text import Calibration
 
 
 class Setup(Struct, tag=True):
-    route: Route
+    routes: tuple[Route, ...]  # one for each address
     profile: Profile
     dialect: Dialect
     calibration: Calibration
@@ -26,6 +26,11 @@ class Setup(Struct, tag=True):
     workers: int = 1  # at the start of the run. One that joins later has a number beyond them.
     place: Place = Place()
     is_watched: bool = True  # a screen shows the reports
+
+    @property
+    def route(self) -> Route:
+        """For what they all share: the API, the vendor and the secrets to hide."""
+        return self.routes[0]
 
 
 class Start(Struct, tag=True):

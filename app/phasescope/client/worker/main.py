@@ -110,8 +110,7 @@ class Worker:
                 self._end()
 
     def _set_up(self, setup: Setup) -> None:
-        client = Client(setup.route, self._clock, self._outbox, setup.profile.stall_timeout_s)
-        client.model = setup.profile.target.model or ""
+        client = Client(setup.routes, setup.profile, setup.nonce, self._clock, self._outbox, setup.worker)
         client.dialect = setup.dialect
         self._driver = Driver(setup, client, self._clock, self._outbox, lambda: self._report_in(0), self._send)
         if not setup.is_watched:

@@ -58,6 +58,7 @@ class Sender:
     def submit(self, send: Send) -> None:
         user = send.user
         exchange = self._client.exchange(next(self._numbers), send.prompt)
+        exchange.user = user
         prompt = exchange.prompt
         due_us = max(send.due_us, self._outbox.earliest_us)
         exchange.ready_us = due_us

@@ -60,8 +60,8 @@ class RayWorker:
             route = command.route
             datasets = [each.dataset for each in command.profile.classes]
             self._files = [path for path in (command.profile.trace, route.ca_cert, *datasets) if path]
-            host = urlsplit(route.proxy or route.endpoint.url).hostname or ""
-            if is_loopback(host) and not self._node.here:
+            hosts = (urlsplit(each.proxy or each.endpoint.url).hostname or "" for each in command.routes)
+            if (host := next(filter(is_loopback, hosts), None)) and not self._node.here:
                 self.hear(
                     Failed(f"{host} is that node itself. Give an address that every node reaches, or drop --ray.")
                 )
