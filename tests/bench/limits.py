@@ -1,11 +1,10 @@
 """The engine and the dashboard at their limits, with all of phasescope on one core and recording on.
 
-uv run python -m tests.bench.limits [start arrivals long_prompts big_files slow_streams recording tls growth dashboard]
+uv run python -m tests.bench.limits [start arrivals long_prompts big_files slow_streams recording growth dashboard]
 """
 
 import json
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -13,15 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-import trustme
-
 from tests.bench.rig import CORES, PHASESCOPE, Terminal, cost_of, cost_of_family, metronome, on_core, watch_steal
 from tests.bench.workload_files import FILES
 
 BARE = "--no-preflight --model m --json result.json"
-NGINX = """daemon off; master_process off; pid nginx.pid; worker_rlimit_nofile 8192; events { worker_connections 4096; }
-http { access_log off; server { listen 127.0.0.1:%d %s backlog=2048; ssl_certificate nginx.pem;
-ssl_certificate_key nginx.pem; location / { proxy_pass %s; proxy_http_version 1.1; proxy_buffering off; } } }"""
 
 
 def run(server, flags, folder):
@@ -106,25 +100,6 @@ def recording(folder):
     return "{:.2f} µs a token with recording, {:.2f} without".format(*map(statistics.median, costs_us.values()))
 
 
-def tls(folder):
-    """Both ways go through nginx, on the server's core."""
-    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(Path(folder, "nginx.pem"))
-    costs_us = {"http": [], "https": []}
-    for scheme in [*costs_us] * 3:
-        with metronome() as server, socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-            free.close()
-            Path(folder, "nginx.conf").write_text(NGINX % (port, "ssl" * (scheme == "https"), server.url))
-            command = ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-            with subprocess.Popen(command, preexec_fn=on_core(0)) as nginx:
-                try:
-                    time.sleep(0.5)
-                    costs_us[scheme].append(_cost_us(server, f"{scheme}://127.0.0.1:{port} --insecure", folder))
-                finally:
-                    nginx.terminate()
-    return "{:.1f} µs a token in the clear, {:.1f} over TLS".format(*map(statistics.median, costs_us.values()))
-
-
 def _cost_us(server, flags, folder):
     command = [PHASESCOPE, "run", *f"{flags} {BARE} -c 512 --output-tokens 200 --duration 12s --ramp 1".split()]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -200,7 +175,7 @@ def _key_wait_ms(screen, key):
 
 BENCHMARKS = {
     each.__name__: each
-    for each in (start, arrivals, long_prompts, big_files, slow_streams, recording, tls, growth, dashboard)
+    for each in (start, arrivals, long_prompts, big_files, slow_streams, recording, growth, dashboard)
 }
 
 if __name__ == "__main__":

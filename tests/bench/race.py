@@ -2,6 +2,7 @@
 
     uv run python -m tests.bench.race --streams 512 --rounds 3 phasescope vllm aiperf
 
+Any other name is phasescope again, on another kind of traffic: the choices are under --help.
 The server has one core, and all of a client's processes share another. The peers and a tokenizer
 for them are downloaded on first use, about 1.5 GB in all.
 """
@@ -15,18 +16,33 @@ import tempfile
 import time
 import urllib.request
 import zipfile
+from functools import partial
 from pathlib import Path
 
 from tests.bench.rig import CACHE, PHASESCOPE, cost_of_family, metronome, on_core, watch_steal
 
 PROMPT_TOKENS, ANSWER_TOKENS, WAVES = 128, 200, 3
+CPU = "CPU a token, µs"
 TOKENIZER = "openai-community/gpt2"
 
 
-def phasescope(url, streams):
+# Each with phasescope's flags and the metronome's.
+TRAFFIC = {
+    "phasescope": ("", ""),
+    "counted": ('--extra-body {"stream_options":{"continuous_usage_stats":true}}', ""),
+    "reasoning": ("", "-k reasoning"),
+    "tools": ("", "-k tools"),
+    "turns": (f"--turns {WAVES}", ""),
+    "tool-turns": (f"--turns {WAVES}", "-k tools"),
+    **{api: (f"--api {api}", "") for api in ("completions", "responses", "anthropic", "ollama")},
+    "tls": ("--insecure", ""),
+}
+
+
+def phasescope(flags, url, streams):
     command = (
         f"run {url} --headless --no-preflight --model metronome --concurrency {streams} --requests {streams * WAVES} "
-        f"--input-tokens {PROMPT_TOKENS} --output-tokens {ANSWER_TOKENS} --json result.json"
+        f"--input-tokens {PROMPT_TOKENS} --output-tokens {ANSWER_TOKENS} --json result.json {flags}"
     )
 
     def read(result):
@@ -78,12 +94,14 @@ def aiperf(url, streams):
     return [program, *command.split()], "profile_export_aiperf.json", read
 
 
-TOOLS = {tool.__name__: tool for tool in (phasescope, vllm, aiperf)}
+TOOLS = {name: partial(phasescope, flags) for name, (flags, _) in TRAFFIC.items()} | {"vllm": vllm, "aiperf": aiperf}
 
 
 def measure(name, streams):
-    with tempfile.TemporaryDirectory() as folder, metronome("-x 1800") as server, tempfile.TemporaryFile() as log:
-        command, result_file, read = TOOLS[name](server.url, streams)
+    tls = name == "tls"
+    serving = metronome(f"-x 1800 {TRAFFIC.get(name, ('', ''))[1]}", tls)
+    with tempfile.TemporaryDirectory() as folder, serving as server, tempfile.TemporaryFile() as log:
+        command, result_file, read = TOOLS[name](server.url.replace("http", "https") if tls else server.url, streams)
         began, start_s, samples, stolen_share = time.monotonic(), None, [], watch_steal()
         client = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, preexec_fn=on_core(-1))
         while client.poll() is None and time.monotonic() - began < 600:
@@ -100,7 +118,7 @@ def measure(name, streams):
     steady = [sample for sample in samples if 0.1 < sample[0] / truth["tokens"] < 0.9]
     (first_tokens, first), (last_tokens, last) = steady[0], steady[-1]
     return {
-        "CPU a token, µs": (last.cpu_s - first.cpu_s) / (last_tokens - first_tokens) * 1e6,
+        CPU: (last.cpu_s - first.cpu_s) / (last_tokens - first_tokens) * 1e6,
         "first request, s": start_s,
         "memory, MB": max(cost.memory_mb for _, cost in samples),
         "tokens a second": truth["tokens_per_s"],
@@ -126,6 +144,8 @@ def main():
     for figure in rounds[0][args.tools[0]]:
         medians = (statistics.median(each[name][figure] for each in rounds) for name in args.tools)
         print(figure.ljust(28), *(f"{median:12.2f}" for median in medians))
+    ratios = (statistics.median(each[name][CPU] / each[args.tools[0]][CPU] for each in rounds) for name in args.tools)
+    print(f"CPU over {args.tools[0]}'s".ljust(28), *(f"{ratio:12.2f}" for ratio in ratios))
 
 
 if __name__ == "__main__":

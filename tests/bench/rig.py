@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import trustme
+
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "phasescope-race")
 PHASESCOPE = str(Path(sys.executable).with_name("phasescope"))
 CORES = sorted(os.sched_getaffinity(0))
@@ -44,10 +46,16 @@ class Metronome:
 
 
 @contextlib.contextmanager
-def metronome(options=""):
+def metronome(options="", tls=False):
+    """With `tls` it also answers at https://, which needs OpenSSL's headers."""
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "metronome")
-        subprocess.run(["cc", "-O2", "-o", program, Path(__file__).with_name("metronome.c")], check=True)
+        build = ["cc", "-O2", "-o", program, Path(__file__).with_name("metronome.c")]
+        if tls:
+            build += ["-DTLS", "-lssl", "-lcrypto"]
+            trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(f"{program}.pem")
+            options += f" -c {program}.pem"
+        subprocess.run(build, check=True)
         with subprocess.Popen([program, *options.split()], stdout=subprocess.PIPE, preexec_fn=on_core(0)) as server:
             try:
                 yield Metronome(server.stdout.readline().decode().strip())
