@@ -121,7 +121,6 @@ def test_what_cannot_carry_a_model_is_refused_with_what_is_missing():
         "one more stream": observed(measured([1])),
         "separate prefill workers": observed(measured([1, 8], separate_workers=True)),
         "hosted API": hosted,
-        "2 replicas": replace(fine, config=replace(fine.config, replicas=2)),
     }
     for words, observations in cases.items():
         with pytest.raises(InputError, match=words):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, GapSplit, ServerTime, Stage, StepFigures, Verdict
 from phasescope.analysis.figures.summary import Figures, ServerFigures
 from phasescope.display import capitalized, counted, milliseconds, number, percent, plain
-from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.config import SchedulerConfig, routing_text, workers_text
 from phasescope.steps.sample import ShownCosts
 
 NO_STEPS = "No steps show"
@@ -139,8 +139,9 @@ def _cost(cost_ms: float) -> str:
 def config_text(config: SchedulerConfig) -> str:
     """Only what the server reports."""
     phrases = []
-    if config.replicas and config.replicas > 1:
-        phrases.append(f"{config.replicas:,} replicas")
+    if config.workers > 1:
+        phrases.append(workers_text(config))
+        phrases += [f"{routing_text(config.routing)} routing"] if config.routing else []
     sizes = {
         "batch limit {:,}": config.batch_limit,
         "up to {:,} prompt tokens a step": config.chunk_tokens,

@@ -7,14 +7,15 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.catalog import COMPARED, MEANS
 from phasescope.analysis.figures.summary import Against, CheckedFigure, CheckedLevel, Level, RunWarning, Summary
-from phasescope.display import counted
+from phasescope.display import counted, plain
 from phasescope.errors import InputError
 from phasescope.prediction.level_run import as_measured
-from phasescope.prediction.observed import Observations
+from phasescope.prediction.observed import Layout, Observations
 from phasescope.prediction.pooling import how_servers_differ
 from phasescope.prediction.predict import Predicted, predict
 from phasescope.prediction.server_model import ServerModel
 from phasescope.profile.model import Profile
+from phasescope.servers.config import SchedulerConfig
 
 
 def predict_against(model: ServerModel, later: Observations, measured: Summary, base: Profile) -> Predicted:
@@ -50,13 +51,26 @@ def _checked(predicted: Level, measured: Level) -> CheckedLevel:
     return CheckedLevel(measured.label, figures)
 
 
+def _how_fleets_differ(config: SchedulerConfig, later: Observations) -> str | None:
+    ours = Layout.of(config)
+    theirs = Layout.of(later.config)
+    if later.left_out:
+        return f"{plain(later.left_out[0], 60)} was slow or overloaded in that run"
+    for name, trait in (("replicas", "replicas"), ("prefill_workers", "prefill workers"), ("routing", "routing")):
+        values = (getattr(ours, name), getattr(theirs, name))
+        if theirs.workers > 1 and None not in values and values[0] != values[1]:
+            return f"they differ in {trait} ({values[0]} and {values[1]})"
+    return None
+
+
 def _warnings(model: ServerModel, later: Observations, measured: Summary) -> Iterator[RunWarning]:
     name = later.sources[0]
     fitted = model.observations
     if {level.timings for level in later.levels} & {level.timings for level in fitted.levels}:
         message = f"The model was fitted to levels of {name}, so their errors are no test of it. Give a later run."
         yield RunWarning("against_a_source", message)
-    if difference := how_servers_differ(replace(fitted, config=fitted.config.overlaid(model.changes)), later):
+    config = fitted.config.overlaid(model.changes)
+    if difference := how_servers_differ(replace(fitted, config=config), later) or _how_fleets_differ(config, later):
         message = f"The model and {name} are of different servers: {difference}. Give a changed flag with --set."
         yield RunWarning("servers_differ", message)
     if measured.source and not all(level.load.rate for level in later.levels):

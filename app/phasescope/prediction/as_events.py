@@ -25,6 +25,7 @@ from phasescope.events import (
     RunInfo,
     Sent,
     Served,
+    ServerReading,
     Usage,
 )
 from phasescope.prediction.server_model import ServerModel
@@ -54,7 +55,7 @@ class VirtualFold:
         self._true_s = [0.0]
         self._fold_s = [0.0]
 
-    def add(self, run: VirtualRun) -> None:
+    def add(self, run: VirtualRun, by_replica: bool = True) -> None:
         start_s = self._true_s[-1]
         idle_s = sum(to_s - from_s for from_s, to_s in run.idle)
         for from_s, to_s in run.idle if idle_s > _MOST_IDLE_S else ():
@@ -70,6 +71,8 @@ class VirtualFold:
         for number, trip in enumerate(run.trips, self._requests):
             events += _events_of(trip, number, run.now_us)
         events += [replace(each, kv_usage=each.kv_usage if self._knows_cache else None) for each in run.readings]
+        if not by_replica:
+            events = [each for each in events if not (isinstance(each, Served | ServerReading) and each.replica)]
         events.sort(key=attrgetter("at_us"))
         times_us = on_timeline(np.array([*(event.at_us for event in events), run.now_us]) / 1e6).astype(int).tolist()
         events = [replace(event, at_us=at_us) for event, at_us in zip(events, times_us, strict=False)]

@@ -8,6 +8,8 @@ from phasescope.prediction.limits import Reach, defaulted
 from phasescope.prediction.observed import MeasuredLevel
 from phasescope.prediction.server_model import ServerModel
 from phasescope.profile.model import Profile
+from phasescope.servers.config import USUAL_ROUTING, routing_text
+from phasescope.steps.cost import TRANSFER_SHARE
 
 _FAR_TIMES = 2
 # A model that is further than this from its own sources, at the median or at any level, does not describe the server.
@@ -33,7 +35,7 @@ def basis_text(model: ServerModel) -> str:
         f"The model is fitted to {counted(len(observations.levels), 'level')} of {', '.join(names)}. At the median it "
         f"is within {percent(model.misfit.ttft)} of their TTFT and {percent(model.misfit.tpot)} of their TPOT."
     )
-    changes = [f"{name}={str(value).lower()}" for name, value in model.changes.known().items()]
+    changes = [f"{name}={str(value).lower()}" for name, value in model.typed_changes.items()]
     if changes:
         text += f" Changed since: {', '.join(changes)}."
     return text
@@ -54,11 +56,19 @@ def doubts_about(model: ServerModel) -> list[RunWarning]:
     if model.observations.hides_steps:
         message = (
             "The streams showed no common steps under load, as behind a balancer, a buffering proxy or a hosted API. "
-            "The model is of one batching server, so these figures are a rough guide at best. "
-            "Probe one replica at its own address."
+            "The model is of batching servers, so these figures are a rough guide at best. "
+            "Probe one replica at its own address, or name the replicas with --replica-header."
         )
         doubts.append(RunWarning("no_steps", message))
     return doubts
+
+
+def mirrors_its_source(model: ServerModel) -> bool:
+    """Whether it is the measured server as that stands, which forecasts and the effects of advice need."""
+    observations = model.observations
+    if doubts_about(model) or observations.left_out:
+        return False
+    return observations.config.workers == 1 or observations.config.routing is not None
 
 
 def distance_text(model: ServerModel, level: MeasuredLevel) -> str | None:
@@ -106,12 +116,34 @@ def assumptions(model: ServerModel, profile: Profile, levels: Sequence[MeasuredL
     if limits.prefix_cache is None and any(level.lengths.cached_tokens for level in levels):
         message = "This assumes that the server caches prefixes. If it does not, give --set prefix_cache=off."
         yield RunWarning("assumed_prefix_cache", message)
-    if (limits.replicas or 1) > 1:
-        message = "This assumes equal replicas that share the load evenly, with each conversation kept on one."
-        yield RunWarning("assumed_replicas", message)
+    yield from _fleet_assumptions(model)
     if any(kind.images for kind in profile.classes):
         message = "An image counts as prompt tokens here. The time of the vision encoder is left out."
         yield RunWarning("assumed_images", message)
     if model.observations.config.speculative:
         message = "The server decodes speculatively. TPOT holds only for text like that measured, and ITL not at all."
         yield RunWarning("speculative", message)
+
+
+def _fleet_assumptions(model: ServerModel) -> Iterator[RunWarning]:
+    config = model.deployment.config
+    observations = model.observations
+    if names := [plain(name, 60) for name in observations.left_out[:_MOST_NAMES]]:
+        message = (
+            f"The fit leaves out {' and '.join(names)}, which the source shows to be slow or overloaded. These figures "
+            "are of a fleet whose workers are all like the others, so yours does worse until that is mended."
+        )
+        yield RunWarning("outlier_left_out", message)
+    if config.workers > 1:
+        routing = f"{routing_text(config.routing or USUAL_ROUTING)} routing"
+        if config.routing is None:
+            routing += ". Yours is unknown, so the ranges cover the others too; give --set routing=HOW"
+        elif model.changes.routing is None:
+            routing += ", as in the source"
+        yield RunWarning("assumed_replicas", f"This assumes equal workers with the same settings, and {routing}.")
+    if config.prefill_pool and not (config.transfer_tok_s or observations.config.prefill_pool):
+        message = (
+            f"This assumes that sending a prompt's KV cache to its decode worker takes {percent(TRANSFER_SHARE)} of "
+            "the time to compute it, as on InfiniBand or NVLink. For a slower link, give --set transfer_tok_s=N."
+        )
+        yield RunWarning("assumed_transfer", message)

@@ -10,13 +10,13 @@ from phasescope.analysis.figures.catalog import ITL_P99, THROUGHPUT, TPOT_P50, T
 from phasescope.analysis.figures.summary import Level, Summary
 from phasescope.display import milliseconds
 from phasescope.errors import InputError
-from phasescope.prediction.caveats import doubts_about
+from phasescope.prediction.caveats import mirrors_its_source
 from phasescope.prediction.level_run import Effort
 from phasescope.prediction.predict import QUICK_EFFORT, quick_level
 from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Setting
-from phasescope.servers.config import Change, SchedulerConfig
+from phasescope.servers.config import Change, SchedulerConfig, workers_text
 from phasescope.servers.engines import engine_named
 
 _NOTICEABLE = 0.05  # a smaller change is lost in the noise between two runs
@@ -25,8 +25,9 @@ _REPORT_EFFORT = Effort(requests=100, tokens=30_000, steps=5_000)  # a reader wa
 _MOST_LEVELS = 3  # in a report
 _MOST_MISFIT = 2  # times the level's own figure. Further off, the model describes another state of the server.
 # For advice that shows no value.
-_SIZES = {"replicas": "{} replicas", "batch_limit": "a limit of {:,}", "chunk_tokens": "chunks of {:,} tokens"}
-_FOLLOWED = (*_SIZES, "cache_tokens", "prefix_cache", "mixed_chunks", "separate_workers")
+_SIZES = {"batch_limit": "a limit of {:,}", "chunk_tokens": "chunks of {:,} tokens"}
+_WORKERS = ("replicas", "prefill_workers", "separate_workers")
+_FOLLOWED = (*_SIZES, "cache_tokens", "prefix_cache", "mixed_chunks")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def with_effects(summary: Summary, model: ServerModel, demand: Demand) -> Summar
 
 def adding_effects(summary: Summary, model: ServerModel, demand: Demand) -> Iterator[Summary]:
     """The summary after each further effect, the most useful first, so that a caller can stop at any time."""
-    if doubts_about(model):
+    if not mirrors_its_source(model):
         return
     for index in _advised_levels(summary)[:_MOST_LEVELS]:
         level = summary.levels[index]
@@ -104,6 +105,10 @@ def _for_the_scheduler(model: ServerModel, change: Change) -> SchedulerConfig | 
         case Change("chunked_prefill"):
             chunk_tokens = engine_named(observations.identity.server).defaults.chunk_tokens
             return SchedulerConfig(chunk_tokens=chunk_tokens) if chunk_tokens else None
+        case Change(setting) if setting in _WORKERS:
+            config = model.deployment.config
+            # A flag that counts the engines of one replica says nothing of how large the fleet becomes.
+            return SchedulerConfig().changed(change) if config.changed(change).workers > config.workers else None
         case Change(setting) if setting in _FOLLOWED:
             return SchedulerConfig().changed(change)
     return None
@@ -133,7 +138,9 @@ def effect_of(
         return None
     gained = (after.slo.attainment or 0) - (before.slo.attainment or 0) if before.slo and after.slo else 0
     parts = [f"{aim.title} about {milliseconds(aim.read(before).number)} → {milliseconds(aim.read(after).number)}"]
-    if advice.value is None and change.setting in _SIZES:
+    if change.setting in _WORKERS:
+        parts[0] += f" with {workers_text(changed.deployment.config)}"
+    elif advice.value is None and change.setting in _SIZES:
         parts[0] += " with " + _SIZES[change.setting].format(change.value)
     parts += _side_effects(aim, before, after)
     return Effect(growth < -_NOTICEABLE or gained > _NOTICEABLE, ", ".join(parts))

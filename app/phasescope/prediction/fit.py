@@ -15,10 +15,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from phasescope.errors import InputError
+from phasescope.prediction.fleets import with_fleet_told
 from phasescope.prediction.formulas import corrections_from, cost_fit
 from phasescope.prediction.level_run import Effort, rerun
 from phasescope.prediction.limits import GUESSES, stated_limits, unexplained, with_ceilings_told, with_default_limits
-from phasescope.prediction.observed import MeasuredLevel, Observations
+from phasescope.prediction.observed import PREFILL_POOL, Layout, MeasuredLevel, Observations
 from phasescope.prediction.server_model import Deployment, Misfit, ServerModel
 from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.servers.config import SchedulerConfig
@@ -34,9 +35,10 @@ _CLEARLY_BETTER = 0.8  # a guessed limit must cut the error to this share
 def fit(observations: Observations) -> ServerModel:
     """Raises InputError, and says what is missing, if the measurements cannot carry a model."""
     check_sufficient(observations)
-    levels = _thinned(with_ceilings_told(observations.levels))
+    levels = _thinned(with_ceilings_told(with_fleet_told(observations)))
     observations = replace(observations, levels=levels)
     config, inferred = stated_limits(observations)
+    config = Layout.of(observations.config).put_in(config)
     noise = median([level.step_noise for level in levels if level.step_noise is not None] or [_USUAL_NOISE])
     bends = _bends(observations, config)
 
@@ -89,7 +91,8 @@ def _errors(deployment: Deployment, level: MeasuredLevel) -> tuple[float | None,
 
 def _guessed_limits(deployment: Deployment, observations: Observations) -> SchedulerConfig:
     """Those of the limits that could have made the queues which bring the model nearer to them."""
-    waiting = sorted(filter(observations.queued, observations.levels), key=lambda level: level.streams)
+    waiting = [level for level in observations.levels if observations.queued(level) and level.waits_for != PREFILL_POOL]
+    waiting.sort(key=lambda level: level.streams)
     telling = list(dict.fromkeys(waiting[:1] + waiting[-2:]))
 
     @cache

@@ -9,7 +9,7 @@ from phasescope.analysis.live.forecast import Forecast, ForecastPoint
 from phasescope.errors import InputError
 from phasescope.pacing.bracket import By, rounded_load
 from phasescope.prediction.capacity import find_limit
-from phasescope.prediction.caveats import doubts_about
+from phasescope.prediction.caveats import mirrors_its_source
 from phasescope.prediction.effects import effect_of
 from phasescope.prediction.fit import fit
 from phasescope.prediction.level_run import TooLarge
@@ -36,7 +36,9 @@ def forecast_for(question: Question) -> Forecast:
     """A model that is in doubt forecasts nothing."""
     try:
         model = fit(question.observations)
-        if doubts_about(model):
+        if question.observations.left_out:
+            return Forecast(question.setting, missing="the replicas differ")
+        if not mirrors_its_source(model):
             return Forecast(question.setting, missing="the model does not fit")
         levels = _curve(model, question) if question.wants_curve else {}
         limit = _limit(model, question) if question.wants_limit else None

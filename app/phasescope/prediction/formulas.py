@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from phasescope.prediction.observed import STRATA, MeasuredLevel, Observations
+from phasescope.prediction.observed import STRATA, Layout, MeasuredLevel, Observations
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.cost import StepCost
 from phasescope.steps.detection import Floats
@@ -35,6 +35,7 @@ def cost_fit(
     observations: Observations, config: SchedulerConfig, corrections: Floats | float = 1, *, bends: bool = True
 ) -> CostFit:
     """To the levels, their steps and the lone requests."""
+    config = Layout.of(observations.config).put_in(config)
     levels = observations.levels
     groups = [group for level in levels for group in level.steps]
     quickest_ms = min([level.timings.gap_ms for level in levels] + [group.duration_ms for group in groups])
@@ -85,7 +86,9 @@ def level_formula(levels: Sequence[MeasuredLevel], config: SchedulerConfig) -> F
     context = column([level.lengths.context for level in levels])
     streams = column([level.streams for level in levels])
     other_rate = others * column([level.timings.requests_s for level in levels])
-    prompts_a_step = other_rate * column([level.timings.gap_ms / 1000 for level in levels])
+    apart = column([level.layout.prefill_workers > 0 for level in levels])
+    prompts_a_step = (1 - apart) * other_rate * column([level.timings.gap_ms / 1000 for level in levels])
+    pool_rate = apart * column([_prompts_s_on_a_prefill_worker(level) for level in levels])
     together = np.maximum(1, prompts_a_step)  # prompts in one step share its fixed cost
     crowding = column([_EVEN_CROWDING if _evenly_spaced(level) else 1 for level in levels])
     busy = np.minimum(1, streams) * (others > 0)
@@ -99,8 +102,10 @@ def level_formula(levels: Sequence[MeasuredLevel], config: SchedulerConfig) -> F
 
         step_s = cost.decode_s(batch - 1, (batch - 1) * context)
         behind_steps_s = busy * (0.5 + cost.admission_steps) * step_s
-        behind_prompts_s = crowding * other_rate * mean(added_s * own_s)
-        ttft_s = cost.front_end_s(prompts) + own_s + chunks * (step_s - cost.weights_s) * config.mixes_chunks
+        behind_prompts_s = crowding * ((1 - apart) * other_rate + pool_rate) * mean(added_s * own_s)
+        with_streams_s = chunks * (step_s - cost.weights_s) * config.mixes_chunks
+        handover_s = cost.transfer_s(prompts, config.transfer_tok_s) + gap_s
+        ttft_s = cost.front_end_s(prompts) + own_s + (1 - apart) * with_streams_s + apart * handover_s
         ttft_s += behind_steps_s + behind_prompts_s
         median_s = mean(ttft_s[..., STRATA // 2 - 1 : STRATA // 2 + 1])
         return np.concatenate([gap_s, gap_s, mean(ttft_s), median_s, ttft_s[..., [_P95_STRATUM]]], axis=-1)
@@ -118,4 +123,15 @@ def _share_of_others(level: MeasuredLevel) -> float:
         return max(0, 1 - 1 / max(level.streams, 1e-9))
     if level.load.rate:
         return 1
-    return 1 - 1 / (level.load.users or 1)
+    return 1 - 1 / max(1, _users(level) / level.layout.replicas)
+
+
+def _users(level: MeasuredLevel) -> float:
+    return (level.load.users or 1) * level.load_share
+
+
+def _prompts_s_on_a_prefill_worker(level: MeasuredLevel) -> float:
+    """Beside one request's own."""
+    layout = level.layout
+    others = 1 if level.load.rate else max(0, 1 - 1 / _users(level))
+    return others * level.timings.requests_s * layout.replicas / max(1, layout.prefill_workers)

@@ -17,7 +17,7 @@ from phasescope.errors import InputError
 from phasescope.events import LevelBegan
 from phasescope.pacing.drive import ramp_s_of
 from phasescope.pacing.pacer import Arrivals, random_arrivals
-from phasescope.prediction.observed import Lengths, Load, MeasuredLevel
+from phasescope.prediction.observed import Layout, Lengths, Load, MeasuredLevel
 from phasescope.prediction.readout import Readout, lengths_of, readout_of
 from phasescope.prediction.server_model import Deployment
 from phasescope.prediction.traffic import Demand, VirtualWorkload
@@ -54,11 +54,13 @@ class Effort:
 
 @dataclass(frozen=True)
 class RequestTime:
-    """A rough estimate for one replica, from the mean request."""
+    """A rough estimate, from the mean request."""
 
     alone_s: float  # on the idle server
     work_s: float  # what it adds to the time of all others in its batch
     largest_batch: float
+    replicas: int
+    pool_s: float  # what it takes of the time of the whole prefill pool, if there is one
 
     @staticmethod
     def of(deployment: Deployment, lengths: Lengths) -> "RequestTime":
@@ -69,15 +71,25 @@ class RequestTime:
         gaps = lengths.answer - 1
         held_tokens = lengths.context + (config.state_tokens or 0)
         room = min(config.batch_limit or math.inf, (config.cache_tokens or math.inf) / held_tokens)
+        prompt_work_s = prefill_s - cost.weights_s
+        pool = config.prefill_pool
         return RequestTime(
             alone_s=cost.front_end_s(lengths.prompt) + prefill_s + gaps * gap_s,
-            work_s=prefill_s - cost.weights_s + gaps * (gap_s - cost.weights_s) + 1e-6,
+            work_s=prompt_work_s * (not pool) + gaps * (gap_s - cost.weights_s) + 1e-6,
             largest_batch=max(1, room),
+            replicas=config.replicas or 1,
+            pool_s=prompt_work_s / pool if pool else 0,
         )
 
     def with_in_flight(self, in_flight: float) -> float:
-        batch = min(max(1, in_flight), self.largest_batch)
-        return (self.alone_s + (batch - 1) * self.work_s) * max(1, in_flight) / batch
+        """`in_flight` is of all replicas together."""
+        on_each = max(1, in_flight / self.replicas)
+        batch = min(on_each, self.largest_batch)
+        return max((self.alone_s + (batch - 1) * self.work_s) * on_each / batch, in_flight * self.pool_s)
+
+    def busy_share(self, rate: float) -> float:
+        """Of the pool that is busier."""
+        return rate * max(self.work_s / self.replicas, self.pool_s)
 
 
 @dataclass(frozen=True)
@@ -104,7 +116,7 @@ class LevelRun:
             if stage.setting.speed:
                 self._check_size(stage.setting, _trace_requests(demand, stage))
             else:
-                self._parts = self._plan(stage.setting, deployment.config.replicas or 1, effort)
+                self._parts = self._plan(stage.setting, effort)
                 self._check_size(stage.setting, self._expected_requests(stage))
 
     def on(self, deployment: Deployment) -> VirtualRun:
@@ -155,18 +167,19 @@ class LevelRun:
         drawn = np.fromiter((position for position, _ in arrivals), float, marks[-1] + 1)
         return ((position, None) for position in np.interp(drawn[:-1], drawn[marks], marks).tolist())
 
-    def _plan(self, setting: Setting, replicas: int, effort: Effort) -> _Parts:
+    def _plan(self, setting: Setting, effort: Effort) -> _Parts:
         time = self.request_time
+        replicas = time.replicas
         lengths = self.lengths
         profile = self._demand.profile
         if setting.rate:
             rate = setting.rate
-            busy = min(_BUSIEST, rate / replicas * time.work_s)
-            request_s = time.with_in_flight(min(time.largest_batch, rate / replicas * time.alone_s / (1 - busy)))
+            busy = min(_BUSIEST, time.busy_share(rate))
+            request_s = time.with_in_flight(min(replicas * time.largest_batch, rate * time.alone_s / (1 - busy)))
             warm_up_s = _OPEN_WARM_UP * request_s
         else:
             users = setting.concurrency or 1
-            request_s = max(time.with_in_flight(users / replicas), time.alone_s + lengths.think_time_s)
+            request_s = max(time.with_in_flight(users), time.alone_s + lengths.think_time_s)
             rate = users / request_s
             warm_up_s = _CLOSED_WARM_UP * request_s
         batch = min(max(1, rate * (request_s - lengths.think_time_s) / replicas), time.largest_batch)
@@ -174,7 +187,7 @@ class LevelRun:
         counted_s = max(max(_FEWEST_REQUESTS, requests) / rate, request_s)
         longest = min(_LONGEST_COOL_DOWN, 1.1 * lengths.answers[-1] / lengths.answer)
         cool_down_s = effort.cools_down * request_s * longest
-        if setting.rate and rate / replicas * time.work_s > 1:
+        if setting.rate and time.busy_share(rate) > 1:
             whole_s = warm_up_s + counted_s
             shortened = max(min(1, _OVERLOAD_BACKLOG * effort.requests / (rate * whole_s)), 2 * time.alone_s / whole_s)
             return _Parts(0, shortened * warm_up_s, shortened * counted_s, 0, rate)
@@ -202,9 +215,19 @@ def is_steady(stage: Stage) -> bool:
 
 def rerun(deployment: Deployment, level: MeasuredLevel, effort: Effort) -> MeasuredLevel:
     """A measured level, as the model would have measured it."""
-    demand, stage = as_measured(level, Profile())
+    deployment = Deployment(deployment.cost, level.layout.put_in(deployment.config))
+    demand, _ = as_measured(level, Profile())
+    users = level.load.users and max(1, round(level.load.users * level.load_share))
+    stage = Stage(Setting(users, level.load.rate and level.load.rate * level.load_share))
     (readout,) = LevelRun(deployment, demand, [stage], effort).readouts_on(deployment)
-    return MeasuredLevel(level.load, readout.lengths, readout.timings())
+    return replace(level_of(readout, level.load, deployment), load_share=level.load_share)
+
+
+def level_of(readout: Readout, load: Load, deployment: Deployment) -> MeasuredLevel:
+    layout = Layout.of(deployment.config)
+    timings = readout.timings()
+    timings = replace(timings, requests_s=timings.requests_s / layout.replicas)
+    return MeasuredLevel(load, readout.lengths, timings, layout=layout)
 
 
 def as_measured(level: MeasuredLevel, base: Profile) -> tuple[Demand, Stage]:

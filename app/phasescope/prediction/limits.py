@@ -9,8 +9,13 @@ from msgspec.structs import replace
 from phasescope.analysis.diagnosis.ceilings import Ceiling, limit_behind
 from phasescope.prediction.observed import A_CEILING, CEILINGS, MeasuredLevel, Observations
 from phasescope.prediction.server_model import ServerModel
+from phasescope.profile.model import Routing
 from phasescope.servers.config import MAX_BATCH_LIMIT, MIN_CACHE_TOKENS, SchedulerConfig
 from phasescope.servers.engines import engine_named
+
+# Where the routing is unknown, the ranges cover these.
+WORST_ROUTING: Routing = "random"
+BEST_ROUTING: Routing = "cache_aware"
 
 # A limit was reached only by a level that came this near to the most that any level used.
 _NEAR_THE_MOST = 0.85
@@ -134,6 +139,8 @@ def other_limits(model: ServerModel, level: MeasuredLevel) -> list[SchedulerConf
         cache_tokens = max(_slots(each) * _held_tokens(each, observations) for each in untold)
         if cache_tokens > level.lengths.prompts[-1] + level.lengths.answers[-1] + MIN_CACHE_TOKENS:
             others.append(replace(config, batch_limit=None, cache_tokens=round(cache_tokens)))
+    if config.workers > 1 and config.routing is None:
+        others += [replace(config, routing=routing) for routing in (WORST_ROUTING, BEST_ROUTING)]
     return [other for other in others if other != config]
 
 
@@ -206,7 +213,7 @@ def _held_tokens(level: MeasuredLevel, observations: Observations) -> float:
 
 
 def _prompt_tokens_a_step(level: MeasuredLevel) -> float:
-    computed = level.lengths.prompt - level.lengths.cached_tokens
+    computed = (level.lengths.prompt - level.lengths.cached_tokens) * (not level.layout.prefill_workers)
     return level.timings.requests_s * level.timings.gap_ms / 1000 * computed + level.streams
 
 

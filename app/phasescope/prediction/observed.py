@@ -5,10 +5,11 @@ from urllib.parse import urlsplit
 
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import RunWarning
-from phasescope.profile.model import MAX_RATE, MAX_USERS, Arrival, Profile, Setting
-from phasescope.servers.config import SchedulerConfig
+from phasescope.profile.model import MAX_RATE, MAX_USERS, Arrival, Profile, Routing, Setting
+from phasescope.servers.config import MAX_REPLICAS, SchedulerConfig
 from phasescope.steps.detection import Floats
 from phasescope.steps.timings import LoneRequest, NotNegative, Positive, StepGroup, TokenCount
 
@@ -17,6 +18,7 @@ _SEVERAL_STREAMS = 2
 _QUEUED_TIMES = 3
 A_CEILING = "ceiling"  # what requests wait for, where a batch limit and a full cache cannot be told apart
 CEILINGS = ("batch_limit", "kv_cache", A_CEILING)
+PREFILL_POOL = "prefill_pool"  # what they wait for where that is too small
 STRATA = 32  # enough for a long tail to keep its weight
 Strata = Annotated[tuple[TokenCount, ...], Meta(min_length=STRATA, max_length=STRATA)]
 
@@ -75,7 +77,7 @@ class Load(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
 class Timings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The figures of a level that a fit compares. None is what the source does not say."""
 
-    requests_s: Positive
+    requests_s: Positive  # on one replica
     gap_ms: Positive  # the mean over all tokens, so long answers count for more than in TPOT
     tpot_p50_ms: Positive | None = None
     ttft_mean_ms: Positive | None = None
@@ -87,23 +89,51 @@ class Timings(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         return self.ttft_p50_ms or self.ttft_mean_ms or self.ttft_p95_ms
 
 
+class Layout(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The workers that shared a load."""
+
+    replicas: Annotated[int, Meta(ge=1, le=MAX_REPLICAS)] = 1
+    prefill_workers: Annotated[int, Meta(ge=0, le=MAX_REPLICAS)] = 0
+    routing: Routing | None = None
+
+    @staticmethod
+    def of(config: SchedulerConfig) -> "Layout":
+        replicas, prefill = (min(max(0, count), MAX_REPLICAS) for count in (config.replicas or 1, config.prefill_pool))
+        return Layout(replicas or 1, prefill, config.routing)
+
+    @property
+    def workers(self) -> int:
+        return self.replicas + self.prefill_workers
+
+    def put_in(self, config: SchedulerConfig) -> SchedulerConfig:
+        return replace(
+            config,
+            replicas=self.replicas if self.workers > 1 else None,
+            prefill_workers=self.prefill_workers or None,
+            separate_workers=None,
+            routing=self.routing or config.routing,
+        )
+
+
 class MeasuredLevel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     load: Load
     lengths: Lengths
     timings: Timings
     requests: Annotated[int, Meta(ge=1)] | None = None
     index: int = 0  # among the levels of its source
+    layout: Layout = Layout()
+    load_share: Annotated[float, Meta(gt=0, le=1)] = 1  # that those workers had, where an odd one is left out
     # The rest needs token times.
     steps: tuple[StepGroup, ...] = ()
     shows_steps: bool | None = None
     largest_batch: Annotated[int, Meta(ge=0)] | None = None
-    waits_for: str | None = None  # as in the verdict, or A_CEILING
+    waits_for: str | None = None  # as in the verdict, A_CEILING or PREFILL_POOL
     chunk_tokens: TokenCount | None = None  # where the steps showed a budget of tokens
     step_noise: Annotated[float, Meta(ge=0, le=1)] | None = None
 
     @property
     def streams(self) -> float:
-        """The mean batch, by Little's law."""
+        """The mean batch of a replica, by Little's law."""
         return self.timings.requests_s * (self.lengths.answer - 1) * self.timings.gap_ms / 1000
 
 
@@ -133,6 +163,7 @@ class Observations(Struct, frozen=True):
     workload: Profile  # the default for a prediction
     lengths: Lengths | None  # what was really sent, where that profile cannot send it again
     warnings: tuple[RunWarning, ...] = ()  # of the sources, each with its source's name
+    left_out: tuple[str, ...] = ()  # the names of replicas that were slow or overloaded
 
     def queued(self, level: MeasuredLevel) -> bool:
         if level.waits_for in (*CEILINGS, "cap"):

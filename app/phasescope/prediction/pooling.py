@@ -1,6 +1,7 @@
 """Several sources as one, if they are of one server."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from msgspec.structs import fields, replace
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.prediction.observed import (
+    Layout,
     Lengths,
     Observations,
     strata_of,
@@ -21,7 +23,10 @@ _SAME_CACHE = 1.05  # a server sizes its cache from free memory, which differs a
 
 
 def pooled(sources: Sequence[Observations]) -> Observations:
-    """Raises InputError if they are not of one server. The workload is the first one's, with all their loads."""
+    """Raises InputError if they are not of one server. The workload is the first one's, with all their loads.
+
+    They may differ in their number of workers, and the fleet is then the largest.
+    """
     first = sources[0]
     identity = first.identity
     config = first.config
@@ -32,6 +37,8 @@ def pooled(sources: Sequence[Observations]) -> Observations:
         identity = _filled(identity, later.identity)
         config = _filled(config, later.config)
         stages += [stage for stage in later.workload.stages if not stage.setting.mix]
+    if not config.separate_workers:
+        config = max((Layout.of(source.config) for source in sources), key=attrgetter("workers")).put_in(config)
     sent = [source.lengths for source in sources if source.lengths]
     lengths = None
     if first.lengths:
@@ -49,6 +56,7 @@ def pooled(sources: Sequence[Observations]) -> Observations:
         workload=replace(first.workload, stages=tuple(stages)),
         lengths=lengths,
         warnings=tuple(warning for source in sources for warning in source.warnings),
+        left_out=tuple(dict.fromkeys(name for source in sources for name in source.left_out)),
     )
 
 
@@ -73,6 +81,7 @@ def how_servers_differ(one: Observations, other: Observations) -> str | None:
         "batch limit": (one.config.batch_limit, other.config.batch_limit),
         "chunk size": (one.config.chunk_tokens, other.config.chunk_tokens),
         "prefix caching": (one.config.prefix_cache, other.config.prefix_cache),
+        "having prefill workers": (bool(one.config.prefill_pool), bool(other.config.prefill_pool)),
     }
     caches = (one.config.cache_tokens, other.config.cache_tokens)
     if caches[0] and caches[1] and not 1 / _SAME_CACHE < caches[0] / caches[1] < _SAME_CACHE:

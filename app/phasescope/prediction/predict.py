@@ -13,11 +13,10 @@ from phasescope.analysis.live.curve import curve_of
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.caveats import assumptions, basis_text, distance_text, doubts_about
-from phasescope.prediction.level_run import Effort, LevelRun, is_steady, load_of
+from phasescope.prediction.level_run import Effort, LevelRun, is_steady, level_of, load_of
 from phasescope.prediction.limits import other_limits
-from phasescope.prediction.observed import Load, MeasuredLevel
+from phasescope.prediction.observed import MeasuredLevel
 from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, ranges_of
-from phasescope.prediction.readout import Readout
 from phasescope.prediction.server_model import Deployment, ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Setting, Stage
@@ -36,7 +35,7 @@ class Predicted:
 
 @dataclass(frozen=True)
 class QuickLevel:
-    """With no ranges."""
+    """With no ranges, and no figures of single replicas."""
 
     level: Level
     state: MeasuredLevel  # as one replica has it
@@ -71,10 +70,10 @@ def quick_level(
     run = LevelRun(deployment, demand, [Stage(setting)], effort)
     virtual = run.on(deployment)
     folding = VirtualFold(model, demand.profile)
-    folding.add(virtual)
+    folding.add(virtual, by_replica=False)
     level, _ = SnapshotBuilder(folding.finish()).levels()[0]
     (readout,) = run.readouts_of(virtual)
-    state = _on_one_replica(deployment, load_of(setting, demand.profile, readout), readout)
+    state = level_of(readout, load_of(setting, demand.profile, readout), deployment)
     return QuickLevel(folding.level_in_true_time(level), state, bool(setting.rate) and readout.backlog_grows)
 
 
@@ -95,7 +94,7 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_leve
         folding.add(virtual)
         middles = run.readouts_of(virtual)
         for stage, middle in zip(together, middles, strict=True):
-            states.append(_on_one_replica(deployment, load_of(stage.setting, sent.profile, middle), middle))
+            states.append(level_of(middle, load_of(stage.setting, sent.profile, middle), deployment))
             doubt = uncertainty.at(states[-1])
             factors = (math.exp(-NINE_IN_TEN * doubt.step), math.exp(NINE_IN_TEN * doubt.step))
             alone = LevelRun(deployment, demand, [stage], FULL_EFFORT) if len(together) > 1 else run
@@ -125,19 +124,13 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_leve
         sources=list(model.observations.sources),
         ttft_error=model.misfit.ttft,
         tpot_error=model.misfit.tpot,
-        changes=model.changes.known(),
+        changes=model.typed_changes,
         basis=basis_text(model),
         doubts=[doubt.message for doubt in doubts],
     )
     target = replace(summary.target, predicted=True)
     summary = replace(summary, target=target, levels=levels, noise={}, warnings=warnings, prediction=prediction)
     return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels, curve=curve_of(levels)))
-
-
-def _on_one_replica(deployment: Deployment, load: Load, readout: Readout) -> MeasuredLevel:
-    timings = readout.timings()
-    timings = replace(timings, requests_s=timings.requests_s / (deployment.config.replicas or 1))
-    return MeasuredLevel(load, readout.lengths, timings)
 
 
 def _level_warnings(levels: Sequence[Level], overloaded: Sequence[Level]) -> list[RunWarning]:

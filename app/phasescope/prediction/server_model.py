@@ -1,17 +1,17 @@
-"""A fitted model of one server: what its steps cost, its scheduler's limits, and the measurements behind both."""
+"""A fitted model of a server: what a worker's steps cost, its limits and its fleet, and the measurements behind all."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from phasescope.prediction.observed import Observations
-from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.config import DECODE_WORKERS, SchedulerConfig
 from phasescope.steps.cost import StepCost
 
 
 class Deployment(Struct, frozen=True):
-    """All that the scheduler needs."""
+    """All that the simulated fleet needs."""
 
     cost: StepCost
     config: SchedulerConfig
@@ -38,6 +38,12 @@ class ServerModel(Struct, frozen=True):
     observations: Observations
     inferred: tuple[str, ...] = ()  # the limits that come from timings, and not from the server's own word
     changes: SchedulerConfig = SchedulerConfig()  # since it was fitted
+
+    @property
+    def typed_changes(self) -> dict[str, Any]:
+        """By the names that `--set` takes."""
+        renamed = {"replicas": DECODE_WORKERS} if self.deployment.config.prefill_pool else {}
+        return {renamed.get(name, name): value for name, value in self.changes.known().items()}
 
     def changed(self, changes: SchedulerConfig) -> "ServerModel":
         """The same server with other flags."""

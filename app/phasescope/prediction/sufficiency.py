@@ -16,12 +16,6 @@ def check_sufficient(observations: Observations) -> None:
             f"{names} measured {vendor}'s hosted API. Its speed depends on other customers' load and on its rate "
             "limits, and a model of one server cannot predict either. Measure the load that you need with `run`."
         )
-    replicas = observations.config.replicas or 1
-    if replicas > 1:
-        raise InputError(
-            f"{names} measured {replicas} replicas together, so the steps of one cannot be seen. "
-            f"Probe one replica at its own address, and predict with --set replicas={replicas}."
-        )
     levels = observations.levels
     if not levels:
         raise InputError(
@@ -38,8 +32,9 @@ def check_sufficient(observations: Observations) -> None:
             f"There is too little to fit in {names}: requests ran {size} throughout, so nothing shows what one more "
             f"stream costs. Add a level with several times as many users, or as few. {_PROBE}"
         )
-    if observations.config.separate_workers:
+    if observations.config.separate_workers:  # where the workers are named, the config has their number in its place
         raise InputError(
             f"In {names}, prompts take time but do not slow the other streams, as with separate prefill workers. "
-            "The model is of one engine that does both, so it cannot predict this server. Measure it with `search`."
+            "Nothing shows how many there are. Measure through a router that names them in its replies, or probe a "
+            "worker that does both and give --set prefill_workers=N,decode_workers=M."
         )

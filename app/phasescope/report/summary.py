@@ -9,6 +9,7 @@ from phasescope.display import capitalized, plain
 from phasescope.report import wording
 from phasescope.report.against import against_table, against_text
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
+from phasescope.report.splits import splits_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 
 _MAX_TURNS = 6
@@ -35,6 +36,7 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
         grid(turns_table(turns), width) if turns else [],
         paragraph(asides.strip(), width),
         *_verdicts(summary, width),
+        _splits(summary, width),
         _limit(summary, width),
         _section("Errors", [line for error in summary.errors for line in _error(error, width)]),
         _section("Warnings", _warnings(summary, width)),
@@ -64,6 +66,12 @@ def _against(summary: Summary, width: int) -> list[str]:
     if not against:
         return []
     return paragraph(against_text(against), width) + grid(against_table(against), width)
+
+
+def _splits(summary: Summary, width: int) -> list[str]:
+    if not summary.splits:
+        return []
+    return paragraph(summary.splits.message, width, "Split  ") + grid(splits_table(summary.splits), width)
 
 
 def _limit(summary: Summary, width: int) -> list[str]:

@@ -7,12 +7,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from phasescope.display import counted
 from phasescope.profile.model import MAX_TOKENS, Routing
 
 MAX_BATCH_LIMIT = 100_000
 MIN_CACHE_TOKENS = 256
 ENDLESS_CACHE_TOKENS = 2**40  # stands in for a size that is unknown
 MAX_REPLICAS = 1000
+DECODE_WORKERS = "decode_workers"  # what users call the replicas beside a prefill pool
 USUAL_ROUTING: Routing = "round_robin"  # the default of most balancers
 
 # Of the sizes that a user may type or save.
@@ -90,6 +92,16 @@ class Change(Struct, frozen=True):
 
     setting: str  # a field of SchedulerConfig
     value: bool | int | float
+
+
+def routing_text(routing: Routing) -> str:
+    return routing.replace("_", "-")
+
+
+def workers_text(config: SchedulerConfig) -> str:
+    if config.prefill_pool:
+        return f"{config.prefill_pool:,} prefill and {counted(config.replicas or 1, 'decode worker')}"
+    return counted(config.workers, "replica")
 
 
 def checked_config(

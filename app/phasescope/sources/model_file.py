@@ -22,7 +22,7 @@ from phasescope.sources.recording.vetting import plain_fields
 from phasescope.steps.cost import StepCost
 from phasescope.steps.timings import LoneRequest
 
-FORMAT = 1
+FORMAT = 2  # it adds keys to format 1, and changes none
 FORMAT_KEY = "model_format"
 
 _HEADING = """\
@@ -37,6 +37,7 @@ class _File(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     model_format: int
     sources: Annotated[tuple[str, ...], Meta(min_length=1)]
     inferred: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
     lone_requests: tuple[LoneRequest, ...] = ()
     warnings: tuple[RunWarning, ...] = ()
     costs: StepCost
@@ -65,6 +66,7 @@ def model_toml(model: ServerModel, folder: Path) -> str:
         model_format=FORMAT,
         sources=observations.sources,
         inferred=model.inferred,
+        left_out=observations.left_out,
         lone_requests=observations.lone_requests,
         warnings=observations.warnings,
         costs=msgspec.convert(costs, StepCost, strict=False),
@@ -82,9 +84,9 @@ def model_toml(model: ServerModel, folder: Path) -> str:
 def read_model(path: Path) -> ServerModel:
     document = parse_toml(path, read_text(path))
     version = document.get(FORMAT_KEY)
-    if version != FORMAT:
-        fix = "upgrade phasescope, or fit it again from its sources"
-        raise fault_in(path, None, f"a model of format {plain(repr(version), 20)}, and this one reads {FORMAT}; {fix}")
+    if version not in range(1, FORMAT + 1):
+        found = f"a model of format {plain(repr(version), 20)}, and this one reads 1 to {FORMAT}"
+        raise fault_in(path, None, f"{found}; upgrade phasescope, or fit it again from its sources")
     try:
         contents = msgspec.convert(plain_fields(document), _File)
         limits = checked_config(contents.limits)
@@ -100,6 +102,7 @@ def read_model(path: Path) -> ServerModel:
         workload,
         contents.lengths,
         contents.warnings,
+        contents.left_out,
     )
     # Older files do not repeat this under [limits].
     deployment = Deployment(contents.costs, SchedulerConfig(mixed_chunks=contents.config.mixed_chunks).overlaid(limits))

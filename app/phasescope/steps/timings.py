@@ -58,7 +58,10 @@ def lone_requests(tokens: ArrayLike, ttft_ms: ArrayLike) -> tuple[LoneRequest, .
 
 
 def lone_ttft_s(cost: StepCost, config: SchedulerConfig, tokens: Floats) -> Floats:
-    return cost.front_end_s(tokens) + _prompt_steps_s(cost, tokens, cost.compute_s(tokens), config.step_tokens)
+    ttft_s = cost.front_end_s(tokens) + _prompt_steps_s(cost, tokens, cost.compute_s(tokens), config.step_tokens)
+    if config.prefill_pool:  # the first token comes from a decode worker's step
+        return ttft_s + cost.transfer_s(tokens, config.transfer_tok_s) + cost.decode_s(np.ones_like(tokens), tokens)
+    return ttft_s
 
 
 def step_s(

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, StepFigures
 from phasescope.analysis.figures.capacity import Capacity
+from phasescope.analysis.figures.splits import Splits
 from phasescope.events import ResultSource, SearchResult
 from phasescope.profile.model import Setting
 from phasescope.servers.config import SchedulerConfig
@@ -320,7 +321,7 @@ class Prediction(Struct, frozen=True):
     sources: list[str]
     ttft_error: float  # of the model at its own sources, as a share, at the median
     tpot_error: float
-    changes: dict[str, int | bool]  # from --set
+    changes: dict[str, int | bool | str]  # from --set
     basis: str  # the same in sentences
     doubts: list[str]  # reasons to distrust the model as a whole; they also lead the warnings
     against: Against | None = None
@@ -345,6 +346,7 @@ class Summary(Figures, frozen=True, kw_only=True):
     source: ResultSource | None = None  # None if phasescope measured the run
     capacity: Capacity | None = None
     prediction: Prediction | None = None
+    splits: Splits | None = None  # only from `predict --split`
 
     def reading_order(self) -> list[int]:
         """The indexes of its levels. A search's are by load, since it jumps up and down as it closes in."""

@@ -9,26 +9,28 @@ import click
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.capacity import Sizing
+from phasescope.analysis.figures.splits import Splits
 from phasescope.cli.options.arguments import Arguments, load_profile, recording_path, sort_sources, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
 from phasescope.cli.options.flags import Flags, flags_from, predict_flags
 from phasescope.cli.options.overrides import with_flags
+from phasescope.cli.options.server_settings import WORKER_COUNTS, changes_to
 from phasescope.cli.options.specs import search_by
 from phasescope.cli.output.progress import Progress
 from phasescope.cli.output.results import check_paths, deliver, write_text
 from phasescope.cli.output.streams import path_of
 from phasescope.errors import BAD_INPUT, InputError
 from phasescope.prediction.against import predict_against
-from phasescope.prediction.capacity import find_capacity
+from phasescope.prediction.capacity import LimitSearch
 from phasescope.prediction.effects import with_effects
 from phasescope.prediction.predict import own_demand
 from phasescope.prediction.predict import predict as predict_levels
 from phasescope.prediction.server_model import ServerModel
-from phasescope.prediction.sizing import stages_around, with_sizing
+from phasescope.prediction.sizing import search_for, stages_around, with_sizing
+from phasescope.prediction.splits import find_splits
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.profile.options import files_named
-from phasescope.servers.config import checked_config
 from phasescope.session.spec import check_searchable, has_slo
 from phasescope.sources.model_file import is_model_file, model_toml
 from phasescope.sources.models import model_from, read_measured
@@ -46,6 +48,8 @@ Examples:
   phasescope probe gpu1:8000 && phasescope predict last --concurrency 16,64,256
   phasescope predict last rag --slo ttft=1s,tpot=50ms --for 200users --price 3.5
   phasescope predict run.db --concurrency 64 --set batch_limit=128
+  phasescope predict run.db --concurrency 200 --set prefill_workers=2,decode_workers=6
+  phasescope predict run.db --slo ttft=1s,tpot=50ms --split 8
   phasescope predict bench-*.json --save-model h100.toml
   phasescope predict h100.toml --against later.db
 """,
@@ -76,10 +80,11 @@ def _run_prediction(words: Sequence[str], flags: Flags) -> int:
         if flags.save_model:
             path = path_of(flags.save_model)
             write_text(path, model_toml(model, path.parent.resolve()))
-        model = model.changed(checked_config(dict(flags.set)))
+        model = model.changed(changes_to(model.deployment.config, flags.set))
         if progress.rewrites:
             progress.show("Predicting")
         capacity = None
+        splits = None
         if later:
             observations, measured = read_measured(later)
             _check_count(len(observations.levels))
@@ -92,13 +97,29 @@ def _run_prediction(words: Sequence[str], flags: Flags) -> int:
             stages = _stages(demand.profile, flags, own=profile is None)
             if _asks_for_capacity(demand.profile, profile, flags):
                 setting = stages[0].setting if len(demand.profile.classes) > 1 and profile else Setting()
-                capacity, limit = find_capacity(model, demand, search_by(flags), setting)
-                stages = stages_around(limit, setting, capacity)
+                splits, search = _search(model, demand, setting, flags, progress)
+                model = search.model
+                capacity = search.capacity()
+                stages = stages_around(search.limit, setting, capacity)
             predicted = predict_levels(model, demand, stages)
             summary = with_effects(predicted.summary, model, demand)
-    summary = with_sizing(summary, capacity, Sizing(flags.wanted, flags.price))
+    summary = replace(with_sizing(summary, capacity, Sizing(flags.wanted, flags.price)), splits=splits)
     delivered = deliver(flags.outputs, summary, predicted.snapshot, None, ascii_only=flags.ascii)
     return 0 if delivered else BAD_INPUT
+
+
+def _search(
+    model: ServerModel, demand: Demand, setting: Setting, flags: Flags, progress: Progress
+) -> tuple[Splits | None, LimitSearch]:
+    def show(workers: str) -> None:
+        if progress.rewrites:
+            progress.show(f"Predicting {workers}")
+
+    if not flags.split:
+        return None, search_for(flags.wanted, model, demand, search_by(flags), setting)
+    if any(name in WORKER_COUNTS for settings in flags.set for name, _ in settings):
+        raise InputError("--split chooses the workers itself. Take their numbers out of --set.")
+    return find_splits(model, demand, search_by(flags), setting, flags.split, show)
 
 
 def _later_run(flags: Flags, profile: Profile | None) -> Path | None:
@@ -160,8 +181,7 @@ def _check_count(levels: int) -> None:
 
 def _asks_for_capacity(chosen: Profile, given: Profile | None, flags: Flags) -> bool:
     has_load = bool(flags.load.concurrency or flags.load.rate or chosen.trace)
-    if flags.wanted or flags.by:
-        flag = "--for" if flags.wanted else "--by"
+    if flag := next((name for name in ("--split", "--for", "--by") if name in flags.given), None):
         if has_load:
             raise InputError(
                 f"{flag} makes `predict` look for the limit itself. Drop --concurrency, --rate or --trace."

@@ -12,11 +12,11 @@ from functools import partial
 from typing import Any
 
 from phasescope.cli.options.click_options import OUTPUT_HEADING, Decorator, click_option, combined, parameter_name
+from phasescope.cli.options.server_settings import Settings, server_settings
 from phasescope.cli.output.results import CSV, HTML, JSON, Outputs, output_path
 from phasescope.profile import parsers, values
 from phasescope.profile.model import Setting, Slo
 from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, Section
-from phasescope.servers.config import BOUNDS
 from phasescope.servers.simulator import MAX_POOL
 
 MAX_WORKERS = 1024
@@ -54,7 +54,8 @@ class Flags:
     max: float | None = None
     wanted: Setting | None = None  # --for
     price: float | None = None
-    set: tuple[tuple[str, int | bool], ...] = ()
+    set: tuple[Settings, ...] = ()
+    split: int | None = None
     save_model: str | None = None
     against: str | None = None
     like: tuple[str, ...] = ()
@@ -142,16 +143,6 @@ def _price(typed: str) -> float:
     return values.positive_number(typed.strip().lstrip("$€£").removesuffix("/h"))
 
 
-def _server_setting(typed: str) -> tuple[str, int | bool]:
-    key, equals, value = (part.strip() for part in typed.partition("="))
-    key = parsers.choice((*BOUNDS, "prefix_cache"), key.replace("-", "_"))
-    if not equals:
-        raise ValueError(f"write {key}=VALUE")
-    if key == "prefix_cache":
-        return key, parsers.choice(("on", "off", "true", "false"), value.lower()) in ("on", "true")
-    return key, values.whole(value, *BOUNDS[key], "", f"write a number, as in {key}=256")
-
-
 def _absolute_path(typed: str) -> str:
     return parsers.storable_path(os.path.realpath(parsers.typed_path(typed)))
 
@@ -177,9 +168,12 @@ _SIZING = (
     Flag("--price", "P", "What one replica costs for an hour. Gives the cost of a million tokens.", _price),
 )
 SEARCH = (_BY, Flag("--max", "N", "The highest load to try.", values.rate), *_SIZING)
+_SPLIT = Flag("--split", "N", "Find how to divide N workers between prefill and decode, and whether that pays.",
+              values.whole_from(2, MAX_POOL, " workers", "8"))
 _MODEL = (
-    Flag("--set", "KEY=VALUE", "Change batch_limit, chunk_tokens, cache_tokens, prefix_cache or replicas. Repeat it.",
-         _server_setting, repeats=True),
+    Flag("--set", "KEY=VALUE,...",
+         "Change batch_limit, chunk_tokens, cache_tokens, prefix_cache, replicas, prefill_workers, decode_workers or "
+         "routing.", server_settings, repeats=True),
     Flag("--save-model", "FILE", "Write the fitted model as TOML, to use as a SOURCE later.", output_path),
     Flag("--against", "RUN", "Predict the levels of this later measurement, and show the errors.", str),
 )
@@ -288,7 +282,7 @@ tune_flags = combined(
 predict_flags = combined(
     [
         under("Model", *_MODEL),
-        under("Capacity", _BY, *_SIZING),
+        under("Capacity", _BY, *_SIZING, _SPLIT),
         under("Load", *_load_flags_but("--repeat")),
         under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
         under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),

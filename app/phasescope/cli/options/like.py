@@ -9,7 +9,7 @@ from phasescope.cli.output.streams import tell_user
 from phasescope.prediction.caveats import basis_text, doubts_about
 from phasescope.prediction.server_model import ServerModel
 from phasescope.servers.config import SchedulerConfig
-from phasescope.servers.simulator import DEFAULTS, MAX_CACHE_TOKENS
+from phasescope.servers.simulator import DEFAULTS, MAX_CACHE_TOKENS, MAX_POOL
 from phasescope.sources.models import model_from
 from phasescope.steps.cost import StepCost
 
@@ -38,5 +38,7 @@ def simulator_like(sources: Sequence[str]) -> tuple[SchedulerConfig, StepCost]:
         cache_tokens=min(config.cache_tokens or MAX_CACHE_TOKENS, MAX_CACHE_TOKENS),
         chunked_prefill=config.step_tokens is not None,
         streams_share_chunk=True,
+        replicas=config.replicas and min(config.replicas, MAX_POOL),
+        prefill_workers=config.prefill_workers and min(config.prefill_workers, MAX_POOL),
     )
     return DEFAULTS.overlaid(config), deployment.cost

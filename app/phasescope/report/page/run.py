@@ -28,6 +28,7 @@ from phasescope.report.page.markup import (
 )
 from phasescope.report.page.timelines import pressure_figures, throughput_figure
 from phasescope.report.page.tradeoff import trade_off_figure
+from phasescope.report.splits import splits_table
 
 _LOWEST_PRIORITY = 7  # with more columns, a table would be wider than the page
 
@@ -43,12 +44,14 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
         over_time = list(pressure_figures(snapshot))
     uncertainty = uncertainty_table(levels)
     against = summary.prediction and summary.prediction.against
+    splits = summary.splits
     has_token_times = bool(summary.series and summary.tokens.output)
     workload = "What the model was given" if summary.prediction else "What was really sent and received"
     return document(
         _title(summary),
         _header(summary, headline),
         section("Against a measurement", against_text(against), _table(against_table(against))) if against else None,
+        section("The best split", splits.message, _table(splits_table(splits))) if splits else None,
         section("Errors and warnings", "", _faults(summary)),
         section(
             "Throughput against speed",
