@@ -100,6 +100,11 @@ class RequestState:
         return self.due.at_us if self.setting.open_loop else self.written_us
 
     @property
+    def came_whole(self) -> bool:
+        """Its first token may have been made at any time since it was sent, as when a captured answer is no stream."""
+        return self.first_us is not None and self.first_doubt_us > self.first_us - self.written_us
+
+    @property
     def ttft_blurred(self) -> bool:
         doubt_us = self.first_doubt_us
         return doubt_us > 0 and (self.first_us or 0) - self.written_us < CLEAR_OF_DOUBT * doubt_us

@@ -84,6 +84,8 @@ class StepLog:
         self._steps = np.concatenate([self._steps, self._finder.add(tokens)], axis=1)
 
     def saw_first_token(self, request: RequestState, at_us: int) -> None:
+        if request.came_whole:  # its wait is no prefill
+            return
         self._streaming += 1
         self._row_starts[request.due.request] = len(self._prompts)
         self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
@@ -93,6 +95,8 @@ class StepLog:
         if request.first_us is None:
             if waited:
                 self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
+            return
+        if request.came_whole:
             return
         self._streaming -= 1
         self._stream_ends_us.append(at_us if request.cancelled else request.last_us)
