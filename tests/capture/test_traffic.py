@@ -13,19 +13,21 @@ from phasescope.capture.prefixes import BLOCK_TOKENS
 from phasescope.capture.tap import Copies, Seen
 from phasescope.capture.trace_file import TraceFile
 from phasescope.capture.traffic import Traffic
-from phasescope.events import Ended, Notice
+from phasescope.events import Ended, Notice, Served
 from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
 from tests.wire.streams import DONE, REPLIES, chunk, data, named
 
 CHAT = "/v1/chat/completions"
-TOOL = {"name": "read", "description": "Reads a file. " * 60}
 
 
 def words(count, seed=0):
-    """Of four bytes each, which this test's server counts as a token each."""
+    """This test's server counts a token for each."""
     rng = random.Random(seed)
-    return "".join(f" {rng.randrange(1000):03}" for _ in range(count))
+    return "".join(" " + "".join(rng.choices("abcdefgh", k=5)) for _ in range(count))
+
+
+TOOL = {"name": "read", "description": words(210)}
 
 
 def user(text):
@@ -37,7 +39,7 @@ def assistant(text):
 
 
 def stream(text, tokens, cached=None, **delta):
-    usage = {"prompt_tokens": tokens, "completion_tokens": len(text) // 4 or 1, "cached_tokens": cached}
+    usage = {"prompt_tokens": tokens, "completion_tokens": len(text.split()), "cached_tokens": cached}
     return chunk(content=text, **delta) + chunk("stop") + data({"choices": [], "usage": usage}) + DONE
 
 
@@ -65,7 +67,7 @@ class Application:
 
     def ask(self, messages, answer="fine", cached=None, pause_s=0, tokens=None, **body):
         self.now_us += pause_s * 1_000_000
-        tokens = tokens or sum(len(message["content"]) // 4 + 3 for message in messages)
+        tokens = tokens or sum(len(str(message["content"]).split()) + 4 for message in messages)
         self.reply(self.send({"messages": messages, **body}), stream(answer, tokens, cached))
         return self.rows[-1]
 
@@ -136,7 +138,7 @@ def test_an_answer_that_is_not_streamed_has_its_lengths_and_no_first_token(app, 
 def test_lengths_that_the_server_does_not_give_are_estimated_and_marked(app):
     app.reply(app.send({"messages": [user(words(500))]}), chunk(content=" one") * 9 + chunk("stop") + DONE)
     (row,) = app.rows
-    assert (row["input_length"], row["output_length"]) == (pytest.approx(500, abs=10), 9)
+    assert (row["input_length"], row["output_length"]) == (pytest.approx(500, rel=0.05), 9)
     assert row["estimated"] == ["input_length", "output_length"]
     assert [event.kind for event in app.events(Notice)] == ["estimated_lengths"]
 
@@ -165,6 +167,11 @@ def test_an_ending_quotes_nothing(app, status, body, then, outcome, rows):
 def test_a_prompt_that_is_nonsense_keeps_the_servers_counts(app, body):
     app.reply(app.send(body), stream("fine", 300))
     assert [row["input_length"] for row in app.rows] == [300]
+
+
+def test_a_routers_name_for_the_replica_is_read(app):
+    app.reply(app.send({"messages": [user("hello")]}), stream("fine", 9), fields=b"Target-Pod: pod-7\r\n")
+    assert [event.replica for event in app.events(Served)] == ["pod-7"]
 
 
 def test_conversations_keep_their_pauses_and_share_their_system_prompt(app):

@@ -82,6 +82,8 @@ class Conversations:
         if extended and shape.stored_response:
             history = Prefix(extended.input_tokens + extended.keepable_tokens)
         input_tokens, shared_tokens = self._prefixes.estimate(shape, history)
+        if extended:
+            shared_tokens = min(input_tokens, max(shared_tokens, extended.input_tokens + extended.keepable_tokens))
         session = parent.session if parent else _Session()
         if parent:
             parent.is_followed = True

@@ -8,19 +8,19 @@ import zlib
 from http.client import responses as status_phrases
 from typing import Any
 
-import msgspec
-
 from phasescope.analysis.fold.tokens import estimated_tokens
 from phasescope.capture.conversations import Answer, Conversations, Row, Turn
 from phasescope.capture.http_framing import Head
 from phasescope.capture.prompts import PromptShape, answer_marks, mark, shape_of
 from phasescope.capture.tap import MAX_BODY_BYTES
 from phasescope.client.worker.outbox import ROW, Outbox
-from phasescope.events import CANCELLED, HUNG_UP, NO_USER, OK, Due, Ended, Sent, Untimed, Usage
+from phasescope.events import CANCELLED, HUNG_UP, NO_USER, OK, Due, Ended, Sent, Served, Untimed, Usage
 from phasescope.hints import PASSED_ON
 from phasescope.wire.api import Api
 from phasescope.wire.faults import Fault
-from phasescope.wire.reader import UNREADABLE, Output
+from phasescope.wire.reader import Output
+from phasescope.wire.replicas import Named, ReplicaNames, named_in_head
+from phasescope.wire.values import parsed_json
 from phasescope.wire.whole_answers import as_stream
 
 NOT_READ = "not_read"
@@ -73,6 +73,7 @@ class Exchange:
         self._response_mark = b""
         self._chars = 0
         self._sent_us = 0
+        self._read_us = 0  # of the reply's latest bytes
         self._last_us = 0  # of its latest output
         self._finished_us = 0
 
@@ -105,19 +106,30 @@ class Exchange:
         return turn
 
     def connected(self, at_us: int) -> None:
-        """As in a run, TTFT leaves out the time that a new connection took."""
         if self._turn:
             self._outbox.events.append(Sent(at_us, self._request, at_us - self._sent_us))
             self._sent_us = at_us
 
-    def reply_head(self, head: Head, at_us: int) -> None:
+    def reply_head(self, head: Head, at_us: int, replicas: ReplicaNames) -> None:
         self.sent(at_us)
         self._status = head.status()
         self._content = _Content(head)
 
+        def served_by(named: Named) -> None:
+            if replica := replicas.shown(named.replica):
+                served = Served(self._read_us, self._request, replica, "reply", replicas.shown(named.prefill_replica))
+                self._outbox.events.append(served)
+
+        self._read_us = at_us
+        self._reader.on_replica = served_by
+        headers = {name.decode(): value.decode(errors="replace") for name, value in head.fields.items()}
+        if named := named_in_head(self._status, headers, None):
+            served_by(named)
+
     def reply_body(self, encoded: bytes, at_us: int) -> None:
         if self._status != 200 or self._is_unreadable:
             return
+        self._read_us = at_us
         data = self._content.decoded(encoded)
         if data is None or len(self._held) > MAX_BODY_BYTES:
             self._is_unreadable = True
@@ -144,6 +156,7 @@ class Exchange:
             fault = self._closing_fault(at_us)
             outcome = fault.kind if fault else OK
             message = _message_of(fault)
+        reader.on_replica = None
         usage = reader.usage
         tail_us = max(0, self._finished_us - self._last_us) if reader.finished_apart and reader.events else 0
         untimed = Untimed(reader.blanks_before, tail_us, reader.other_events, reader.has_tool_call)
@@ -212,7 +225,5 @@ def _message_of(fault: Fault | None) -> str:
 
 
 def _document(data: bytes | None) -> dict[str, Any]:
-    try:
-        return msgspec.json.decode(data or b"", type=dict[str, Any])
-    except UNREADABLE:
-        return {}
+    document = parsed_json((data or b"").decode("utf-8-sig", "replace"))
+    return document if isinstance(document, dict) else {}

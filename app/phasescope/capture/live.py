@@ -6,6 +6,7 @@ So the traffic never waits for the reading, and the reading never for the screen
 import asyncio
 import contextlib
 import os
+import shlex
 import sys
 import threading
 import time
@@ -28,6 +29,7 @@ from phasescope.capture.tap import Copies, Listening, RelaySetup
 from phasescope.capture.trace_file import TraceFile
 from phasescope.capture.traffic import Traffic
 from phasescope.client.http.route import Route, route_to
+from phasescope.client.metrics.addresses import exporters_of, pages_of
 from phasescope.client.pool.local import PipedChild
 from phasescope.client.pool.messages import encode
 from phasescope.display import counted, plain
@@ -38,6 +40,7 @@ from phasescope.session.collector import Collector
 from phasescope.session.control import Running, Status
 from phasescope.session.live import snapshot_interval_s
 from phasescope.session.run import recording_path
+from phasescope.session.server_metrics import read_server_metrics
 from phasescope.session.spec import RunSpec
 from phasescope.sources.results import Results, results_of
 from phasescope.version import __version__
@@ -71,7 +74,9 @@ class CaptureObserver(Protocol):
 def capture_traffic(spec: RunSpec, listen: Listen, observer: CaptureObserver) -> Results:
     """The profile gives the server, the trace to write and one stage. It is also the profile that plays that trace."""
     route = _route_without_keys(spec.profile.target, listen)
-    public = replace(spec.profile.target, url=route.endpoint.shown, api=route.endpoint.api)
+    pages_of([route], spec.metrics_urls, os.environ)  # a wrong address is refused before the port is opened
+    exporters_of([route], spec.gpu_metrics_urls, os.environ)
+    public = spec.profile.target.at(route.endpoint.base)
     info = RunInfo(
         replace(spec.profile, target=public),
         started_at=datetime.now().astimezone().isoformat(timespec="seconds"),
@@ -98,7 +103,7 @@ def capture_traffic(spec: RunSpec, listen: Listen, observer: CaptureObserver) ->
             return Collector(info, recording, None, rows, observer.draws_screen)
 
         status = Status(recording, f"listening on {base_url}", capturing=True)
-        with Capture(relay, traffic, new_collector, status, observer.draws_screen) as capture:
+        with Capture(spec, route, relay, traffic, new_collector, status, observer.draws_screen) as capture:
             observer.watch(capture)
     observer.note(_account(traffic))
     results = results_of(capture.collector.fold, None, rows)
@@ -144,7 +149,7 @@ def _account(traffic: Traffic) -> str:
         others = counted(traffic.other_requests, "request")
         sentences.append(f"It passed on {others} for other routes, such as /v1/models, and left them out.")
     if trace.rows:
-        search = f"phasescope search URL --trace {trace.path} --slo ttft=2s,tpot=50ms"
+        search = f"phasescope search URL --trace {shlex.quote(str(trace.path))} --slo ttft=2s,tpot=50ms"
         sentences.append(f"To find how many such users a server holds:\n  {search}")
     return " ".join(sentences)
 
@@ -156,6 +161,8 @@ class Capture:
 
     def __init__(
         self,
+        spec: RunSpec,
+        route: Route,
         relay: PipedChild,
         traffic: Traffic,
         new_collector: Callable[[], Collector],
@@ -164,6 +171,8 @@ class Capture:
     ) -> None:
         self.ended = threading.Event()
         self.failure: str | None = None
+        self._spec = spec
+        self._route = route
         self._relay = relay
         self._traffic = traffic
         self._new_collector = new_collector  # a recording belongs to the thread that opens it
@@ -228,12 +237,17 @@ class Capture:
         self._loop = asyncio.get_running_loop()
         self.collector = self._new_collector()
         with closing(self.collector):
-            (stage,) = self.collector.fold.info.profile.stages
+            fold = self.collector.fold
+            (stage,) = fold.info.profile.stages
             self._traffic.outbox.events.append(LevelBegan(0, stage))
             self._fold_in(0)
             self._started.set_result(None)
+            metrics = asyncio.create_task(
+                read_server_metrics(self._spec, [self._route], self.collector.fold, self.tell)
+            )
             await self._read_until_stopped(stage.duration_s)
-            end_us = self.collector.fold.now_us + 1
+            metrics.cancel()
+            end_us = fold.now_us + 1
             self._traffic.cancel_all(end_us)
             self._untold = [Finished]
             self._fold_in(end_us)

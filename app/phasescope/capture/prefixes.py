@@ -1,6 +1,6 @@
 """Gives prompts the block ids of a trace, so that two prompts share as many leading ids as they shared tokens.
 
-There is no tokenizer. Prompts are compared in bytes, and the server counts the tokens of each whole prompt. So where
+There is no tokenizer. Prompts are compared as text, and the server counts the tokens of each whole prompt. So where
 a prompt begins with the whole of an earlier one, as a conversation's next turn does, the shared tokens are known.
 Where two part midway, the place is interpolated between known ones, and put right by the server's cached count if
 that is near. Ids are handed out by a counter, and so say nothing of the text.
@@ -15,7 +15,6 @@ from phasescope.capture.prompts import PromptShape
 BLOCK_TOKENS = 32
 
 _REMEMBERED_STRETCHES = 2**17  # 4 million tokens of different text, more than most servers' caches hold
-_USUAL_BYTES_PER_TOKEN = 4
 _NEAR = 1.3  # an interpolation is rarely off by a larger factor. A count that is further off means something else.
 
 Ids = tuple[range, ...]  # far smaller than a list, since a prompt has about one run of ids for each turn
@@ -26,14 +25,14 @@ class Prefix(NamedTuple):
 
     tokens: float = 0
     ids: Ids = ()  # of that whole prompt
-    doubt_bytes: int = 0  # how far its end is from a place whose tokens were counted
+    doubt: float = 0  # how far its end is from a place whose tokens were counted
 
 
 class Prefixes:
     def __init__(self) -> None:
         self._known: OrderedDict[bytes, Prefix] = OrderedDict()  # by digest, the least recently used first
         self._next_id = 0
-        self._counted_bytes = 0
+        self._counted_size = 0.0  # the estimates of the prompts that the server counted
         self._counted_tokens = 0
         self._cache_block_tokens = 0  # the server's, as far as its cached counts show
 
@@ -42,13 +41,13 @@ class Prefixes:
         stretches, prefix = self._longest(shape)
         if history:
             stretches, prefix = 0, history
-        new_bytes = shape.size - _bytes_in(shape, stretches)
-        per_byte = self._counted_tokens / self._counted_bytes if self._counted_bytes else 1 / _USUAL_BYTES_PER_TOKEN
-        return max(1, round(prefix.tokens + new_bytes * per_byte)), round(prefix.tokens)
+        new_size = shape.size - _size_of(shape, stretches)
+        correction = self._counted_tokens / self._counted_size if self._counted_size else 1
+        return max(1, round(prefix.tokens + new_size * correction)), round(prefix.tokens)
 
     def learn_token_size(self, shape: PromptShape, counted_tokens: int) -> None:
         if shape.size and not shape.stored_response:
-            self._counted_bytes += shape.size
+            self._counted_size += shape.size
             self._counted_tokens += counted_tokens
 
     def add(self, shape: PromptShape, tokens: int, cached: int | None, at_least: Prefix | None) -> Ids:
@@ -75,13 +74,13 @@ class Prefixes:
         self, shape: PromptShape, stretches: int, prefix: Prefix, tokens: int, cached: int | None
     ) -> float:
         self._cache_block_tokens = math.gcd(self._cache_block_tokens, cached or 0)
-        if not prefix.doubt_bytes:
+        if not prefix.doubt:
             return prefix.tokens
         # Each of the two prompts gives a place, and the one with a counted place nearer by weighs more.
-        shared_bytes = _bytes_in(shape, stretches)
-        own_doubt_bytes = min(shared_bytes, shape.size - shared_bytes)
-        weight = prefix.doubt_bytes / (prefix.doubt_bytes + own_doubt_bytes)
-        shared = weight * tokens * shared_bytes / shape.size + (1 - weight) * prefix.tokens
+        shared_size = _size_of(shape, stretches)
+        own_doubt = min(shared_size, shape.size - shared_size)
+        weight = prefix.doubt / (prefix.doubt + own_doubt)
+        shared = weight * tokens * shared_size / shape.size + (1 - weight) * prefix.tokens
         if cached and shared / _NEAR - BLOCK_TOKENS < cached < shared * _NEAR + BLOCK_TOKENS:
             return min(max(shared, cached), cached + self._cache_block_tokens - 1)
         return shared
@@ -102,7 +101,7 @@ class Prefixes:
 
     def _remember(self, shape: PromptShape, stretches: int, shared_tokens: float, tokens: int, ids: Ids) -> None:
         known = self._known
-        start = _bytes_in(shape, stretches)
+        start = _size_of(shape, stretches)
         for end, digest in zip(shape.ends[stretches:], shape.digests[stretches:], strict=True):
             place = shared_tokens + (tokens - shared_tokens) * (end - start) / (shape.size - start)
             known[digest] = Prefix(place, ids, min(end, shape.size - end))
@@ -114,5 +113,5 @@ class Prefixes:
             known.popitem(last=False)
 
 
-def _bytes_in(shape: PromptShape, stretches: int) -> int:
+def _size_of(shape: PromptShape, stretches: int) -> float:
     return shape.ends[stretches - 1] if stretches else 0

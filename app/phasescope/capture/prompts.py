@@ -10,13 +10,16 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any
 
+import numpy as np
+
+from phasescope.capture.token_estimate import tokens_by_byte
 from phasescope.wire.messages import SYSTEM_ROLES, text_of
 from phasescope.wire.values import dig, json_text, objects
 
 _KEY = secrets.token_bytes(32)
 _STRETCH_BYTES = 128  # two prompts are known to agree to within this
 _TEMPLATE = "<|turn|>"  # about as many tokens as a chat template adds to a message
-_MEDIA_BYTES = 4000  # stands for an image, a sound or a file, at about a thousand tokens
+_MEDIA = "0" * 1000  # stands for an image, a sound or a file, at about a thousand tokens
 _DISTINCT_CHARS = 20  # a shorter answer or id, such as "Yes." or "call_0", is in many conversations
 
 _UNSEEN_KEYS = frozenset(
@@ -32,24 +35,26 @@ _DATA_URL = re.compile(r"data:[\w/+.-]+;base64,")
 class PromptShape:
     """Empty for a request that could not be read."""
 
-    ends: list[int] = field(default_factory=list)  # of each stretch, in bytes from the start
+    ends: list[float] = field(default_factory=list)  # of each stretch, in estimated tokens from the start
     digests: list[bytes] = field(default_factory=list)  # of all that lies before each end
     earlier_prompt: bytes = b""  # the digest of what lies before its last answer
     earlier_answer: list[bytes] = field(default_factory=list)  # that answer's marks
     stored_response: bytes = b""  # the mark of a response that the server keeps, and this prompt goes on from
 
     @property
-    def size(self) -> int:
+    def size(self) -> float:
         return self.ends[-1] if self.ends else 0
 
     def extend(self, text: str, seed: bytes) -> None:
         data = text.encode(errors="replace")
-        before = self.size
+        starts = range(0, len(data), _STRETCH_BYTES)
+        if not starts:
+            return
+        sizes = np.add.reduceat(tokens_by_byte(data), starts).clip(min=1)
+        self.ends += (self.size + sizes.cumsum()).tolist()
         chained = self.digests[-1] if self.digests else seed
-        for start in range(0, len(data), _STRETCH_BYTES):
-            stretch = data[start : start + _STRETCH_BYTES]
-            chained = blake2b(chained + stretch, digest_size=12).digest()
-            self.ends.append(before + start + len(stretch))
+        for start in starts:
+            chained = blake2b(chained + data[start : start + _STRETCH_BYTES], digest_size=12).digest()
             self.digests.append(chained)
 
 
@@ -114,8 +119,8 @@ def _texts(value: Any) -> Iterator[str]:
     """What a model sees of it: the same whether a client writes its content as a string or as a list of parts."""
     if isinstance(value, str):
         yield _media(value) if _DATA_URL.match(value) else value
-    elif type(value) is int:  # a token's number, given the usual length of a token
-        yield f"{value % 2**16:04x}"
+    elif type(value) is int:  # a token's number, as a character that is about one token
+        yield chr(0x10000 + value % 2**20)
     elif isinstance(value, list):
         for item in value:
             yield from _texts(item)
@@ -132,4 +137,4 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _media(content: str) -> str:
-    return mark(content).hex().ljust(_MEDIA_BYTES)
+    return mark(content).hex() + _MEDIA

@@ -12,17 +12,19 @@ from phasescope.capture.http_framing import Head, NotHttp, Part, Splitter, reply
 from phasescope.capture.tap import Copies, Seen
 from phasescope.capture.trace_file import TraceFile
 from phasescope.client.worker.outbox import Outbox
-from phasescope.display import counted
-from phasescope.events import CANCELLED, HUNG_UP, Notice
+from phasescope.display import counted, plain
+from phasescope.events import CANCELLED, HUNG_UP, Identified, Notice
+from phasescope.servers import simulator
 from phasescope.wire.api import Api
 from phasescope.wire.apis import APIS
+from phasescope.wire.replicas import ReplicaNames
 
 # Each follows a number of requests.
 _WARNINGS = {
-    "not_streamed": "got the answer whole, not streamed. TTFT, ITL and TPOT leave such requests out.",
+    "not_streamed": "got the answer whole, not streamed. TTFT, ITL, TPOT and the verdicts leave such requests out.",
     "estimated_lengths": (
-        "got no token counts from the server, so the trace has estimates, which can be off by a quarter. "
-        "Have the application set stream_options.include_usage."
+        "got no token counts from the server, so the trace has estimates. They can be off by a tenth, and by more "
+        "for text that is not English. Have the application set stream_options.include_usage."
     ),
     "prompt_not_read": (
         "had a prompt that phasescope cannot read, being no JSON, over 32 MiB, or compressed with other than gzip. "
@@ -59,6 +61,7 @@ class Traffic:
         self.trace = trace
         self._connections: dict[int, _Connection] = {}
         self._requests = itertools.count()
+        self._replicas = ReplicaNames(plain)
         self._warned: Counter[str] = Counter()
 
     def read(self, copies: Copies) -> None:
@@ -119,7 +122,9 @@ class Traffic:
             if isinstance(piece, Head):
                 connection.is_interim = piece.status() < 200
                 if exchange and not connection.is_interim:
-                    exchange.reply_head(piece, at_us)
+                    exchange.reply_head(piece, at_us, self._replicas)
+                if piece.fields.get(b"server") == simulator.SIGNATURE.encode():
+                    self.outbox.events.append(Identified(at_us, simulator.ENGINE.name))
             elif piece[0] is Part.END and not connection.is_interim:
                 connection.unanswered.popleft()
                 self._end(exchange, at_us)

@@ -209,7 +209,8 @@ class LiveRun:
         self._publish()
         self._follow(_planned_schedule)
         await asyncio.sleep(0)  # lets the first level begin
-        helpers = [asyncio.create_task(read_server_metrics(self._controller))]
+        metrics = read_server_metrics(self._plan.spec, self._plan.setup.routes, self.fold, self._controller.tell)
+        helpers = [asyncio.create_task(metrics)]
         if self._new_worker:
             helpers.append(asyncio.create_task(grow_with_the_load(self._controller.pool, self._new_worker)))
         if self._for_screen:

@@ -3,19 +3,23 @@
 import asyncio
 import importlib
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
+from phasescope.analysis.fold.fold import Fold
+from phasescope.client.http.route import Route
 from phasescope.client.metrics.addresses import exporters_of, pages_of
-from phasescope.events import GpuReading, Identified, ServerReading
-from phasescope.session.controller import LoadController
+from phasescope.events import Event, GpuReading, Identified, Notice, ServerReading
+from phasescope.session.spec import RunSpec
 
 _FIRST_AFTER_S = 0.05  # the first requests leave before any of this work
 
 
-async def read_server_metrics(controller: LoadController) -> None:
-    """Until it is cancelled."""
+async def read_server_metrics(
+    spec: RunSpec, routes: Sequence[Route], fold: Fold, add: Callable[[Callable[[int], Event]], None]
+) -> None:
+    """Until it is cancelled. `add` gives an event its time, and puts it among the others."""
     await asyncio.sleep(_FIRST_AFTER_S)
     # With no preflight this loads aiohttp, for longer than the loop may be held up.
     await asyncio.to_thread(importlib.import_module, "phasescope.client.metrics.gpu_scraper")
@@ -23,19 +27,19 @@ async def read_server_metrics(controller: LoadController) -> None:
     from phasescope.client.metrics.scraper import scrape
 
     def tell(reading: ServerReading | GpuReading) -> None:
-        controller.tell(lambda at_us: replace(reading, at_us=at_us))
+        add(lambda at_us: replace(reading, at_us=at_us))
 
     def tell_all(readings: list[ServerReading], server: str | None) -> None:
         for reading in readings:
             tell(reading)
-        if server and not controller.fold.server:
-            controller.tell(lambda at_us: Identified(at_us, server))
+        if server and not fold.server:
+            add(lambda at_us: Identified(at_us, server))
 
     def warn_of_server(message: str) -> None:
-        controller.warn("metrics", message)
+        add(lambda at_us: Notice(at_us, "metrics", message))
 
     def warn_of_gpus(message: str) -> None:
-        controller.warn("gpu_metrics", message)
+        add(lambda at_us: Notice(at_us, "gpu_metrics", message))
 
     async def guarded(scraping: Awaitable[None], warn: Callable[[str], None]) -> None:
         try:
@@ -43,10 +47,7 @@ async def read_server_metrics(controller: LoadController) -> None:
         except Exception as bug:  # not even a bug here may cost the run
             warn(f"The metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")
 
-    spec = controller.plan.spec
-    setup = controller.plan.setup
-    routes = setup.routes
-    pages = pages_of(routes, spec.metrics_urls, os.environ, setup.profile.target.model)
+    pages = pages_of(routes, spec.metrics_urls, os.environ, fold.info.profile.target.model)
     exporters = exporters_of(routes, spec.gpu_metrics_urls, os.environ)
     typed = spec.metrics_urls is not None
     await asyncio.gather(

@@ -6,18 +6,20 @@ from functools import partial
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
-from phasescope.cli.options.click_options import OUTPUT_HEADING, CommandWithHeadings
-from phasescope.cli.options.flags import ASCII, HEADLESS, RECORD, SERVER, flags_from, under
-from phasescope.cli.options.overrides import target_with_flags
-from phasescope.cli.options.specs import recording_of
-from phasescope.cli.output.results import CSV, HTML, JSON, check_paths, output_path
+from phasescope.cli.options.arguments import Arguments
+from phasescope.cli.options.click_options import CommandWithHeadings
+from phasescope.cli.options.flags import capture_flags, flags_from, under
+from phasescope.cli.options.overrides import with_flags
+from phasescope.cli.options.specs import spec_of
+from phasescope.cli.output.results import check_paths, output_path
 from phasescope.cli.output.streams import STANDARD_OUTPUT, path_of
 from phasescope.errors import InputError
-from phasescope.profile import parsers, values
-from phasescope.profile.model import Profile, Setting, Stage, Target
+from phasescope.profile import parsers
+from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.profile.options import Flag
-from phasescope.session.spec import RunSpec
+from phasescope.session.target import ExternalServer
 
 _LOOPBACK = "127.0.0.1"
 
@@ -34,7 +36,6 @@ _LISTEN = Flag(
     "--listen", "[HOST:]PORT", f"Where the application connects. The host is {_LOOPBACK} unless given.", _host_and_port
 )
 _TRACE = Flag("--trace", "FILE", "The trace to write. It holds no text and no key.", output_path)
-_DURATION = Flag("--duration -d", "T", "End after this long, such as 4h.", values.positive_duration_s)
 
 
 @click.command(
@@ -46,9 +47,8 @@ Examples:
 """,
 )
 @click.argument("address", metavar="URL")
-@under("Capture", _LISTEN, _TRACE, _DURATION)
-@under("Server", *(flag for flag in SERVER if flag.name in ("--ca-cert", "--insecure")))
-@under(OUTPUT_HEADING, JSON, CSV, HTML, *RECORD, HEADLESS, ASCII)
+@under("Capture", _LISTEN, _TRACE)
+@capture_flags
 def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **parsed: Any) -> None:
     """Record your own traffic, to send it again as load.
 
@@ -65,12 +65,9 @@ def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **p
         raise InputError(f"--trace {trace} exists, and a capture overwrites nothing. Choose another name.")
     if trace.lower().endswith((".gz", ".csv", ".parquet")):
         raise InputError(f"--trace {trace} would be plain JSON Lines, which its name denies. End it with .jsonl.")
-    profile = Profile(
-        name="capture",
-        target=target_with_flags(Target(), (address,), flags),
-        stages=(Stage(Setting(speed=1), flags.load.duration_s),),
-        trace=parsers.storable_path(os.path.realpath(path_of(trace))),
-    )
-    spec = RunSpec(profile, recording=recording_of(flags), with_rows=flags.csv is not None, label=flags.label)
+    written = Profile(name="capture", trace=parsers.storable_path(os.path.realpath(path_of(trace))))
+    profile = with_flags(written, Arguments(urls=(address,)), flags)
+    profile = replace(profile, stages=(Stage(Setting(speed=1), flags.load.duration_s),))
+    spec = spec_of(profile, ExternalServer(), flags)
     check_paths(flags.outputs.by_flag() | {"--record": flags.record, "--trace": trace}, [])
     raise click.exceptions.Exit(show_and_deliver(partial(capture_traffic, spec, Listen(*listen)), flags))
