@@ -111,6 +111,20 @@ def test_worker_ids_are_asked_of_a_server_that_gives_them(phasescope, is_dynamo)
     assert names == [("7", str(2**63))] * 2 * is_dynamo
 
 
+def test_a_router_hides_the_context_the_switches_and_that_it_is_simulated(phasescope):
+    def simulator(request):
+        if request.path == "/simulator":
+            return request.refuse(404, "no such route")
+        answer = event(choices=[{"delta": {"content": "a"}, "finish_reason": "stop"}]) + DONE
+        return request.answer(200, answer, {"Server": "phasescope-simulator"})
+
+    workers = [{"models": [{"id": "m", "context_length": tokens}]} for tokens in (8192, 2048)]
+    pages = {"/v1/models": {"data": [{"id": "m", "owned_by": "self_hosted"}]}, "/workers": {"workers": workers}}
+    with FakeServer(simulator, pages=pages) as server:
+        result = phasescope(f"run {server.url} {SHORT} -n 1")
+    assert (result["target.context_tokens"], result["target.simulated"]) == (2048, True)
+
+
 def test_a_light_open_loop_has_a_new_connection_for_each_request(phasescope):
     with FakeServer(**QUICK) as server:
         phasescope(f"run {server.url} {BARE} {SHORT} --rate 50 --arrival constant -c 1 -n 10")

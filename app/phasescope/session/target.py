@@ -71,12 +71,14 @@ class SimulatedServer:
             headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self._owner_key}"}
             connection.request("POST", url.path, json.dumps(switches), headers)
             reply = connection.getresponse()
-            if reply.status == http.client.FORBIDDEN:
+            if reply.status == http.client.FORBIDDEN and switches:
                 raise ServerError("A stage changes the simulator's fleet, which only `phasescope demo` can do.")
             if reply.status != http.client.OK:
                 raise ValueError(f"status {reply.status}")
             return dict(json.loads(reply.read()))
         except (OSError, ValueError, TypeError, http.client.HTTPException) as fault:
+            if not switches:  # a router in front of it passes on no such request
+                return {}
             raise ServerError(f"The simulator did not accept its settings: {fault}. Check that it runs.") from None
         finally:
             connection.close()
