@@ -37,6 +37,8 @@ _LISTEN = Flag(
 )
 _TRACE = Flag("--trace", "FILE", "The trace to write. It holds no text and no key.", output_path)
 
+_SAVE_PROFILE = Flag("--save-profile", "FILE", "In place of those: write a profile from its metrics.", output_path)
+
 
 @click.command(
     cls=CommandWithHeadings,
@@ -44,23 +46,37 @@ _TRACE = Flag("--trace", "FILE", "The trace to write. It holds no text and no ke
 Examples:
   phasescope capture gpu1:8000 --listen 9000 --trace day.jsonl
   phasescope capture https://api.anthropic.com --listen 9000 --trace day.jsonl --headless
+  phasescope capture gpu1:8000 --duration 1h --save-profile live.toml
 """,
 )
 @click.argument("address", metavar="URL")
-@under("Capture", _LISTEN, _TRACE)
+@under("Capture", _LISTEN, _TRACE, _SAVE_PROFILE)
 @capture_flags
 def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **parsed: Any) -> None:
     """Record your own traffic, to send it again as load.
 
     Point an application at the port, and work as usual. Its requests and their replies pass unchanged. The trace
     keeps their times, lengths, conversations and shared prefixes, for `run --trace` and `search --trace`.
+
+    Where no proxy can be added, --save-profile reads only the metrics of vLLM or SGLang, and sends nothing.
     """
     from phasescope.capture.live import Listen, capture_traffic
     from phasescope.cli.launch import show_and_deliver
 
     flags = flags_from(parsed)
+    if flags.save_profile:
+        from phasescope.cli.watch import save_served_profile
+
+        if listen or trace:
+            raise InputError(
+                "--save-profile reads the server's metrics, and needs no --listen or --trace. Give one way."
+            )
+        raise click.exceptions.Exit(save_served_profile(address, flags.save_profile, flags))
     if not (listen and trace):
-        raise InputError("Give a port for the application and a file to write: --listen 9000 --trace day.jsonl.")
+        raise InputError(
+            "Give a port for the application and a file to write: --listen 9000 --trace day.jsonl. "
+            "To read only the server's metrics, give --duration 10m --save-profile live.toml."
+        )
     if trace in STANDARD_OUTPUT or os.path.lexists(path_of(trace)):
         raise InputError(f"--trace {trace} exists, and a capture overwrites nothing. Choose another name.")
     if trace.lower().endswith((".gz", ".csv", ".parquet")):

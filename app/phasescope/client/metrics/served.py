@@ -75,10 +75,9 @@ def _read_totals(body: bytes) -> _Totals:
     return _Totals(series, page)
 
 
-async def watch(
-    addresses: Sequence[PageAddress], duration_s: float, served: Served, on_round: Callable[[], None]
-) -> None:
-    """Adds to `served` as it goes, so that an interrupted watch keeps what it saw."""
+async def watch(addresses: Sequence[PageAddress], duration_s: float, on_round: Callable[[Served], bool]) -> Served:
+    """`on_round` says whether to go on."""
+    served = Served()
     loop = asyncio.get_running_loop()
     every_s = min(max(duration_s / _ROUNDS, _SHORTEST_ROUND_S), _LONGEST_ROUND_S)
     async with metrics_session() as session:
@@ -99,9 +98,8 @@ async def watch(
                 for before, after in zip(previous, totals, strict=True):
                     _add_rises(served, before, after)
             previous, previous_s = totals, now_s
-            on_round()
-            if now_s >= end_s:
-                return
+            if not on_round(served) or now_s >= end_s:
+                return served
             await asyncio.sleep(min(every_s, end_s - now_s))
 
 
