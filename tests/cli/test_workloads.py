@@ -40,3 +40,31 @@ def test_a_trace_that_ends_in_the_warm_up_says_so(phasescope, tmp_path):
     with FakeServer() as server:
         outcome = phasescope(f"run {server.url} {BARE} --trace t.jsonl --trace-time-unit ms --warmup 30s")
     assert "Shorten --warmup" in outcome.warnings["all_warmup"]
+
+
+def test_users_of_a_trace_are_primed_outside_the_figures_and_saved_as_users(phasescope, tmp_path):
+    rows = (
+        {"session_id": session, "timestamp": 900 * session + 300 * turn, "delay": 200 * bool(turn), "output_length": 6}
+        | {"input_length": 64 * (2 + turn), "hash_ids": [0, *range(10 * session + 1, 10 * session + 2 + turn)]}
+        for session in range(2)
+        for turn in range(3)
+    )
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with FakeServer() as server:
+        outcome = phasescope(
+            f"run {server.url} {BARE} --trace t.jsonl --users 3 -n 9 --workers 2 --save-profile p.toml"
+        )
+    assert [request.asked for request in server.requests[:4]] == [4, 4, 4, 6]
+    assert (outcome["levels.0.label"], outcome["requests.ok"], outcome["output_length.min"]) == ("3 users", 9, 6)
+    assert "think time: the trace's" in outcome.out
+    assert "users = 3" in (tmp_path / "p.toml").read_text()
+
+
+def test_a_repeat_plays_a_trace_again_with_new_text(phasescope, tmp_path):
+    rows = ({"timestamp": 10 * row, "input_length": 20 + row, "output_length": 2, "hash_ids": [1]} for row in range(3))
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with FakeServer() as server:
+        outcome = phasescope(f"run {server.url} {BARE} --trace t.jsonl --repeat 2")
+    assert (outcome["levels.0.repeats"], outcome["requests.ok"]) == (2, 6)
+    assert len({tuple(request.words[:4]) for request in server.requests[:3]}) == 1
+    assert len({tuple(request.words[:4]) for request in server.requests}) == 2

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.events import OK
-from phasescope.pacing.cap import Cap, senders_for
+from phasescope.pacing.cap import Cap, places_to_move, senders_for
 from phasescope.pacing.drive import Drive, Reply, Reshare
 from phasescope.pacing.memory import PromptMemory
 from phasescope.pacing.policy import LoadPolicy
@@ -23,15 +23,18 @@ from phasescope.workload.text import Calibration
 MIX = (RequestClass("a", 3, prefix_tokens=20, prefix_pool=3), RequestClass("b", 1, hang_up=0.3))
 
 
-def played(profile, drive, workers=1, joins_at_us=(), salts_cache=False):
-    """What a level sends, with answers that take a random time. One more worker joins at each of those times."""
+def played(profile, drive, workers=1, joins_at_us=(), salts_cache=False, senders=None):
+    """What a level sends, with answers that take a random time. One more worker joins at each of those times.
+
+    `senders` gets the workers of each session.
+    """
     rng = random.Random(workers)
     policies = []
     handed = []
 
     def add_worker():
         workload = Workload(profile, Calibration(), 1, len(policies), workers, salts_cache=salts_cache)
-        policies.append(LoadPolicy(profile, workload, PromptMemory(ignore), workers, handed.append))
+        policies.append(LoadPolicy(profile, workload, PromptMemory(ignore), handed.append))
 
     def share(number):
         return replace(drive, share=number, shares=len(policies), senders=len(policies))
@@ -60,6 +63,8 @@ def played(profile, drive, workers=1, joins_at_us=(), salts_cache=False):
         for policy in policies:
             for send in policy.take_due(now_us):
                 sent.append(send)
+                if senders is not None:
+                    senders.setdefault(send.prompt.session, set()).add(policy.drive.share)
                 heapq.heappush(ends, (now_us + rng.randrange(50_000, 150_000), next(order), policy, send))
     assert all(policy.all_sent for policy in policies)
     return sent
@@ -110,6 +115,29 @@ def test_a_dataset_gets_a_new_cache_salt_in_each_round_and_repeat(tmp_path):
     prompts = [send.prompt for drive in drives for send in played(profile, drive, salts_cache=True)]
     assert list(Counter(prompt.extras["cache_salt"] for prompt in prompts).values()) == [2, 2, 2, 2]
     assert not any(prompt.shared_tokens for prompt in prompts)
+
+
+def test_a_traces_new_sessions_go_to_workers_that_join_and_none_moves(tmp_path):
+    rows = (
+        {"session_id": session, "timestamp": 50 * session + 400 * turn, "input_length": 20, "output_length": 2}
+        for session in range(30)
+        for turn in range(3)
+    )
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    senders = {}
+    profile = Profile(trace=str(tmp_path / "t.jsonl"))
+    sent = played(profile, Drive(0, 0, Setting(speed=1)), 1, (300_000, 900_000), senders=senders)
+    assert sorted(send.prompt.trace_row for send in sent) == list(range(90))
+    assert {len(workers) for workers in senders.values()} == {1}
+    assert set.union(*senders.values()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(("cap", "old", "new"), [(2, 1, 2), (5, 3, 5), (1000, 2, 7)])
+def test_places_move_so_that_each_sender_ends_with_its_part(cap, old, new):
+    places = Counter(place % old for place in range(cap))
+    for (giver, taker), moved in places_to_move(cap, old, new).items():
+        places.update({giver: -moved, taker: moved})
+    assert places == Counter(place % new for place in range(cap))
 
 
 def test_a_cap_is_split_only_where_one_worker_could_not_carry_it():

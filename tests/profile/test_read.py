@@ -85,7 +85,7 @@ def test_paths_are_relative_to_the_profile(read, tmp_path, monkeypatch):
     ("old", "new", "line", "named"),
     [
         ("concurrency", "concurency", 8, "stage 1, concurency: unknown key; did you mean concurrency?"),
-        ("concurrency", "Users", 8, "did you mean concurrency?"),
+        ("concurrency", "Users", 8, "did you mean users?"),
         ("[[class]]", "[[classes]]", 4, "did you mean class?"),
         ("[[class]]\nname", "[class]\nnam", 5, "did you mean name?"),
         ("rate = 6", "warmup = 6", 11, "belongs at the top of the file"),

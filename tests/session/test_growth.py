@@ -94,6 +94,14 @@ def test_every_arrival_of_an_open_loop_is_sent_once_and_on_schedule(monkeypatch)
     assert [row.due_s for row in whole] == pytest.approx(schedule, abs=1e-5)
 
 
+def test_workers_join_a_capped_open_loop_and_the_cap_holds(monkeypatch):
+    with FakeServer(ttft_s=0.1) as server:
+        summary, _ = grown(monkeypatch, server, Stage(Setting(6, rate=60), 60), UntilAllSend(20))
+    assert summary.client.workers == 3
+    assert len({request.writer for request in server.requests}) > 6  # each worker has connections of its own
+    assert server.peak == 6
+
+
 def test_a_worker_with_a_queue_gets_the_free_places_of_another(monkeypatch):
     """Every other arrival goes to the first worker, and those take until seven of them are open."""
     monkeypatch.setattr(cap, "_PLACES_A_WORKER", 4)

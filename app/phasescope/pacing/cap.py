@@ -1,14 +1,16 @@
 """An open loop's cap on the requests in flight.
 
 Places that are split over workers can stand free on one while requests queue on another. So a cap is split only where
-one worker could not carry it, and a worker then passes free places to one that has a queue.
+one worker could not carry it, and a worker then passes free places to one that has a queue. Workers that join
+start with no places, and get their part from the others as requests end, so the cap is never exceeded.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
-from phasescope.pacing.drive import Drive
+from phasescope.pacing.drive import Drive, Reshare
 from phasescope.profile.model import Setting
 
 T = TypeVar("T")
@@ -16,10 +18,24 @@ T = TypeVar("T")
 _PLACES_A_WORKER = 500  # half of the streams that one core carries
 
 
-def senders_for(setting: Setting, workers: int) -> int:
-    if setting.open_loop and setting.concurrency:
-        return min(workers, math.ceil(setting.concurrency / _PLACES_A_WORKER))
+def senders_for(setting: Setting, workers: int, needed: int = 1) -> int:
+    """`needed` is how many a capped load has been seen to need."""
+    if setting.cap:
+        return min(workers, setting.cap, max(needed, math.ceil(setting.cap / _PLACES_A_WORKER)))
     return workers
+
+
+def places_to_move(cap: int, old_senders: int, senders: int) -> Counter[tuple[int, int]]:
+    """By the shares that they move from and to."""
+    givers = []
+    for share in range(old_senders):
+        givers += [share] * (_places_of(share, cap, old_senders) - _places_of(share, cap, senders))
+    takers = [share for share in range(old_senders, senders) for _ in range(_places_of(share, cap, senders))]
+    return Counter(zip(givers, takers, strict=True))
+
+
+def _places_of(share: int, cap: int, senders: int) -> int:
+    return len(range(share, cap, senders))
 
 
 class Cap(Generic[T]):
@@ -29,13 +45,27 @@ class Cap(Generic[T]):
         self.places: int | None = None  # None is no cap
         self.waiting: deque[T] = deque()
         self.running = 0
+        self._owed: deque[int] = deque()  # for each place, the worker that is to get it
 
     def apply(self, drive: Drive) -> None:
-        setting = drive.setting
         self.places = None
-        if setting.open_loop and setting.concurrency:
+        self._owed.clear()
+        if cap := drive.setting.cap:
             # One that sends no more still needs a place for what it has queued.
-            self.places = max(1, len(range(drive.share, setting.concurrency, drive.senders)))
+            self.places = max(1, _places_of(drive.share, cap, drive.senders))
+
+    def reshare(self, reshare: Reshare) -> None:
+        if reshare.drive.setting.cap and reshare.drive.share >= reshare.old_senders:
+            self.places = 0
+
+    def owe(self, worker: int, places: int) -> None:
+        self._owed += [worker] * places
+
+    def repay(self) -> Iterator[int]:
+        """The workers that each get a place now, before any request of its own queue does."""
+        while self._owed and self.places and self.places > max(1, self.running):
+            self.places -= 1
+            yield self._owed.popleft()
 
     @property
     def full(self) -> bool:

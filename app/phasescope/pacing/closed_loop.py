@@ -48,6 +48,12 @@ class _Lanes:
         self.add(number + self._users)
         return number
 
+    def take_own(self, user: int) -> int:
+        """In place of `take`, for all of a level's numbers."""
+        number = self._next[user]
+        self._next[user] += self._users
+        return number
+
     def add(self, number: int) -> None:
         self._next[number % self._users] = number
         heapq.heappush(self._lowest, number)
@@ -172,7 +178,9 @@ class ClosedLoop:
             prompt = self._workload.following(user.answered, setting)
         if prompt is None:
             self._numbers_left -= 1
-            prompt = self._workload.first(setting, self._lanes.take())
+            # A session can outlast the level, so which of them are reached would depend on the workers.
+            conversation = self._lanes.take_own(number) if self._workload.trace_users else self._lanes.take()
+            prompt = self._workload.first(setting, conversation)
         user.answered = None
         user.is_new = False
         user.held_us = 0

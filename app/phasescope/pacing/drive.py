@@ -120,6 +120,23 @@ class Pace(Struct, frozen=True):
     per_s: float = 0
 
 
+class SessionShares(Struct, frozen=True):
+    """A trace's session stays with one worker, so it is shared out among the senders that there were when it began."""
+
+    latest: int = -1  # sessions are numbered as they begin
+    changes: tuple[tuple[int, int], ...] = ()  # from which session on there were how many senders
+
+    def with_row_of(self, session: int, senders: int) -> "SessionShares":
+        if session <= self.latest:
+            return self
+        if self.changes and self.changes[-1][1] == senders:
+            return SessionShares(session, self.changes)
+        return SessionShares(session, (*self.changes, (self.latest + 1, senders)))
+
+    def senders_of(self, session: int) -> int:
+        return next(senders for first, senders in reversed(self.changes) if first <= session)
+
+
 class Place(Struct, frozen=True):
     """How far a worker has come in what all workers walk through alike. One that joins later goes on from here."""
 
@@ -128,6 +145,7 @@ class Place(Struct, frozen=True):
     arrivals_left: int | None = None  # of the Drive's requests
     drawn: int = 0  # of the level's requests
     dataset_rows: tuple[int, ...] = ()  # read of each dataset
+    sessions: SessionShares = SessionShares()
 
 
 class Reshare(Struct, tag=True):

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from phasescope.events import NO_USER, OK
-from phasescope.pacing.drive import PAUSED, Drive, Reply, Reshare, Send
+from phasescope.pacing.drive import PAUSED, Drive, Reply, Reshare, Send, SessionShares
 from phasescope.pacing.memory import PromptMemory
 from phasescope.pacing.pacer import Arrivals, Pacer, random_arrivals
 from phasescope.profile.model import MAX_USERS, Profile
@@ -23,13 +23,13 @@ _ARRIVALS_AT_ONCE = 16  # more would leave the streams unread during a burst
 
 
 class OpenLoop:
-    def __init__(self, profile: Profile, workload: Workload, memory: PromptMemory, first_workers: int) -> None:
+    def __init__(self, profile: Profile, workload: Workload, memory: PromptMemory) -> None:
         self.pacer = Pacer((row.at_s, row) for row in workload.trace_rows())
         self.requests_left: int | None = None  # of all workers together
+        self.sessions = SessionShares()
         self._profile = profile
         self._workload = workload
         self._memory = memory
-        self._first_workers = first_workers
         self._drive = PAUSED
         self._repeat = 1
         self._reshare: Reshare | None = None
@@ -114,6 +114,7 @@ class OpenLoop:
 
     def _rewind(self) -> None:
         self.pacer = Pacer((row.at_s, row) for row in self._workload.trace_rows())
+        self.sessions = SessionShares()
         for answered in self._answers.values():
             self._memory.free(answered.prompt)
         self._answers.clear()
@@ -138,7 +139,8 @@ class OpenLoop:
             senders = self._reshare.old_senders
         if row and row.session is not None:
             number = row.session
-            senders = min(senders, self._first_workers)  # a session cannot move
+            self.sessions = self.sessions.with_row_of(row.session, senders)
+            senders = min(self.sessions.senders_of(row.session), self._drive.shares)  # some may have died
         if number % senders != self._drive.share:
             return None
         if row is None:

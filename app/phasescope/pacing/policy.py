@@ -25,12 +25,11 @@ class LoadPolicy:
         profile: Profile,
         workload: Workload,
         memory: PromptMemory,
-        workers: int = 1,
         hand_over: Callable[[UserHandedOver], None] = lambda _: None,
     ) -> None:
         self.drive = PAUSED
         self.closed = ClosedLoop(workload, hand_over)
-        self.open = OpenLoop(profile, workload, memory, workers)
+        self.open = OpenLoop(profile, workload, memory)
         self._workload = workload
 
     @property
@@ -62,7 +61,8 @@ class LoadPolicy:
     @property
     def place(self) -> Place:
         draws = self._workload.draws
-        return Place(self.drive, self.open.pacer.pace, self.open.requests_left, draws.drawn, draws.dataset_rows)
+        loop = self.open
+        return Place(self.drive, loop.pacer.pace, loop.requests_left, draws.drawn, draws.dataset_rows, loop.sessions)
 
     def catch_up(self, place: Place) -> None:
         """For a worker that joins: walks to where another is. It sends nothing until its Reshare."""
@@ -72,6 +72,7 @@ class LoadPolicy:
         self._workload.draws.walk_to(place.drawn, place.drive.setting)
         self.open.pacer.go_on_from(place.pace)
         self.open.requests_left = place.arrivals_left
+        self.open.sessions = place.sessions
 
     def reshare(self, reshare: Reshare) -> None:
         drive = reshare.drive

@@ -5,7 +5,7 @@ and the rates that it gives are corrected afterwards.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -50,6 +50,7 @@ class VirtualFold:
     def __init__(self, model: ServerModel, profile: Profile) -> None:
         self.fold = Fold(_info(model, profile))
         self._knows_cache = model.deployment.config.cache_tokens is not None
+        self._reasoning_shares = model.observations.reasoning_shares or (0,)
         self._requests = 0
         # The two clocks, at each moment at which a pause begins or ends.
         self._true_s = [0.0]
@@ -76,7 +77,7 @@ class VirtualFold:
         events.sort(key=attrgetter("at_us"))
         times_us = on_timeline(np.array([*(event.at_us for event in events), run.now_us]) / 1e6).astype(int).tolist()
         events = [replace(event, at_us=at_us) for event, at_us in zip(events, times_us, strict=False)]
-        outputs, times_s = _outputs(run.trips, self._requests)
+        outputs, times_s = _outputs(run.trips, self._requests, self._reasoning_shares)
         outputs["at_us"] = on_timeline(times_s.round(6))
         for batch in _batches(events, outputs, times_us[-1]):
             self.fold.add(batch, unread_until_us=NEVER_READ_US)
@@ -152,14 +153,18 @@ def _events_of(trip: Trip, number: int, end_us: int) -> list[Event]:
     return [*events, Ended(round(trip.token_times_s[-1] * 1e6), number, trip.outcome, usage=usage)]
 
 
-def _outputs(trips: list[Trip], first_number: int) -> tuple[Outputs, Floats]:
-    """In order of time, with those times."""
+def _outputs(trips: list[Trip], first_number: int, reasoning_shares: Sequence[float]) -> tuple[Outputs, Floats]:
+    """In order of time, with those times. Answers begin with as much reasoning as the measured ones did."""
     counts = [len(trip.token_times_s) for trip in trips]
     times_s = np.concatenate([np.empty(0), *(trip.token_times_s for trip in trips)])
     order = np.argsort(times_s, kind="stable")
     outputs = np.zeros(len(order), OUTPUT)
     outputs["request"] = np.repeat(first_number + np.arange(len(trips)), counts)[order]
     outputs["chars"] = _CHARS_PER_TOKEN
+    if any(reasoning_shares):
+        reasoning_tokens = np.resize(reasoning_shares, len(trips)) * [trip.output_tokens for trip in trips]
+        places = np.concatenate([np.empty(0), *map(np.arange, counts)])
+        outputs["reasoning"] = (places < np.repeat(reasoning_tokens.round(), counts))[order]
     return outputs, times_s[order]
 
 

@@ -11,8 +11,9 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import Capacity, load_text, think_time_of, with_pauses_said
+from phasescope.analysis.figures.capacity import Capacity, load_text, with_pauses_said
 from phasescope.analysis.figures.slo import missed_text
+from phasescope.errors import InputError
 from phasescope.pacing.bracket import Bracket, By, rounded_load, setting_at
 from phasescope.prediction.caveats import distance_text, doubts_about
 from phasescope.prediction.level_run import LevelRun, TooLarge
@@ -24,6 +25,7 @@ from phasescope.prediction.server_model import Deployment, ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Slo, Stage
 from phasescope.servers.config import SchedulerConfig
+from phasescope.workload.lengths import think_time_of
 
 _PRECISION = 1.04
 PART_WORKERS = 12  # past this, more workers change little of what each one sees
@@ -71,6 +73,9 @@ class LimitSearch:
         self.model = model
         self._parts = config.workers / part.workers
         self._model = replace(model, deployment=Deployment(model.deployment.cost, part.put_in(config)))
+        profile = demand.profile
+        if not any((base.slo or profile.slo).overlaid(kind.slo).limits() for kind in profile.classes):
+            raise InputError("No request fails in a prediction, so its SLO needs a limit on latency, such as ttft=1s.")
         self._demand = demand
         self._by: By = by
         self._base = base
@@ -131,7 +136,7 @@ class LimitSearch:
             sentences.append(f"That load is {distance}.")
         if doubts_about(self.model):
             sentences.append("The model is in doubt, so size nothing by this.")
-        return with_pauses_said(replace(capacity, message=" ".join(sentences)))
+        return with_pauses_said(replace(capacity, message=" ".join(sentences)), self._demand.profile)
 
     def _of_the_whole(self, load: float) -> float:
         return rounded_load(self._by, load * self._parts, digits=4)

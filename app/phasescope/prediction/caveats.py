@@ -117,6 +117,14 @@ def assumptions(model: ServerModel, profile: Profile, levels: Sequence[MeasuredL
         message = "This assumes that the server caches prefixes. If it does not, give --set prefix_cache=off."
         yield RunWarning("assumed_prefix_cache", message)
     yield from _fleet_assumptions(model)
+    slos = [profile.slo, *(kind.slo for kind in profile.classes)]
+    if any(slo.first_answer_ms for slo in slos) and not model.observations.reasoning_shares:
+        message = "The sources show no reasoning, so this takes the first token for the first answer."
+        yield RunWarning("assumed_no_reasoning", message)
+    if profile.slo.errors is not None:
+        yield RunWarning("assumed_no_errors", "No request fails in the model, so the limit on errors is not tested.")
+    if any(kind.model for kind in profile.classes):
+        yield RunWarning("assumed_one_model", "Every class runs on the one fitted model, with no cost for its adapter.")
     if any(kind.images for kind in profile.classes):
         message = "An image counts as prompt tokens here. The time of the vision encoder is left out."
         yield RunWarning("assumed_images", message)

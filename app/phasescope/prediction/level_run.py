@@ -8,14 +8,15 @@ after that is counted. How long each part lasts follows from a rough estimate of
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from phasescope.errors import InputError
 from phasescope.events import LevelBegan
-from phasescope.pacing.drive import ramp_s_of
+from phasescope.pacing.drive import ramp_s_of, settling_s_of
 from phasescope.pacing.pacer import Arrivals, random_arrivals
 from phasescope.prediction.observed import Layout, Lengths, Load, MeasuredLevel
 from phasescope.prediction.readout import Readout, lengths_of, readout_of
@@ -130,6 +131,11 @@ class LevelRun:
             holds.insert(0, (Stage(self._stages[0].setting, profile.warmup_s), True))
         request_s = self.request_time.alone_s
         for stage, warmup in holds:
+            if profile.plays_as_users(stage.setting) and not warmup:
+                run.prime(Stage(stage.setting))
+                settling = Stage(stage.setting, settling_s_of(profile, request_s))
+                run.begin(settling, 0, warmup=True)
+                run.run_for(settling.duration_s)
             run.begin(stage, ramp_s_of(stage, profile, request_s), warmup=warmup)
             run.run_for(stage.duration_s)
             request_s = self.request_time.with_in_flight(stage.setting.concurrency or 1)
@@ -140,14 +146,15 @@ class LevelRun:
 
     def readouts_of(self, run: VirtualRun) -> list[Readout]:
         if self._is_steady:
-            return [readout_of(run, self._parts.warm_up_s, self._parts.warm_up_s + self._parts.counted_s)]
-        starts_s = [began.at_us / 1e6 for began in run.levels if not began.warmup]
-        return [
-            readout_of(run, from_s, to_s) for from_s, to_s in zip(starts_s, [*starts_s[1:], run.now_s], strict=True)
-        ]
+            from_s = next(began.at_us / 1e6 for began in run.levels if began.merges)
+            return [readout_of(run, from_s, from_s + self._parts.counted_s)]
+        spans_s = pairwise([*(began.at_us / 1e6 for began in run.levels), run.now_s])
+        return [readout_of(run, *span_s) for began, span_s in zip(run.levels, spans_s, strict=True) if not began.warmup]
 
     def _run_steadily(self, run: VirtualRun, stage: Stage) -> None:
         parts = self._parts
+        if self._demand.profile.plays_as_users(stage.setting):
+            run.prime(stage)
         run.begin(stage, parts.ramp_s, arrivals=self._even_arrivals(stage.setting.rate or 0))
         run.run_for(parts.warm_up_s)
         run.levels.append(LevelBegan(run.now_us, stage, merges=True))
@@ -235,7 +242,9 @@ def as_measured(level: MeasuredLevel, base: Profile) -> tuple[Demand, Stage]:
     load = level.load
     lengths = level.lengths
     kind = RequestClass(think_time_s=lengths.think_time_s)
-    profile = replace(base, classes=(kind,), arrival=load.arrival, burstiness=load.burstiness)
+    profile = replace(
+        base, classes=(kind,), trace=None, trace_user=UNSET, arrival=load.arrival, burstiness=load.burstiness
+    )
     demand = Demand(profile, None, lengths.prompts, lengths.answers, lengths.cached_share)
     return demand, Stage(Setting(load.users, load.rate))
 
@@ -249,7 +258,10 @@ def load_of(setting: Setting, profile: Profile, readout: Readout) -> Load:
 def _sampled_lengths(deployment: Deployment, demand: Demand, setting: Setting) -> Lengths:
     prompts = VirtualWorkload(demand).sample(setting, _SAMPLED_PROMPTS)
     shared_tokens = sum(prompt.shared_tokens for prompt in prompts) / len(prompts)
-    return lengths_of(prompts, shared_tokens * (deployment.config.caches_prefixes))
+    lengths = lengths_of(prompts, shared_tokens * (deployment.config.caches_prefixes))
+    if demand.profile.trace_user:  # a sample would miss its rare long pauses
+        return replace(lengths, think_time_s=demand.profile.trace_user.pause_s)
+    return lengths
 
 
 def _trace_requests(demand: Demand, stage: Stage) -> int:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.evidence import config_as_shown
@@ -40,6 +42,7 @@ _FEWEST_GAPS = 20
 _KEPT_UP_SHARE = 0.95
 _POINTS_A_STRATUM = 8
 _CHUNKED_SHARE = 0.3  # of the steps that hold a prompt, those that do not end one
+_SAMPLED_ANSWERS = 100
 _IN_STEP_OFFSET = 0.1  # in steps. A token that comes at a random moment is a quarter of a step from the nearest.
 _FULL_STEP_SHARE = 0.9
 _SEVERAL_PROMPTS = 1.5
@@ -78,12 +81,15 @@ def observe(
         if load.rate:
             workload = replace(workload, arrival=load.arrival, burstiness=load.burstiness)
     lengths = None
-    if info.source or workload.trace or any(kind.dataset for kind in workload.classes):
+    # Measured lengths would not show how users' histories fill the cache, so their trace is played again.
+    plays_trace = workload.trace_user and Path(workload.trace or "").is_file()
+    if info.source or (workload.trace and not plays_trace) or any(kind.dataset for kind in workload.classes):
         lengths = _sent_lengths(whole, _cached_tokens(whole, config), 0)
     if lengths:
-        think_time_s = _think_time_s(workload.classes)
+        think_time_s = _think_time_s(workload, workload.classes)
         stages = tuple(Stage(replace(stage.setting, mix={})) for stage in workload.stages if not workload.trace)
-        workload = replace(workload, classes=(RequestClass(think_time_s=think_time_s),), stages=stages, trace=None)
+        workload = replace(workload, classes=(RequestClass(think_time_s=think_time_s),), stages=stages)
+        workload = replace(workload, trace=None, trace_user=UNSET)
     target = info.profile.target
     return Observations(
         sources=(plain(name),),
@@ -93,6 +99,7 @@ def observe(
         lone_requests=_lone_requests(fold),
         workload=_with_weights(_with_bounds(workload)),
         lengths=lengths,
+        reasoning_shares=_reasoning_shares(fold),
     )
 
 
@@ -165,7 +172,7 @@ def _measured(
     classes = [kind for kind in profile.classes if mix.get(kind.name, kind.weight)] or list(profile.classes)
     has_token_times = fold.info.source is None or fold.info.source.token_times
     if has_token_times:
-        lengths = _sent_lengths(total, _cached_tokens(total, config), _think_time_s(classes))
+        lengths = _sent_lengths(total, _cached_tokens(total, config), _think_time_s(fold.info.profile, classes))
     else:
         lengths = _stated_lengths(level, classes[0])
     if lengths is None:
@@ -210,7 +217,15 @@ def _load_of(level: Level, profile: Profile) -> Load:
     return Load(level.concurrency, rate, profile.arrival, profile.burstiness)
 
 
-def _think_time_s(classes: Sequence[RequestClass]) -> float:
+def _reasoning_shares(fold: Fold) -> tuple[float, ...]:
+    answers = [each for each in fold.ended if each.events and each.ended and each.ended.outcome == OK]
+    shares = tuple(round(each.reasoning_events / each.events, 3) for each in answers[-_SAMPLED_ANSWERS:])
+    return shares if any(shares) else ()
+
+
+def _think_time_s(profile: Profile, classes: Sequence[RequestClass]) -> float:
+    if profile.trace_user:
+        return profile.trace_user.pause_s
     weights = [kind.weight or 1 for kind in classes]
     return float(np.average([mean_pause_s(kind.think_time_s) for kind in classes], weights=weights))
 

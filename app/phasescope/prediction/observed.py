@@ -164,6 +164,7 @@ class Observations(Struct, frozen=True):
     lengths: Lengths | None  # what was really sent, where that profile cannot send it again
     warnings: tuple[RunWarning, ...] = ()  # of the sources, each with its source's name
     left_out: tuple[str, ...] = ()  # the names of replicas that were slow or overloaded
+    reasoning_shares: tuple[float, ...] = ()  # of some answers, the part that was reasoning. Empty if none had any.
 
     def queued(self, level: MeasuredLevel) -> bool:
         if level.waits_for in (*CEILINGS, "cap"):

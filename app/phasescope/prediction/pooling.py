@@ -56,6 +56,7 @@ def pooled(sources: Sequence[Observations]) -> Observations:
         workload=replace(first.workload, stages=tuple(stages)),
         lengths=lengths,
         warnings=tuple(warning for source in sources for warning in source.warnings),
+        reasoning_shares=tuple(share for source in sources for share in source.reasoning_shares),
         left_out=tuple(dict.fromkeys(name for source in sources for name in source.left_out)),
     )
 

@@ -69,6 +69,14 @@ class VirtualRun:
         self._cap.apply(drive)
         self._policy.apply(drive, arrivals)
 
+    def prime(self, stage: Stage) -> None:
+        """Until each user of a trace has sent its history."""
+        self.levels.append(LevelBegan(self.now_us, stage, warmup=True))
+        drive = replace(self._drives.begin(stage, self.now_us), primes=True)
+        self._cap.apply(drive)
+        self._policy.apply(drive)
+        self.run_for(None)
+
     def run_for(self, duration_s: float | None) -> None:
         """Or until all the level's requests have ended."""
         until_s = self.now_s + (duration_s or math.inf)

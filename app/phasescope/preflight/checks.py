@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -27,7 +28,7 @@ from phasescope.preflight.negotiation import (
     with_other_limit,
 )
 from phasescope.preflight.other_traffic import count_other_requests
-from phasescope.profile.model import Profile
+from phasescope.profile.model import Profile, RequestClass
 from phasescope.servers.engines import NAMES_BY_SERVER_HEADER, engine_named
 from phasescope.wire.faults import Fault
 from phasescope.wire.ignore_eos import breaks_model
@@ -75,6 +76,7 @@ async def preflight(
         client = await _try_each_address(client, others, progress)
         differences = narrow_to_all(facts, others)
     _check_fit(profile, facts)
+    class_notes = await _try_each_class(client, profile, facts, progress)
     http.dialect = replace(http.dialect, counts_cached=engine_named(facts.server).counts_cached)
     longest_prompt = facts.max_input_tokens or facts.context_tokens
     idle, calibration = await time_idle(client, profile, longest_prompt, first, progress)
@@ -95,7 +97,7 @@ async def preflight(
     notes += images.notes
     if fleet := _fleet_notes(client, profile) + differences:
         notes.append(" ".join(fleet))
-    if caveats := dialect_notes(http.api, http.dialect) + _caveats(facts, first):
+    if caveats := dialect_notes(http.api, http.dialect) + _caveats(facts, first) + class_notes:
         notes.append(" ".join(caveats))
     return Findings(
         http.model, facts.server, facts.context_tokens, facts.config, http.dialect, calibration, idle, notes
@@ -139,6 +141,40 @@ async def _try_each_address(
     clients = [client.at(route) for route in client.routes]
     paces_ms = await asyncio.gather(*map(pace_ms, clients, [None, *others]))
     return clients[paces_ms.index(min(paces_ms))]
+
+
+async def _try_each_class(
+    client: SingleRequestClient, profile: Profile, facts: ServerFacts, progress: OnProgress
+) -> list[str]:
+    """Those that send another model, headers or body than the heaviest. Returns notes on their models."""
+    notes = []
+    tried = [_own_settings(profile.heaviest_class)]
+    for index, kind in enumerate(profile.classes):
+        if kind.model and facts.models and kind.model not in facts.models:
+            notes.append(f"It does not list {plain(kind.model, 80)}, so it may answer with another model.")
+        if _own_settings(kind) in tried:
+            continue
+        tried.append(_own_settings(kind))
+        progress(f"sending a request of the class {plain(kind.name)}")
+        for route in client.routes:
+            one = client.at(route).as_class(index)
+            reply = await _patiently(partial(_tiny_request, one), lambda reply: reply.fault, progress)
+            if reply.fault and not ran_out_of_tokens(reply.fault):
+                raise _hopeless(one, reply.fault, _class_fix(kind, facts, reply.fault))
+    return list(dict.fromkeys(notes))
+
+
+def _own_settings(kind: RequestClass) -> tuple[object, ...]:
+    return kind.model, kind.headers, kind.extra_body
+
+
+def _class_fix(kind: RequestClass, facts: ServerFacts, fault: Fault) -> str | None:
+    if not any(_own_settings(kind)):
+        return _model_fix(facts, fault)
+    subject = f"That was a request of the class {plain(kind.name)}."
+    if kind.model and facts.models and kind.model not in facts.models and fault.kind in ("http_400", "http_404"):
+        return f"{subject} Set its model to one of: {_listed(facts)}."
+    return f"{subject} Check its model, headers and extra_body."
 
 
 def _fleet_notes(client: SingleRequestClient, profile: Profile) -> list[str]:
@@ -196,7 +232,7 @@ async def _find_dialect(
             raise _hopeless(client, fault, "Raise --output-tokens.")
         dialect = next_dialect(http.api, tried, fault)
         if dialect is None:
-            raise _hopeless(client, fault, _model_fix(facts, fault))
+            raise _hopeless(client, fault, _class_fix(profile.heaviest_class, facts, fault))
         tried.append(dialect)
 
 
@@ -218,8 +254,11 @@ async def _try_to_limit_answers(client: SingleRequestClient, overrun: TimedReply
 def _model_fix(facts: ServerFacts, fault: Fault) -> str | None:
     if not facts.models or facts.model in facts.models or fault.kind not in ("http_400", "http_404"):
         return None
-    listed = ", ".join(plain(name, 60) for name in facts.models[:_MODELS_SHOWN])
-    return f"Give --model one of: {listed}."
+    return f"Give --model one of: {_listed(facts)}."
+
+
+def _listed(facts: ServerFacts) -> str:
+    return ", ".join(plain(name, 60) for name in facts.models[:_MODELS_SHOWN])
 
 
 async def _patiently(

@@ -52,7 +52,8 @@ async def list_models(client: SingleRequestClient, wanted: str | None) -> Server
     entry = entries.get(facts.model or "") or next(iter(entries.values()), {})
     facts.server = facts.server or _SERVERS_BY_OWNER.get(str(entry.get("owned_by")))
     if facts.model in entries or engine_named(facts.server).serves_any_name:
-        facts.context_tokens = _context_tokens(entry)
+        adapted = entries.get(str(entry.get("parent")), {})  # vLLM gives an adapter no context length of its own
+        facts.context_tokens = _context_tokens(entry) or _context_tokens(adapted)
         facts.weights = str(entry.get("root") or "")
     if entry.get("owned_by") in _ROUTER_OWNERS and not facts.context_tokens:
         facts.context_tokens = _shortest_context(await client.get("/workers", _SETTINGS_TIMEOUT_S), facts.model)

@@ -124,6 +124,10 @@ class Setting(Struct, frozen=True, omit_defaults=True):
         return self.rate is not None or self.speed is not None
 
     @property
+    def cap(self) -> int | None:
+        return self.concurrency if self.open_loop else None
+
+    @property
     def load(self) -> float:
         """The number on the dial."""
         return self.speed or self.rate or self.concurrency or 0
@@ -214,6 +218,10 @@ class Profile(Struct, frozen=True):
     encoding: str | UnsetType = UNSET  # of the datasets and the trace; by default detected
     given_defaults: tuple[str, ...] | UnsetType = UNSET  # see `is_given`
     trace_user: TraceUser | UnsetType = UNSET  # found before a run; not a key of the file
+
+    @property
+    def heaviest_class(self) -> RequestClass:
+        return max(self.classes, key=lambda kind: kind.weight)
 
     def plays_as_users(self, setting: Setting) -> bool:
         """Whether users play the trace's sessions in a closed loop."""

@@ -80,7 +80,7 @@ def _one_load(parse: Parser, value: object) -> Any:
 _LOAD = (
     Option(Section.STAGE, "concurrency", partial(_one_load, values.users), Flag(
         "--concurrency -c --max-concurrency", "N[,N...]",
-        "Concurrent users. A list is a sweep. With --rate, it caps the requests in flight.",
+        "Concurrent users. A list is a sweep. With --rate or --trace, it caps the requests in flight.",
         partial(_list_of, values.users))),
     Option(Section.STAGE, "rate", partial(_one_load, values.rate), Flag(
         "--rate --request-rate", "R[,R...]", "Requests per second, in an open loop. A list is a sweep.", _rates)),
@@ -130,6 +130,9 @@ _WORKLOAD = (
         "--dataset-column", "NAME", "The dataset's column or key that holds the prompt.", parsers.text)),
     Option(Section.TOP, "trace", parsers.path, Flag(
         "--trace", "FILE", "Real arrivals: Mooncake, aiperf, Bailian, Vidur, Azure, BurstGPT or a --csv export.")),
+    Option(Section.STAGE, "users", partial(_one_load, values.users), Flag(
+        "--users", "N[,N...]", "Play the trace's sessions as N users, with their pauses. A list is a sweep.",
+        partial(_list_of, values.users))),
     Option(Section.TOP, "trace_time_unit", partial(parsers.choice, get_args(TimeUnit)), Flag(
         "--trace-time-unit", "UNIT", "The unit of the trace's timestamps: s, ms or us. Default: its format's.")),
     Option(Section.TOP, "trace_block_tokens", values.whole_from(1, MAX_TOKENS, " tokens", "16"), Flag(

@@ -19,7 +19,6 @@ _SECRET_KEY = re.compile(r"(?i)(.*api[-_ ]?key.*|key|(auth_|bearer_)?token|secre
 
 # Other tools' words, and plain ones, that no likeness of spelling would find.
 _SYNONYMS = {
-    "users": "concurrency",
     "max_concurrency": "concurrency",
     "request_rate": "rate",
     "rps": "rate",
@@ -113,8 +112,15 @@ class _Tables:
             "long_prompts": partial(_each, self._long_prompt),
         }
         fields = self._fields(options_in(Section.STAGE), table, nested)
-        if not fields.keys() & {"concurrency", "rate", "speed"}:
-            fields["speed" if has_trace else "concurrency"] = 1
+        loads = fields.keys() & {"concurrency", "rate", "speed"}
+        if "users" in fields:
+            if loads:
+                raise _KeyFault(("users",), f"users are a load of their own; remove them, or remove {min(loads)}")
+            fields["concurrency"] = fields.pop("users")
+        elif has_trace and "rate" not in loads:
+            fields.setdefault("speed", 1)  # beside which concurrency is a cap
+        elif not loads:
+            fields["concurrency"] = 1
         setting = Setting(**{name: fields.pop(name) for name in Setting.__struct_fields__ if name in fields})
         return Stage(setting, **fields)
 

@@ -20,8 +20,6 @@ def conflicts(profile: Profile) -> Iterator[Conflict]:
         yield ("burstiness",), f'{profile.arrival} arrivals have no burstiness; remove it, or set arrival = "gamma"'
     if profile.target.extra_body.get("stream") is False:
         yield ("target", "extra_body"), _NOT_STREAMED
-    if profile.repeat > 1 and profile.trace:
-        yield ("repeat",), "a trace is played once; run it again into another recording, and compare the two"
     yield from _class_conflicts(profile)
     for index, stage in enumerate(profile.stages):
         if index < len(profile.stages) - 1 and not stage.bounded:
@@ -57,7 +55,7 @@ def _stage_conflicts(stage: Stage, profile: Profile) -> Iterator[Conflict]:
     if setting.speed is not None and not profile.trace:
         yield ("speed",), 'only a trace has a speed; add trace = "FILE" at the top of the file, or use rate'
     if setting.rate is not None and profile.trace:
-        yield ("rate",), "a trace brings its own arrival times; use speed, or remove the trace"
+        yield ("rate",), "a trace brings its own arrival times; use speed or users, or remove the trace"
     if setting.paused and stage.requests is not None:
         yield ("requests",), 'a paused stage sends no requests; bound it with duration = "10s"'
     weights = {kind.name: kind.weight for kind in profile.classes}

@@ -38,7 +38,7 @@ def profile_toml(profile: Profile, folder: Path) -> str:
     if classes != Profile().classes:
         unnamed = RequestClass("") if len(classes) > 1 else RequestClass()
         sections += (_section("[[class]]", _changed(kind, unnamed, folder)) for kind in classes)
-    sections += (_section("[[stage]]", _stage(stage, profile.slo, folder)) for stage in profile.stages)
+    sections += (_section("[[stage]]", _stage(stage, profile, folder)) for stage in profile.stages)
     return "\n".join(filter(None, sections)) or "# Every key has its default.\n"
 
 
@@ -71,14 +71,16 @@ def _slo(slo: Slo, inherited_attainment: float) -> Table:
     return table
 
 
-def _stage(stage: Stage, slo: Slo, folder: Path) -> Table:
+def _stage(stage: Stage, profile: Profile, folder: Path) -> Table:
     if stage.duration_s is not None:
         stage = replace(stage, duration_s=max(stage.duration_s, _SHORTEST_STAGE_S))
     setting = _changed(stage.setting, Setting(), folder, skip=("slo",))
-    load = {key: setting.pop(key) for key in ("rate", "speed", "concurrency") if key in setting}
+    load: Table = {key: setting.pop(key) for key in ("rate", "speed", "concurrency") if key in setting}
+    if load and profile.plays_as_users(stage.setting):
+        load = {"users": stage.setting.concurrency}
     table = load | _changed(stage, Stage(stage.setting), folder, skip=("long_prompts",)) | setting
     if stage.setting.slo is not None:
-        table["slo"] = _slo(stage.setting.slo, slo.attainment)
+        table["slo"] = _slo(stage.setting.slo, profile.slo.attainment)
     if stage.long_prompts:
         table["long_prompts"] = [
             {"after": duration_text(prompt.after_s), "input_tokens": prompt.input_tokens}

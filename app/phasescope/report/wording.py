@@ -7,7 +7,7 @@ from phasescope.analysis.figures import slo as slo_words
 from phasescope.analysis.figures.capacity import load_text
 from phasescope.analysis.figures.catalog import TTFT_ON_A_HIT, TTFT_ON_A_MISS
 from phasescope.analysis.figures.summary import Figures, RunWarning, Summary
-from phasescope.display import clock, counted, milliseconds, number, percent, plain, target_percent
+from phasescope.display import clock, counted, milliseconds, number, percent, plain
 from phasescope.events import ResultSource, SearchResult
 from phasescope.servers.engines import engine_named
 
@@ -66,6 +66,12 @@ def setup_phrases(summary: Summary) -> Iterator[str]:
         yield f"profile {plain(summary.profile, 60)}"
     if summary.duration_s is not None and not target.predicted:
         yield length_text(summary.duration_s)
+    if summary.think_time:
+        yield think_time_phrase(summary.think_time)
+
+
+def think_time_phrase(think_time: str | None) -> str:
+    return f"think time: {plain(think_time)}" if think_time else ""
 
 
 def source_name(source: ResultSource) -> str:
@@ -107,10 +113,10 @@ def limits_text(summary: Summary) -> str:
     slo = summary.slo
     if slo is None:
         return ""
-    text = f"{slo_words.limits_text(slo) or 'no common limit'} for {target_percent(slo.target)} of requests"
+    text = slo_words.slo_text(slo.limits_ms, slo.target, slo.error_limit)
     for name, figures in summary.classes.items():
         if figures.slo and figures.slo.limits_ms != slo.limits_ms:
-            text += f"; for {plain(name)}, {slo_words.limits_text(figures.slo)}"
+            text += f"; for {plain(name)}, {slo_words.limits_text(figures.slo.limits_ms)}"
     edited = any(level.setting.slo != summary.levels[-1].setting.slo for level in summary.levels)
     if edited:
         text += " (edited during the run: earlier levels had other limits)"

@@ -71,15 +71,17 @@ class Collector:
         return self.snapshots.levels()[-1][0]
 
     def typical_request_s(self) -> float | None:
-        """As last measured; before that, as the idle timings imply."""
+        """As last measured; before that, as the trace or the idle timings imply."""
         for level, _ in reversed(self.snapshots.levels()):
             if level.e2e_ms and level.e2e_ms.p50 is not None:
                 return level.e2e_ms.p50 / 1000
+        if trace_user := self.fold.info.profile.trace_user:
+            return trace_user.request_s
         idle = self.fold.info.idle
         curve = self.fold.curve
         if not (idle and idle.token_ms and curve):
             return None
-        kind = max(self.fold.info.profile.classes, key=lambda kind: kind.weight)
+        kind = self.fold.info.profile.heaviest_class
         start_us = curve.floor_us + curve.cost_us(typical(kind.input_tokens))
         return start_us / 1e6 + typical(kind.output_tokens) * idle.token_ms / 1000
 

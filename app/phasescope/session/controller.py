@@ -90,11 +90,20 @@ class LoadController:
         self.collector.close()
 
     async def hold(
-        self, stage: Stage, *, warmup: bool = False, by_hand: bool = False, cools_down: bool = False
+        self,
+        stage: Stage,
+        *,
+        warmup: bool = False,
+        by_hand: bool = False,
+        cools_down: bool = False,
+        primes: bool = False,
     ) -> None:
-        """Begins a level, and returns at its bound. With `cools_down`, the load then goes on: see `cool_down`."""
+        """Begins a level, and returns at its bound. With `cools_down`, the load then goes on: see `cool_down`.
+
+        With `primes`, it returns when each user of a trace has sent its history.
+        """
         stage, is_last = self._within_allowance(stage)
-        drive = self._begin(stage, warmup, by_hand, cools_down)
+        drive = self._begin(stage, warmup, by_hand, cools_down, primes)
         self.collector.begin_level()
         loop = asyncio.get_running_loop()
         timers = [
@@ -162,7 +171,9 @@ class LoadController:
             is_last = is_last or stage.duration_s is None
         return stage, is_last
 
-    def _begin(self, stage: Stage, warmup: bool, by_hand: bool, cools_down: bool = False) -> Drive:
+    def _begin(
+        self, stage: Stage, warmup: bool, by_hand: bool, cools_down: bool = False, primes: bool = False
+    ) -> Drive:
         stage = replace(stage, setting=self._with_switches_set(stage.setting))
         ramp_s = ramp_s_of(stage, self.plan.setup.profile, stage.duration_s and self.collector.typical_request_s())
         self._end_overdue_level()
@@ -172,7 +183,7 @@ class LoadController:
         self._began = LevelBegan(at_us, stage, warmup, merges, by_hand, self.repeat)
         self._due_before_level = self.pool.requests_due
         self.pool.insert(self._began)
-        drive = self._drives.begin(stage, at_us, ramp_s, self.repeat)
+        drive = replace(self._drives.begin(stage, at_us, ramp_s, self.repeat), primes=primes)
         until_us = drive.until_us
         self._cools_down = cools_down
         self._counted_left = None

@@ -7,6 +7,8 @@ import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from phasescope.analysis.diagnosis.verdicts import Advice
 from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.live.forecast import Forecast, error_of
@@ -112,7 +114,8 @@ async def _forecast(
         return Forecast(setting, missing="no steps show")
     profile = controller.fold.info.profile
     demand = Demand(profile, observations.identity.context_tokens)
-    wants_limit = has_slo(profile, setting)
+    # No request fails in the model, so a limit on errors alone would never bind.
+    wants_limit = has_slo(profile, replace(setting, slo=replace(setting.slo or profile.slo, errors=None)))
     return await _in_another_process(Question(observations, demand, setting, wants_limit, wants_curve, advice))
 
 

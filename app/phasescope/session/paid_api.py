@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from phasescope.display import number
 from phasescope.errors import InputError
 from phasescope.events import IdleTimings, RunInfo
+from phasescope.pacing.drive import settling_s_of
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.session.spec import RunSpec, Search
 from phasescope.workload.source import Workload
@@ -76,6 +77,8 @@ def _expected_stages(profile: Profile, search: Search | None) -> list[Stage]:
     if search and search.highest_load:
         stages = [replace(first, setting=first.setting.at_load(search.highest_load))] * _SEARCH_LEVELS
     stages *= profile.repeat
+    if profile.trace_user:
+        stages += [Stage(stage.setting, settling_s_of(profile, None)) for stage in stages if not stage.setting.speed]
     if profile.warmup_s:
         stages.append(Stage(first.setting, profile.warmup_s))
     return [stage for stage in stages if not stage.setting.paused]

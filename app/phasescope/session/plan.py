@@ -23,8 +23,9 @@ from phasescope.session.spec import RunSpec
 from phasescope.session.target import Server, identified
 from phasescope.version import __version__
 from phasescope.wire.apis import APIS
-from phasescope.wire.secrets import public_body
-from phasescope.workload.validate import check_files
+from phasescope.wire.headers import checked
+from phasescope.wire.secrets import class_secrets, public_body, with_public_classes
+from phasescope.workload.validate import check_files, with_trace_user
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Plan:
 
 def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
     """The server must be running, at the address in the spec's profile."""
-    routes = find_routes(spec.profile.target, spec.api_key)
+    routes = _with_class_secrets(find_routes(spec.profile.target, spec.api_key), spec.profile)
     route = routes[0]
     workload_notes = _check_workload(spec.profile, route.endpoint.api)
     allowance = allowance_of(spec, route.endpoint.vendor)
@@ -53,7 +54,7 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
             "Run it with `phasescope demo`, or take `simulator` out of the stages."
         )
     info = RunInfo(
-        profile=replace(profile, target=_public_target(profile.target, routes, found.model)),
+        profile=replace(with_public_classes(profile), target=_public_target(profile.target, routes, found.model)),
         started_at=datetime.now().astimezone().isoformat(timespec="seconds"),
         version=__version__,
         server=server.kind or found.server,
@@ -67,6 +68,12 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
     salts_cache = engine_named(info.server).takes_cache_salt
     setup = Setup(routes, sent, found.dialect, found.calibration, secrets.randbits(62), salts_cache)
     return Plan(spec, setup, info, server, switches, allowance)
+
+
+def _with_class_secrets(routes: Sequence[Route], profile: Profile) -> tuple[Route, ...]:
+    for kind in profile.classes:
+        checked(kind.headers or {})
+    return tuple(replace(route, secrets=(*route.secrets, *class_secrets(profile))) for route in routes)
 
 
 def _check_workload(profile: Profile, api: str) -> list[str]:
@@ -88,7 +95,9 @@ def _with_defaults(profile: Profile, route: Route) -> Profile:
     if profile.seed is None:
         profile = replace(profile, seed=0)  # two runs then send the same lengths, and differ only by the server
     model = profile.target.model or route.endpoint.model_hint
-    return replace(profile, target=replace(profile.target, model=model))
+    if not model and all(kind.model for kind in profile.classes):  # the server's first model may be none of theirs
+        model = profile.heaviest_class.model or None
+    return with_trace_user(replace(profile, target=replace(profile.target, model=model)))
 
 
 def _ask_server(spec: RunSpec, profile: Profile, routes: Sequence[Route], progress: Callable[[str], None]) -> Findings:

@@ -1,15 +1,18 @@
 """Schedules set the load when the user does not. Each is a coroutine that holds one level after another."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 
 from phasescope.analysis.live.curve import KNEE_GAIN
 from phasescope.pacing.dial import doubled
+from phasescope.pacing.drive import settling_s_of
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.controller import LoadController, RunOver
+from phasescope.workload.lengths import think_time_of
 
 Schedule = Callable[[LoadController], Awaitable[None]]
 
-# A level of no given length lasts this many typical requests: enough to settle, and then to measure.
+# A level of no given length lasts this many typical requests and pauses: enough to settle, and then to measure.
 _REQUESTS_PER_USER = 6
 SHORTEST_LEVEL_S = 8
 LONGEST_LEVEL_S = 180
@@ -20,9 +23,13 @@ async def follow_stages(controller: LoadController) -> None:
     stages = controller.plan.setup.profile.stages
     await warm_up(controller, stages[0].setting)
     async for repeat in repeats(controller):
-        for number, stage in enumerate(stages, 1):
-            controller.schedule_step = f"{repeat}stage {number} of {len(stages)}" if stage.bounded else None
-            await controller.hold(stage)
+        with suppress(RunOver):  # the trace has ended, and the next repeat plays it again
+            if controller.repeat > 1 and stages[0].setting.speed:  # so that each repeat counts the same rows
+                await warm_up(controller, stages[0].setting)
+            for number, stage in enumerate(stages, 1):
+                controller.schedule_step = f"{repeat}stage {number} of {len(stages)}" if stage.bounded else None
+                await settle_users(controller, stage.setting)
+                await controller.hold(stage)
 
 
 async def repeats(controller: LoadController) -> AsyncIterator[str]:
@@ -61,8 +68,27 @@ async def warm_up(controller: LoadController, setting: Setting) -> None:
         raise
 
 
-def level_length_s(controller: LoadController) -> float:
-    length_s = _REQUESTS_PER_USER * (controller.collector.typical_request_s() or 0)
+async def settle_users(controller: LoadController, setting: Setting) -> None:
+    """Before a level of a trace's users, gives the server their histories and lets them get going, all uncounted."""
+    profile = controller.plan.setup.profile
+    if setting.paused or not profile.plays_as_users(setting):
+        return
+    step = controller.schedule_step
+    controller.schedule_step = "users send their history"
+    await controller.hold(Stage(setting), warmup=True, primes=True)
+    controller.schedule_step = "warm-up"
+    await controller.hold(Stage(setting, settling_s_of(profile, controller.collector.typical_request_s())), warmup=True)
+    controller.schedule_step = step
+
+
+def cycle_s(controller: LoadController, setting: Setting) -> float:
+    """From one request of a user to its next."""
+    pause_s = 0 if setting.open_loop else think_time_of(controller.plan.setup.profile)
+    return (controller.collector.typical_request_s() or 0) + pause_s
+
+
+def level_length_s(controller: LoadController, setting: Setting) -> float:
+    length_s = _REQUESTS_PER_USER * cycle_s(controller, setting)
     return round(min(max(length_s, SHORTEST_LEVEL_S), LONGEST_LEVEL_S), 1)
 
 
@@ -71,7 +97,8 @@ async def sweep(controller: LoadController, setting: Setting) -> None:
     controller.schedule_step = "sweep"
     previous_tok_s: float | None = None
     while True:
-        await controller.hold(Stage(setting, level_length_s(controller)))
+        await settle_users(controller, setting)
+        await controller.hold(Stage(setting, level_length_s(controller, setting)))
         # The workers have stopped sending, so the level's last events are waited for only if many are missing.
         if controller.pool.now_us() - controller.fold.now_us > _USUAL_FOLD_LAG_US:
             await controller.caught_up()

@@ -14,7 +14,15 @@ from phasescope.pacing.bracket import backlog_grows
 from phasescope.profile.model import MAX_RATE, MAX_USERS, Setting, Stage
 from phasescope.session.controller import LONGEST_COOL_DOWN_S, LoadController
 from phasescope.session.forecaster import predicted_limit
-from phasescope.session.schedules import LONGEST_LEVEL_S, drain, hand_over, level_length_s, repeats, warm_up
+from phasescope.session.schedules import (
+    LONGEST_LEVEL_S,
+    drain,
+    hand_over,
+    level_length_s,
+    repeats,
+    settle_users,
+    warm_up,
+)
 from phasescope.session.spec import Search
 from phasescope.session.trials import Trial, Trials, hopeless
 
@@ -41,7 +49,7 @@ async def search_and_end(controller: LoadController, search: Search) -> None:
         last = trials.counted[-1]
         if last.client_limit and not trials.best:
             raise EngineError(f"The search has no result. {trials.obstacle}")
-        if not (last.answered or last.client_limit):
+        if not (last.answered or last.client_limit or last.sent_nothing):
             raise ServerError(f"The search was cut short. {trials.obstacle}")
         results.append(trials.result())
         search = dataclasses.replace(search, predicted_limit=results[-1].best)
@@ -70,6 +78,7 @@ async def _search(controller: LoadController, first: Stage, search: Search, repe
         if trials.repeating:
             await asyncio.sleep(_RECOVERY_S)
         stage = _with_bound(controller, replace(first, setting=first.setting.at_load(load)))
+        await settle_users(controller, stage.setting)
         suspensions = controller.suspensions
         trial = await _try(controller, trials, stage)
         if controller.suspensions == suspensions or suspensions >= _MOST_SUSPENSIONS:
@@ -94,7 +103,7 @@ def _no_trials(first: Stage, highest_load: float | None) -> Trials:
 def _with_bound(controller: LoadController, stage: Stage) -> Stage:
     if stage.bounded:
         return stage
-    duration_s = level_length_s(controller)
+    duration_s = level_length_s(controller, stage.setting)
     if stage.setting.rate:
         duration_s = max(duration_s, round(min(_FEWEST_ARRIVALS / stage.setting.rate, LONGEST_LEVEL_S)))
     return replace(stage, duration_s=duration_s)
@@ -120,11 +129,13 @@ async def _try(controller: LoadController, trials: Trials, stage: Stage) -> Tria
         await _cool_down(controller)
     await _drain(controller)
     level = controller.collector.latest_level()
+    sent_nothing = not (level.requests.sent or stage.setting.open_loop or controller.collector.longest_silence_s)
     return Trial(
         stage.setting.load,
         level,
         backlog_grew=_backlog_grew(controller, level, stage),
-        answered=controller.collector.last_output_us >= began_us,
+        answered=controller.collector.last_output_us >= began_us and not sent_nothing,
+        sent_nothing=sent_nothing,
         longest_silence_s=controller.collector.longest_silence_s,
         client_error=_client_error(controller, level),
     )
@@ -161,7 +172,7 @@ def _out_of_patience(controller: LoadController) -> bool:
     patience_s = _PATIENCE_FACTOR * (controller.collector.typical_request_s() or 0)
     for kind in profile.classes:
         limits_ms = slo.overlaid(kind.slo).limits()
-        least_s = _PATIENCE_S if limits_ms.keys() & {"ttft", "e2e"} else _PATIENCE_WITHOUT_LIMIT_S
+        least_s = _PATIENCE_S if limits_ms.keys() & {"ttft", "first_answer", "e2e"} else _PATIENCE_WITHOUT_LIMIT_S
         patience_s = max(patience_s, least_s, _PATIENCE_FACTOR * max(limits_ms.values(), default=0) / 1000)
     return controller.collector.silence_s > patience_s
 

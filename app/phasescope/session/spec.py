@@ -7,10 +7,14 @@ from typing import TYPE_CHECKING
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Setting
 from phasescope.session.target import ExternalServer, Server
+from phasescope.workload.lengths import think_time_of
 
 if TYPE_CHECKING:
     from phasescope.preflight.findings import Findings
     from phasescope.session.schedules import Schedule
+
+_USUAL_REQUEST_S = 5
+_MOST_FIRST_USERS = 16
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,17 @@ class RunSpec:
 
 def has_slo(profile: Profile, setting: Setting) -> bool:
     slo = setting.slo or profile.slo
-    return bool(slo.limits()) or any(kind.slo.limits() for kind in profile.classes)
+    return slo.is_set or any(kind.slo.is_set for kind in profile.classes)
 
 
 def check_searchable(profile: Profile, setting: Setting, fix: str) -> None:
     if not has_slo(profile, setting):
         raise InputError(f"A search needs an SLO. {fix}")
-    if profile.trace:
-        raise InputError("A search sets the load itself, so it cannot play a trace. Use lengths like the trace's.")
+    if profile.trace and setting.open_loop:
+        raise InputError("A search can play a trace only as users. Use `phasescope search --trace`, by concurrency.")
+
+
+def users_to_start_with(profile: Profile) -> int:
+    """So many that one of them has a request in flight, on average. Fewer would send too little to be judged."""
+    request_s = profile.trace_user.request_s if profile.trace_user else _USUAL_REQUEST_S
+    return min(1 + int(think_time_of(profile) / request_s), _MOST_FIRST_USERS)

@@ -15,6 +15,7 @@ from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.figures.capacity import load_text
 from phasescope.analysis.figures.catalog import TPOT_P50, TTFT_P50
 from phasescope.analysis.figures.intervals import share_range
+from phasescope.analysis.figures.slo import errors_text
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.display import counted, percent
 from phasescope.events import SearchResult
@@ -46,6 +47,7 @@ class Trial:
     answered: bool = True  # false if no token came. Even an overloaded server answers its first requests.
     longest_silence_s: float = 0  # with requests in flight, and no token for any of them
     client_error: str | None = None  # why the client could not send some of the requests
+    sent_nothing: bool = False  # all of its users were in a pause
 
     @property
     def passed(self) -> bool:
@@ -53,11 +55,22 @@ class Trial:
 
     @property
     def significant(self) -> bool:
-        """The attainment's confidence interval lies on one side of the target."""
+        """The confidence intervals of the attainment and of the errors lie on one side of their limits."""
         low, high = self.level.noise.get("attainment", (0, 1))
+        fewest_errors, most_errors = _error_range(self._slo)
+        error_limit = 1 if self._slo.error_limit is None else self._slo.error_limit
         if self.passed:
-            return low >= min(self.target, _HIGHEST_PROVABLE_TARGET)
-        return self.backlog_grew or high < self.target
+            errors_hold = most_errors <= max(error_limit, 1 - _HIGHEST_PROVABLE_TARGET)
+            return errors_hold and low >= min(self.target, _HIGHEST_PROVABLE_TARGET)
+        return self.backlog_grew or high < self.target or fewest_errors > error_limit
+
+    @property
+    def shortfall(self) -> str:
+        if self.backlog_grew:
+            return "the queue kept growing"
+        if self._slo.has_too_many_errors:
+            return errors_text(self._slo)
+        return f"{percent(self.attainment)} of requests met it"
 
     @property
     def target(self) -> float:
@@ -105,6 +118,12 @@ class Trial:
         failed = self._slo.misses.get("failed", 0) + self._slo.misses.get("turned_away", 0)
         good = round((self.attainment or 0) * self.judged)
         return failed > 0 and not self.passed and good >= self.target * (self.judged - failed)
+
+
+def _error_range(slo: SloResult) -> tuple[float, float]:
+    if not slo.judged:
+        return 0, 1
+    return share_range((slo.error_share or 0) * slo.judged, slo.judged)
 
 
 def hopeless(level: Level) -> bool:
@@ -173,6 +192,8 @@ class Trials:
         last = self.counted[-1]
         if last.client_limit:
             return f"At {self.label(last.load)}, {last.client_limit}"
+        if last.sent_nothing:
+            return f"At {self.label(last.load)}, all users paused for the whole level. Give a longer --duration."
         if not last.answered:
             return f"At {self.label(last.load)}, the server answered no request, in two attempts. Check that it is up."
         return None
@@ -242,9 +263,7 @@ class Trials:
         failing = self.failing
         if not failing:
             return f"Every load up to {self.label(self.most)} met the SLO, so the limit is higher."
-        why = f"{percent(failing.attainment)} of requests met it"
-        if failing.backlog_grew:
-            why = "the queue kept growing"
+        why = failing.shortfall
         if not best and self.floor:
             return f"No load that would matter met the SLO: at {self.label(failing.load)}, {why}."
         if not best:

@@ -113,7 +113,7 @@ def _in_joined(stage: Stage, info: RunInfo, number: int, classes: Sequence[Reque
     """The stage says for itself what its own profile said."""
     own = info.profile
     setting = stage.setting
-    if own.slo.limits():
+    if own.slo.is_set:
         setting = replace(setting, slo=setting.slo or own.slo)
     if classes != own.classes:
         mix = {_numbered(kind, number).name: setting.mix.get(kind.name, kind.weight) for kind in own.classes}

@@ -47,6 +47,7 @@ class _File(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     config: SchedulerConfig = SchedulerConfig()
     workload: dict[str, Any] = {}
     lengths: Lengths | None = None
+    reasoning_shares: tuple[Annotated[float, Meta(ge=0, le=1)], ...] | None = None
     level: Annotated[tuple[MeasuredLevel, ...], Meta(min_length=1, max_length=_MOST_LEVELS)]
 
 
@@ -76,6 +77,7 @@ def model_toml(model: ServerModel, folder: Path) -> str:
         config=observations.config,
         workload=tomli.loads(profile_toml(workload, folder)),
         lengths=observations.lengths,
+        reasoning_shares=observations.reasoning_shares or None,
         level=observations.levels,
     )
     return _HEADING + _with_numbers_in_rows(tomli_w.dumps(_without_none(msgspec.to_builtins(contents))))
@@ -103,6 +105,7 @@ def read_model(path: Path) -> ServerModel:
         contents.lengths,
         contents.warnings,
         contents.left_out,
+        reasoning_shares=contents.reasoning_shares or (),
     )
     # Older files do not repeat this under [limits].
     deployment = Deployment(contents.costs, SchedulerConfig(mixed_chunks=contents.config.mixed_chunks).overlaid(limits))

@@ -17,6 +17,7 @@ from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Stage
 from phasescope.sources.joined import open_joined
+from phasescope.sources.other_slo import OtherSlo
 from phasescope.sources.source import blaming, reading
 
 
@@ -43,10 +44,17 @@ def results_of(fold: Fold, baseline: Baseline | None = None, collector: RowColle
 
 
 def read_results(
-    path: Path, baseline: Baseline | None = None, *, with_rows: bool = False, followed_by: Sequence[Path] = ()
+    path: Path,
+    baseline: Baseline | None = None,
+    *,
+    with_rows: bool = False,
+    followed_by: Sequence[Path] = (),
+    other_slo: OtherSlo | None = None,
 ) -> Results:
     """The results in `followed_by` become later levels of the same run."""
     with closing(open_joined([path, *followed_by])) as source, blaming(path):
+        if other_slo:
+            source.judge_by(other_slo)
         collector = None
         if with_rows:
             source.events("A row for each request")

@@ -18,6 +18,7 @@ from phasescope.batch import Batch
 from phasescope.errors import InputError
 from phasescope.events import RunInfo
 from phasescope.sources.checkpoints import Checkpoints
+from phasescope.sources.other_slo import OtherSlo
 from phasescope.sources.other_tools.as_events import batches_of, info_of
 from phasescope.sources.other_tools.reader import read_tool_result, result_file_in
 from phasescope.sources.other_tools.request_log import BadResult
@@ -37,6 +38,12 @@ class Source:
     info: RunInfo
     recording: Recording | None  # None without every token's time
     tool_result: ToolResult | None  # None for phasescope's own recording
+    _other_slo: OtherSlo | None = None
+
+    def judge_by(self, other_slo: OtherSlo) -> None:
+        self.events("Judging each request by other limits")
+        self._other_slo = other_slo
+        self.info = other_slo.in_info(self.info)
 
     def close(self) -> None:
         if self.recording:
@@ -53,12 +60,13 @@ class Source:
     def fold(self, on_request: RequestSink | None = None) -> Fold:
         """Without every token's time, the fold has the levels and the warnings but no request."""
         with blaming(self.path):
-            if self.recording and on_request is None:
+            if self.recording and on_request is None and self._other_slo is None:  # saved states have judged already
                 return Checkpoints(self.recording).whole_fold()
             fold = Fold(self.info, on_request)
             if self.recording:
                 for batch in self.recording.batches():
-                    fold.add(batch, unread_until_us=self.recording.length_us)
+                    judged = self._other_slo.in_batch(batch) if self._other_slo else batch
+                    fold.add(judged, unread_until_us=self.recording.length_us)
             elif self.tool_result:
                 for batch in batches_of(self.tool_result):
                     vet(batch)

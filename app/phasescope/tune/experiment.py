@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.slo import limit_title
+from phasescope.analysis.figures.slo import limits_text, slo_text
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
-from phasescope.display import clock, milliseconds, plain
+from phasescope.display import clock, plain
 from phasescope.errors import EngineError, InputError, ServerError
 from phasescope.events import RunInfo
 from phasescope.prediction.traffic import Demand
@@ -278,8 +278,8 @@ class Experiment(Observer):
 
 def _slo_text(profile: Profile) -> str:
     def limits(slo: Slo) -> str:
-        return ", ".join(f"{limit_title(name)} ≤ {milliseconds(ms)}" for name, ms in slo.limits().items())
+        return limits_text(slo.limits())
 
-    parts = [f"{limits(profile.slo) or 'no common limit'} for {profile.slo.attainment * 100:g}% of requests"]
+    parts = [slo_text(profile.slo.limits(), profile.slo.attainment, profile.slo.errors)]
     parts += [f"for {plain(kind.name)}, {limits(kind.slo)}" for kind in profile.classes if kind.slo.limits()]
     return "; ".join(parts)

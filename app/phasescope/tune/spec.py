@@ -14,7 +14,7 @@ from phasescope.pacing.bracket import By
 from phasescope.profile.model import Target
 from phasescope.session.spec import RunSpec
 from phasescope.tune.command import PORT, ServerCommand, Values
-from phasescope.wire.secrets import MASK, body_secrets, public_body, redact
+from phasescope.wire.secrets import MASK, body_secrets, class_secrets, public_body, redact, with_public_classes
 
 WARMUP_S = 5  # by default, since the first batches of a new server compile kernels and fill allocators
 
@@ -50,7 +50,7 @@ class TuneSpec:
         commands = [self.command.with_values(values) for values in self.grid] or [self.command]
         found = [secret for command in commands for secret in command.secrets]
         inherited = body_secrets({name: value for name, value in os.environ.items() if not value.startswith("/")})
-        return tuple(dict.fromkeys([*found, *inherited]))
+        return tuple(dict.fromkeys([*found, *inherited, *class_secrets(self.search.profile)]))
 
     def patience_s(self, left_s: float, slowest_start_s: float | None) -> float:
         """How long a server may take to get ready, and then over each step of the preflight."""
@@ -80,7 +80,7 @@ class TuneSpec:
 
     def digest(self, *more: object) -> str:
         """Of all that decides a trial's result, but for secrets."""
-        profile = self.search.profile
+        profile = with_public_classes(self.search.profile)
         target = Target(
             model=profile.target.model, api=profile.target.api, extra_body=public_body(profile.target.extra_body)
         )

@@ -20,15 +20,15 @@ MAX_NAME_CHARS = 200
 
 
 class Precedent(Struct):
-    model: str = ""  # the name under which it answers
+    models: dict[str, str] = {}  # for each that is asked for, the name under which it answers
     forced_tokens: int = 0  # the longest answer that it is known to force under ignore_eos; 0 if it does not obey
     context_tokens: int | None = None
 
     def accepts(self, asked: str, named: str) -> bool:
         """The first name is taken for an alias, since gateways and llama.cpp answer under names of their own."""
-        if not self.model or same_model(asked, named) or _is_router(asked):
-            self.model = named
-        return same_model(self.model, named)
+        if asked not in self.models or same_model(asked, named) or _is_router(asked):
+            self.models[asked] = named
+        return same_model(self.models[asked], named)
 
     def cut_short(self, reader: Reader) -> Fault | None:
         """For an answer that ended properly, and whose request forces its length."""

@@ -10,6 +10,11 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from phasescope.profile.model import Profile
+
 MASK = "[hidden]"
 
 _MIN_CHARS = 4  # a shorter value, such as "1", is in every message and protects nothing
@@ -80,6 +85,21 @@ def body_secrets(value: Any, hidden: bool = False) -> list[str]:
     elif hidden and type(value) in (str, int):
         secrets.append(str(value))
     return secrets
+
+
+def with_public_classes(profile: Profile) -> Profile:
+    """Without the classes' headers, or the credentials in their extra bodies."""
+    classes = [
+        replace(kind, headers=UNSET, extra_body=public_body(kind.extra_body or {}) or UNSET) for kind in profile.classes
+    ]
+    return replace(profile, classes=tuple(classes))
+
+
+def class_secrets(profile: Profile) -> Iterator[str]:
+    """The values that `with_public_classes` leaves out."""
+    for kind in profile.classes:
+        yield from (kind.headers or {}).values()
+        yield from body_secrets(kind.extra_body)
 
 
 def _public(value: Any) -> Any:

@@ -69,7 +69,10 @@ class TraceUsers:
 
     def first(self, number: int, setting: Setting) -> Prompt:
         starts = self._script.session_starts
-        lap, session = divmod(number + int(self._offset * len(starts)), len(starts))
+        # Each round of users is rotated, or one of them could get the same session for ever.
+        users = setting.concurrency or 1
+        rotated = number - number % users + (number + hash((self._seed, number // users))) % users
+        lap, session = divmod(rotated + int(self._offset * len(starts)), len(starts))
         return self._prompt(self._play(starts[session], lap), setting, None)
 
     def following(self, answered: Answered, setting: Setting) -> Prompt | None:

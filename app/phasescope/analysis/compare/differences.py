@@ -48,7 +48,9 @@ class Difference(Struct, frozen=True):
 def comparable(figure: Figure, before: Figures, after: Figures) -> bool:
     if figure not in OF_THE_SLO:
         return True
-    return bool(before.slo and after.slo and before.slo.limits_ms == after.slo.limits_ms)
+    if not (before.slo and after.slo):
+        return False
+    return (before.slo.limits_ms, before.slo.error_limit) == (after.slo.limits_ms, after.slo.error_limit)
 
 
 def difference_in(figure: Figure, before: Figures, after: Figures) -> Difference | None:

@@ -24,6 +24,8 @@ _CLASS_TRAITS = {
     "think_time_s": "think time",
     "hang_up": "hang-ups",
     "dataset_column": "dataset",
+    "model": "classes' models",
+    "extra_body": EXTRA_BODY,
 }
 
 # Lengths move throughput and latency about in proportion, and a gate's limit is commonly 10%.
@@ -62,7 +64,7 @@ def _traits(profile: Profile) -> dict[str, list[object]]:
     """Files count by name alone, since a checkout moves between machines."""
     traits: dict[str, list[object]] = {
         "arrivals": [profile.arrival, profile.burstiness],
-        "trace": [PurePath(profile.trace or "").name],
+        "trace": [PurePath(profile.trace or "").name, bool(profile.trace_user)],
         "dataset": [PurePath(each.dataset or "").name for each in profile.classes],
         EXTRA_BODY: [profile.target.extra_body],
     }

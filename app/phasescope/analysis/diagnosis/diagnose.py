@@ -17,9 +17,9 @@ from phasescope.analysis.diagnosis.start import (
 from phasescope.analysis.diagnosis.stream import gap_split, gap_totals, stream_verdict
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, ServerTime, Stage, StepFigures, Verdict
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
-from phasescope.analysis.figures.slo import limit_figure, limit_title, missed_limits, misses_of
-from phasescope.analysis.fold.slo import FAILED
-from phasescope.display import counted, milliseconds, percent
+from phasescope.analysis.figures.slo import errors_text, limit_figure, limit_title, missed_limits, misses_of
+from phasescope.analysis.fold.slo import FAILED, NO_ANSWER
+from phasescope.display import capitalized, counted, milliseconds, percent
 from phasescope.profile.model import LIMIT_NAMES
 from phasescope.steps.sample import ShownCosts
 
@@ -118,7 +118,7 @@ def _missed_even_when_idle(evidence: Evidence) -> bool:
 def _slow_stage(evidence: Evidence, start: Verdict, stream: Verdict, limit: str | None) -> Stage | None:
     if stream.cause == "client" or limit in ("tpot", "itl", "stall"):
         return "stream"
-    if limit == "ttft":
+    if limit == "ttft" or (limit == "first_answer" and not _reasons(evidence)):
         return "start"
     slo = evidence.figures.slo
     if slo and slo.met is not None and limit is None:
@@ -136,6 +136,10 @@ def _slow_stage(evidence: Evidence, start: Verdict, stream: Verdict, limit: str 
     if limit:
         return "start" if waits.whole_us > gaps.whole_us else "stream"
     return None
+
+
+def _reasons(evidence: Evidence) -> bool:
+    return evidence.figures.has_reasoning or bool(evidence.figures.ttft_ms and not evidence.figures.first_answer_ms)
 
 
 def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
@@ -182,6 +186,11 @@ def _healthy(evidence: Evidence) -> str:
     failed = evidence.requests.failed
     if slo and slo.met:
         return "The SLO is met."
+    if slo and slo.has_too_many_errors:
+        return f"{capitalized(errors_text(slo))}. The errors say why."
+    if slo and NO_ANSWER in missed_limits(slo):
+        ended = counted(slo.misses[NO_ANSWER], "request")
+        return f"{ended} ended while still reasoning, with no first answer. Raise --output-tokens."
     if slo and "turned_away" in missed_limits(slo):
         return "The server turned users away, and the errors say why."
     if failed and (not evidence.requests.ok or (slo and FAILED in slo.misses)):

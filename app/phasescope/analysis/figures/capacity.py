@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from phasescope.display import counted, number
 from phasescope.pacing.bracket import By
-from phasescope.profile.model import Profile, Setting
-from phasescope.workload import lengths
+from phasescope.profile.distributions import pause_text
+from phasescope.profile.model import Profile, Setting, is_given
+from phasescope.workload.lengths import think_time_of
 
 _SECONDS_AN_HOUR = 3600
 _ROUNDING = 1e-9
@@ -47,8 +48,17 @@ def load_text(by: By, load: float) -> str:
     return counted(int(load), "user")
 
 
-def think_time_of(profile: Profile) -> float:
-    return lengths.think_time_of(profile)
+def think_time_text(profile: Profile) -> str:
+    """As in "3s..9s". Empty if nobody pauses, or if a trace's arrival times make the load."""
+    mean_s = think_time_of(profile)
+    if not mean_s or (profile.trace and not profile.trace_user):
+        return ""
+    if profile.trace_user and not is_given(profile.classes[0], "think_time_s"):
+        return f"the trace's, mean {number(mean_s)} s"
+    spelled = {pause_text(kind.think_time_s) for kind in profile.classes}
+    if len(spelled) > 1:
+        return f"by class, mean {number(mean_s)} s"
+    return spelled.pop()
 
 
 def cost_per_million(price: float, tok_s: float | None) -> float | None:
@@ -57,8 +67,13 @@ def cost_per_million(price: float, tok_s: float | None) -> float | None:
     return float(f"{1e6 * price / (tok_s * _SECONDS_AN_HOUR):.4g}")
 
 
-def with_pauses_said(capacity: Capacity) -> Capacity:
-    return replace(capacity, message=f"{capacity.message} {_pauses_text(capacity)}".strip())
+def with_pauses_said(capacity: Capacity, profile: Profile) -> Capacity:
+    capacity = replace(capacity, think_time_s=round(think_time_of(profile), 6))
+    sentences = [capacity.message, _pauses_text(capacity, profile)]
+    if profile.trace_user and capacity.best:
+        times = number(capacity.best / profile.trace_user.recorded_users)
+        sentences.append(f"A user plays one session at a time, and that many send {times} times the trace's own load.")
+    return replace(capacity, message=" ".join(filter(None, sentences)))
 
 
 def sized(capacity: Capacity, sizing: Sizing) -> Capacity:
@@ -96,11 +111,13 @@ def _with_replicas(capacity: Capacity, wanted: float) -> Capacity:
     return replace(capacity, wanted=wanted, replicas=needed(capacity.best), replicas_range=(needed(high), needed(low)))
 
 
-def _pauses_text(capacity: Capacity) -> str:
+def _pauses_text(capacity: Capacity, profile: Profile) -> str:
     if capacity.by == "rate":
         return "Requests arrive at this rate however slow the answers are, so pauses of users play no part."
     if capacity.think_time_s:
-        return f"Each user pauses {number(capacity.think_time_s)} s between requests."
+        varies = profile.trace_user or any(kind.think_time_s != capacity.think_time_s for kind in profile.classes)
+        on_average = ", on average" if varies else ""
+        return f"Each user pauses {number(capacity.think_time_s)} s between requests{on_average}."
     return (
         "These users never pause between requests. People do, and then several times as many fit: "
         "give --think-time to count them."

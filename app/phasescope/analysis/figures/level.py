@@ -82,11 +82,15 @@ def stretch_of(
 
 
 def without_suspensions(run: Stretch) -> Stretch:
-    """Of a time in which phasescope sent nothing, only as much counts as its tokens would have taken under load."""
+    """Of a time in which phasescope sent nothing, only as much counts as its tokens would have taken under load.
+
+    None counts of a warm-up between two levels.
+    """
     levels = run.fold.levels
     ((from_us, to_us),) = run.period.parts_us
-    spans = [span for span in levels.spans if span.suspended and span.start_us >= from_us]
-    tokens = [merged_slices(levels.slices_of(span, span.start_us)).of_class(None).output_tokens for span in spans]
+    spans = [span for span in levels.spans if (span.suspended or span.warmup) and span.start_us >= from_us]
+    counted = [[] if span.warmup else levels.slices_of(span, span.start_us) for span in spans]
+    tokens = [merged_slices(slices).of_class(None).output_tokens for slices in counted]
     running_us = to_us - from_us - sum(span.until(to_us) - span.start_us for span in spans)
     token_us = running_us / max(1, run.counters(None).output_tokens - sum(tokens))
     parts_us = []

@@ -30,7 +30,7 @@ from phasescope.analysis.figures.summary import (
 from phasescope.analysis.fold.counters import Counters
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.fold.per_second import SECOND_US, PerSecond, SecondMoments
-from phasescope.analysis.fold.slo import FAILED, TURNED_AWAY
+from phasescope.analysis.fold.slo import FAILED, NO_ANSWER, TURNED_AWAY
 from phasescope.profile.model import LIMIT_NAMES, Slo
 
 US_PER_MS = 1000
@@ -235,20 +235,26 @@ def _turned_away(counters: Counters, period: Period) -> int:
 
 
 def _slo_result(counters: Counters, slo: Slo, period: Period) -> SloResult | None:
-    if not (counters.good or counters.bad or slo.limits()):
+    if not (counters.good or counters.bad or slo.is_set):
         return None
-    misses = {name: counters.misses[name] for name in (*LIMIT_NAMES, FAILED)}
+    misses = {name: counters.misses[name] for name in (*LIMIT_NAMES, FAILED, NO_ANSWER)}
     misses[TURNED_AWAY] = _turned_away(counters, period)
     judged = counters.good + counters.bad + misses[TURNED_AWAY]
+    error_share = ratio(misses[FAILED], counters.good + counters.bad)
+    errors_hold = slo.errors is None or (error_share or 0) <= slo.errors
+    if slo.errors is not None and errors_hold and counters.good:  # the SLO allows these failures
+        judged -= misses[FAILED]
     return SloResult(
         attainment=ratio(counters.good, judged),
         # Requests are judged where they were due, but a rate is unbiased only where they finish.
         goodput_requests_s=ratio(counters.finished * counters.ok_good / max(1, counters.ok), period.length_s),
-        met=counters.good >= slo.attainment * judged - _ROUNDING if judged else None,
+        met=errors_hold and counters.good >= slo.attainment * judged - _ROUNDING if judged else None,
         target=slo.attainment,
         judged=judged,
         limits_ms=slo.limits(),
         misses={name: missed for name, missed in misses.items() if missed},
+        error_limit=slo.errors,
+        error_share=error_share,
     )
 
 

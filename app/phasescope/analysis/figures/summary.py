@@ -87,7 +87,13 @@ class SloResult(Struct, frozen=True):
     target: float
     judged: int
     limits_ms: dict[str, float]
-    misses: dict[str, int]  # bad requests by the limit that they broke, "failed" or "turned_away"
+    misses: dict[str, int]  # bad requests by the limit that they broke, "failed", "turned_away" or "no_answer"
+    error_limit: float | None = None  # the share of requests that may fail. Within it, they are not among the judged.
+    error_share: float | None = None  # the share that failed
+
+    @property
+    def has_too_many_errors(self) -> bool:
+        return self.error_limit is not None and (self.error_share or 0) > self.error_limit
 
 
 class TurnFigures(Struct):
@@ -346,6 +352,8 @@ class Summary(Figures, frozen=True, kw_only=True):
     source: ResultSource | None = None  # None if phasescope measured the run
     capacity: Capacity | None = None
     prediction: Prediction | None = None
+    think_time: str | None = None  # as in "3s..9s"; None if users do not pause
+    think_time_s: float | None = None  # its mean; None for another tool's result
     splits: Splits | None = None  # only from `predict --split`
 
     def reading_order(self) -> list[int]:

@@ -13,6 +13,7 @@ from phasescope.analysis.fold.slo import HANG_US
 from phasescope.display import counted, milliseconds, number, percent, plain
 from phasescope.events import IdleTimings
 from phasescope.profile.model import Profile
+from phasescope.workload.lengths import think_time_of
 
 _SATURATED_CPU = 0.9
 _TOLERABLE_BLURRED_SHARE = 0.01  # leaving out more of the gaps could move their p99
@@ -121,12 +122,15 @@ def _unasked_cached_share(requests: Counters, server: ServerCounters) -> float:
 
 
 def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:
-    """For a level whose number of requests ran out before its users were all at work."""
+    """For a level whose number of requests ran out before its users were all at work, or that had none."""
     setting = span.stage.setting
+    if profile.trace_user and span.is_level and span.stage.bounded and span.end_us and not span.sent:
+        message = f"The level of {setting.label()} had no request, since all were in a pause. Give a longer --duration."
+        return RunWarning("load_not_reached", message)
     if span.sent != span.stage.requests or setting.open_loop or not setting.concurrency:
         return None
     # Users who think are rightly not all in flight.
-    busy = span.sent if any(kind.think_time_s for kind in profile.classes) else span.most_in_flight
+    busy = span.sent if think_time_of(profile) else span.most_in_flight
     if busy >= _LOAD_REACHED_SHARE * setting.concurrency:
         return None
     return RunWarning(

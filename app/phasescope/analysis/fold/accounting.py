@@ -249,6 +249,7 @@ def count_idle_misses(counters: Counters, request: RequestState, idle: IdleCurve
     gap_us = min(idle.gap_us, request.span_us / max(1, gaps))
     best_us = {
         "ttft": start_us,
+        "first_answer": start_us + min(gaps, request.reasoning_events) * gap_us,
         "tpot": gap_us / idle.tokens_per_event,
         "itl": gap_us,
         "stall": gap_us,

@@ -164,7 +164,7 @@ class Fold:
                 self.turned_away.before_level(event.stage.setting, at_us)
                 self.levels.begin(event, left_over)
                 slos = [self.slo_for(event.stage.setting, index) for index in range(len(self._sharing))]
-                self._slos = [slo if slo.limits() else None for slo in slos]
+                self._slos = [slo if slo.is_set else None for slo in slos]
             case Notice():
                 self.health.notices[event.kind] = event.message
             case Identified():

@@ -11,6 +11,7 @@ from phasescope.profile.model import Slo
 
 FAILED = "failed"
 TURNED_AWAY = "turned_away"
+NO_ANSWER = "no_answer"  # it ended in its reasoning, before the limit on the first answer had run out
 
 # A stream that is silent for this long looks broken to its reader. Another request's prefill rarely takes longer.
 HANG_US = 2_000_000
@@ -56,6 +57,8 @@ def broken_limits(
         broken.append("ttft")
     if _exceeds(last_us - request.began_us, slo.e2e_ms):
         broken.append("e2e")
+    if slo.first_answer_ms is not None:
+        broken += _first_answer_misses(request, slo.first_answer_ms, last_us, finished)
     if credit is None:
         return broken or None
     silence_us = 0 if finished else now_us - request.last_us
@@ -68,6 +71,7 @@ def broken_limits(
         slow.append("tpot")
     if slo.itl_ms is not None and _breaks_itl(request, slo.itl_ms, silence_us, hanging):
         slow.append("itl")
+    awaits_answer = slo.first_answer_ms is not None and request.answer_us is None
     if hanging:
         return broken + slow or None
     if slow and not finished and request.events < _TELLING_EVENTS:
@@ -75,7 +79,18 @@ def broken_limits(
     # Without a TPOT, the limit is known to be met only if the whole request was quick enough.
     if not credit.matched and _exceeds((last_us - request.written_us) / credit.own, slo.tpot_ms):
         return broken + slow or None
+    if awaits_answer:
+        return broken + slow or None
     return broken + slow
+
+
+def _first_answer_misses(request: RequestState, limit_ms: float, last_us: int, finished: bool) -> list[str]:
+    answer_us = last_us if request.answer_us is None else request.answer_us
+    if answer_us == request.first_us:
+        answer_us -= request.first_doubt_us
+    if _exceeds(answer_us - request.began_us, limit_ms):
+        return ["first_answer"]
+    return [NO_ANSWER] if finished and request.answer_us is None else []
 
 
 def _exceeds(value_us: float, limit_ms: float | None) -> bool:

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from phasescope.analysis.compare.differences import cache_warning, either_is_warmer
 from phasescope.analysis.compare.matching import level_in_baseline
 from phasescope.analysis.diagnosis.ceilings import Ceiling
-from phasescope.analysis.figures.capacity import Capacity, think_time_of, with_pauses_said
+from phasescope.analysis.figures.capacity import Capacity, think_time_text, with_pauses_said
 from phasescope.analysis.figures.catalog import ITL_P50
 from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of, without_suspensions
 from phasescope.analysis.figures.measure import spread, tidy
@@ -34,6 +34,7 @@ from phasescope.analysis.live.timeline import series_of, timeline_of
 from phasescope.hints import hint_for
 from phasescope.profile.model import Setting, Stage
 from phasescope.servers.engines import engine_named
+from phasescope.workload.lengths import think_time_of
 
 _WHOLE_RUN_EVERY_US = SECOND_US  # the whole run's figures cost the most, and move slowly
 
@@ -294,6 +295,8 @@ class SnapshotBuilder:
             client=whole.client,
             search=fold.search,
             capacity=self._capacity(levels),
+            think_time=think_time_text(info.profile) or None,
+            think_time_s=None if info.source else tidy(think_time_of(info.profile)),
         )
 
     def _capacity(self, levels: list[Level]) -> Capacity | None:
@@ -309,8 +312,7 @@ class SnapshotBuilder:
             best=search.best,
             range=search.range,
             replicas_tested=fold.steps.config.replicas or 1,
-            think_time_s=think_time_of(fold.info.profile),
             output_tok_s=throughput.output_tok_s,
             input_tok_s=throughput.input_tok_s,
         )
-        return with_pauses_said(capacity)
+        return with_pauses_said(capacity, fold.info.profile)

@@ -20,6 +20,7 @@ from phasescope.cli.output.progress import Progress
 from phasescope.cli.output.results import check_paths, deliver, write_text
 from phasescope.cli.output.streams import path_of
 from phasescope.errors import BAD_INPUT, InputError
+from phasescope.pacing.bracket import setting_at
 from phasescope.prediction.against import predict_against
 from phasescope.prediction.capacity import LimitSearch
 from phasescope.prediction.effects import with_effects
@@ -34,7 +35,7 @@ from phasescope.profile.options import files_named
 from phasescope.session.spec import check_searchable, has_slo
 from phasescope.sources.model_file import is_model_file, model_toml
 from phasescope.sources.models import model_from, read_measured
-from phasescope.workload.validate import check_files
+from phasescope.workload.validate import check_files, with_trace_user
 
 _MOST_OWN_LEVELS = 12  # of the sources' own loads, when none is asked for
 _MOST_LEVELS = 100
@@ -151,11 +152,18 @@ def _demand(model: ServerModel, profile: Profile | None, arguments: Arguments, f
     if "trace" in flags.top or fields.keys() & {"output_tokens", "dataset"}:
         demand = dataclasses.replace(demand, answers=None)
     chosen = with_flags(demand.profile, arguments, flags)
-    shapes = {replace(kind, name="") for kind in chosen.classes}
-    if len(shapes) == 1 and len(chosen.classes) > 1:  # the flags have made a table's shapes all alike
+    shapes = [replace(kind, name="") for kind in chosen.classes]
+    if shapes.count(shapes[0]) == len(shapes) > 1:  # the flags have made a table's shapes all alike
         stages = tuple(replace(stage, setting=replace(stage.setting, mix={})) for stage in chosen.stages)
         chosen = replace(chosen, classes=(replace(chosen.classes[0], name="default", weight=1),), stages=stages)
-    return dataclasses.replace(demand, profile=replace(chosen, seed=chosen.seed or 0))
+    if chosen.trace and (flags.wanted or flags.by) and not _has_load(flags):  # the limit is one of users
+        chosen = replace(chosen, stages=(Stage(Setting(1)),))
+    return dataclasses.replace(demand, profile=with_trace_user(replace(chosen, seed=chosen.seed or 0)))
+
+
+def _has_load(flags: Flags) -> bool:
+    load = flags.load
+    return bool(load.concurrency or load.users or load.rate or load.speed)
 
 
 def _stages(profile: Profile, flags: Flags, own: bool) -> list[Stage]:
@@ -168,7 +176,7 @@ def _stages(profile: Profile, flags: Flags, own: bool) -> list[Stage]:
             stages.append(plain)
     if not stages:
         raise InputError("The profile has only pauses. Give a load with --concurrency or --rate.")
-    if own and not (load.concurrency or load.rate):
+    if own and not _has_load(flags):
         return stages[:: -(-len(stages) // _MOST_OWN_LEVELS)]
     _check_count(len(stages))
     return stages
@@ -180,13 +188,17 @@ def _check_count(levels: int) -> None:
 
 
 def _asks_for_capacity(chosen: Profile, given: Profile | None, flags: Flags) -> bool:
-    has_load = bool(flags.load.concurrency or flags.load.rate or chosen.trace)
+    has_load = _has_load(flags) or bool(chosen.trace and not chosen.trace_user)
     if flag := next((name for name in ("--split", "--for", "--by") if name in flags.given), None):
         if has_load:
             raise InputError(
-                f"{flag} makes `predict` look for the limit itself. Drop --concurrency, --rate or --trace."
+                f"{flag} makes `predict` look for the limit itself. Drop --concurrency, --users, --rate or --speed."
             )
-        check_searchable(chosen, Setting(), f"{flag} starts one. Give an SLO, such as --slo ttft=500ms,tpot=50ms.")
+        check_searchable(
+            chosen,
+            setting_at(Setting(), search_by(flags), 1),
+            f"{flag} starts one. Give an SLO, such as --slo ttft=500ms,tpot=50ms.",
+        )
         return True
     if given and given.stages and not (flags.slo or flags.goodput):
         return False

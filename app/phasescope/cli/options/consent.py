@@ -67,7 +67,8 @@ def _addresses_as_typed(routes: Sequence[Route]) -> list[str]:
 def _trust_flags(profile: Profile, remote: Sequence[Route], flags: Flags) -> list[str]:
     """Whoever decides which certificates are trusted can pose as the server, and be handed the key."""
     to_type = []
-    if any(route.endpoint.url.startswith("https") and route.endpoint.secrets for route in remote):
+    in_classes = any(kind.headers for kind in profile.classes)
+    if any(route.endpoint.url.startswith("https") and (route.endpoint.secrets or in_classes) for route in remote):
         if profile.target.insecure and "--insecure" not in flags.given:
             to_type.append("--insecure")
         if profile.target.ca_cert and "--ca-cert" not in flags.given:

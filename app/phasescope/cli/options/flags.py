@@ -34,6 +34,7 @@ class LoadFlags:
     """The flags of Section.STAGE, which make new stages or change the length of each."""
 
     concurrency: tuple[int, ...] = ()
+    users: tuple[int, ...] = ()
     rate: tuple[float, ...] = ()
     speed: float | None = None
     duration_s: float | None = None
@@ -196,10 +197,12 @@ FLEET = (
     Flag("--routing", "HOW", "round_robin (default), random, least_loaded or cache_aware.", parsers.routing),
 )
 SEARCH_LIKE = replace(LIKE, help="Start at the limit that these measurements, or this saved model, predict.")
-_SLO = (
-    Flag("--slo", "LIMITS", "Such as ttft=500ms,tpot=50ms; also e2e, itl and stall. `off` drops a profile's.", _slo),
-    Flag("--goodput", "LIMITS", "", values.goodput_limits, repeats=True),
-)
+_LIMITS = Flag(
+    "--slo", "LIMITS",
+    "Such as ttft=500ms,tpot=50ms,errors=1%; also first_answer, e2e, itl and stall. `off` drops a profile's.", _slo)
+_SLO = (_LIMITS, Flag("--goodput", "LIMITS", "", values.goodput_limits, repeats=True))
+OTHER_SLO = (
+    replace(_LIMITS, help="Judge the run by these limits, in place of its own."), *_flags_of(BY_HELP_HEADING["SLO"]))
 SERVER = (
     *_flags_of(BY_HELP_HEADING["Server"]),
     Flag("--api-key", "KEY", "The API key. It is safer in PHASESCOPE_API_KEY, where `ps` does not show it.", str),

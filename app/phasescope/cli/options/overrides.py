@@ -18,6 +18,7 @@ DEFAULT_LEVEL_S = 30
 
 def with_flags(profile: Profile, arguments: Arguments, flags: Flags, default_users: int = 1) -> Profile:
     """The profile that will run. Its last stage may have no bound."""
+    had_trace = bool(profile.trace)
     profile = replace(
         profile,
         **flags.top,
@@ -29,7 +30,7 @@ def with_flags(profile: Profile, arguments: Arguments, flags: Flags, default_use
         profile = replace(profile, arrival="gamma")
     elif "--burstiness" not in flags.given and profile.arrival != "gamma":
         profile = replace(profile, burstiness=1)
-    profile = replace(profile, stages=_stages(profile, flags, default_users))
+    profile = replace(profile, stages=_stages(profile, flags, default_users, had_trace))
     _refuse_conflicts(profile, flags)
     return profile
 
@@ -43,9 +44,9 @@ def target_with_flags(target: Target, urls: tuple[str, ...], flags: Flags) -> Ta
 
 
 def bounded_for_headless(profile: Profile) -> Profile:
-    """With nobody to end it, an open-ended level gets a length. A trace ends by itself."""
+    """With nobody to end it, an open-ended level gets a length. A trace at its own times ends by itself."""
     *earlier, last = profile.stages
-    plays_trace = profile.trace and not last.setting.paused
+    plays_trace = last.setting.speed and not last.setting.paused
     if not last.bounded and not plays_trace:
         last = replace(last, duration_s=DEFAULT_LEVEL_S)
     return replace(profile, stages=(*earlier, last))
@@ -78,41 +79,46 @@ def _slo(slo: Slo, arguments: Arguments, flags: Flags) -> Slo:
     return slo
 
 
-def _stages(profile: Profile, flags: Flags, default_users: int) -> tuple[Stage, ...]:
+def _stages(profile: Profile, flags: Flags, default_users: int, had_trace: bool) -> tuple[Stage, ...]:
     load = flags.load
     _check_load(load, has_trace=bool(profile.trace))
     cap = next(iter(load.concurrency), None)
-    if profile.trace and (load.speed or cap or "--trace" in flags.given or not profile.stages):
+    keeps_users = had_trace and any(profile.plays_as_users(stage.setting) for stage in profile.stages)
+    is_new_trace = "--trace" in flags.given and not keeps_users
+    if load.users:
+        stages = [Stage(Setting(users)) for users in load.users]
+    elif profile.trace and (load.speed or cap or is_new_trace or not profile.stages):
         stages = [Stage(Setting(cap, speed=load.speed or 1))]
     elif load.rate:
         stages = [Stage(Setting(cap, rate)) for rate in load.rate]
     elif load.concurrency or not profile.stages:
         stages = [Stage(Setting(users)) for users in load.concurrency or [default_users]]
     else:
-        stages = [_profile_stage(stage, profile, flags) for stage in profile.stages]
+        stages = [_profile_stage(stage, flags) for stage in profile.stages]
     if load.duration_s or load.requests:
         return tuple(_with_length(stage, load) for stage in stages)
-    if len(load.rate or load.concurrency) > 1:
+    if len(load.rate or load.concurrency or load.users) > 1:
         return tuple(replace(stage, duration_s=DEFAULT_LEVEL_S) for stage in stages)
     return tuple(stages)
 
 
 def _check_load(load: LoadFlags, has_trace: bool) -> None:
+    others = {"--concurrency": load.concurrency, "--rate": load.rate, "--speed": load.speed}
+    if load.users and (other := next(filter(others.get, others), None)):
+        raise InputError(f"--users and {other} each set the load. Drop one of them.")
     if load.speed and not has_trace:
         raise InputError("--speed is how fast a trace is played. Give --trace too, or use --rate.")
     if load.rate and has_trace:
-        raise InputError("A trace brings its own arrival times, so --rate cannot apply. Use --speed.")
+        raise InputError("A trace brings its own arrival times, so --rate cannot apply. Use --speed or --users.")
     if (load.rate or has_trace) and len(load.concurrency) > 1:
-        raise InputError("With --rate or --trace, --concurrency is a cap on the requests in flight. Give one number.")
+        fix = "Give one number, or sweep --users." if has_trace else "Give one number."
+        raise InputError(f"With --rate or --trace, --concurrency is a cap on the requests in flight. {fix}")
 
 
-def _profile_stage(stage: Stage, profile: Profile, flags: Flags) -> Stage:
-    setting = stage.setting
-    if profile.trace and setting.speed is None:
-        setting = replace(setting, speed=1)
+def _profile_stage(stage: Stage, flags: Flags) -> Stage:
     if flags.slo or flags.goodput:
-        setting = replace(setting, slo=None)
-    return replace(stage, setting=setting)
+        return replace(stage, setting=replace(stage.setting, slo=None))
+    return stage
 
 
 def _with_length(stage: Stage, load: LoadFlags) -> Stage:

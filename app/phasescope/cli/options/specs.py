@@ -14,9 +14,10 @@ from phasescope.errors import InputError
 from phasescope.pacing.bracket import By
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.servers.simulator import DEFAULTS, FLEET_SWITCHES, with_switches
-from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable
+from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable, users_to_start_with
 from phasescope.session.target import ExternalServer, Server, SimulatedServer
 from phasescope.simulator.hardware import SERVED_COST
+from phasescope.workload.validate import with_trace_user
 
 _DEMO_USERS = 8  # for each replica: enough for the streams to slow one another visibly
 
@@ -52,9 +53,16 @@ def search_spec(arguments: Arguments, flags: Flags) -> RunSpec:
 
 def as_search(spec: RunSpec, flags: Flags) -> RunSpec:
     first = _first_search_level(flags)
+    if spec.profile.trace and flags.load.concurrency:
+        raise InputError("Beside a trace, --concurrency is a cap. Give the search's first load with --users.")
     check_searchable(spec.profile, first.setting, "Give one, such as --slo ttft=500ms,tpot=50ms.")
-    search = Search(flags.max, _predicted_limit(spec.profile, flags) if flags.like else None)
-    return dataclasses.replace(spec, profile=replace(spec.profile, stages=(first,)), search=search)
+    if flags.load.speed:
+        raise InputError("A search plays a trace as users, at their own pace. Drop --speed.")
+    profile = with_trace_user(replace(spec.profile, stages=(first,)))
+    if not (flags.load.concurrency or flags.load.users or first.setting.open_loop):
+        first = replace(first, setting=Setting(users_to_start_with(profile)))
+    search = Search(flags.max, _predicted_limit(profile, flags) if flags.like else None)
+    return dataclasses.replace(spec, profile=replace(profile, stages=(first,)), search=search)
 
 
 def _predicted_limit(profile: Profile, flags: Flags) -> float | None:
@@ -115,9 +123,9 @@ def search_by(flags: Flags) -> By:
 
 def _first_search_level(flags: Flags) -> Stage:
     load = flags.load
-    if len(load.concurrency) > 1 or len(load.rate) > 1:
+    if len(load.concurrency or load.users) > 1 or len(load.rate) > 1:
         raise InputError("A search picks its own levels. Give --concurrency or --rate one number to start from.")
-    users = next(iter(load.concurrency), None)
+    users = next(iter(load.concurrency or load.users), None)
     rate = next(iter(load.rate), None)
     if search_by(flags) == "rate":
         return Stage(Setting(users, rate or 1.0), load.duration_s, load.requests)

@@ -90,6 +90,7 @@ class Client:
         self._addresses = Addresses(routes, worker)
         self._names = ReplicaNames(route.safe)
         self._target = profile.target
+        self._classes = profile.classes
         self._nonce = nonce
         self._clock = clock
         self._outbox = outbox
@@ -169,6 +170,8 @@ class Client:
         route = exchange.route
         url = self._urls[route.endpoint.url]
         headers = route.endpoint.headers
+        if own_headers := self._classes[exchange.prompt.class_index].headers:
+            headers = merged(headers, own_headers)
         if name := self._target.session_header:
             headers = headers | {name: session_id(self._nonce, exchange.prompt, exchange.request)}
 
@@ -191,13 +194,16 @@ class Client:
 
     def _body(self, exchange: Exchange) -> bytes:
         prompt = exchange.prompt
-        body = self.api.body(self.model, prompt.messages, prompt.output_tokens, self.dialect)
+        kind = self._classes[prompt.class_index]
+        body = self.api.body(kind.model or self.model, prompt.messages, prompt.output_tokens, self.dialect)
         max_tokens = prompt.output_tokens
         extra_body = exchange.route.extra_body
-        adds_ignore_eos = "ignore_eos" in body and "ignore_eos" not in prompt.extras | extra_body
-        if prompt.extras or extra_body:
+        own_body = kind.extra_body or {}
+        adds_ignore_eos = "ignore_eos" in body and "ignore_eos" not in prompt.extras | extra_body | own_body
+        if prompt.extras or extra_body or own_body:
             body = _overlaid(body, self.api.in_own_form(prompt.extras))
             body = _overlaid(body, extra_body)
+            body = _overlaid(body, own_body)
             max_tokens = self._limit_in(body)
             if adds_ignore_eos and ignore_eos.breaks_request(body):
                 del body["ignore_eos"]

@@ -73,10 +73,16 @@ class TimedReply:
 
 
 class SingleRequestClient:
-    """Its requests go to `route`, as those of one user, so that a sticky router keeps them on one replica."""
+    """Its requests go to `route`, as those of one user, so that a sticky router keeps them on one replica.
+
+    They have the model, headers and body of one class, at first the heaviest.
+    """
 
     def __init__(self, routes: Sequence[Route], profile: Profile, clock: LoopClock) -> None:
-        self.routes = [_for_short_answers(route) for route in routes]
+        self.routes = [replace(route, extra_body=_for_short_answers(route.extra_body)) for route in routes]
+        self.class_index = profile.classes.index(profile.heaviest_class)
+        classes = (replace(kind, extra_body=_for_short_answers(kind.extra_body or {})) for kind in profile.classes)
+        profile = replace(profile, classes=tuple(classes))
         self.route = self.routes[0]
         self.replicas: set[str] = set()  # that its replies have named
         self.clock = clock
@@ -91,6 +97,11 @@ class SingleRequestClient:
         other = copy.copy(self)
         other.route = route
         other.replicas = set()
+        return other
+
+    def as_class(self, class_index: int) -> "SingleRequestClient":
+        other = copy.copy(self)
+        other.class_index = class_index
         return other
 
     def text(self, words: int) -> str:
@@ -112,7 +123,8 @@ class SingleRequestClient:
             request = self.new_request()
         words = text.count(" ") + 1
         messages = with_images([user_message(text)], image_urls)
-        exchange = self.http.exchange(request, Prompt(0, messages, words, output_tokens, session=0), self.route)
+        prompt = Prompt(self.class_index, messages, words, output_tokens, session=0)
+        exchange = self.http.exchange(request, prompt, self.route)
         await self.http.send(exchange)
         if exchange.replica:
             self.replicas.add(exchange.replica)
@@ -166,12 +178,12 @@ class SingleRequestClient:
         return Fault(fault.kind, self.route.safe(fault.message))
 
 
-def _for_short_answers(route: Route) -> Route:
-    extra_body = dict(route.extra_body)
+def _for_short_answers(extra_body: dict[str, Any]) -> dict[str, Any]:
+    extra_body = dict(extra_body)
     for name in _LOWERED_TO_ONE:
         if type(extra_body.get(name)) is int and extra_body[name] > 1:
             extra_body[name] = 1
-    return replace(route, extra_body=extra_body)
+    return extra_body
 
 
 def with_client(routes: Sequence[Route], profile: Profile, work: Callable[[SingleRequestClient], Awaitable[T]]) -> T:

@@ -43,6 +43,7 @@ class GivePlaces(Struct, tag=True):
 
     to_worker: int
     places: int
+    is_owed: bool = False  # that worker has just joined, so those that are not free yet follow as requests end
 
 
 class PlacesGiven(Struct, tag=True):

@@ -39,7 +39,7 @@ from phasescope.client.pool.messages import (
 )
 from phasescope.errors import EngineError
 from phasescope.events import CANCELLED, SUSPENDED_US, Due, Ended, Event, Finished, Pulse
-from phasescope.pacing.cap import senders_for
+from phasescope.pacing.cap import places_to_move, senders_for
 from phasescope.pacing.drive import Drive, Reshare, UserHandedOver
 
 _READY_TIMEOUT_S = 60  # a worker reads the whole dataset or trace first
@@ -91,6 +91,7 @@ class WorkerPool:
         self._numbers = itertools.count(len(workers))
         self._joining: dict[int, _Member] = {}
         self._reshares = 0
+        self._needed_under_cap = 1
 
     @property
     def size(self) -> int:
@@ -132,14 +133,10 @@ class WorkerPool:
 
     @property
     def can_reshare(self) -> bool:
-        """A cap is split between the workers, and would be exceeded while the old ones drain."""
         drive = self._drive
-        if (
-            drive is None
-            or self._stopping
-            or not self._members
-            or (drive.setting.open_loop and drive.setting.concurrency)
-        ):
+        if drive is None or self._stopping or not self._members:
+            return False
+        if drive.setting.cap and drive.setting.cap <= self.size:  # one more worker would have no place
             return False
         return all(
             report and report.place.drive.serial == drive.serial and not report.awaits_users
@@ -166,15 +163,22 @@ class WorkerPool:
         assert self._drive and self._origin_ns
         place = next(report.place for report in self._current_reports() if report)
         now_us = self.now_us()
-        old_senders = self.size
+        old_senders = self._senders(self._drive)
         for number, member in self._joining.items():
             member.handle.tell(Start(self._origin_ns + member.handle.clock_offset_ns(), now_us))
             self._members[number] = member
             self._merger.join(number)
         self._reshares += 1
+        cap = self._drive.setting.cap
+        if cap:
+            self._needed_under_cap = self.size
         for share, member in enumerate(self._members.values()):
             drive = self._share_of(self._drive, share)
             member.handle.tell(Reshare(drive, old_senders, now_us + _RESHARE_AHEAD_US, place, self._reshares))
+        numbers = list(self._members)
+        moves = places_to_move(cap or 0, old_senders, self._senders(self._drive))
+        for (giver, taker), places in moves.items():
+            self._members[numbers[giver]].handle.tell(GivePlaces(numbers[taker], places, is_owed=True))
 
     def _current_reports(self) -> list[Report | None]:
         """Each worker's latest, or None if it has not reported since it got its present share."""
@@ -191,7 +195,10 @@ class WorkerPool:
             member.handle.tell(self._share_of(drive, share))
 
     def _share_of(self, drive: Drive, share: int) -> Drive:
-        return replace(drive, share=share, shares=self.size, senders=senders_for(drive.setting, self.size))
+        return replace(drive, share=share, shares=self.size, senders=self._senders(drive))
+
+    def _senders(self, drive: Drive) -> int:
+        return senders_for(drive.setting, self.size, self._needed_under_cap)
 
     def _unread_rows(self) -> tuple[int, ...]:
         """For each dataset, a row that no worker has reached."""
@@ -208,7 +215,7 @@ class WorkerPool:
     def _pass_places_to(self, number: int, wanted: int) -> None:
         """From the worker with the most to spare."""
         assert self._drive
-        senders = list(self._members.values())[: senders_for(self._drive.setting, self.size)]
+        senders = list(self._members.values())[: self._senders(self._drive)]
         spare = [(each.report.spare_places, each.handle) for each in senders if each.report]
         places, handle = max(spare, key=lambda each: each[0], default=(0, None))
         if handle and places > 0:

@@ -39,7 +39,7 @@ class Driver:
             setup.profile, setup.calibration, setup.nonce, setup.worker, setup.workers, self._notify, setup.salts_cache
         )
         memory = PromptMemory(self._notify)
-        self.policy = LoadPolicy(setup.profile, self._workload, memory, setup.workers, tell_another)
+        self.policy = LoadPolicy(setup.profile, self._workload, memory, tell_another)
         self.policy.catch_up(setup.place)
         numbers = own_numbers(setup.worker, setup.workers)
         self.sender = Sender(client, clock, outbox, numbers, self._ended, memory, setup.nonce)
@@ -60,6 +60,7 @@ class Driver:
 
     def reshare(self, reshare: Reshare) -> None:
         self._resumed_us = self._clock.resumed_us
+        self.sender.cap.reshare(reshare)
         self.policy.reshare(reshare)
         self._send_what_is_due()
 
@@ -68,8 +69,16 @@ class Driver:
         self._send_what_is_due()
 
     def give_places(self, asked: GivePlaces) -> None:
+        if asked.is_owed:
+            self.sender.cap.owe(asked.to_worker, asked.places)
+            self._repay_places()
+            return
         places = self.sender.cap.give(asked.places)
         self._tell_another(PlacesGiven(asked.to_worker, places, self.policy.drive.serial))
+
+    def _repay_places(self) -> None:
+        for worker in self.sender.cap.repay():
+            self._tell_another(PlacesGiven(worker, 1, self.policy.drive.serial))
 
     def receive_places(self, given: PlacesGiven) -> None:
         if given.serial == self.policy.drive.serial:
@@ -88,6 +97,7 @@ class Driver:
 
     def _ended(self, user: int, exchange: Exchange) -> None:
         assert exchange.ended
+        self._repay_places()
         reader = exchange.reader
         answered = Answered(
             exchange.prompt, reader.text, tuple(reader.tool_calls), exchange.history_tokens, reader.reasoning
