@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from phasescope.analysis.figures.intervals import share_range
+from phasescope.analysis.figures.summary import SloResult
 from phasescope.pacing.bracket import backlog_grows
 from phasescope.session import trials
 from phasescope.session.trials import Trial, Trials, hopeless
@@ -17,8 +18,7 @@ def latencies_do_not_drift(monkeypatch):
 
 
 def level(good, judged, cause="queue", beyond_any_load=False, failed=0, request_s=1):
-    slo = SimpleNamespace(met=good >= 0.95 * judged, attainment=good / judged, target=0.95, judged=judged)
-    slo.misses = {"failed": failed}
+    slo = SloResult(good / judged, None, good >= 0.95 * judged, 0.95, judged, {}, {"failed": failed})
     diagnosis = SimpleNamespace(start=SimpleNamespace(cause=cause), slo_unreachable=beyond_any_load)
     return SimpleNamespace(
         slo=slo,
