@@ -29,6 +29,7 @@ _MOST_BYTES_A_RECORDING = 2**28  # beyond it, every other state goes
 _MOST_BYTES = 2**30  # beyond it, the recordings that were opened longest ago go
 _FOLDING_CODE = (
     "analysis/fold/*.py",
+    "analysis/fleet/*.py",
     "analysis/figures/summary.py",
     "analysis/live/snapshot.py",
     "steps/*.py",

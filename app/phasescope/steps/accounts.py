@@ -73,6 +73,30 @@ class StepAccounts:
 
 
 @dataclass(slots=True)
+class PaceSums:
+    """Enough for a line through the steps' times against their batches. A step is taken without its prompts."""
+
+    steps: int = 0
+    streams: int = 0
+    streams_squared: int = 0
+    step_us: int = 0
+    streams_step_us: int = 0
+    context_tokens: int = 0
+
+    @property
+    def batch(self) -> float:
+        return self.streams / self.steps
+
+    @property
+    def mean_step_us(self) -> float:
+        return max(1, self.step_us / self.steps)
+
+    @property
+    def context_a_stream(self) -> float:
+        return self.context_tokens / max(1, self.streams)
+
+
+@dataclass(slots=True)
 class WaitAccounts:
     """The waits for a first token, by when the request was due. One that was not answered counts at its age."""
 

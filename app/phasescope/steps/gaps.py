@@ -80,6 +80,25 @@ def step_ledger(window: Window, parts: StepParts) -> Ledger:
     )
 
 
+def pace_ledger(parts: StepParts) -> Ledger:
+    """For `PaceSums`."""
+    timeline = parts.timeline
+    steps = timeline.steps
+    timed = timeline.timed & ~parts.prefill.episodes.unfinished
+    streams = np.maximum(steps.batch, timeline.streaming * ~timeline.in_step) * timed
+    step_us = (parts.decode_us + parts.paused_us) * timed
+    return Ledger(
+        steps.end_us,
+        {},
+        steps=timed,
+        streams=streams,
+        streams_squared=streams**2,
+        step_us=step_us,
+        streams_step_us=streams * step_us,
+        context_tokens=steps.context_tokens * streams / np.maximum(1, steps.batch),
+    )
+
+
 def step_parts(window: Window, timeline: StepTimeline, prefill: Prefill) -> StepParts:
     steps = timeline.steps
     episodes = prefill.episodes
@@ -96,7 +115,7 @@ def step_parts(window: Window, timeline: StepTimeline, prefill: Prefill) -> Step
     decode_us = (duration_us - prefill_us - recompute_us - paused_us) * (steps.batch > 0)
 
     streamless = steps.batch == 0
-    prefill_us[streamless] = _prompt_time_us(window, timeline, prefill.path_us)[streamless]
+    prefill_us[streamless] = _prompt_time_us(window, timeline, prefill.path_us)[streamless] * (not window.decodes_only)
     idle_us = (duration_us - prefill_us) * streamless
     tokens, depth = _prompt_tokens(window, timeline, prefill)
     return StepParts(timeline, prefill, pace_us, decode_us, prefill_us, recompute_us, paused_us, idle_us, tokens, depth)

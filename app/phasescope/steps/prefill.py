@@ -13,7 +13,15 @@ from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Floats
 from phasescope.steps.fit import CostFit
 from phasescope.steps.idle import IdleCurve, idle_timings
-from phasescope.steps.timeline import DRIFT, LONG_STEP, Episodes, StepTimeline, episodes_of, less_hidden_prefill_us
+from phasescope.steps.timeline import (
+    DRIFT,
+    LONG_STEP,
+    Episodes,
+    StepTimeline,
+    episodes_of,
+    less_hidden_prefill_us,
+    no_episodes,
+)
 from phasescope.steps.timings import StepGroup, lone_requests, timed_lone, timed_steps
 from phasescope.steps.window import NOT_TOLD, Prompts, Window
 
@@ -42,8 +50,7 @@ class Prefill:
 
 def idle_was_busy(idle: IdleCurve, prompts: Prompts) -> bool:
     """Load only ever adds time, so requests that beat the idle timings by far show that the server was not idle."""
-    cached = np.where(prompts.cached_tokens == NOT_TOLD, prompts.shared_tokens, prompts.cached_tokens)
-    idle_us = idle.floor_us + idle.costs_us(np.minimum(prompts.tokens, idle.reach_tokens), cached)
+    idle_us = idle.floor_us + idle.costs_us(np.minimum(prompts.tokens, idle.reach_tokens), prompts.likely_cached_tokens)
     beaten = prompts.timed & (DRIFT * prompts.wait_us + _JITTER_US < idle_us)
     return bool(beaten.sum() >= max(FEWEST_PROMPTS, 0.1 * prompts.timed.sum()))
 
@@ -51,7 +58,7 @@ def idle_was_busy(idle: IdleCurve, prompts: Prompts) -> bool:
 def prefill_of(window: Window, timeline: StepTimeline) -> Prefill:
     prompts = window.prompts
     plain_us = timeline.plain_us
-    episodes = episodes_of(timeline, plain_us)
+    episodes = no_episodes(len(plain_us)) if window.decodes_only else episodes_of(timeline, plain_us)
     hit_share = _told_hit_share(window)
     curve = window.idle
     if curve and hit_share is None:
@@ -68,7 +75,7 @@ def prefill_of(window: Window, timeline: StepTimeline) -> Prefill:
         return Prefill(None, episodes, plain_us, computed, nothing, nothing)
     cost_us = curve.costs_us(prompts.tokens, cached)
     missed_us = np.maximum(0, cost_us - curve.costs_us(prompts.tokens, prompts.shared_tokens))
-    if timeline.shows_steps:
+    if timeline.shows_steps and not window.decodes_only:
         plain_us = less_hidden_prefill_us(timeline, episodes, timeline.by_step(cost_us), curve.gap_us)
         episodes = episodes_of(timeline, plain_us)
         slowdown = _slowdown(curve, cost_us, timeline, episodes)

@@ -49,8 +49,13 @@ class StepTimeline:
         return timed
 
     @property
+    def in_step_share(self) -> float:
+        """Of the tokens."""
+        return float(self.steps.batch[self.in_step].sum() / max(1, self.steps.batch.sum()))
+
+    @property
     def shows_steps(self) -> bool:
-        return bool(self.steps.batch[self.in_step].sum() > STEPS_SEEN_SHARE * self.steps.batch.sum())
+        return self.in_step_share > STEPS_SEEN_SHARE
 
     @property
     def shows_prompts(self) -> bool:
@@ -163,6 +168,11 @@ def episodes_of(timeline: StepTimeline, plain_us: Floats) -> Episodes:
     continues = holds_prompt & np.append(False, holds_prompt[:-1]) & near_chunk
     extra_us = np.maximum(0, timeline.duration_us - plain_us) * (holds_prompt & timeline.timed)
     return Episodes(chunk, holds_prompt, chunk & (next_other == rows), np.cumsum(~continues) - 1, extra_us)
+
+
+def no_episodes(rows: int) -> Episodes:
+    none = np.zeros(rows, bool)
+    return Episodes(none, none, none, np.arange(rows), np.zeros(rows))
 
 
 def less_hidden_prefill_us(

@@ -13,6 +13,7 @@ import numpy as np
 from phasescope.steps.accounts import Ledger
 from phasescope.steps.detection import Flags, Floats
 from phasescope.steps.gaps import StepParts
+from phasescope.steps.idle import IdleCurve
 from phasescope.steps.prefill import Prefill
 from phasescope.steps.timeline import DRIFT
 from phasescope.steps.window import NOT_BOOKED, NOT_TOLD, Prompts, Window, count_until, covered_us
@@ -21,6 +22,7 @@ from phasescope.steps.window import NOT_BOOKED, NOT_TOLD, Prompts, Window, count
 _PINNED_SHARE = 0.8
 _STEPS_TO_REFILL = 3
 _NEARLY_FULL = 0.95
+_BUSY_SHARE = 0.75  # of a wait. A prefill worker with a queue never rests, but its idle timings may be a little short.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,13 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
     ready_us = prompts.sent_us + np.minimum(prefill.path_us, own.overhead_us)
     admitted_us = np.where(prompts.answered > 0, ready_us + rest_us, prompts.until_us)
     computing_us = covered_us(*_in_turn(prompts, ready_us, admitted_us), end_us - timeline.duration_us, end_us)
-    busy = prefill.episodes.holds_prompt | (parts.recompute_us > 0) | (computing_us > timeline.duration_us / 2)
+    busy = prefill.episodes.holds_prompt | (parts.recompute_us > 0)
+    behind = np.zeros(len(rest_us), bool)
+    if window.decodes_only and window.behind_prefill is not None:
+        behind = window.behind_prefill
+        admitted_us = np.where(behind, ready_us, admitted_us)
+    else:
+        busy |= computing_us > timeline.duration_us / 2
 
     limit = (window.config.batch_limit or 0) * (window.config.replicas or 1)
     largest = limit or _largest_batch(timeline.streaming)
@@ -64,7 +72,8 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
     left_us -= unsplit_us
     # In its own step too, a prompt waits for the streams that share it.
     slower_us = np.maximum(0, np.append(parts.decode_us, 0) - (prefill.curve.gap_us if prefill.curve else 0))
-    behind_step_us = np.minimum(left_us, free_us + slower_us[timeline.step_of_prompt])
+    step_under_way_us = np.append(parts.decode_us, 0)[timeline.step_of_prompt] * behind
+    behind_step_us = np.minimum(left_us, free_us + step_under_way_us + slower_us[timeline.step_of_prompt])
     watched = count_until(end_us[holding], admitted_us) - count_until(end_us[holding], ready_us)
     told = prompts.told_queue_us != NOT_TOLD
     each = np.ones(len(told))
@@ -96,6 +105,24 @@ def wait_ledgers(window: Window, parts: StepParts) -> tuple[Ledger, Ledger]:
     reached = np.minimum(largest, timeline.streaming + timeline.first_tokens)
     by_step = Ledger(end_us, {"largest_batch": reached * holding}, holding_steps=holding, holding_below_largest=below)
     return by_prompt, by_step
+
+
+def without_queue(prompts: Prompts, idle: IdleCurve) -> Floats:
+    """When each wait would have ended on the idle server, at the latest."""
+    return np.minimum(prompts.until_us, prompts.sent_us + idle.floor_us + _idle_costs_us(prompts, idle))
+
+
+def behind_prompts(prompts: Prompts, idle: IdleCurve, workers: int) -> Flags:
+    """Of the prompts of some prefill workers, those that waited while the workers were busy."""
+    ready_us = np.minimum(prompts.sent_us + idle.floor_us, prompts.until_us)
+    own_us = _idle_costs_us(prompts, idle) * prompts.answered / workers
+    computing_us = _in_turn(prompts, ready_us, np.maximum(ready_us, prompts.until_us - own_us))
+    behind: Flags = covered_us(*computing_us, ready_us, prompts.until_us) > _BUSY_SHARE * (prompts.until_us - ready_us)
+    return behind
+
+
+def _idle_costs_us(prompts: Prompts, idle: IdleCurve) -> Floats:
+    return idle.costs_us(prompts.tokens, prompts.likely_cached_tokens)
 
 
 def _largest_batch(streaming: Floats) -> int:
@@ -160,7 +187,7 @@ def _holding_steps(
     unchunked = not (timeline.shows_steps and (watched & parts.prefill.episodes.chunk).any())
     if unchunked and watched.any() and full[watched].mean() >= _PINNED_SHARE:
         return watched & (full | ~busy)
-    if parts.prefill.curve is None and not timeline.shows_steps:
+    if parts.prefill.curve is None and (window.decodes_only or not timeline.shows_steps):
         return np.zeros_like(watched)  # the server may have been computing prompts in any of them
     return watched & ~busy
 

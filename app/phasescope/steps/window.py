@@ -35,6 +35,11 @@ class Prompts(NamedTuple):
         return self.until_us - self.sent_us
 
     @property
+    def likely_cached_tokens(self) -> Floats:
+        """Where the reply does not say, the cache is taken to work."""
+        return np.where(self.cached_tokens == NOT_TOLD, self.shared_tokens, self.cached_tokens)
+
+    @property
     def timed(self) -> Flags:
         timed: Flags = (self.answered > 0) & (self.blurred == 0)
         return timed
@@ -50,6 +55,8 @@ class Window:
     stream_ends_us: Floats  # when such requests ended
     idle: IdleCurve | None
     config: SchedulerConfig
+    decodes_only: bool = False  # other workers compute its prompts
+    behind_prefill: Flags | None = None  # by prompt, whether it queued for those workers; None if nothing shows
 
     def streaming_at(self, moments_us: Floats) -> Floats:
         firsts_us = self.prompts.until_us[self.prompts.answered > 0]

@@ -175,9 +175,8 @@ class _Advisor:
         evidence = self._evidence
         limit = evidence.batch_ceiling
         in_flight = (evidence.waits.wait_us + evidence.requests.stream_us) / max(1, evidence.length_us)
-        value = _power_of_two_from(
-            max(limit + 1, (evidence.setting.concurrency or in_flight) + evidence.other_requests)
-        )
+        demand = (evidence.setting.concurrency or in_flight) + evidence.other_requests
+        value = _power_of_two_from(max(limit + 1, demand / evidence.replicas))
         value = min(value, 4 * _power_of_two_from(limit))  # an overload's backlog says nothing of the right size
         if evidence.kv_usage:
             value = min(value, int(limit / evidence.kv_usage))
@@ -293,7 +292,7 @@ class _Advisor:
         return self._set("chunk_tokens", "raise", value, "compute prompts in larger chunks", tradeoff, aim)
 
     def separate_workers(self) -> Advice | None:
-        if "separate_workers" not in self._engine.flags or self._config.separate_workers:
+        if "separate_workers" not in self._engine.flags or self._config.prefill_pool:
             return None
         tradeoff = "more hardware, and the KV cache must cross between them"
         return self._set("separate_workers", "on", True, "run prefill on separate workers", tradeoff)
@@ -302,7 +301,9 @@ class _Advisor:
         waits = self._evidence.waits
         if waits.alone >= waits.count:
             return None
-        advice = self._set("replicas", "raise", 2 * self._replicas, "add replicas", "more hardware")
+        advice = self._set(
+            "replicas", "raise", 2 * self._replicas * self._evidence.replicas, "add replicas", "more hardware"
+        )
         return advice and replace(advice, value=None)  # how many to pay for is the user's choice
 
     def more_compute(self) -> Advice:

@@ -154,7 +154,7 @@ def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
     advice = advice_for(evidence, problem, diagnosis.slow, diagnosis.limit)
     cause = _CAUSES[problem]
     if diagnosis.limit:
-        answer = f"{_miss(evidence, diagnosis.limit)} The cause is {cause}."
+        answer = f"{miss_text(evidence, diagnosis.limit)} The cause is {cause}."
     elif verdict.cause == "unclear":
         answer = "Users lose time, but the cause is not clear."
     else:
@@ -166,7 +166,7 @@ def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
     return replace(diagnosis, answer=answer, advice=advice)
 
 
-def _miss(evidence: Evidence, limit: str) -> str:
+def miss_text(evidence: Evidence, limit: str) -> str:
     slo = evidence.figures.slo
     assert slo is not None
     title = limit_title(limit)

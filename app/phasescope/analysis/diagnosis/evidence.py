@@ -53,6 +53,8 @@ class Evidence:
     classes: Sequence[Figures] = ()
     ceilings: Sequence[Ceiling] = ()  # of all the run's levels, once it is over
     speculation: SpeculationFigures | None = None
+    replicas: int = 1  # whose accounts are summed here. Batches, limits and `config` are then those of each.
+    by_timing: bool = False  # so a few requests may be counted for the wrong replica
 
     @cached_property
     def requests(self) -> Counters:
@@ -140,7 +142,7 @@ class Evidence:
             return True
         if self.metrics is None or self.metrics.kv_usage is None:
             return None
-        running = max(2, self.metrics.running or self.batch_mean)
+        running = max(2, (self.metrics.running or 0) / self.replicas or self.batch_mean)
         return self._claimed_cache(self.metrics.kv_usage) * (running + 1) / running >= _FULL_CACHE
 
     @property
@@ -175,7 +177,7 @@ class Evidence:
     @property
     def batch_ceiling(self) -> int:
         """The size at which the batch stops growing."""
-        return self.reported_ceiling or int(self.waits.largest_batch) + round(self.other_requests)
+        return self.reported_ceiling or int(self.waits.largest_batch) + round(self.other_requests / self.replicas)
 
     @property
     def streams_were_preempted(self) -> bool:

@@ -220,7 +220,7 @@ def _admission_cause(evidence: Evidence) -> WaitsFor | None:
         return None
     if _is_brief(evidence):
         return "step"
-    held = evidence.shows_steps and evidence.waits.holding_steps and evidence.batch_mean > 1
+    held = evidence.shows_steps and evidence.waits.holding_steps and evidence.batch_mean > 1 and not evidence.by_timing
     return "kv_cache" if held and evidence.cache_is_full is None else None
 
 
@@ -256,6 +256,10 @@ def _server_denies_queue(evidence: Evidence) -> bool:
     return told_us is not None and told_us < evidence.waits.admission_us / 4
 
 
+def _running(evidence: Evidence) -> str:
+    return f"{evidence.batch_ceiling:,} running{' on each replica' * (evidence.replicas > 1)}"
+
+
 def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
     metrics = evidence.metrics
     match waits_for:
@@ -272,10 +276,10 @@ def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
             queued = evidence.waits.admission_us / max(1, evidence.length_us)
             if metrics and metrics.waiting:
                 queued = metrics.waiting
-            reason = f"for the batch limit: {evidence.batch_ceiling:,} running, about {max(1, round(queued)):,} queued"
+            reason = f"for the batch limit: {_running(evidence)}, about {max(1, round(queued)):,} queued"
             return f"probably {reason}" if batch_limit_is_a_guess(evidence) else reason
         case "kv_cache" if _stops_below_its_limit(evidence) and not evidence.cache_is_full:
-            running = f"{evidence.batch_ceiling:,} running, below the batch limit"
+            running = f"{_running(evidence)}, below the batch limit"
             return f"probably for room in the KV cache: {running} of {evidence.batch_limit:,}"
         case "kv_cache" if evidence.kv_usage is not None and evidence.reserves_answers:
             usage = percent(evidence.kv_usage)
@@ -283,14 +287,12 @@ def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:
         case "kv_cache" if evidence.kv_usage is not None:
             return f"for room in the KV cache, which is {percent(evidence.kv_usage)} full"
         case "kv_cache" if _by_all_levels(evidence):
-            running = f"{evidence.batch_ceiling:,} running"
-            return (
-                f"for room in the KV cache: {running}, and the largest batch falls as the levels' requests get longer"
-            )
+            falls = "the largest batch falls as the levels' requests get longer"
+            return f"for room in the KV cache: {_running(evidence)}, and {falls}"
         case "kv_cache":
             return "probably for room in the KV cache: requests are held back, and not at any fixed batch size"
     if _server_denies_queue(evidence):
         return "in a queue that the server does not report, so probably in a gateway in front of it"
     if ceiling_of(evidence) and batch_limit_is_a_guess(evidence):
-        return f"at a ceiling of {evidence.batch_ceiling:,} running, which may be the batch limit or a full KV cache"
+        return f"at a ceiling of {_running(evidence)}, which may be the batch limit or a full KV cache"
     return "in a queue, and nothing shows what for"

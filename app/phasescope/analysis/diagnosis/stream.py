@@ -72,7 +72,7 @@ def _under_an_interval(evidence: Evidence, tokens_an_event: float, preempted_us:
     prompt_us = waits.prefill_us / waits.count
     # Unless most gaps have a prompt in them, those that do must stand out. If not, other workers compute the prompts.
     stands_out = long_us - usual_us > IN_STEP_SHARE * prompt_us or in_the_way_us > prompt_us * len(gaps) / 2
-    in_steps = stands_out and slower_us > IN_STEP_SHARE * in_the_way_us and not evidence.config.separate_workers
+    in_steps = stands_out and slower_us > IN_STEP_SHARE * in_the_way_us and not evidence.config.prefill_pool
     interference_us = min(slower_us, in_the_way_us) * in_steps
     step_us = token_us * (1 - interference_us / max(1, gaps.total))
     makes_stalls = step_us + waits.longest_prefill_us > float(stall_threshold_us(step_us))

@@ -16,8 +16,10 @@ from phasescope.analysis.figures.measure import Period, figures_of
 from phasescope.analysis.figures.repeats import across_repeats
 from phasescope.analysis.figures.signals import gpu_figures, server_figures, speculation_figures, with_efficiency_marks
 from phasescope.analysis.figures.summary import Figures, Level
+from phasescope.analysis.fleet.answer import fleet_answer
+from phasescope.analysis.fleet.level import LevelFleet, as_a_fleet
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import Counters, TimeSlice, merged_slices
+from phasescope.analysis.fold.counters import Counters, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
@@ -108,12 +110,11 @@ def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:
     return span.start_us, settled and from_us == span.start_us
 
 
-def _stretch_of_span(fold: Fold, span: Span) -> tuple[Stretch, StepSample]:
-    from_us, _ = counted_from_us(fold, span)
+def _stretch_of_span(fold: Fold, span: Span, from_us: int, fleet: LevelFleet) -> tuple[Stretch, StepSample]:
     slices = [*fold.levels.slices_of(span, from_us), in_flight_slice(fold, from_us, span.end_us)]
     sample = fold.steps.sample(span)
     if span.end_us is None:
-        latest, sample = fold.steps.read_open(span, fold.in_flight.values(), from_us, fold.now_us)
+        latest, sample = fleet.open_window or fold.steps.read_open(span, fold.in_flight.values(), from_us, fold.now_us)
         slices.append(latest)
     end_us = span.until(fold.now_us)
     return stretch_of(fold, merged_slices(slices), [span.stage], from_us, end_us, from_us - span.start_us), sample
@@ -134,24 +135,33 @@ def _pooled(repeats: Sequence[Stretch]) -> Stretch:
 
 
 def read_level(
-    fold: Fold, spans: Sequence[Span], class_index: int | None, ceilings: Sequence[Ceiling] = ()
+    fold: Fold,
+    spans: Sequence[Span],
+    class_index: int | None,
+    ceilings: Sequence[Ceiling] = (),
+    kept_fleets: dict[Span, LevelFleet] | None = None,
 ) -> tuple[Level, LevelView]:
-    """`spans` is one level, or its repeats. `ceilings` are those of the run's levels."""
-    readings = [_stretch_of_span(fold, span) for span in spans]
+    """`spans` is one level, or its repeats. `ceilings` are those of the run's levels.
+
+    A live view gives `kept_fleets`, since reading every replica for each snapshot would cost too much.
+    """
+    stretches = [(span, counted_from_us(fold, span)[0]) for span in spans]
+    kept_fleets = {} if kept_fleets is None else kept_fleets
+    if spans[0] not in kept_fleets or not kept_fleets[spans[0]].holds_for(stretches):
+        kept_fleets[spans[0]] = LevelFleet(fold, stretches)
+    level_fleet = kept_fleets[spans[0]]
+    readings = [_stretch_of_span(fold, *each, level_fleet) for each in stretches]
     stretch = _pooled([each for each, _ in readings])
     _, sample = readings[0]
     setting = stretch.setting
-    totals = stretch.totals
+    totals = replace(stretch.totals, server=ServerCounters()) if fold.readings.mixed_up else stretch.totals
     duration_us = sum(span.until(fold.now_us) - span.start_us for span in spans)
     figures = stretch.figures(None)
-    server = server_figures(totals.server)
-    speculation = speculation_figures(totals.server)
-    gpu = gpu_figures(totals.gpus.values(), None if server and server.is_shared else figures.throughput.output_tok_s)
     classes = stretch.figures_by_class(figures)
     evidence = Evidence(
         totals=totals,
         figures=figures,
-        metrics=server,
+        metrics=server_figures(totals.server),
         length_us=stretch.period.length_us,
         setting=setting,
         server=fold.server,
@@ -160,8 +170,16 @@ def read_level(
         aligned=fold.steps.aligned,
         classes=list(classes.values()),
         ceilings=ceilings,
-        speculation=speculation,
+        speculation=speculation_figures(totals.server),
     )
+    replicas = level_fleet.reading(evidence, stretch.period)
+    if replicas:
+        evidence = as_a_fleet(evidence, replicas)
+    diagnosis = diagnose(evidence)
+    fleet = None
+    if replicas:
+        fleet, diagnosis = fleet_answer(fold, spans, replicas, evidence, diagnosis)
+    gpu = gpu_figures(totals.gpus.values(), None if evidence.other_requests else figures.throughput.output_tok_s)
     level = Level(
         **asdict(with_efficiency_marks(figures, gpu)),
         label=level_label(setting, fold.levels.spans[0].stage.setting),
@@ -174,10 +192,11 @@ def read_level(
         settled=all(counted_from_us(fold, span)[1] and not span.disturbed for span in spans),
         repeats=len(spans),
         classes=classes,
-        server=server,
-        speculation=speculation,
+        server=evidence.metrics,
+        speculation=evidence.speculation,
         gpu=gpu,
-        diagnosis=diagnose(evidence),
+        diagnosis=diagnosis,
+        fleet=fleet,
         steps=step_figures(evidence, fold.steps.costs(spans[0], sample) if evidence.shows_steps else None),
     )
     if class_index is not None:
@@ -185,6 +204,10 @@ def read_level(
     view = level_view(level.label, stretch.counters(class_index), figures)
     if level.steps:
         view = replace(view, steps=sample)
+    if replicas:
+        view = replace(
+            view, replica_steps={each.replica.name: each.sample for each in replicas.replicas if each.sample}
+        )
     return level, view
 
 

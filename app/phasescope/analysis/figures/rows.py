@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -48,11 +49,13 @@ class RequestRow(Struct, frozen=True, gc=False):
     server_queue_ms: float | None
     server_prefill_ms: float | None
     server_decode_ms: float | None
+    replica: str | None
+    prefill_replica: str | None  # where prefill has workers of its own
 
 
 _NAMES = RequestRow.__struct_encode_fields__
 _STORED = [name for name in _NAMES if name not in ("level", "settling")]  # those two are known only at the end
-_TEXTS = ("outcome", "error", "counted_by")
+_TEXTS = ("outcome", "error", "counted_by", "replica", "prefill_replica")
 _WHOLE = ("request", "turn", "user", "input_tokens", "output_tokens", "asked_output_tokens")
 _OPTIONAL_TYPES: dict[str, type] = {"level": int, "cached_tokens": int, "good": bool}
 _ROWS_AT_ONCE = 4096
@@ -89,6 +92,7 @@ class RowCollector:
     def __init__(self) -> None:
         self._numbers = array("d")
         self._texts: dict[str | None, int] = {}
+        self._unplaced: deque[tuple[int, RequestState]] = deque()  # each with where its replica is to be written
 
     def __call__(self, request: RequestState, ended: Ended, credit: Credit | None, broken: list[str] | None) -> None:
         due = request.due
@@ -130,14 +134,25 @@ class RowCollector:
             usage.queue_ms,
             usage.prefill_ms,
             usage.decode_ms,
+            self._number_of(request.replica or None),
+            self._number_of(request.prefill_replica or None),
         )
+        self._write_replicas()
+        if request.awaits_replica:
+            self._unplaced.append((len(self._numbers) + _STORED.index("replica"), request))
         self._numbers.extend([math.nan if value is None else value for value in row])
+
+    def _write_replicas(self) -> None:
+        while self._unplaced and not self._unplaced[0][1].awaits_replica:
+            place, request = self._unplaced.popleft()
+            self._numbers[place] = self._number_of(request.replica or None)
 
     def _number_of(self, text: str | None) -> int:
         return self._texts.setdefault(text, len(self._texts))
 
     def rows(self, fold: Fold) -> Rows:
         """The requests that have ended, in order of due time. A missing number is NaN."""
+        self._write_replicas()
         table = np.frombuffer(self._numbers).reshape(-1, len(_STORED))
         order = np.lexsort((table[:, _STORED.index("request")], table[:, _STORED.index("due_s")]))
         found: dict[str, NDArray[Any]] = {name: table[order, index] for index, name in enumerate(_STORED)}

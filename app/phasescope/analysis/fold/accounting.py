@@ -110,6 +110,12 @@ def count_cached(counts: CacheCounts, request: RequestState) -> None:
         counts.unreported_prompt_tokens += request.input_tokens
 
 
+def count_streamed(counters: Counters, request: RequestState, credit: Credit) -> None:
+    counters.streamed_tokens += credit.first + credit.later
+    counters.streamed_events += request.events
+    count_cached(counters, request)
+
+
 def _count_answer(counters: Counters, request: RequestState, credit: Credit) -> None:
     counters.e2e_us.add(finished_us(request, credit) - request.written_us)
     each_us = tpot_us(request, credit)
@@ -230,6 +236,11 @@ def count_judgement(counters: Counters, broken: list[str], times: int = 1) -> No
         counters.good += times
     for limit in broken:
         counters.misses[limit] += times
+
+
+def count_ended_judgement(counters: Counters, ended: Ended, broken: list[str]) -> None:
+    count_judgement(counters, broken)
+    counters.ok_good += ended.outcome == OK and not broken
 
 
 def count_idle_misses(counters: Counters, request: RequestState, idle: IdleCurve | None) -> None:

@@ -8,12 +8,12 @@ import pickle
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, TypeVar
 
 from phasescope.analysis.fold.gpus import ExporterCounters
 from phasescope.analysis.fold.histogram import Histogram
-from phasescope.steps.accounts import Peak, StepAccounts, WaitAccounts
+from phasescope.steps.accounts import PaceSums, Peak, StepAccounts, WaitAccounts
 
 T = TypeVar("T")
 
@@ -151,6 +151,7 @@ class ServerCounters:
     acceptance_rate: MetricSum = field(default_factory=MetricSum)
     other_requests: MetricSum = field(default_factory=MetricSum)  # those of `running` that were not ours
     running_with_a_queue: Histogram = field(default_factory=Histogram)  # `running`, in the readings with any waiting
+    replicas: Peak = field(default_factory=Peak)  # how many the readings cover
 
 
 @dataclass(slots=True)
@@ -177,6 +178,8 @@ class TimeSlice:
     steps: StepAccounts = field(default_factory=StepAccounts)
     waits: WaitAccounts = field(default_factory=WaitAccounts)
     turned_away_us: int = 0  # how long users sat out after a refusal, summed over them
+    replicas: defaultdict["ReplicaKey", "ReplicaCounters"] = field(default_factory=lambda: defaultdict(ReplicaCounters))
+    pages: defaultdict[str, ServerCounters] = field(default_factory=lambda: defaultdict(ServerCounters))  # of replicas
 
     def of_class(self, class_index: int | None) -> Counters:
         """None stands for all classes together."""
@@ -187,8 +190,43 @@ class TimeSlice:
         return merged([Counters(), *self.classes.values()])
 
 
+class ReplicaKey(NamedTuple):
+    name: str
+    prefills: bool  # for others. A worker that moves between the pools is counted in each.
+
+
+@dataclass(slots=True)
+class PrefixCounts:
+    """Requests that share a prefix with an earlier one: kept on a replica that had it, or sent apart."""
+
+    kept_ttft_us: Histogram = field(default_factory=Histogram)
+    kept_told: int = 0  # those whose replies had a cached count
+    kept_hits: int = 0
+    apart_ttft_us: Histogram = field(default_factory=Histogram)
+    priced: int = 0  # those whose miss the idle timings could price
+    cost_us: int = 0
+
+
+@dataclass(slots=True)
+class ReplicaCounters:
+    totals: TimeSlice = field(default_factory=TimeSlice)  # with all classes as the first
+    by_class: defaultdict[int, int] = field(default_factory=lambda: defaultdict(int))  # its requests
+    conversations: int = 0
+    prefilled_elsewhere: int = 0
+    held_us: int = 0  # the time of all the requests that it had
+    prompted_us: int = 0  # the time in which any of them had no first token yet
+    pace: PaceSums = field(default_factory=PaceSums)
+    prefixes: PrefixCounts = field(default_factory=PrefixCounts)
+
+    @property
+    def requests(self) -> Counters:
+        return self.totals.classes[0]
+
+
 def merged_slices(slices: Iterable[TimeSlice]) -> TimeSlice:
-    return merged([TimeSlice(), *slices])
+    """Without what they hold of each replica, which is many times the work."""
+    nothing = TimeSlice()
+    return merged([nothing, *(replace(each, replicas=nothing.replicas, pages=nothing.pages) for each in slices)])
 
 
 def merged(parts: Sequence[T]) -> T:

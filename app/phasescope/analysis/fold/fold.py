@@ -14,8 +14,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phasescope.analysis.fleet.counting import Outcome, keys_of
+from phasescope.analysis.fleet.log import ReplicaLog
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import Counters, ServerCounters, TimeSlice
+from phasescope.analysis.fold.counters import Counters, ReplicaKey, ServerCounters, TimeSlice
 from phasescope.analysis.fold.gaps import Arrivals, take_in
 from phasescope.analysis.fold.health import Health, ServerReadings
 from phasescope.analysis.fold.levels import Levels
@@ -23,7 +25,7 @@ from phasescope.analysis.fold.other_traffic import OtherTraffic
 from phasescope.analysis.fold.per_second import SECOND_US, PerSecond, in_logs
 from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.fold.slo import broken_limits
-from phasescope.analysis.fold.step_log import StepLog
+from phasescope.analysis.fold.step_log import Accounted, StepLog
 from phasescope.analysis.fold.tokens import Credit, TokenRatio, credit_for, pieces_of
 from phasescope.analysis.fold.turned_away import TurnedAway
 from phasescope.analysis.live.snapshot import RECENT_S, STREAMS_WINDOW_S
@@ -45,12 +47,13 @@ from phasescope.events import (
     Searched,
     SearchResult,
     Sent,
+    Served,
     ServerReading,
 )
 from phasescope.profile.model import Setting, Slo
 
 # What comes first among things with the same time. A RequestState stands for its first output.
-_RANKS: dict[type, int] = {LevelBegan: 0, Due: 1, Sent: 2, RequestState: 3, Ended: 4, Finished: 6}
+_RANKS: dict[type, int] = {LevelBegan: 0, Due: 1, Sent: 2, Served: 2, RequestState: 3, Ended: 4, Finished: 6}
 _OTHER_RANK = 5
 _ENDED_KEPT = 256  # for the streams view
 
@@ -65,6 +68,7 @@ class _EarlyJudgement(NamedTuple):
     deadline_us: int
     due: Due
     broken: list[str]
+    replicas: list[ReplicaKey]
 
 
 class Fold:
@@ -84,6 +88,7 @@ class Fold:
         self.health = Health()
         self.ratio = TokenRatio(info.idle.tokens_per_event if info.idle else 1)
         self.steps = StepLog(info)
+        self.replicas = ReplicaLog(info, self.levels, self.steps, self.ratio)
         self.curve = self.steps.idle  # as the preflight timed it, even if the run then disproves it
         self.search: SearchResult | None = None
         self.all_waited_for = True  # phasescope has cancelled no request
@@ -107,8 +112,16 @@ class Fold:
             early, batch = batch.split(at_us)
             self._add_in_window(early)
             if not self.finished and (level_ends or self.steps.full):
-                self.steps.close(self.levels, self.in_flight.values(), at_us, level_ends)
+                self._close_window(at_us, level_ends)
         self._add_in_window(batch)
+
+    def _close_window(self, at_us: int, level_ends: bool) -> None:
+        if not self.levels.spans:
+            return
+        window = self.steps.window(self.levels.spans[-1], self.in_flight.values(), at_us, book_waiting=level_ends)
+        whole = Accounted(window)
+        split = self.replicas.close(window, whole, self.in_flight.values(), level_ends)
+        self.steps.close(self.levels, window, split.streaming or [whole], level_ends)
 
     def _add_in_window(self, batch: Batch) -> None:
         happenings: list[tuple[int, int, Event | RequestState]] = []
@@ -128,6 +141,8 @@ class Fold:
                 self._due(self.in_flight[what.request])
             elif type(what) is Sent:
                 self._sent(self.in_flight[what.request], what)
+            elif type(what) is Served:
+                self.replicas.saw_served(self.in_flight[what.request], what)
             elif type(what) is RequestState:
                 self._first_output(what, at_us)
             elif type(what) is Ended:
@@ -155,6 +170,8 @@ class Fold:
                 self.health.add_pulse(event, self.levels.at(at_us).client)
             case ServerReading(replica=""):
                 self._read_server(event, self.levels.at(at_us).server)
+            case ServerReading():
+                self.replicas.pages.add(event, self.levels.at(at_us))
             case GpuReading():
                 self.levels.at(at_us).gpus[event.exporter].add(event, self.levels.spans[-1].start_us)
             case LevelBegan():
@@ -219,6 +236,7 @@ class Fold:
         self.per_second.log_ttft.add(due.class_index, due.at_us // SECOND_US, in_logs(at_us - due.at_us))
         self.per_second.waiting.change(due.class_index, at_us, -1)
         self.steps.saw_first_token(request, at_us)
+        self.replicas.saw_first_token(request, at_us)
         self.levels.saw_answer(request, at_us)
 
     def _count_input(self, request: RequestState, first_us: int, tokens: int) -> None:
@@ -241,7 +259,8 @@ class Fold:
             accounting.count_end(counters, request, ended, credit, self.info.context_tokens)
             accounting.count_reuse(counters, request, self.curve)
         broken = self._judge(request, ended, credit)
-        self.steps.saw_end(request, at_us, waited=request.cancelled or ended.outcome == "timeout")
+        self.steps.saw_end(request, at_us)
+        self.replicas.saw_end(Outcome(request, credit, broken))
         self._count_outcome(request, ended)
         self._written -= request.sent_us is not None
         self.per_second.in_flight.change(due.class_index, at_us, -1)
@@ -262,13 +281,13 @@ class Fold:
             return None
         self.per_second.bad.add(due.class_index, due.at_us // SECOND_US, bool(broken))
         for counters in self._counters(due.at_us, ended.at_us, due.class_index):
-            accounting.count_judgement(counters, broken)
-            counters.ok_good += ended.outcome == OK and not broken
+            accounting.count_ended_judgement(counters, ended, broken)
         if broken:
             home = self.levels.at(due.at_us).classes[due.class_index]
             accounting.count_idle_misses(home, request, self.steps.idle)
         if slo.e2e_ms is not None:
-            self._judged_early.append(_EarlyJudgement(due.at_us + round(slo.e2e_ms * 1000), due, broken))
+            replicas = keys_of(request.replica, request) if request.replica else []
+            self._judged_early.append(_EarlyJudgement(due.at_us + round(slo.e2e_ms * 1000), due, broken, replicas))
         return broken
 
     def _count_outcome(self, request: RequestState, ended: Ended) -> None:
@@ -301,9 +320,7 @@ class Fold:
             each_token = in_logs(request.span_us / credit.later)
             self.per_second.log_tpot.add(class_index, request.due.at_us // SECOND_US, each_token)
         for counters in self._counters(first_us, ended.at_us, class_index):
-            counters.streamed_tokens += credit.first + credit.later
-            counters.streamed_events += request.events
-            accounting.count_cached(counters, request)
+            accounting.count_streamed(counters, request, credit)
         if ended.outcome == OK:
             self.ratio.learn(request, credit)
 
@@ -324,7 +341,7 @@ class Fold:
                 group.count_gaps(self.recent[second].classes[group.class_index])
 
     def _finish(self, at_us: int) -> None:
-        self.steps.close(self.levels, self.in_flight.values(), at_us, level_ends=True)
+        self._close_window(at_us, level_ends=True)
         for number in list(self.in_flight):  # only a recording that was cut off has any
             self._end(self.in_flight.pop(number), Ended(at_us, number, CANCELLED))
         if not self.all_waited_for:
@@ -336,9 +353,11 @@ class Fold:
 
     def _cut_short(self, at_us: int) -> None:
         """Of the requests due just before a run or a repeat ends, only the quick ones could finish and be judged."""
-        for deadline_us, due, broken in self._judged_early:
+        for deadline_us, due, broken, replicas in self._judged_early:
             if deadline_us > at_us:
-                accounting.count_judgement(self.levels.at(due.at_us).classes[due.class_index], broken, times=-1)
+                home = self.levels.at(due.at_us)
+                for counters in (home.classes[due.class_index], *(home.replicas[key].requests for key in replicas)):
+                    accounting.count_judgement(counters, broken, times=-1)
                 self.left_unjudged.append(due.request)
         self._judged_early.clear()
         self._cut_us = at_us

@@ -9,6 +9,7 @@ from phasescope.analysis.fold.counters import ClientCounters, ServerCounters
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.events import Ended, Pulse, ServerReading
 from phasescope.servers.engine import COUNTERS, GAUGES
+from phasescope.steps.accounts import Peak
 
 _LATE_US = 10_000  # a heartbeat later than this counts as a pause of the worker
 _MAX_READINGS = 1200  # more than a chart has points
@@ -21,18 +22,13 @@ class ServerReadings:
         self.kept: list[ServerReading] = []
         self._kept_one_in = 1
         self._seen = 0
+        self.mixed_up = False  # they were of different replicas, so none holds
 
     def add(self, reading: ServerReading, counters: ServerCounters) -> None:
-        for name in GAUGES:
-            value = getattr(reading, name)
-            if value is not None:
-                getattr(counters, name).add(value)
-        if reading.waiting and reading.running:
-            counters.running_with_a_queue.add(round(reading.running))
-        if self.kept:
-            _count_rises(self.kept[-1], reading, counters)
-            if (self._seen - 1) % self._kept_one_in:
-                self.kept.pop()  # it was kept only for being the latest
+        self.mixed_up |= reading.mixed_up
+        count_reading(self.kept[-1] if self.kept else None, reading, counters)
+        if self.kept and (self._seen - 1) % self._kept_one_in:
+            self.kept.pop()  # it was kept only for being the latest
         self.kept.append(reading)
         self._seen += 1
         if len(self.kept) > _MAX_READINGS:
@@ -40,8 +36,15 @@ class ServerReadings:
             self._kept_one_in *= 2
 
 
-def _count_rises(previous: ServerReading, reading: ServerReading, counters: ServerCounters) -> None:
-    for name in COUNTERS:
+def count_reading(previous: ServerReading | None, reading: ServerReading, counters: ServerCounters) -> None:
+    counters.replicas = max(counters.replicas, Peak(reading.replicas))
+    for name in GAUGES:
+        value = getattr(reading, name)
+        if value is not None:
+            getattr(counters, name).add(value)
+    if reading.waiting and reading.running:
+        counters.running_with_a_queue.add(round(reading.running))
+    for name in COUNTERS if previous else ():
         before = getattr(previous, name)
         value = getattr(reading, name)
         if value is not None and before is not None and value >= before:  # a restart resets a counter

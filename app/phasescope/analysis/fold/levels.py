@@ -10,13 +10,14 @@ time is sliced at offsets that grow geometrically, and the cut falls on the last
 merged as soon as they can no longer hold the cut, which leaves two for each level.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from phasescope.analysis.fold.counters import TimeSlice, merged_slices, packed, unpacked
+from phasescope.analysis.fold.counters import TimeSlice, merged, packed, unpacked
 from phasescope.analysis.fold.request import RequestState
 from phasescope.events import LONG_PROMPT_USER, LevelBegan
 from phasescope.profile.model import Setting, Stage
@@ -104,6 +105,11 @@ class Levels:
 
     def cuts_within(self, from_us: int, to_us: int) -> list[int]:
         return self.starts_us[bisect_right(self.starts_us, from_us) : bisect_right(self.starts_us, to_us)]
+
+    def stretches_of(self, span: Span, now_us: int) -> list[tuple[int, float]]:
+        """From and to, of each slice of the open span."""
+        starts_us = [span.start_us, *self.cuts_within(span.start_us, now_us)]
+        return list(zip(starts_us, [*starts_us[1:], math.inf], strict=True))
 
     def between(self, from_us: int, to_us: int | None) -> list[TimeSlice]:
         return [_opened(each) for each in self._slices[self._indexes(from_us, to_us)]]
@@ -224,7 +230,7 @@ class Levels:
     def _merge(self, from_us: int, to_us: int | None) -> None:
         indexes = self._indexes(from_us, to_us)
         if len(self._slices[indexes]) > 1:
-            self._slices[indexes] = [merged_slices(self.between(from_us, to_us))]
+            self._slices[indexes] = [merged(self.between(from_us, to_us))]
             self.starts_us[indexes] = self.starts_us[indexes][:1]
 
 

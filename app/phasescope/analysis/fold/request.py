@@ -45,6 +45,9 @@ class RequestState:
     reasoning_chars: int = 0
     rows: bytearray = field(default_factory=bytearray)
     alone: bool = False  # no other request was in flight when it was sent
+    replica: str = ""  # as named, or else as timing has shown so far
+    prefill_replica: str = ""
+    awaits_replica: bool = False  # it has ended, and timing may yet show one
     events: int = 0
     input_tokens: int = field(init=False)  # the server's count, or else what was expected
     # These are empty until it ends, and stay so if the server did not say.
@@ -89,6 +92,23 @@ class RequestState:
     def cancelled(self) -> bool:
         """It was ended from this side, so it is neither a success nor a failure."""
         return self.ended is not None and self.ended.outcome in (CANCELLED, HUNG_UP)
+
+    @property
+    def stream_end_us(self) -> int:
+        """Of one that has ended."""
+        return self.ended.at_us if self.ended and self.cancelled else self.last_us
+
+    @property
+    def wait_end_us(self) -> int | None:
+        """Its first output, or else its end. None while it waits."""
+        if self.first_us is None and self.ended:
+            return self.ended.at_us
+        return self.first_us
+
+    @property
+    def refused(self) -> bool:
+        """It got an error in place of an answer, and so never waited for one."""
+        return self.first_us is None and bool(self.ended and not self.cancelled and self.ended.outcome != "timeout")
 
     @property
     def written_us(self) -> int:

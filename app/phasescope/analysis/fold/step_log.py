@@ -7,7 +7,7 @@ reader, as if the run stopped now.
 """
 
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -39,10 +39,10 @@ _REFIT_EVERY_S = 2  # the costs of an open level, which would take a fifth of ea
 _WIDTH = len(Prompts._fields)
 
 
-class _Accounted:
+class Accounted:
     def __init__(self, window: Window) -> None:
         timeline = timeline_of(window)
-        parts = step_parts(window, timeline, prefill_of(window, timeline))
+        self.parts = parts = step_parts(window, timeline, prefill_of(window, timeline))
         self.shows_steps = timeline.shows_steps
         self.sample = sample_of(parts)
         self._steps = step_ledger(window, parts)
@@ -53,6 +53,13 @@ class _Accounted:
         waits = WaitAccounts(**self._waits.between(from_us, to_us), **self._holds.between(from_us, to_us))
         time_slice.steps = merged([time_slice.steps, steps])
         time_slice.waits = merged([time_slice.waits, waits])
+
+
+def typical_sample(replicas: Sequence[Accounted]) -> StepSample:
+    """The steps of the replica with the median pace."""
+    shown = [each.sample for each in replicas if each.shows_steps and len(each.sample.end_s)]
+    by_pace = sorted(shown, key=lambda sample: float(np.median(sample.duration_ms)))
+    return by_pace[(len(by_pace) - 1) // 2] if by_pace else replicas[0].sample
 
 
 class StepLog:
@@ -73,7 +80,7 @@ class StepLog:
         return with_switches(self.config, setting.simulator)
 
     def _open_window(self, from_us: int) -> None:
-        self._from_us = from_us
+        self.window_from_us = from_us
         self._steps = no_steps()
         self._prompts = array("d")  # rows of `Prompts`, one after the other
         self._row_starts: dict[int, int] = {}  # by request, until it ends
@@ -90,16 +97,15 @@ class StepLog:
         self._row_starts[request.due.request] = len(self._prompts)
         self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
 
-    def saw_end(self, request: RequestState, at_us: int, waited: bool) -> None:
-        """`waited` is true of a request that was given up, and false of one that the server refused."""
+    def saw_end(self, request: RequestState, at_us: int) -> None:
         if request.first_us is None:
-            if waited:
+            if not request.refused:
                 self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
             return
         if request.came_whole:
             return
         self._streaming -= 1
-        self._stream_ends_us.append(at_us if request.cancelled else request.last_us)
+        self._stream_ends_us.append(request.stream_end_us)
         start = self._row_starts.pop(request.due.request, None)
         if start is not None:  # the reply's usage has more to say of it
             self._prompts[start : start + _WIDTH] = array(
@@ -117,21 +123,17 @@ class StepLog:
     def full(self) -> bool:
         return self._steps.shape[1] >= _FULL_STEPS or len(self._prompts) >= _FULL_PROMPTS * _WIDTH
 
-    def close(self, levels: Levels, in_flight: Iterable[RequestState], now_us: int, level_ends: bool) -> None:
-        """Requests that still wait are booked at their age if their level ends, and else in a later window."""
-        if not levels.spans:
-            return
+    def close(self, levels: Levels, window: Window, replicas: Sequence[Accounted], level_ends: bool) -> None:
+        """`replicas` are the accounts of the window: of each replica, or else of the one server."""
         span = levels.spans[-1]
-        window = self._window(span, in_flight, now_us, book_waiting=level_ends)
         self.idle = window.idle
-        accounted = _Accounted(window)
-        starts_us = [span.start_us, *levels.cuts_within(span.start_us, now_us)]
-        for from_us, to_us in zip(starts_us, [*starts_us[1:], np.inf], strict=True):
-            accounted.add_to(levels.at(from_us), from_us, to_us)
-        self._samples[span] = self.sample(span).followed_by(accounted.sample)
-        if level_ends and span.is_level and accounted.shows_steps:
+        for from_us, to_us in levels.stretches_of(span, window.to_us):
+            for accounted in replicas:
+                accounted.add_to(levels.at(from_us), from_us, to_us)
+        self._samples[span] = self.sample(span).followed_by(typical_sample(replicas))
+        if level_ends and span.is_level and any(each.shows_steps for each in replicas):
             self._groups[span] = self._samples[span].groups()
-        self._open_window(now_us)
+        self._open_window(window.to_us)
 
     def sample(self, span: Span) -> StepSample:
         """Of the windows that have been closed."""
@@ -158,26 +160,41 @@ class StepLog:
         self, span: Span, in_flight: Iterable[RequestState], from_us: int, now_us: int
     ) -> tuple[TimeSlice, StepSample]:
         """What the open window adds to its level from `from_us` on, and that level's latest steps."""
-        accounted = _Accounted(self._window(span, in_flight, now_us, book_waiting=True))
+        accounted = Accounted(self.window(span, in_flight, now_us, book_waiting=True))
         time_slice = TimeSlice()
         accounted.add_to(time_slice, from_us, np.inf)
         return time_slice, self.sample(span).followed_by(accounted.sample)
 
-    def _window(self, span: Span, in_flight: Iterable[RequestState], now_us: int, book_waiting: bool) -> Window:
+    def window(self, span: Span, in_flight: Iterable[RequestState], now_us: int, book_waiting: bool) -> Window:
+        """Requests that still wait are booked at their age with `book_waiting`, and else in a later window."""
         rows = self._prompts[:]
         for request in in_flight:
             if request.first_us is None:
                 rows.extend(_prompt_row(request, request.due.at_us if book_waiting else NOT_BOOKED, now_us))
-        prompts = Prompts(*np.frombuffer(rows).reshape(-1, _WIDTH).T.copy())
         config = self.config_at(span.stage.setting)
-        whole_blocks = prompts.shared_tokens - prompts.shared_tokens % (config.block_tokens or 1)
-        prompts = prompts._replace(shared_tokens=whole_blocks)  # a cache shares no less than a block
+        prompts = _as_prompts(rows, config)
         idle = self.idle
         if idle and idle_was_busy(idle, prompts):
             idle = None
         ends_us = np.array(self._stream_ends_us)
         steps = Steps(*self._steps)
-        return Window(self._from_us, now_us, steps, prompts, self._streaming_before, ends_us, idle, config)
+        return Window(self.window_from_us, now_us, steps, prompts, self._streaming_before, ends_us, idle, config)
+
+
+def prompts_of(requests: Iterable[RequestState], window: Window, book_waiting: bool) -> Prompts:
+    """Some of a window's prompts."""
+    rows = array("d")
+    for request in requests:
+        until_us = request.wait_end_us
+        due_us = request.due.at_us if book_waiting or until_us is not None else NOT_BOOKED
+        rows.extend(_prompt_row(request, due_us, window.to_us if until_us is None else until_us))
+    return _as_prompts(rows, window.config)
+
+
+def _as_prompts(rows: "array[float]", config: SchedulerConfig) -> Prompts:
+    prompts = Prompts(*np.frombuffer(rows).reshape(-1, _WIDTH).T.copy())
+    whole_blocks = prompts.shared_tokens - prompts.shared_tokens % (config.block_tokens or 1)
+    return prompts._replace(shared_tokens=whole_blocks)  # a cache shares no less than a block
 
 
 def _prompt_row(request: RequestState, due_us: int, until_us: int) -> tuple[float, ...]:

@@ -22,6 +22,8 @@ from phasescope.analysis.figures.summary import (
     TargetSummary,
 )
 from phasescope.analysis.figures.warnings import load_not_reached, other_traffic, warnings_for
+from phasescope.analysis.fleet.level import LevelFleet
+from phasescope.analysis.fleet.whole_run import fleet_warnings, loads_now, reported_config, shows_one_page
 from phasescope.analysis.fold.counters import TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
@@ -66,10 +68,11 @@ class SnapshotBuilder:
     def __init__(self, fold: Fold, baseline: Baseline | None = None) -> None:
         self._fold = fold
         self._baseline = baseline
-        self._forget((None, False, None))
+        self._forget(None)
 
-    def _forget(self, cache_key: tuple[int | None, bool, str | None]) -> None:
+    def _forget(self, cache_key: object) -> None:
         self._cache_key = cache_key
+        self._kept_fleets: dict[Span, LevelFleet] = {}  # of the levels that still change
         self._kept_levels: dict[Span, tuple[int, tuple[Level, LevelView]]] = {}  # each with its span's revision
         self._summed = TimeSlice()
         self._summed_revisions: dict[Span, int] = {}
@@ -78,17 +81,18 @@ class SnapshotBuilder:
     def levels(self, class_index: int | None = None) -> list[tuple[Level, LevelView]]:
         """As they were run, with each repeat by itself."""
         fold = self._fold
-        cache_key = (class_index, fold.finished, fold.server)
+        cache_key = (class_index, fold.finished, fold.server, fold.readings.mixed_up)
         if cache_key != self._cache_key:
             self._forget(cache_key)
         changing = self._changing_spans()
+        self._kept_fleets = {span: fleet for span, fleet in self._kept_fleets.items() if span in changing}
         found = []
         for span in fold.levels.spans:
             if not span.is_level:
                 continue
             revision, reading = self._kept_levels.get(span, (None, None))
             if reading is None or revision != span.revision:
-                reading = read_level(fold, [span], class_index)
+                reading = read_level(fold, [span], class_index, kept_fleets=self._kept_fleets)
                 if span not in changing:
                     self._kept_levels[span] = span.revision, reading
             found.append(reading)
@@ -138,7 +142,7 @@ class SnapshotBuilder:
         if span and view_options.recent:
             current = read_recent(fold, class_index)
         elif span and span.warmup:
-            current = replace(read_level(fold, [span], class_index)[1], label="warm-up")
+            current = replace(read_level(fold, [span], class_index, kept_fleets=self._kept_fleets)[1], label="warm-up")
         baseline = self._baseline.by_class.get(class_name) if self._baseline else None
         reference, withheld = self._reference(view_options, levels, views, baseline)
         told = story(reference, current, finished=fold.finished) if current else ""
@@ -169,14 +173,16 @@ class SnapshotBuilder:
             timeline=timeline_of(fold, class_index, fold.now_us // SECOND_US),
             streams=stream_rows(fold, view_options.streams, class_index, usual_gap_ms),
             workload=whole.workload,
-            server=list(fold.readings.kept),
+            server=[] if shows_one_page(fold, levels) else list(fold.readings.kept),
             errors=self._errors(),
             warnings=self._notices(levels) + whole.warnings + cautions,
             client=whole.client,
             search=fold.search,
             baseline_name=self._baseline.name if self._baseline else None,
             baseline_curve=baseline.curve if baseline else [],
-            config=fold.steps.config_at(self._setting()),
+            config=reported_config(fold.steps.config_at(self._setting()), levels[-1:]),
+            replica_loads=loads_now(fold),
+            replica_changes=fold.replicas.changes(),
         )
 
     def _reference(
@@ -256,7 +262,8 @@ class SnapshotBuilder:
         fold = self._fold
         notices = [RunWarning(kind, message) for kind, message in fold.health.notices.items()]
         not_reached = filter(None, (load_not_reached(span, fold.info.profile) for span in fold.levels.spans))
-        return notices + list(not_reached)[-1:] + list(other_traffic(levels, fold.info.idle))
+        of_the_levels = [*other_traffic(levels, fold.info.idle), *fleet_warnings(fold, levels)]
+        return notices + list(not_reached)[-1:] + of_the_levels
 
     def _errors(self) -> list[ErrorGroup]:
         groups = sorted(self._fold.health.errors.values(), key=lambda group: -group.count)
@@ -285,7 +292,7 @@ class SnapshotBuilder:
                 engine_named(fold.server).is_simulated,
                 fold.server,
                 info.context_tokens,
-                fold.steps.config,
+                reported_config(fold.steps.config, levels),
             ),
             levels=levels,
             classes=stretch.figures_by_class(figures),
@@ -311,7 +318,7 @@ class SnapshotBuilder:
             by=search.by,
             best=search.best,
             range=search.range,
-            replicas_tested=fold.steps.config.replicas or 1,
+            replicas_tested=reported_config(fold.steps.config, at_best).workers,
             output_tok_s=throughput.output_tok_s,
             input_tok_s=throughput.input_tok_s,
         )

@@ -1,0 +1,78 @@
+"""Whether requests that share a prefix are sent to a replica that has it."""
+
+from collections import ChainMap
+from collections.abc import MutableMapping
+from itertools import islice
+from typing import NamedTuple
+
+from phasescope.analysis.fold.counters import PrefixCounts
+from phasescope.analysis.fold.request import RequestState
+from phasescope.steps.idle import IdleCurve
+
+_MOST_KEPT = 40_000  # prefixes; beyond it, the half that was used longest ago is forgotten
+
+Key = tuple[str, int]
+
+
+class _Homes(NamedTuple):
+    latest: str
+    tokens: dict[str, int]  # how much of the prefix each replica has been sent
+
+
+class PrefixHomes:
+    def __init__(self, known: MutableMapping[Key, _Homes] | None = None) -> None:
+        self._known = {} if known is None else known
+
+    def draft(self) -> "PrefixHomes":
+        """One that can be told of more requests, without a change to this one."""
+        return PrefixHomes(ChainMap({}, self._known))
+
+    def forget_the_oldest(self) -> None:
+        if len(self._known) > _MOST_KEPT:
+            self._known = dict(islice(self._known.items(), _MOST_KEPT // 2, None))
+
+    def count(self, counts: PrefixCounts, request: RequestState, replica: str, idle: IdleCurve | None) -> None:
+        """For a request that has ended, with the replica that computed its prompt."""
+        due = request.due
+        if request.first_us is None:
+            return
+        # Older recordings number no conversations, but there a user has one at a time.
+        conversation = ("user", due.user) if due.conversation is None else ("conversation", due.conversation)
+        opening = ("opening", due.opening)
+        earlier = self._known.get(conversation if due.turn > 1 else opening)
+        shared = min(due.shared_tokens, request.input_tokens)
+        if earlier and shared and not request.ttft_blurred:
+            had = max(self._had(opening, replica), self._had(conversation, replica) * (due.turn > 1))
+            _count(counts, request, shared, min(had, shared), earlier.latest == replica, idle)
+        if due.turn == 1 and due.opening:
+            self._note(opening, replica, shared or request.input_tokens, afresh=False)
+        if due.conversation is not None or (due.user >= 0 and not due.opening):
+            self._note(conversation, replica, request.input_tokens + due.output_tokens, afresh=due.turn == 1)
+
+    def _had(self, key: Key, replica: str) -> int:
+        homes = self._known.get(key)
+        return homes.tokens.get(replica, 0) if homes else 0
+
+    def _note(self, key: Key, replica: str, tokens: int, afresh: bool) -> None:
+        homes = None if afresh else self._known.get(key)
+        self._known.pop(key, None)  # so that it moves to the end
+        self._known[key] = _Homes(replica, (homes.tokens if homes else {}) | {replica: tokens})
+
+
+def _count(
+    counts: PrefixCounts, request: RequestState, shared: int, had: int, stayed: bool, idle: IdleCurve | None
+) -> None:
+    told = request.usage.cached_tokens
+    cached = had if told is None else min(told, shared)
+    ttft_us = (request.first_us or 0) - request.written_us
+    if stayed or 2 * cached >= shared:
+        counts.kept_ttft_us.add(ttft_us)
+        counts.kept_told += told is not None
+        counts.kept_hits += 2 * (told or 0) >= shared
+        return
+    counts.apart_ttft_us.add(ttft_us)
+    if idle and request.input_tokens <= idle.reach_tokens:
+        counts.priced += 1
+        counts.cost_us += max(
+            0, idle.cost_us(request.input_tokens, cached) - idle.cost_us(request.input_tokens, shared)
+        )
