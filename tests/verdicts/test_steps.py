@@ -108,12 +108,12 @@ def test_a_batch_limit_shows_without_metrics(engine):
 
 
 @pytest.mark.parametrize("replicas", [2, 4])
-def test_replicas_behind_one_address_show_no_steps_but_still_their_interference(replicas):
+def test_replicas_behind_one_address_show_each_ones_steps_and_interference(replicas):
     script = script_for(12 * replicas)
     for replica in range(replicas):
         serve(script, range(12 * replica, 12 * replica + 12), seed=replica)
     level = script.summary(4000).levels[0]
-    assert level.steps is None
+    assert (level.fleet.count, level.steps.batch_max) == (replicas, 12)
     assert (level.diagnosis.start.cause, level.diagnosis.stream.cause) == ("prefill", "interference")
 
 
