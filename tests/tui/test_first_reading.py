@@ -142,7 +142,7 @@ def test_a_load_that_meets_the_slo_is_never_named_beside_another_s_cross():
     snapshot = past_the_batch_limit(10, slo=Slo(ttft_ms=1000)).snapshot()
     *_, full, overfull = snapshot.curve
     assert (full.label, full.slo_met, overfull.slo_met) == ("32", True, False)
-    by_speed = drawn(tradeoff.draw, scene_of(snapshot, speed_axis=True), 40, 7)
+    by_speed = drawn(tradeoff.draw, scene_of(snapshot, trade_off=1), 40, 7)
     assert "64 users" in by_speed and not re.search(r"32( knee)? ✗|✗ 32", by_speed)
 
 
@@ -150,6 +150,6 @@ def test_the_first_trade_off_has_ttft_and_a_wide_one_has_speed_too():
     snapshot = past_the_batch_limit(4).snapshot()
     narrow = drawn(tradeoff.draw, scene_of(snapshot), 40, 7)
     assert "TTFT p95 →" in narrow and "64 users" in narrow
-    assert "tok/s per user →" in drawn(tradeoff.draw, scene_of(snapshot, speed_axis=True), 40, 7)
+    assert "tok/s per user →" in drawn(tradeoff.draw, scene_of(snapshot, trade_off=1), 40, 7)
     wide = drawn(tradeoff.draw, scene_of(snapshot), 80, 13)
     assert "TTFT p95 →" in wide and "tok/s per user →" in wide

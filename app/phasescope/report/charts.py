@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phasescope.analysis.figures.catalog import ITL, TTFT, Figure, Phase
+from phasescope.analysis.figures.catalog import EFFICIENCY, ITL, THROUGHPUT, TTFT, Figure, Phase
 from phasescope.analysis.figures.slo import limit_title
 from phasescope.analysis.fold.per_second import Floats
 from phasescope.analysis.live.curve import CurvePoint
@@ -165,20 +165,23 @@ def spacious_log_axis(values: Sequence[float], cells: int, label: Label = brief)
 
 
 class TradeOff(NamedTuple):
-    """Throughput against one of the two things that users pay for it with."""
+    """What more load gains, against one of the two things that users pay for it with."""
 
     title: str
     unit: str
     phase: Phase
     value_of: Callable[[CurvePoint], float | None]
     axis: Callable[[Sequence[float], int], Axis]
+    gain: Figure = THROUGHPUT  # upwards; a point has it under the same name
 
     def places(self, curve: Iterable[CurvePoint]) -> dict[CurvePoint, Place]:
-        return {point: (x, point.output_tok_s) for point in curve if (x := self.value_of(point))}
+        values = ((point, self.value_of(point), getattr(point, self.gain.field)) for point in curve)
+        return {point: (x, y) for point, x, y in values if x and y is not None}
 
 
 BY_SPEED = TradeOff("speed", "tok/s per user", "decode", attrgetter("per_user_tok_s"), speed_axis)
 BY_TTFT = TradeOff("TTFT", "TTFT p95", "prefill", attrgetter("ttft_p95_ms"), partial(spacious_log_axis, label=brief_ms))
+BY_ENERGY = BY_SPEED._replace(title="energy", gain=EFFICIENCY)
 
 
 class Curve(NamedTuple):

@@ -1,7 +1,7 @@
 """A table of formatted figures, which the terminal, the HTML page and the screen each draw in their own way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 
@@ -16,6 +16,8 @@ class Cell:
     text: str = DASH
     mark: str = ""  # one character after the text, which a note explains
     tone: Tone = ""
+    bar: float | None = None  # from 0 to 1, where the screen and the page draw one beside the figure
+    in_full: str | None = None  # what the text was cut from
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Table:
 
     def up_to(self, priority: int) -> "Table":
         return Table([column for column in self.columns if column.priority <= priority], self.notes)
+
+    def with_rows(self, indexes: Sequence[int]) -> "Table":
+        columns = [replace(column, cells=[column.cells[index] for index in indexes]) for column in self.columns]
+        return Table(columns, self.notes)
 
     def groups(self) -> list[tuple[str, list[Column]]]:
         return [(group, list(columns)) for group, columns in groupby(self.columns, lambda column: column.group)]

@@ -3,13 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from phasescope.analysis.compare.comparison import Comparison, compared_figures
+from phasescope.analysis.compare.comparison import Comparison, RunAtLevel, compared_figures
 from phasescope.analysis.compare.differences import SMALL_CHANGE, Difference, Judgement
 from phasescope.analysis.compare.losses import longer_run
 from phasescope.analysis.compare.matching import NamedRun
-from phasescope.analysis.figures.catalog import ATTAINMENT, ESSENTIAL, FIGURES_BY_KEY, GOODPUT, THIN, Figure
+from phasescope.analysis.figures.catalog import (
+    ATTAINMENT,
+    EFFICIENCY,
+    ESSENTIAL,
+    FIGURES_BY_KEY,
+    GOODPUT,
+    POWER,
+    THIN,
+    Figure,
+)
 from phasescope.analysis.figures.summary import Level
-from phasescope.display import change_text, dotted, plain
+from phasescope.display import change_text, dotted, number, plain, whole
 from phasescope.report import wording
 from phasescope.report.columns import Cell, Column, Table, Tone, without_empty, words_column
 from phasescope.report.figure_tables import failed_cell, figure_cell, notes_for, settling_mark, slo_column
@@ -35,9 +44,11 @@ def comparison_table(comparison: Comparison, runs: Sequence[NamedRun], width: in
     legend = []
     for letter, run in zip(LETTERS, runs, strict=False):
         legend += paragraph(f"{plain(run.title)} · {run_text(run)}", width, f"{letter}  ")
+    energy = compared_energy_table(comparison, runs)
     blocks = [
         legend + paragraph(scope_text(comparison), width),
         grid(compared_levels_table(comparison, runs), width),
+        grid(energy, width) if energy else [],
         paragraphs([outcome_text(comparison, runs, run) for run in range(1, len(runs))]),
         paragraphs([plain(warning.message) for warning in comparison.warnings], "! "),
     ]
@@ -58,13 +69,13 @@ def run_text(run: NamedRun) -> str:
     simulated = wording.SIMULATED if run.summary.target.simulated else ""
     source = f"from {wording.source_name(run.summary.source)}" if run.summary.source else ""
     file = plain(run.name) if run.summary.label else ""
-    return dotted(
-        [file, simulated, source, wording.target_text(run.summary), wording.date_text(run.summary.started_at)]
-    )
+    think_time = wording.think_time_phrase(run.summary.think_time)
+    date = wording.date_text(run.summary.started_at)
+    return dotted([file, simulated, source, wording.target_text(run.summary), think_time, date])
 
 
-def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> Table:
-    """A row for each run at each level."""
+def _rows(comparison: Comparison, runs: Sequence[NamedRun]) -> tuple[list[RunAtLevel], list[Level], list[Column]]:
+    """One for each run at each level, and the columns that name them."""
     parts = []
     labels = []
     for compared in comparison.levels:
@@ -75,14 +86,33 @@ def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> T
         f"{letter} {plain(run.summary.label, _LABEL_LIMIT)}".strip() for letter, run in zip(LETTERS, runs, strict=False)
     ]
     letters = [Cell(names[part.run], settling_mark(level)) for part, level in zip(parts, levels, strict=True)]
-    columns = [words_column("load", labels), Column("", "", letters, words=True)]
+    return parts, levels, [words_column("load", labels), Column("", "", letters, words=True)]
+
+
+def compared_energy_table(comparison: Comparison, runs: Sequence[NamedRun]) -> Table | None:
+    """Apart from the latencies, beside which it would be the first to give way."""
+    parts, levels, columns = _rows(comparison, runs)
+    if not any(level.gpu for level in levels):
+        return None
+    columns += [
+        Column("GPUs", "count", [Cell(whole(level.gpu.count if level.gpu else None)) for level in levels], 2),
+        Column(*POWER.heading, [figure_cell(POWER, level) for level in levels]),
+        Column("GPUs", "J/token", [Cell(number(level.measured("joules_per_output_token"))) for level in levels], 1),
+        Column(EFFICIENCY.title, EFFICIENCY.unit, [figure_cell(EFFICIENCY, level) for level in levels]),
+        Column(EFFICIENCY.title, "vs A", [_change_cell(part.differences.get(EFFICIENCY.key)) for part in parts]),
+    ]
+    return Table(columns, [*_NOTES, *notes_for([])])
+
+
+def compared_levels_table(comparison: Comparison, runs: Sequence[NamedRun]) -> Table:
+    parts, levels, columns = _rows(comparison, runs)
     for figure in compared_figures(runs):
         priority = _priority(figure)
         changes = [_change_cell(part.differences.get(figure.key)) for part in parts]
         if figure is ATTAINMENT:
             columns += slo_column(levels, priority)
             columns.append(Column("SLO", "vs A", changes, priority))
-        else:
+        elif figure is not EFFICIENCY:
             cells = [figure_cell(figure, level) for level in levels]
             columns.append(Column(figure.title, figure.unit, cells, priority))
             columns.append(Column(figure.title, "vs A", changes, priority))

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 from phasescope.analysis.figures.catalog import (
+    ACCEPTANCE_LENGTH,
     ATTAINMENT,
+    EFFICIENCY,
     ESSENTIAL,
     MARK_MEANINGS,
+    POWER,
     THIN,
     THROUGHPUT,
     TPOT_P50,
@@ -31,12 +34,17 @@ RANGES_MEANING = "The true figure should lie within its range nine times in ten.
 
 _FAR = "!"
 _NO_MARKS = Value()
+_SIGNALS = (ACCEPTANCE_LENGTH, POWER, EFFICIENCY)  # these have tables of their own
 _RANGED = ((THROUGHPUT, 0), (USER_SPEED, ESSENTIAL + 1), (TTFT_P50, 2), (TTFT_P95, 0), (TPOT_P50, 1))
 
 
 def levels_table(levels: Sequence[Level], class_name: str | None = None) -> Table:
+    return _figures_table(load_column(levels), [level.of_class(class_name) for level in levels])
+
+
+def load_column(levels: Sequence[Level]) -> Column:
     labels = [Cell(plain(level.label, _LABEL_LIMIT), settling_mark(level)) for level in levels]
-    return _figures_table(Column("", "load", labels, words=True), [level.of_class(class_name) for level in levels])
+    return Column("", "load", labels, words=True)
 
 
 def classes_table(summary: Summary) -> Table:
@@ -103,7 +111,8 @@ def _slo_cell(figures: Figures) -> Cell:
 def _figures_table(labels: Column, rows: Sequence[Figures]) -> Table:
     columns = [labels]
     for figure in figures_for(rows):
-        columns.append(Column(*figure.heading, [figure_cell(figure, row) for row in rows], figure.priority))
+        if figure not in _SIGNALS:
+            columns.append(Column(*figure.heading, [figure_cell(figure, row) for row in rows], figure.priority))
     columns.append(Column("requests", "ok", [Cell(whole(row.requests.ok)) for row in rows], ESSENTIAL - 1))
     any_failed = any(row.requests.failed for row in rows)
     columns.append(Column("requests", "fail", [failed_cell(row) for row in rows], 0 if any_failed else ESSENTIAL + 1))

@@ -6,13 +6,16 @@ from phasescope.analysis import sentences
 from phasescope.analysis.figures.summary import ErrorGroup, Level, Summary
 from phasescope.analysis.sentences import config_text
 from phasescope.display import capitalized, plain
+from phasescope.report import fleet as fleets
 from phasescope.report import wording
 from phasescope.report.against import against_table, against_text
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
+from phasescope.report.signals import signal_tables
 from phasescope.report.splits import splits_table
 from phasescope.report.terminal import MIN_WIDTH, as_text, grid, paragraph, phrases
 
 _MAX_TURNS = 6
+_MAX_REPLICAS = 8
 _INDENT = "  "
 
 
@@ -32,9 +35,11 @@ def summary_table(summary: Summary, width: int, ascii_only: bool = False) -> str
         levels,
         grid(uncertainty, width) if uncertainty else [],
         _against(summary, width),
+        *(_section(title, grid(table, width)) for title, table in signal_tables(summary.levels)),
         grid(classes_table(summary), width) if len(summary.classes) > 1 else [],
         grid(turns_table(turns), width) if turns else [],
         paragraph(asides.strip(), width),
+        _fleet(summary.levels, width),
         *_verdicts(summary, width),
         _splits(summary, width),
         _limit(summary, width),
@@ -72,6 +77,28 @@ def _splits(summary: Summary, width: int) -> list[str]:
     if not summary.splits:
         return []
     return paragraph(summary.splits.message, width, "Split  ") + grid(splits_table(summary.splits), width)
+
+
+def _fleet(levels: Sequence[Level], width: int) -> list[str]:
+    """At one level, and of many replicas only the odd one and the most and least loaded."""
+    level = fleets.telling_level(levels)
+    if level is None or level.fleet is None:
+        return []
+    fleet = level.fleet
+    problem = fleets.PROBLEMS[fleet.problem] if fleet.problem else ""
+    title = f"Fleet at {plain(level.label)}"
+    lines = phrases([title, fleets.known_text(fleet), fleets.unplaced_text(fleet), problem], width)
+    shown = fleets.extremes(fleet, _MAX_REPLICAS)
+    lines += grid(fleets.replicas_table(fleet, width // 5, terse=width < 120).with_rows(shown), width)
+    if len(shown) < len(fleet.replicas):
+        lines += paragraph(f"{len(fleet.replicas) - len(shown):,} more have loads in between. --html has all.", width)
+    if fleet.outlier and fleet.outlier != fleets.names_in(fleet, width // 5)[fleet.outlier]:
+        lines += paragraph(plain(fleet.outlier), width, f"{fleets.ODD} ")
+    changes = [change for each in levels if each.fleet for change in each.fleet.changes]
+    told = [fleets.change_text(change, plain(change.name)) for change in changes[:_MAX_REPLICAS]]
+    if len(told) < len(changes):
+        told.append(f"{len(changes):,} changes in all")
+    return lines + phrases(told, width)
 
 
 def _limit(summary: Summary, width: int) -> list[str]:

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.pacing import dial as arithmetic
 from phasescope.profile import values
-from phasescope.profile.model import LIMIT_NAMES, Setting, Slo
+from phasescope.profile.model import SLO_NAMES, Setting, Slo, SwitchValues
+from phasescope.servers.simulator import SLOW_REPLICA, with_worker_moved
 from phasescope.session.control import Dial, Player
+from phasescope.simulator.fleet import worker_name
 from phasescope.tui.state import Question, ScreenState
 
 DialAction = Callable[[ScreenState, Dial], Question | None]
@@ -18,6 +20,7 @@ DialAction = Callable[[ScreenState, Dial], Question | None]
 
 MIN_SPEED = 0.25
 MAX_SPEED = 64
+ROUTINGS = ("round_robin", "least_loaded", "cache_aware", "random")  # the second is the coach's cure for the first
 
 PlayerAction = Callable[[ScreenState, Player], None]
 
@@ -60,7 +63,8 @@ def switch_loop(state: ScreenState, dial: Dial) -> None:
     snapshot = dial.snapshot()
     requests_s = snapshot.levels[-1].throughput.requests_s if snapshot.levels else None
     in_flight = snapshot.waiting + snapshot.streaming
-    setting = arithmetic.other_loop(dial.setting(), requests_s=requests_s, in_flight=in_flight)
+    has_trace = bool(snapshot.info.profile.trace)
+    setting = arithmetic.other_loop(dial.setting(), requests_s=requests_s, in_flight=in_flight, has_trace=has_trace)
     dial.turn(setting)
     if setting.open_loop:
         state.reply("Open loop: requests now arrive at a rate, whether or not the server keeps up.")
@@ -85,7 +89,7 @@ def sweep(state: ScreenState, dial: Dial) -> None:
 
 
 def search(state: ScreenState, dial: Dial) -> Question | None:
-    if _slo(dial).limits():
+    if _slo(dial).is_set:
         dial.search()
         state.reply("Searching for the highest load that meets the SLO. Change the load to take over.")
         return None
@@ -135,7 +139,33 @@ def asking(switch: str, title: str, least: int, most: int) -> DialAction:
     return lambda _, dial: Question(title, hint, str(_switch(dial, switch)), partial(answer, dial), numeric=True)
 
 
-_SLO_HINT = f"Limits for each request, from {', '.join(LIMIT_NAMES)}."
+def slow_a_replica(state: ScreenState, dial: Dial) -> None:
+    """The one that the viewer has selected, or else the second. While one is slow, it mends that."""
+    switches = _fleet_switches(dial)
+    workers = int(switches["replicas"]) + int(switches["prefill_workers"])
+    chosen = (index + 1 for index in range(workers) if worker_name(index) == state.choices.replica)
+    _set_switch(dial, SLOW_REPLICA, 0 if switches[SLOW_REPLICA] else next(chosen, min(2, workers)))
+
+
+def next_routing(_: ScreenState, dial: Dial) -> None:
+    place = ROUTINGS.index(str(_fleet_switches(dial)["routing"]))
+    _set_switch(dial, "routing", ROUTINGS[(place + 1) % len(ROUTINGS)])
+
+
+def moving_a_worker(*, to_prefill: bool) -> DialAction:
+    def action(_: ScreenState, dial: Dial) -> None:
+        _turn(dial, replace(dial.setting(), simulator=with_worker_moved(_fleet_switches(dial), to_prefill)))
+
+    return action
+
+
+def _fleet_switches(dial: Dial) -> SwitchValues:
+    if SLOW_REPLICA not in dial.setting().simulator:
+        raise ValueError("That key changes a simulated fleet. `phasescope demo --replicas 4` has one.")
+    return dial.setting().simulator
+
+
+_SLO_HINT = f"Limits from {', '.join(SLO_NAMES)}."
 _SLO_EXAMPLE = "ttft=1s,tpot=100ms"
 
 
@@ -166,7 +196,7 @@ def _switch(dial: Dial, switch: str) -> bool | int | str:
     return dial.setting().simulator[switch]
 
 
-def _set_switch(dial: Dial, switch: str, value: bool | int) -> None:
+def _set_switch(dial: Dial, switch: str, value: bool | int | str) -> None:
     setting = dial.setting()
     _turn(dial, replace(setting, simulator=setting.simulator | {switch: value}))
 
@@ -223,7 +253,7 @@ def narrow(state: ScreenState) -> None:
 
 
 def switch_axis(state: ScreenState) -> None:
-    state.choose(speed_axis=not state.choices.speed_axis)
+    state.choose(trade_off=state.choices.trade_off + 1)
 
 
 def next_class(state: ScreenState) -> None:
@@ -240,6 +270,11 @@ def back(state: ScreenState) -> None:
         state.choose(helping=False)
     else:
         state.choose(view="live")
+
+
+def select_replica(state: ScreenState, index: int) -> None:
+    if fleet := state.scene().fleet:
+        state.choose(replica=fleet.replicas[min(max(index, 0), len(fleet.replicas) - 1)].name)
 
 
 def select(state: ScreenState, index: int) -> None:

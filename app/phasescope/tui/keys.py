@@ -59,6 +59,13 @@ SIMULATOR: list[Keys[actions.DialAction]] = [
     Keys("K", "size of the KV cache", {"K": _ASK_FOR_THE_CACHE}),
 ]
 
+FLEET: list[Keys[actions.DialAction]] = [
+    Keys("S", "slow a replica, or mend it", {"S": actions.slow_a_replica}),
+    Keys("R", "next way of routing", {"R": actions.next_routing}),
+    Keys("P", "move a worker to prefill", {"P": actions.moving_a_worker(to_prefill=True)}),
+    Keys("D", "move a worker back to decode", {"D": actions.moving_a_worker(to_prefill=False)}),
+]
+
 PLAYBACK: list[Keys[actions.PlayerAction]] = [
     Keys("space", "pause, play", {"space": actions.play_or_pause}),
     Keys("+ -", "faster, slower", {f"{_MORE} up": actions.speeding(2), f"{_LESS} down": actions.speeding(0.5)}),
@@ -72,7 +79,7 @@ PLAYBACK: list[Keys[actions.PlayerAction]] = [
 DISPLAY: list[Keys[Callable[[ScreenState], None]]] = [
     Keys("p", "pin a level to compare with", {"p": actions.pin}),
     Keys("t", f"only the last {RECENT_S} s", {"t": actions.narrow}),
-    Keys("a", "trade-off: TTFT or user's speed", {"a": actions.switch_axis}),
+    Keys("a", "trade-off: TTFT, speed, energy", {"a": actions.switch_axis}),
     Keys("v", "one class alone", {"v": actions.next_class}),
     Keys("?", "this help; Esc goes back", {"question_mark f1": actions.toggle_help, "escape": actions.back}),
 ]
@@ -91,7 +98,7 @@ def by_name(table: list[Keys[A]]) -> dict[str, A]:
     return {name: action for keys in table for names, action in keys.actions.items() for name in names.split()}
 
 
-_LOAD = by_name(LOAD + SIMULATOR)
+_LOAD = by_name(LOAD + SIMULATOR + FLEET)
 _PLAYBACK = by_name(PLAYBACK)
 _DISPLAY = by_name(DISPLAY)
 STATE_KEYS = [*{**_LOAD, **_PLAYBACK, **_DISPLAY}]

@@ -130,6 +130,13 @@ class Bar(Pane):
             self._paint()
 
 
+class RowsPane(Pane):
+    """The wheel moves its selection."""
+
+    def _wheel(self, direction: int) -> None:
+        self.post_message(self.Clicked("k" if direction < 0 else "j"))
+
+
 class DialBar(Bar):
     """The wheel turns it."""
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
+from phasescope.analysis.figures.summary import Figures, Fleet, Level, ServerFigures
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
 from phasescope.session.control import Position, Status
@@ -16,8 +16,9 @@ class Choices:
     view: str = "live"
     helping: bool = False  # the help covers the view
     view_options: ViewOptions = ViewOptions()  # noqa: RUF009 (it is frozen)
-    speed_axis: bool = False  # in place of TTFT, where the trade-off has room for only one
+    trade_off: int = 0  # how often its charts were switched
     selected: int | None = None  # a row of the levels view; None follows the newest
+    replica: str | None = None  # a row of the fleet view, by name; None follows the odd one
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,28 @@ class Scene:
         if self.choices.selected is None:
             return newest
         return min(self.choices.selected, newest)
+
+    @property
+    def fleet(self) -> Fleet | None:
+        fleet = self.level.fleet if self.level else None
+        return fleet if fleet and fleet.replicas else None
+
+    @property
+    def has_fleet(self) -> bool:
+        """At any time so far, so that its view does not come and go."""
+        return self.choices.view == "fleet" or any(level.fleet for level in self.snapshot.levels)
+
+    @property
+    def fleet_key(self) -> str:
+        return "9" if self.status.tuning else "8"
+
+    @property
+    def selected_replica(self) -> int:
+        """Its index in the fleet."""
+        if self.fleet is None:
+            return 0
+        names = [replica.name for replica in self.fleet.replicas]
+        return next((names.index(name) for name in (self.choices.replica, self.fleet.outlier) if name in names), 0)
 
     @property
     def weights(self) -> dict[str, float]:

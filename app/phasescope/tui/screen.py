@@ -14,12 +14,12 @@ from phasescope.tui.bars import coach, dial, footer, header
 from phasescope.tui.pane import Bar, DialBar, Pane
 from phasescope.tui.question import QuestionBox
 from phasescope.tui.state import ScreenState
-from phasescope.tui.views import HELP, TUNE, VIEWS, View, views_for
+from phasescope.tui.views import FLEET, HELP, View, views_for, views_in
 
 _ACTIONS = {
     **{key: f"press('{key}')" for key in keys.STATE_KEYS},
     **keys.by_name(keys.SCREEN),
-    **{str(digit): f"view('{view.name}')" for digit, view in enumerate((*VIEWS, TUNE), 1)},
+    **{str(digit): f"view({digit - 1})" for digit in range(1, 10)},
 }
 STYLESHEET = Path(__file__).with_name("dashboard.tcss")
 SNAPSHOT_DELAY_S = 0.06  # after a key, by when the viewer has a snapshot that shows it
@@ -74,7 +74,8 @@ class Dashboard(Screen[None]):
 
     def on_pane_clicked(self, event: Pane.Clicked) -> None:
         if isinstance(event.target, int):
-            actions.select(self._state, event.target)
+            select = actions.select_replica if self._shown is FLEET else actions.select
+            select(self._state, event.target)
             self.draw()
         else:
             self.app.simulate_key(event.target)
@@ -89,24 +90,32 @@ class Dashboard(Screen[None]):
         else:
             self._answer()
 
-    def action_view(self, name: str) -> None:
-        if name in self._views:
-            self._state.choose(view=name, helping=False)
+    def action_view(self, index: int) -> None:
+        views = views_in(self._state.scene())
+        if index < len(views):
+            self._state.choose(view=views[index].name, helping=False)
             self._answer()
 
     def action_next_view(self, step: int) -> None:
-        names = list(self._views)
-        self.action_view(names[(names.index(self._state.choices.view) + step) % len(names)])
+        names = [view.name for view in views_in(self._state.scene())]
+        self.action_view((names.index(self._state.choices.view) + step) % len(names))
 
     def action_move(self, lines: int) -> None:
         if self._shown and self._shown.name == "levels":
             actions.select(self._state, self._state.scene().selected + lines)
             self.draw()
         else:
-            self._panes[-1].scroll_by(lines)
+            self._scroll(lines)
 
     def action_page(self, pages: int) -> None:
-        self._panes[-1].scroll_by(pages * max(self._panes[-1].size.height // 3, 1))
+        self._scroll(pages * max(self._panes[-1].size.height // 3, 1))
+
+    def _scroll(self, lines: int) -> None:
+        if self._shown is FLEET:
+            actions.select_replica(self._state, self._state.scene().selected_replica + lines)
+            self.draw()
+        else:
+            self._panes[-1].scroll_by(lines)
 
     def _answer(self) -> None:
         self.draw()

@@ -7,9 +7,12 @@ from textual.containers import Horizontal
 from textual.widget import Widget
 
 from phasescope.session.control import Status
-from phasescope.tui.pane import Pane
+from phasescope.tui.bars import fleet as fleet_bar
+from phasescope.tui.bars import gpus
+from phasescope.tui.pane import Bar, Pane, RowsPane
 from phasescope.tui.panels import (
     errors,
+    fleet,
     headline,
     help,
     latency,
@@ -23,6 +26,7 @@ from phasescope.tui.panels import (
     verdicts,
     workload,
 )
+from phasescope.tui.scene import Scene
 
 _CHART_S = 1  # between two drawings; plotext is the costliest thing on the screen
 
@@ -41,6 +45,8 @@ def _live() -> Iterable[Widget]:
     throughput = Pane(timelines.draw_throughput)  # its line gains a point once a second, and is traced only then
     yield Horizontal(throughput, Pane(tradeoff.draw, _CHART_S, classes="aside"), classes="second")
     yield Pane(steps.draw_server_time, classes="server-time")
+    yield Bar(gpus.lines, id="gpus")
+    yield Bar(fleet_bar.lines)
     yield Pane(story.draw, id="story")
     yield Pane(verdicts.draw, id="verdict")
 
@@ -51,6 +57,12 @@ def _server() -> Iterable[Widget]:
     yield Horizontal(Pane(timelines.draw_requests, period_s), Pane(timelines.draw_cache, period_s, classes="aside"))
     throughput = Pane(timelines.draw_throughput, period_s, classes="aside")
     yield Horizontal(Pane(timelines.draw_in_flight, period_s), throughput, classes="second")
+
+
+def _steps() -> Iterable[Widget]:
+    yield Pane(steps.draw_server_time, classes="server-time")
+    yield Bar(gpus.lines)
+    yield Pane(steps.draw, _CHART_S)
 
 
 def _workload() -> Iterable[Widget]:
@@ -65,11 +77,17 @@ VIEWS = (
     View("server", _server),
     View("errors", lambda: [Pane(errors.draw)], is_list=True),
     View("workload", _workload),
-    View("steps", lambda: [Pane(steps.draw_server_time, classes="server-time"), Pane(steps.draw, _CHART_S)]),
+    View("steps", _steps),
 )
 TUNE = View("tune", lambda: [Pane(tune.draw_curves, _CHART_S), Pane(tune.draw_setups, id="setups")], is_list=True)
+FLEET = View("fleet", lambda: [RowsPane(fleet.draw, _CHART_S)], is_list=True)
 HELP = View("help", lambda: [Pane(help.draw)], is_list=True)
 
 
 def views_for(status: Status) -> tuple[View, ...]:
-    return (*VIEWS, TUNE) if status.tuning else VIEWS
+    """All that the run may come to have, in the order of their digits."""
+    return (*VIEWS, TUNE, FLEET) if status.tuning else (*VIEWS, FLEET)
+
+
+def views_in(scene: Scene) -> list[View]:
+    return [view for view in views_for(scene.status) if view is not FLEET or scene.has_fleet]

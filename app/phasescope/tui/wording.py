@@ -12,6 +12,7 @@ from phasescope.report.columns import Table
 from phasescope.tui.draw.text import Line, Text, TextColumn, joined, stacked
 from phasescope.tui.scene import Scene
 
+LABEL_WIDTH = len("Server time ")  # of the live view's one-line panels
 # The parts of a wait, in the order in which they pass.
 SPLIT_PARTS = (("overhead", "▂", "muted"), ("queue", "░", "queue"), ("prefill", "▆", "prefill"))
 

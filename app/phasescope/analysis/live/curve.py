@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from phasescope.analysis.compare.differences import difference_in
-from phasescope.analysis.figures.catalog import THROUGHPUT, TTFT_P95, USER_SPEED
+from phasescope.analysis.figures.catalog import EFFICIENCY, THROUGHPUT, TTFT_P95, USER_SPEED
 from phasescope.analysis.figures.labels import load_label
 from phasescope.analysis.figures.summary import Level
 from phasescope.analysis.fold.levels import workload_of
@@ -27,6 +27,7 @@ class CurvePoint:
     current: bool = False
     comparable: bool = True  # it has the newest point's workload and server switches; only such points are joined up
     knee: bool = False  # past it, more load buys little throughput
+    tokens_per_joule: float | None = None
 
 
 def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
@@ -52,6 +53,7 @@ def curve_of(levels: Sequence[Level]) -> list[CurvePoint]:
             current=index == len(levels) - 1,
             comparable=index in comparable,
             knee=level is knee,
+            tokens_per_joule=EFFICIENCY.read(level).number,
         )
         points.append(point)
     return points

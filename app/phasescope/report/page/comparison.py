@@ -5,11 +5,18 @@ from pathlib import PurePath
 
 from phasescope.analysis.compare.comparison import Comparison
 from phasescope.analysis.compare.matching import NamedRun
+from phasescope.analysis.figures.catalog import EFFICIENCY
 from phasescope.analysis.live.curve import curve_of
 from phasescope.display import dotted, plain
 from phasescope.report import wording
 from phasescope.report.charts import Curve
-from phasescope.report.comparison import compared_levels_table, outcome_text, run_text, scope_text
+from phasescope.report.comparison import (
+    compared_energy_table,
+    compared_levels_table,
+    outcome_text,
+    run_text,
+    scope_text,
+)
 from phasescope.report.gate import LETTERS, gate_doubts, gate_faults, gate_text
 from phasescope.report.page.markup import (
     Html,
@@ -45,7 +52,10 @@ def comparison_page(comparison: Comparison, runs: Sequence[NamedRun]) -> str:
     title = dotted([wording.SIMULATED * simulated, " vs ".join(plain(run.title) for run in runs), "phasescope"])
     table = html_table(compared_levels_table(comparison, runs))
     levels = section("Level by level", "Each run against A at the same load.", table)
-    return document(title, header, trade_off_section(curves), levels)
+    energy = compared_energy_table(comparison, runs)
+    gloss = "What the GPUs drew, and the output tokens for each joule."
+    power = section("Power", gloss, html_table(energy)) if energy else None
+    return document(title, header, trade_off_section(curves), levels, power)
 
 
 def _notices(comparison: Comparison) -> Iterator[Html]:
@@ -66,7 +76,9 @@ def _title(comparison: Comparison) -> str:
     if others:
         return f"{len(others) + 1} runs against {first}"
     parts = [part for _, part in comparison.shared_levels(1)]
-    judgements = {each.judgement for part in parts for each in part.differences.values()}
+    judged = {(key == EFFICIENCY.key, each.judgement) for part in parts for key, each in part.differences.items()}
+    judgements = {judgement for of_energy, judgement in judged if not of_energy}
+    energy = {judgement for of_energy, judgement in judged if of_energy} & {"better", "worse"}
     if any(part.requests.all_failed for part in parts):
         return f"{second} failed at a load shared with {first}"
     if not judgements:
@@ -81,4 +93,8 @@ def _title(comparison: Comparison) -> str:
         return f"Where they clearly differ, {second} is faster than {first}"
     if "worse" in judgements:
         return f"Where they clearly differ, {second} is slower than {first}"
+    if len(energy) == 1:
+        return f"{second} takes {'less' if 'better' in energy else 'more'} energy than {first} for each token"
+    if energy:
+        return f"{second} takes less energy than {first} at some loads, and more at others"
     return f"No clear difference between {first} and {second}"

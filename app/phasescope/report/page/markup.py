@@ -83,18 +83,29 @@ def tile(ink: str, name: str, text: str, note: str) -> Html:
 
 
 def html_table(table: Table) -> Html:
+    return tag("div.card", table_with_notes(table))
+
+
+def table_with_notes(table: Table) -> Content:
     first_in_a_group = {id(columns[0]) for group, columns in table.groups() if group}
 
     def cell(each: Cell, column: Column) -> Html:
         classes = [each.tone, "words" * column.words, "opens" * (id(column) in first_in_a_group)]
-        return tag(f"td.{'.'.join(classes)}", each.text, tag_unless_empty("sup", each.mark))
+        bar = None
+        if each.bar is not None:
+            bar = tag("span.gauge", tag(f"i.{column.phase}", style=f"width:{each.bar:.1%}"))
+        return tag(f"td.{'.'.join(classes)}", each.text, tag_unless_empty("sup", each.mark), bar, title=each.in_full)
+
+    def title(column: Column) -> Html:
+        gauged = any(each.bar is not None for each in column.cells)
+        return tag(f"th.{'words' * column.words}", column.title, tag("span.gauge") if gauged else None, scope="col")
 
     groups = [tag("th", tag_unless_empty("span", group), colspan=len(columns)) for group, columns in table.groups()]
-    titles = [tag(f"th.{'words' * column.words}", column.title, scope="col") for column in table.columns]
+    titles = map(title, table.columns)
     rows = [tag("tr" if row[0].text else "tr.continued", map(cell, row, table.columns)) for row in table.rows()]
     drawn = tag("table", tag("thead", tag("tr.groups", groups), tag("tr", titles)), tag("tbody", rows))
     notes = [tag("span", note) for note in table.footnotes()]
-    return tag("div.card", tag("div.scroll", drawn, tabindex=0), tag_unless_empty("p.notes", notes))
+    return tag("div.scroll", drawn, tabindex=0), tag_unless_empty("p.notes", notes)
 
 
 def _joined(content: Content) -> str:

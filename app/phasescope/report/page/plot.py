@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from phasescope.report.charts import Axis, GridCell, LabelRoom, Place
-from phasescope.report.page.markup import Content, Html, tag
+from phasescope.report.page.markup import Content, Html, tag, tag_unless_empty
 
 # How many letters and lines of a label the narrowest chart holds.
 CELLS = 45
@@ -42,15 +42,16 @@ class Plot:
         )
         return _stretched(f"bars.{ink}", "".join(outlines))
 
-    def rule(self, x: float, label: str, ink: str) -> Html:
+    def rule(self, x: float, label: str, ink: str, tip: str = "") -> Html:
         place, _ = self.at((x, 0))
         side = "middle"
         if place > 100 - _EDGE_PERCENT:
             side = "end"
-        elif ink == "move" or place < _EDGE_PERCENT:
+        elif ink in ("move", "change") or place < _EDGE_PERCENT:
             side = "start"
         line = tag("line", x1=f"{place}%", x2=f"{place}%", y1=-4, y2="100%")
-        return tag(f"g.rule.{ink}", line, label and tag("text", label, x=f"{place}%", y=-9, text_anchor=side))
+        text = label and tag("text", label, x=f"{place}%", y=-9, text_anchor=side)
+        return tag(f"g.rule.{ink}", tag_unless_empty("title", tip), line, text)
 
     def dot(self, point: Place, ink: str, tip: str, radius: float = 5) -> Html:
         x, y = self.at(point)

@@ -8,10 +8,11 @@ from phasescope.analysis.sentences import config_text, preemptions_text
 from phasescope.display import clock, counted, dotted, percent, plain
 from phasescope.report import wording
 from phasescope.report.against import against_table, against_text
-from phasescope.report.charts import BY_SPEED, Curve
+from phasescope.report.charts import BY_ENERGY, BY_SPEED, Curve
 from phasescope.report.columns import Table
 from phasescope.report.figure_tables import classes_table, levels_table, turns_table, uncertainty_table
 from phasescope.report.page.distributions import workload_figures
+from phasescope.report.page.fleet import fleet_section
 from phasescope.report.page.headline import Headline, headline_of, tiles
 from phasescope.report.page.levels import level_cards, server_time, wait_split
 from phasescope.report.page.markup import (
@@ -28,6 +29,7 @@ from phasescope.report.page.markup import (
 )
 from phasescope.report.page.timelines import pressure_figures, throughput_figure
 from phasescope.report.page.tradeoff import trade_off_figure
+from phasescope.report.signals import signal_tables
 from phasescope.report.splits import splits_table
 
 _LOWEST_PRIORITY = 7  # with more columns, a table would be wider than the page
@@ -37,7 +39,8 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
     headline = headline_of(summary)
     order = summary.reading_order()
     levels = [summary.levels[index] for index in order]
-    overview = [trade_off_figure([Curve(plain(summary.label), "whole", snapshot.curve)], BY_SPEED)]
+    curves = [Curve(plain(summary.label), "whole", snapshot.curve)]
+    overview = [trade_off_figure(curves, kind) for kind in (BY_SPEED, BY_ENERGY)]
     over_time = []
     if summary.series and not summary.prediction:  # another tool's file may not say when things happened
         overview.append(throughput_figure(snapshot))
@@ -58,6 +61,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             "More load usually raises the server's throughput, while each user's stream gets slower.",
             cards(overview) if summary.tokens.output != 0 else None,
         ),
+        fleet_section(levels, snapshot.replica_changes),
         section("The figures", _figures_gloss(summary), _table(levels_table(levels))),
         section("How far they may be off", "", _table(uncertainty) if uncertainty else None),
         section(
@@ -65,6 +69,7 @@ def run_page(summary: Summary, snapshot: Snapshot) -> str:
             "Each bar is the whole of one level's time. While the server processes a prompt, its streams wait.",
             server_time(levels) if has_token_times else None,
         ),
+        [section(title, "", _table(table)) for title, table in signal_tables(levels)],
         section(
             "Where the wait goes",
             "Each bar is one level's mean wait for a first token, split into its parts. All share one scale.",

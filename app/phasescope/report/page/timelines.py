@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from phasescope.analysis.figures.catalog import THROUGHPUT
-from phasescope.analysis.live.snapshot import Mark, Snapshot
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import clock, percent, plain
 from phasescope.report.charts import Axis, Series, by_second, linear_axis
+from phasescope.report.fleet import change_text
 from phasescope.report.page.markup import Html
 from phasescope.report.page.plot import CELLS, Plot, figure, legend
 
@@ -63,19 +64,25 @@ def _figure(
     plot = Plot(time, y or linear_axis(0, max(value for _, points in lines for _, value in points), CELLS))
     marks = [plot.line(points, each.ink, filled=True) for each, points in lines]
     names = {each.ink: each.name for each, _ in lines if each.name} | {"move": "a change of load"}
-    drawn = plot.drawn(f"{title} over time", _moves(snapshot.timeline.marks, plot), marks, size=size)
+    if snapshot.replica_changes:
+        names["change"] = "a replica joined, left or restarted"
+    drawn = plot.drawn(f"{title} over time", _rules(snapshot, plot), marks, size=size)
     return figure(title, gloss, drawn, legend(names.items()))
 
 
-def _moves(moves: list[Mark], plot: Plot) -> Iterator[Html]:
-    """A dashed line for each, labelled where there is room."""
+def _rules(snapshot: Snapshot, plot: Plot) -> Iterator[Html]:
+    """A line for each move of the dial and each change in the fleet, labelled where there is room."""
+    moves = sorted(snapshot.timeline.marks, key=lambda move: move.kind == "pause")  # loads get their labels first
+    rules = [(move.at_s, plain(move.label, 20), "move", "") for move in moves]
+    rules += [
+        (each.at_s, each.kind, "change", change_text(each, plain(each.name))) for each in snapshot.replica_changes
+    ]
     taken: set[int] = set()
-    for move in sorted(moves, key=lambda move: move.kind == "pause"):  # loads get their labels first
-        text = plain(move.label, 20)
-        left = plot.x.column(move.at_s)
+    for at_s, text, ink, tip in rules:
+        left = plot.x.column(at_s)
         columns = range(left, left + len(text) + 1)
         if taken.isdisjoint(columns):
             taken.update(columns)
-            yield plot.rule(move.at_s, text, "move")
-        elif len(moves) <= _MAX_RULES:
-            yield plot.rule(move.at_s, "", "move")
+            yield plot.rule(at_s, text, ink, tip)
+        elif tip or len(moves) <= _MAX_RULES:
+            yield plot.rule(at_s, "", ink, tip)

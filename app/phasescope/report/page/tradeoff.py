@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.display import number
-from phasescope.report.charts import BY_SPEED, BY_TTFT, HEADROOM, Curve, LabelRoom, TradeOff, linear_axis
+from phasescope.report.charts import BY_ENERGY, BY_SPEED, BY_TTFT, HEADROOM, Curve, LabelRoom, TradeOff, linear_axis
 from phasescope.report.page.markup import Html, cards, section, tag
 from phasescope.report.page.plot import CELLS, LINES, Plot, figure, legend
 
 
 def trade_off_section(curves: Sequence[Curve]) -> Html | None:
     gloss = "Each point is one load. A higher curve gives more throughput at the same speed for each user."
-    return section("The trade-off", gloss, cards(trade_off_figure(curves, kind) for kind in (BY_SPEED, BY_TTFT)))
+    kinds = (BY_SPEED, BY_TTFT, BY_ENERGY)
+    return section("The trade-off", gloss, cards(trade_off_figure(curves, kind) for kind in kinds))
 
 
 def trade_off_figure(curves: Sequence[Curve], kind: TradeOff) -> Html | None:
@@ -27,16 +28,17 @@ def trade_off_figure(curves: Sequence[Curve], kind: TradeOff) -> Html | None:
     room = LabelRoom(CELLS, LINES, {plot.cell(at) for _, _, at in dots})
     for curve, point, at in sorted(dots, key=lambda dot: not dot[1].knee):  # the knee gets its label first
         ink = curve.ink if point.comparable or len(curves) > 1 else "other"
-        tip = f"{curve.name} {point.label}: {number(point.output_tok_s)} tok/s".strip()
+        tip = f"{curve.name} {point.label}: {number(at[1])} {kind.gain.unit}".strip()
         if point.knee:
             marks.append(plot.dot(at, f"ring.{ink}", tip, 10))
         marks.append(plot.dot(at, f"{ink}.{'missed' * (point.slo_met is False)}", tip))
         labels.append(plot.label(at, point.label + " · knee" * point.knee, ink, room))
-    title, better = ("per-user speed", "right is faster") if kind is BY_SPEED else ("TTFT", "left is sooner")
+    title, better = ("TTFT", "left is sooner") if kind is BY_TTFT else ("per-user speed", "right is faster")
+    gain = "tokens for each joule" if kind is BY_ENERGY else "tokens a second"
     return figure(
-        f"Throughput against {title}",
-        "output tokens a second, at each load",
-        plot.drawn(f"Output tokens a second against {kind.unit}", marks, labels, size="tall"),
+        f"{kind.gain.label} against {title}",
+        f"output {gain}, at each load",
+        plot.drawn(f"Output {gain} against {kind.unit}", marks, labels, size="tall"),
         tag("p.axis", f"{kind.unit} ({better})"),
         legend(_meanings(curves, [point for _, point, _ in dots])),
     )

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from phasescope.events import LONG_PROMPT_USER
 from phasescope.profile.model import Setting
+from phasescope.servers.simulator import SLOW_REPLICA
+from phasescope.simulator.fleet import worker_name
 from phasescope.tui.draw.text import Line, Text, first_fit
 from phasescope.tui.scene import Scene
 
@@ -31,6 +33,8 @@ def lines(scene: Scene, width: int) -> list[Line]:
 def _step(scene: Scene, setting: Setting) -> Step:
     if setting.paused:
         return Step("No new requests are sent, and those in flight may finish.", "Paused.", "space", "to go on.")
+    if SLOW_REPLICA in setting.simulator:
+        return _fleet_step(scene, setting)
     chunked = bool(setting.simulator.get("chunked_prefill"))
     drops = _chunking_at_drops(scene)
     if True in drops:
@@ -55,6 +59,78 @@ def _step(scene: Scene, setting: Setting) -> Step:
             "for chunked prefill.",
         )
     return _load_step(scene, setting)
+
+
+def _fleet_step(scene: Scene, setting: Setting) -> Step:
+    switches = setting.simulator
+    earlier = [level.setting.simulator for level in scene.snapshot.levels]
+    untouched = all(each == switches for each in earlier)
+    if untouched and scene.choices.view != "fleet":
+        return Step(
+            "A router spreads these users over several replicas of the server.",
+            "Several replicas share these users.",
+            scene.fleet_key,
+            "to see each one.",
+        )
+    if switches[SLOW_REPLICA]:
+        return _slow_replica_step(worker_name(int(switches[SLOW_REPLICA]) - 1), str(switches["routing"]))
+    if switches["prefill_workers"]:
+        return _pools_step(scene, setting)
+    if any(each.get(SLOW_REPLICA) for each in earlier):
+        return Step(
+            "On each replica, prefill stalls the streams. Workers that only prefill would spare the others that.",
+            "Each replica's prefill stalls its streams.",
+            "P",
+            "for a prefill pool.",
+        )
+    return Step(
+        "The replicas are alike, so their rows are too. In production, one often is not.",
+        "The replicas are alike, so their rows are too.",
+        "S",
+        "to slow one.",
+    )
+
+
+def _slow_replica_step(name: str, routing: str) -> Step:
+    if routing in ("round_robin", "random"):
+        return Step(
+            f"{name} is three times as slow, yet the router gives it an equal share, so users pile up there.",
+            f"Users pile up on slow {name}.",
+            "R",
+            "to change the routing.",
+        )
+    return Step(
+        f"The router now sends {name} fewer requests, but each of them is still slow.",
+        f"{name} gets fewer, but they are still slow.",
+        "S",
+        "to mend it.",
+    )
+
+
+def _pools_step(scene: Scene, setting: Setting) -> Step:
+    problem = scene.fleet.problem if scene.fleet else None
+    if problem == "prefill_pool" and setting.simulator["replicas"] != 1:
+        return Step(
+            "Prompts now queue for the prefill pool, which is too small for this load.",
+            "Prompts queue for the prefill pool.",
+            "P",
+            "to give it a worker.",
+        )
+    if problem == "decode_pool":
+        return Step(
+            "The decode pool is now too small for this load.",
+            "The decode pool is too small.",
+            "D",
+            "to give it a worker.",
+        )
+    if problem:
+        return Step("This load is too much for this fleet.", "This load is too much.", "[", "to halve it.")
+    return Step(
+        "Prefill no longer stalls the streams, but each pool can now run out by itself.",
+        "No stalls now, but either pool can run out.",
+        "]",
+        "to double the load.",
+    )
 
 
 def _load_step(scene: Scene, setting: Setting) -> Step:

@@ -1,5 +1,6 @@
 """The load, what is in flight, and how far the level has come. In a replay, the place in the recording too."""
 
+from phasescope.analysis.figures.capacity import think_time_text
 from phasescope.analysis.figures.summary import Spread
 from phasescope.analysis.fold.levels import workload_of
 from phasescope.analysis.sentences import cached_note
@@ -16,6 +17,8 @@ def lines(scene: Scene, width: int) -> list[Line]:
         [Text(f"{snapshot.waiting:>3,}", "prefill-strong"), Text(" waiting", "muted")],
         [Text(f"{snapshot.streaming:>3,}", "decode-strong"), Text(" streaming", "muted")],
     ]
+    if scene.metrics and scene.metrics.is_shared:
+        flight.append([Text(f" +{scene.metrics.other_requests:,.1f}", "warning"), Text(" others'", "muted")])
     dial = _dial(scene)
     left = leading(width, [dial, *flight], " ") or dial
     room = width - width_of(left) - 2
@@ -55,7 +58,12 @@ def _lengths(scene: Scene) -> list[Line]:
     answer = [Text(", answer ", "muted"), *_length(figures.output_length, setting.output_scale)]
     unit = Text(" tokens", "muted")
     in_full = [Text("mean ", "muted"), *prompt, unit, Text(cached_note(figures, scene.metrics), "muted"), *answer, unit]
-    return [in_full, [*prompt, *answer, unit], [*prompt, *answer]]
+    wordings = [in_full, [*prompt, *answer, unit], [*prompt, *answer]]
+    think_time = think_time_text(snapshot.info.profile)
+    if not think_time or setting.open_loop:
+        return wordings
+    pause = [Text("think time: ", "muted"), Text(think_time)]
+    return [*(joined([lengths, pause], " · ") for lengths in wordings), pause, *wordings]
 
 
 def _length(lengths: Spread | None, scale: float) -> Line:

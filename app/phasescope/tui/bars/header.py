@@ -4,7 +4,7 @@ from phasescope.analysis.live.snapshot import RECENT_S
 from phasescope.display import clock, counted, plain
 from phasescope.tui.draw.text import Line, Text, apart, first_fit, in_whole_clauses, joined, leading, width_of, wrapped
 from phasescope.tui.scene import Scene
-from phasescope.tui.views import VIEWS, views_for
+from phasescope.tui.views import VIEWS, views_in
 
 FRESH_S = 15  # how long an error stays in sight
 _MISLEADING_WITHOUT = ("client_lag", "no_start_times")  # warnings that what is on screen is not the server's doing
@@ -66,19 +66,19 @@ def _state(scene: Scene) -> Line:
 
 def tabs(scene: Scene, width: int) -> list[Line]:
     filters = _filters(scene)
-    views = views_for(scene.status)
-    for named, gap in ((True, " "), (True, ""), (False, "")):
-        row = joined((_tab(scene, digit, view.name, named=named) for digit, view in enumerate(views, 1)), gap)
+    views = views_in(scene)
+    for wording, gap in (("{} ", " "), ("{} ", ""), ("{}", ""), ("", "")):
+        row = joined((_tab(scene, digit, view.name, wording) for digit, view in enumerate(views, 1)), gap)
         if width_of(row) + width_of(joined(filters, " ")) + bool(filters) <= width:
             break
     return [apart(row, leading(width - width_of(row) - 1, filters, " "), width)]
 
 
-def _tab(scene: Scene, digit: int, name: str, *, named: bool) -> Line:
+def _tab(scene: Scene, digit: int, name: str, wording: str) -> Line:
     key = str(digit)
     if name == scene.choices.view and not scene.choices.helping:
         return [Text(f" {digit} {name.title()} ", "tab", key)]
-    return [Text(f" {digit} ", "key", key), Text(f"{name.title()} " * named, "muted", key)]
+    return [Text(f" {digit} ", "key", key), Text(wording.format(name.title()), "muted", key)]
 
 
 def _filters(scene: Scene) -> list[Line]:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from phasescope.report.fleet import FLEET_TERMS
 from phasescope.report.wording import TERMS
+from phasescope.servers.simulator import SLOW_REPLICA
 from phasescope.tui import keys
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, definitions, side_by_side
@@ -52,12 +54,14 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         first = _keys("Capture", [keys.Keys("q", "end it, and close the port", {})])
     if scene.live and scene.setting and scene.setting.simulator:
         second += [[], *_keys("Simulator", keys.SIMULATOR)]
+    if scene.live and scene.setting and SLOW_REPLICA in scene.setting.simulator:
+        first = [*_keys("Simulated fleet", keys.FLEET), [], *first]
     lines = side_by_side(first, second, KEYS_WIDTH) if width >= 2 * KEYS_WIDTH else [*first, [], *second]
     beside = 2 * KEYS_WIDTH + 4
     if width - beside >= 56:
-        lines = side_by_side(lines, _terms(min(width - beside, 90)), beside)
+        lines = side_by_side(lines, _terms(scene, min(width - beside, 90)), beside)
     else:
-        lines += [[], *_terms(width)]
+        lines += [[], *_terms(scene, width)]
     canvas.document(lines)
 
 
@@ -65,7 +69,8 @@ def _keys(title: str, table: Sequence[keys.Keys[Any]]) -> list[Line]:
     return [[Text(title, "strong")], *([Text(f"{each.shown:6}", "key"), Text(each.meaning)] for each in table)]
 
 
-def _terms(width: int) -> list[Line]:
+def _terms(scene: Scene, width: int) -> list[Line]:
+    meanings = TERMS | (FLEET_TERMS if scene.has_fleet else {}) | _SIGNS
     lines = [[Text("The life of a request", "strong")], *LIFE, [], [Text("Figures", "strong")]]
-    terms = ((Text(term, _TERM_INKS.get(term, "strong")), meaning) for term, meaning in (TERMS | _SIGNS).items())
+    terms = ((Text(term, _TERM_INKS.get(term, "strong")), meaning) for term, meaning in meanings.items())
     return lines + definitions(terms, width, indent=11)

@@ -8,7 +8,7 @@ from phasescope.analysis.figures.slo import headline_figures, misses_of
 from phasescope.analysis.figures.summary import Figures
 from phasescope.analysis.fold.per_second import Floats
 from phasescope.analysis.live.snapshot import LevelView
-from phasescope.display import counted, plain
+from phasescope.display import counted, percent, plain
 from phasescope.report.charts import ITL_CHART, TTFT_CHART, Axis, LatencyChart, brief_ms
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import GHOST, HATCH, draw_axis, draw_bars, draw_shaded, heights, sparse_counts
@@ -124,13 +124,17 @@ def _other_waits(figures: Figures) -> Iterator[Line]:
 
 
 def _per_token(scene: Scene, figures: Figures) -> Iterator[Line]:
-    """TPOT, where the SLO limits it or the gaps do not show it."""
+    """TPOT, where the SLO limits it or the gaps do not show it, and what sets it apart from them."""
     if scene.snapshot.slo.tpot_ms is not None or figures.tokens.several_per_event:
         yield labelled(TPOT_P50.title, TPOT_P50.text_of(figures))
     for miss in misses_of(figures.slo, scene.classes):
         if miss.name == "tpot":
             yield [Text(f"{miss.share} over {miss.limit}", "bad" if miss.decides else "muted")]
-    if figures.tokens.several_per_event:
+    if drafts := scene.level and scene.level.speculation:
+        yield labelled("acceptance", f"{drafts.acceptance_length:.1f}")
+        if drafts.acceptance_rate is not None:
+            yield [Text(percent(drafts.acceptance_rate)), Text(" of drafts", "muted")]
+    elif figures.tokens.several_per_event:
         yield labelled("tokens a chunk", f"{figures.tokens.per_event:.1f}")
 
 

@@ -12,6 +12,8 @@ from phasescope.analysis.figures.slo import misses_text
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.sentences import cached_note, gap_parts_ms, sum_text, time_shares, verdicts_in_order
 from phasescope.display import DASH, clock, number, percent, percent_against, plain, target_percent
+from phasescope.report.fleet import known_text
+from phasescope.report.signals import acceptance_text, gpu_text
 from phasescope.report.wording import requests_text
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, TextColumn, definitions, side_by_side, spaced, table, wrapped
@@ -49,7 +51,7 @@ def _classes(classes: dict[str, Figures], width: int) -> list[Line]:
 
 def _why(level: Level, width: int) -> list[Line]:
     diagnosis = level.diagnosis
-    lines = wrapped(verdicts.answer(level), width)
+    lines = wrapped(verdicts.answer(level, width), width)
     for stage, verdict in verdicts_in_order(diagnosis):
         lines += wrapped(verdicts.evidence(diagnosis, stage, verdict), width)
     if diagnosis.advice:
@@ -108,13 +110,20 @@ def _totals(level: Level, figures: Figures, width: int, *, one_class: bool) -> l
         facts["Misses"] = misses_text(slo, [] if one_class else level.classes.values())
     facts |= _splits(level)
     if level.server:
-        facts["Server"] = _server_text(level.server)
+        facts["Server"] = server_text(level.server)
+    if level.fleet:
+        facts["Fleet"] = known_text(level.fleet)
+    if level.speculation:
+        facts["Drafts"] = acceptance_text(level.speculation)
+    if level.gpu:
+        facts["Power"] = gpu_text(level.gpu)
     return definitions(((Text(name, "muted"), text) for name, text in facts.items()), width, indent=10)
 
 
-def _server_text(server: ServerFigures) -> str:
+def server_text(server: ServerFigures) -> str:
     preemptions = DASH if server.preemptions is None else server.preemptions
+    others = f" ({number(server.other_requests)} of them other people's)" if server.other_requests else ""
     return (
-        f"on average {number(server.running)} running, {number(server.waiting)} queued, "
+        f"on average {number(server.running)} running{others}, {number(server.waiting)} queued, "
         f"KV cache {percent(server.kv_usage)} full; preemptions {preemptions}"
     )

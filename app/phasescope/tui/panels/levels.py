@@ -52,7 +52,8 @@ def draw(canvas: Canvas, scene: Scene) -> None:
 
 def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> list[TextColumn]:
     levels = [scene.snapshot.levels[index] for index in shown]
-    rows = [scene.snapshot.level_views[index].figures for index in shown]
+    # Only a whole level has drafts and watts, which cover every class.
+    rows = [scene.snapshot.level_views[index].figures for index in shown] if scene.one_class else levels
     name_width, bar_width = (34, 16) if width >= WIDE_FROM else (17, 7)
     waits = [split_bar(level.diagnosis.ttft_split, bar_width) for level in levels if with_waits]
     causes = [_slow_cause(level.diagnosis, with_queue=width >= WIDE_FROM) for level in levels]

@@ -62,7 +62,8 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         words += wrapped([Text(sentences.steps_text(steps), "muted")], canvas.width - 2)
     frame = canvas.part(height=canvas.height - len(words))
     canvas.part(1, frame.height).write_lines(words)
-    inside = frame.framed("Steps", "strong", "one to a column, read from when tokens arrive")
+    gloss = "of a typical replica, one to a column" if scene.fleet else "one to a column, read from when tokens arrive"
+    inside = frame.framed("Steps", "strong", gloss)
     if level is None or not level.tokens.output:
         inside.say("No steps yet", "In each step, the server gives every running request a token.")
         return
@@ -70,13 +71,14 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     if sample is None or not len(sample.end_s):
         inside.say(sentences.NO_STEPS, sentences.NO_STEPS_REASON)
         return
-    shown = StepSample._make(column[-max(inside.width - _AXIS_WIDTH, 1) :] for column in sample)
-    _draw_charts(inside, shown)
+    shown = draw_charts(inside, sample)
     span = f"the last {counted(len(shown.end_s), 'step')} took {milliseconds(float(shown.duration_ms.sum()))}"
     frame.footnote([Text(span, "muted")])
 
 
-def _draw_charts(canvas: Canvas, steps: StepSample) -> None:
+def draw_charts(canvas: Canvas, sample: StepSample) -> StepSample:
+    """Returns the latest steps, for which there was room."""
+    steps = StepSample._make(column[-max(canvas.width - _AXIS_WIDTH, 1) :] for column in sample)
     rows = max(canvas.height // 5, min(canvas.height // 3, 3))
     time_rows = canvas.height - 2 * rows
     inks = ["prefill" if tokens else "decode" for tokens in steps.prompt_tokens]
@@ -85,6 +87,7 @@ def _draw_charts(canvas: Canvas, steps: StepSample) -> None:
     _draw_chart(batch, "Batch: streams that got a token", steps.batch, ["accent-fill"] * len(inks), brief)
     prompts = canvas.part(0, time_rows + rows, height=rows)
     _draw_chart(prompts, "Prompt tokens computed, estimated", steps.prompt_tokens, inks, brief)
+    return steps
 
 
 def _draw_chart(canvas: Canvas, title: str, values: Singles, inks: list[str], label: Label) -> None:

@@ -1,12 +1,16 @@
 """Throughput and the server's own metrics over time, all on one axis, with the dial's moves marked."""
 
+from itertools import product
+
 import numpy as np
 
 from phasescope.analysis.figures.catalog import INPUT_THROUGHPUT, THROUGHPUT
+from phasescope.analysis.figures.summary import ReplicaChange
 from phasescope.analysis.fold.per_second import SECOND_US, Floats
 from phasescope.analysis.sentences import cached_note, config_text
-from phasescope.display import DASH, clock, percent, plain
+from phasescope.display import DASH, clock, number, percent, plain
 from phasescope.report.charts import Axis, Series, by_second, upright_axis
+from phasescope.report.signals import acceptance_text
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import DOTS_ACROSS, GUTTER, Chart, draw_axis
 from phasescope.tui.draw.text import Line, Text, apart, first_fit, joined, wrapped
@@ -56,7 +60,10 @@ def draw_reading(canvas: Canvas, scene: Scene) -> None:
     snapshot = scene.snapshot
     reported = config_text(snapshot.config)
     settings = Text(reported) if reported else Text("not reported", "muted")
-    canvas.part(0, 1).write_lines(wrapped([settings], canvas.width, label=[Text("Settings ", "muted")], most=3))
+    lines = wrapped([settings], canvas.width, label=[Text("Settings ", "muted")], most=3)
+    if scene.level and scene.level.speculation:
+        lines[2:] = [labelled("Drafts  ", acceptance_text(scene.level.speculation))]
+    canvas.part(0, 1).write_lines(lines)
     if not snapshot.server:
         lack = "No metrics from the server."
         advice = f"{lack} Name its Prometheus page with --metrics URL."
@@ -77,7 +84,9 @@ def draw_reading(canvas: Canvas, scene: Scene) -> None:
 
 
 def draw_requests(canvas: Canvas, scene: Scene) -> None:
-    inside = canvas.framed("Requests", "strong", "by the server's metrics")
+    others = scene.metrics and scene.metrics.other_requests
+    gloss = f"{number(others)} are other people's" if others else "by the server's metrics"
+    inside = canvas.framed("Requests", "strong", gloss)
     running = Series(*scene.snapshot.server_series("running"), "decode", "running")
     queued = Series(*scene.snapshot.server_series("waiting"), "prefill", "queued")
     if len(running.values) and len(queued.values):
@@ -143,3 +152,18 @@ def _draw(canvas: Canvas, scene: Scene, *series: Series, y: Axis | None = None) 
         label = plain(mark.label, 12)
         chart.below.put_first(((x, 0, f"▏{text}") for text in (with_unit(label), label, "")), "text")
     draw_axis(chart.below, time)
+    _draw_changes(chart, [change for change in scene.snapshot.replica_changes if change.at_s >= time.low])
+
+
+def _draw_changes(chart: Chart, changes: list[ReplicaChange]) -> None:
+    """Of replicas. They are drawn over the line's fill, and the newest gets its label first."""
+    plot = chart.plot
+    columns = [chart.cell((change.at_s, 0))[0] for change in changes]
+    for x, y in product(set(columns), range(plot.height)):
+        plot.put(x, y, "┊", "warning")
+    free_to = plot.width
+    for change, x in zip(reversed(changes), reversed(columns), strict=True):
+        start = min(x + 1, plot.width - len(change.kind))
+        if start + len(change.kind) <= free_to:
+            plot.put(start, plot.height - 1, change.kind, "warning")
+        free_to = min(free_to, start - 1)

@@ -6,7 +6,17 @@ from operator import attrgetter
 from phasescope.analysis.figures.labels import load_label
 from phasescope.analysis.live.curve import CurvePoint
 from phasescope.display import plain
-from phasescope.report.charts import BY_SPEED, BY_TTFT, HEADROOM, GridCell, LabelRoom, Place, TradeOff, upright_axis
+from phasescope.report.charts import (
+    BY_ENERGY,
+    BY_SPEED,
+    BY_TTFT,
+    HEADROOM,
+    GridCell,
+    LabelRoom,
+    Place,
+    TradeOff,
+    upright_axis,
+)
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import GUTTER, Chart, draw_axis
 from phasescope.tui.draw.text import Line, Text
@@ -31,14 +41,22 @@ def draw(canvas: Canvas, scene: Scene) -> None:
 
 def charts_in(canvas: Canvas, scene: Scene) -> list[tuple[Canvas, TradeOff]]:
     """Draws the frame. Users pay for throughput in TTFT and in speed, so each has a chart where there is room."""
-    if canvas.width >= _BOTH_FROM_WIDTH:
-        inside = canvas.framed("Trade-off", "accent-strong", "total tok/s against TTFT and each user's speed")
-        half = inside.width // 2
-        return [(inside.part(width=half - 1), BY_TTFT), (inside.part(half), BY_SPEED)]
-    shown, other = (BY_SPEED, BY_TTFT) if scene.choices.speed_axis else (BY_TTFT, BY_SPEED)
-    inside = canvas.framed("Trade-off", "accent-strong", "tok/s")
-    canvas.corner(hint("a", f"by {other.title}"))
-    return [(inside, shown)]
+    wide = canvas.width >= _BOTH_FROM_WIDTH
+    pages = [[BY_TTFT, BY_SPEED]] if wide else [[BY_TTFT], [BY_SPEED]]
+    if any(level.gpu for level in scene.snapshot.levels):
+        pages.append([BY_ENERGY])
+    shown, following = (pages[(scene.choices.trade_off + ahead) % len(pages)] for ahead in (0, 1))
+    gloss: str = shown[0].gain.unit
+    if wide:
+        gloss = "total tok/s against TTFT and" if len(shown) > 1 else "tokens for each joule against"
+        gloss += " each user's speed"
+    inside = canvas.framed("Trade-off", "accent-strong", gloss)
+    if following is not shown:
+        canvas.corner(hint("a", following[0].title if wide else f"by {following[0].title}"))
+    if len(shown) == 1:
+        return [(inside, shown[0])]
+    half = inside.width // 2
+    return [(inside.part(width=half - 1), BY_TTFT), (inside.part(half), BY_SPEED)]
 
 
 def chart_around(room: Canvas, kind: TradeOff, places: Sequence[Place]) -> Chart:
@@ -60,6 +78,7 @@ def _draw_curve(room: Canvas, scene: Scene, kind: TradeOff) -> None:
     points = kind.places(scene.snapshot.curve)
     baseline = kind.places(scene.snapshot.baseline_curve)
     if not (points or baseline):
+        room.say("No point yet")
         return
     ahead = kind.places(_ahead(scene))
     chart = chart_around(room, kind, [*points.values(), *baseline.values(), *ahead.values()])

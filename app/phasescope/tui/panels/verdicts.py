@@ -6,8 +6,10 @@ from phasescope.analysis import sentences
 from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, Stage, Verdict
 from phasescope.analysis.figures.summary import Level
 from phasescope.display import plain
+from phasescope.report.fleet import names_in
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, first_fit, in_whole_clauses, joined, wrapped
+from phasescope.tui.panels.replicas import name_limit
 from phasescope.tui.scene import Scene
 
 FRAMED_FROM_HEIGHT = 6
@@ -36,10 +38,14 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         frame.footnote([Text(f"mean TTFT: {sentences.sum_text(diagnosis.ttft_split.parts_ms())}", "muted")])
 
 
-def answer(level: Level) -> Line:
+def answer(level: Level, width: int) -> Line:
     """Preemptions come first, so that they never give way."""
     diagnosis = level.diagnosis
-    sentence = Text(plain(diagnosis.answer, 800), "bad" if diagnosis.limit else "strong")
+    text = plain(diagnosis.answer, 800)
+    if level.fleet and level.fleet.outlier:  # its whole name could crowd out what is said of it
+        outlier = level.fleet.outlier
+        text = text.replace(plain(outlier), names_in(level.fleet, name_limit(width))[outlier])
+    sentence = Text(text, "bad" if diagnosis.limit else "strong")
     preemptions = sentences.preemptions_text(level.preemptions)
     return [Text(preemptions, "bad"), Text(" · ", "faint"), sentence] if preemptions else [sentence]
 
@@ -75,14 +81,14 @@ def _draw_advice(canvas: Canvas, diagnosis: Diagnosis) -> None:
 
 
 def _in_brief(level: Level, width: int, height: int) -> list[Line]:
-    advice = [_first_advice(each, width) for each in level.diagnosis.advice[:1]]
+    advice = [first_advice(each, width) for each in level.diagnosis.advice[:1]]
     return _findings(level, width, height - len(advice)) + advice
 
 
 def _findings(level: Level, width: int, height: int) -> list[Line]:
     """The answer, then the evidence for each phase. Where room is short, each has a row before either has two."""
     diagnosis = level.diagnosis
-    lines = in_whole_clauses(answer(level), width, height)
+    lines = in_whole_clauses(answer(level, width), width, height)
     verdicts = sentences.verdicts_in_order(diagnosis)[: height - len(lines)]
     for place, (stage, verdict) in enumerate(verdicts, 1):
         rows = height - len(lines) - (len(verdicts) - place)
@@ -90,7 +96,7 @@ def _findings(level: Level, width: int, height: int) -> list[Line]:
     return lines
 
 
-def _first_advice(advice: Advice, width: int) -> Line:
+def first_advice(advice: Advice, width: int) -> Line:
     action = [Text("Try ", "key"), Text(f"to {plain(advice.action)}")]
     change = terse = action
     words = sentences.advice_words(advice)
