@@ -252,7 +252,7 @@ def test_the_clock_is_fine_where_the_monotonic_one_is_coarse(monkeypatch):
 def test_tokens_on_the_quick_path_are_counted_however_the_answer_ends(monkeypatch, secure, ending):
     taken, read, gone = [], threading.Semaphore(0), threading.Event()
     skip = Exchange.skip
-    monkeypatch.setattr(Exchange, "skip", lambda self, part: taken.append(part.events) or skip(self, part))
+    monkeypatch.setattr(Exchange, "skip", lambda self, part, at: taken.append(part.events) or skip(self, part, at))
 
     async def script(request):
         request.begin()

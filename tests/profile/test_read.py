@@ -156,7 +156,7 @@ def test_a_fault_names_its_line_and_fix(refusal, old, new, line, named):
         ('headers = { X-Token = "CANARY\\n1" }', "X-Token"),
         ("headers = { X-Token = CANARY }", "quotes"),
         ("url = http://me:CANARY@host", "quotes"),
-        ('url = ["http://me:CANARY@host"]', "text"),
+        ('url = [["http://me:CANARY@host"]]', "text"),
     ],
 )
 def test_no_message_shows_a_secret(refusal, line, named):

@@ -4,7 +4,6 @@ import pytest
 
 from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
-from phasescope.wire.chat_text import plain_text
 from phasescope.workload.messages import continued, user_message
 from tests.wire.streams import block, chunk, data, named, ollama_line
 
@@ -45,10 +44,8 @@ def test_text_between_think_tags_is_reasoning(api, pieces, thought_events, answe
 
 
 def test_no_part_of_a_tag_takes_the_quick_path():
-    with pytest.raises(ValueError, match="tag"):
-        plain_text(chunk(content="so</").removeprefix(b"data:"))
     pieces = ["so", "</", "think", ">", "\n", "b"]
-    quick = [fed("chat", map(TEXT_EVENT["chat"], pieces[:n]), False).is_in_plain_text for n in range(1, 7)]
+    quick = [bool(fed("chat", map(TEXT_EVENT["chat"], pieces[:n]), False).form()) for n in range(1, 7)]
     assert quick == [True, False, False, False, False, True]
 
 

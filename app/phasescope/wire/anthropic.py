@@ -1,12 +1,15 @@
 """Anthropic's Messages API."""
 
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from phasescope.events import Usage
+from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.api import Api, Dialect, Message
+from phasescope.wire.forms import NO_TEXT, TEXT, Form, call_form, exactly, form_of, is_place
 from phasescope.wire.headers import bearer_token
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
@@ -16,6 +19,7 @@ from phasescope.wire.values import dig, object_at, objects
 _VERSION = "2023-06-01"
 _THINKING = "thinking_blocks"  # the field of a message in the chat form, as LiteLLM names it
 _OWN_ENDINGS = ("end_turn", "stop_sequence", "tool_use")
+_DELTA_TYPES = {"text": "text_delta", "thinking": "thinking_delta", "partial_json": "input_json_delta"}  # by field
 _TOOL_CHOICES = {"required": "any"}
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
@@ -44,6 +48,22 @@ class _MessagesEvent(Struct, gc=False):
     error: Any = None
 
 
+@cache
+def _delta_form(field: str, place: int | None) -> Form:
+    delta = dict.fromkeys(("text", "thinking", "signature", "id", "name", "partial_json"), NO_TEXT)
+    delta |= {"type": exactly(_DELTA_TYPES[field]), field: TEXT}
+    shape = {"type": exactly("content_block_delta"), "index": exactly(place), "delta": delta, "error": None}
+    if field == "text":
+        return form_of(shape, KeptAnswer.add_text)
+    if field == "thinking":
+        return form_of(shape, lambda kept, text: _keep_thought(kept, place, text), reasoning=True)
+    return call_form(shape, place)
+
+
+def _keep_thought(kept: KeptAnswer, place: Any, text: str, signature: Any = "") -> None:
+    kept.add_to_block(_THINKING, place, {"type": "thinking", "thinking": text, "signature": signature})
+
+
 class _MessagesReader(Reader):
     decoder = Decoder(_MessagesEvent)
 
@@ -70,12 +90,15 @@ class _MessagesReader(Reader):
             return self._output(event, content)
         return None
 
+    def _form_of(self, event: _MessagesEvent, output: Output) -> Form | None:
+        field = next((name for name in _DELTA_TYPES if getattr(event.delta, name, None)), None)
+        return _delta_form(field, event.index) if field and is_place(event.index) else None
+
     def _keep_thinking(self, place: Any, content: _Content) -> None:
         if not self._kept:
             return
         if content.thinking or content.signature:
-            piece = {"type": "thinking", "thinking": content.thinking or "", "signature": content.signature or ""}
-            self._kept.add_to_block(_THINKING, place, piece)
+            _keep_thought(self._kept, place, content.thinking or "", content.signature or "")
         elif content.type == "redacted_thinking":
             self._kept.add_to_block(_THINKING, place, {"type": content.type, "data": content.data})
 

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from phasescope.wire.headers import bearer_token
 from phasescope.wire.precedent import Precedent
-from phasescope.wire.reader import PlainText, Reader
+from phasescope.wire.reader import Reader
 
 Message = dict[str, Any]  # in the form of OpenAI's chat API
 
@@ -27,10 +27,6 @@ class Dialect(Struct, frozen=True):
     precedent: Precedent = field(default_factory=Precedent)  # it grows with each reply
 
 
-def _never_plain(_: bytes) -> tuple[int, int]:
-    raise ValueError("this API's reader sees every event")
-
-
 @dataclass(frozen=True, slots=True)
 class Api:
     name: str
@@ -38,8 +34,7 @@ class Api:
     limit_fields: tuple[str, ...]  # the names for the longest answer, the default first
     optional_fields: tuple[str, ...]  # those that a Dialect can switch, and a strict server may refuse
     body: Callable[[str, list[Message], int, Dialect], dict[str, Any]]  # model, messages, max_tokens
-    reader: Callable[[bool], Reader]  # keep_text
-    plain_text: PlainText = _never_plain
+    reader: type[Reader]
     translate: Callable[[dict[str, Any]], None] = lambda _: None  # body fields of the chat form, in place
     missing_fields: tuple[str, ...] = ()  # those for which it has no place
     min_output_tokens: int = 1

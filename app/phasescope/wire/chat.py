@@ -10,7 +10,15 @@ from msgspec.structs import asdict
 from phasescope.events import Usage
 from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.api import Api, Dialect, Message
-from phasescope.wire.chat_text import plain_text
+from phasescope.wire.chat_forms import (
+    REASONING_FIELDS,
+    CountedBy,
+    arguments_form,
+    completion_form,
+    content_form,
+    reasoning_form,
+)
+from phasescope.wire.forms import Form, is_place
 from phasescope.wire.messages import text_of
 from phasescope.wire.reader import Output, Reader
 from phasescope.wire.replicas import WORKER_ID_FIELDS, named_in_event
@@ -18,7 +26,6 @@ from phasescope.wire.usage import openai_usage
 from phasescope.wire.values import MAX_COUNT, chars, count, dig
 
 _OWN_ENDINGS = ("stop", "tool_calls", "function_call", "eos", "eos_token", "stop_sequence", "end_turn")
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 _MAX_CHOICES = 1024  # OpenAI allows 128
 
 
@@ -86,11 +93,25 @@ class _ChunkReader(Reader):
         self._choice_events: Counter[int] | None = None  # once there are several choices
         self._finished_choices: frozenset[int] = frozenset()
 
-    @property
-    def is_in_plain_text(self) -> bool:
-        has_answered = self.events > self.reasoning_events and not self.has_tool_call
-        is_simple = not (self._kept or self.finished or self._tags.alert) and self._choice_events is None
-        return has_answered and is_simple and self._expects_data_line
+    def _form_of(self, event: _Chunk, output: Output) -> Form | None:
+        _, running, is_reasoning = output
+        choice = event.choices and event.choices[0]
+        if not choice or self._choice_events is not None:
+            return None
+        counted_by: CountedBy = ("usage" if event.usage else "timings") if running else None
+        delta = choice.delta
+        if delta is None:
+            return completion_form(counted_by)
+        if is_reasoning:
+            names = tuple(name for name in REASONING_FIELDS if getattr(delta, name))
+            return reasoning_form(names, counted_by) if names and not delta.reasoning_details else None
+        if delta.tool_calls:
+            place = dig(delta.tool_calls[-1], "index")
+            return arguments_form(place, counted_by) if is_place(place) else None
+        return content_form(counted_by)
+
+    def _note_count(self, event: _Chunk) -> None:
+        self._running = self._note_figures(event, has_output=True)
 
     def _read(self, event: _Chunk) -> Output | None:
         if self.on_replica and (event.nvext or event.provider):
@@ -235,7 +256,7 @@ class _ChunkReader(Reader):
 
 
 def _keep_reasoning(kept: KeptAnswer, delta: _Delta) -> None:
-    for name in _REASONING_FIELDS:
+    for name in REASONING_FIELDS:
         text = getattr(delta, name)
         if text and isinstance(text, str):
             kept.add_reasoning(name, text)
@@ -309,7 +330,6 @@ CHAT = Api(
     optional_fields=("ignore_eos", "stream_options"),
     body=_chat_body,
     reader=_ChunkReader,
-    plain_text=plain_text,
 )
 
 COMPLETIONS = Api(
@@ -320,5 +340,4 @@ COMPLETIONS = Api(
     missing_fields=("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs"),
     body=_completions_body,
     reader=_ChunkReader,
-    plain_text=plain_text,
 )

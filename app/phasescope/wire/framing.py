@@ -12,6 +12,7 @@ class JsonLines:
     """One event a line."""
 
     opening = re.compile(rb'(?:\xef\xbb\xbf)?\{ ?"')
+    lead = b""  # a pattern for what stands before an ordinary event's JSON
 
     def __init__(self) -> None:
         self.too_large = False
@@ -67,6 +68,7 @@ class ServerSentEvents(JsonLines):
     opening = re.compile(
         rb"(?:\xef\xbb\xbf[\r\n]{0,4})?(?:[\w-][^\r\n]{0,1000}+[\r\n]{1,4}+){0,16}?(?:data|event|id|retry|error)?:"
     )
+    lead = rb"(?:event: ?(?!error)[\w.]{1,64}\r?\n)?data: ?"
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,12 +1,15 @@
 """Ollama's own chat API, which streams lines of JSON."""
 
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from phasescope.events import Usage
+from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.api import Api, Dialect, Message
+from phasescope.wire.forms import NO_ITEMS, NO_TEXT, TEXT, Form, exactly, form_of
 from phasescope.wire.framing import JsonLines
 from phasescope.wire.messages import SYSTEM_ROLES, image_url, inline_image, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
@@ -35,11 +38,24 @@ class _OllamaLine(Struct, gc=False):
     eval_duration: Any = None
 
 
+@cache
+def _line_form(is_reasoning: bool) -> Form:
+    message = {"content": NO_TEXT, "thinking": NO_TEXT, "tool_calls": NO_ITEMS}
+    message["thinking" if is_reasoning else "content"] = TEXT
+    shape = {"message": message, "done": exactly(False), "error": None}
+    if is_reasoning:
+        return form_of(shape, lambda kept, text: kept.add_reasoning("thinking", text), reasoning=True)
+    return form_of(shape, KeptAnswer.add_text)
+
+
 class _OllamaReader(Reader):
     decoder = Decoder(_OllamaLine)
     framing = JsonLines
     _last = _OllamaLine()
     _calls = 0
+
+    def _form_of(self, event: _OllamaLine, output: Output) -> Form | None:
+        return _line_form(is_reasoning=bool(output[2]))
 
     def _read(self, event: _OllamaLine) -> Output | None:
         if event.error or isinstance(event.message, str):

@@ -11,17 +11,19 @@ A parser in the server may hold tokens back for good. So the time from the last 
 itself is kept, for the tokens that the usage counts and that were never streamed.
 """
 
+import contextlib
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
 from phasescope.events import Usage
 from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, body_message, bounded, document_fault, error_message
+from phasescope.wire.forms import Form
 from phasescope.wire.framing import BOM, MAX_EVENT_BYTES, JsonLines, ServerSentEvents
 from phasescope.wire.replicas import Named
 from phasescope.wire.think_tags import ThinkTags
@@ -29,9 +31,6 @@ from phasescope.wire.usage import possible
 from phasescope.wire.values import chars
 
 Output = tuple[int, int, int]  # characters; the server's running token count, or 0; 1 for reasoning
-# Gives an event's characters and running count if it is a piece of the answer's text and nothing more. Else it raises
-# one of UNREADABLE. It keeps no state, which makes it quick.
-PlainText = Callable[[bytes], tuple[int, int]]
 
 OTHER_MODEL = "other_model"
 UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
@@ -42,6 +41,15 @@ _FAILURE = re.compile(
     "|filter|safety|sensitive|refusal|guardrail|recitation",
     re.IGNORECASE,
 )
+
+
+class Skipped(NamedTuple):
+    """Events of one form that a reader was not fed."""
+
+    form: Form
+    events: int
+    text: str  # if the reader keeps it
+    counted: bytes  # the last of them, if they have a running count
 
 
 class Reader(ABC):
@@ -72,6 +80,7 @@ class Reader(ABC):
         self._frames = self.framing()
         self._opening: bytearray | None = bytearray()  # the body so far, until it proves to be a stream
         self._expects_data_line = False
+        self._latest: tuple[Any, Output] | None = None  # the last event that was an output
 
     @abstractmethod
     def _read(self, event: Any) -> Output | None:
@@ -79,6 +88,13 @@ class Reader(ABC):
 
     @abstractmethod
     def _usage(self) -> Usage: ...
+
+    @abstractmethod
+    def _form_of(self, event: Any, output: Output) -> Form | None:
+        """That of the events which would carry this one on."""
+
+    def _note_count(self, event: Any) -> None:  # noqa: B027 - most APIs have no running count
+        """For the last of the events that were skipped."""
 
     @property
     def usage(self) -> Usage | None:
@@ -115,15 +131,25 @@ class Reader(ABC):
         return self.events - max(self.reasoning_events, self.thought_events)
 
     @property
-    def is_in_plain_text(self) -> bool:
-        """Whether events that the API's PlainText accepts may bypass `feed`, and be told to `skip` later."""
-        return False
+    def keeps_text(self) -> bool:
+        return self._kept is not None
 
-    def skip(self, events: int, latest_count: bytes | None) -> None:
-        """`latest_count` is the last of those events that had a running count."""
-        self.events += events
-        if latest_count:
-            self._read_frame(b"", latest_count)
+    def form(self) -> Form | None:
+        """Events of this form with no "<" in their text may bypass `feed`, if `skip` is told before anything else."""
+        is_over = self.finished or self.done or self.fault
+        if is_over or self._latest is None or self._tags.alert or not self._frames.between_events:
+            return None
+        return self._form_of(*self._latest)
+
+    def skip(self, skipped: Skipped) -> None:
+        form = skipped.form
+        self.events += skipped.events
+        self.reasoning_events += skipped.events * form.reasoning
+        if self._kept and form.keep:
+            form.keep(self._kept, skipped.text)
+        if skipped.counted:
+            with contextlib.suppress(*UNREADABLE):
+                self._note_count(self._decode(skipped.counted))
 
     def feed(self, data: bytes) -> Sequence[Output]:
         """The output events that these bytes complete."""
@@ -138,6 +164,7 @@ class Reader(ABC):
                 output = self._read(event)
                 if output:
                     self.events += 1
+                    self._latest = event, output
                     self.trailed = False
                     return (output,)
                 self.trailed = True
@@ -212,7 +239,10 @@ class Reader(ABC):
             event = self._decode_leniently(name, payload.strip())
         if event is None:
             return None
-        return self._read(event)
+        output = self._read(event)
+        if output:
+            self._latest = event, output
+        return output
 
     def _decode_leniently(self, name: bytes, payload: bytes) -> Any:
         """For what is not strict JSON: end markers, pings, broken UTF-8, half a surrogate pair, NaN."""

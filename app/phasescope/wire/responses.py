@@ -1,13 +1,16 @@
 """OpenAI's Responses API."""
 
 import json
+from functools import cache
 from typing import Any
 
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from phasescope.events import Usage
+from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.api import Api, Dialect, Message
+from phasescope.wire.forms import TEXT, Form, call_form, exactly, form_of, is_place
 from phasescope.wire.messages import image_url, parts, text_of, tool_calls
 from phasescope.wire.reader import Output, Reader
 from phasescope.wire.usage import openai_usage
@@ -31,9 +34,23 @@ class _ResponsesEvent(Struct, gc=False):
     message: Any = None
 
 
+@cache
+def _delta_form(kind: str, place: int | None) -> Form:
+    shape = {"type": exactly(kind), "delta": TEXT, "output_index": exactly(place)}
+    if kind in _TEXT:
+        return form_of(shape, KeptAnswer.add_text)
+    if kind in _REASONING:
+        return form_of(shape, None, reasoning=True)  # it goes back as the item that ends it
+    return call_form(shape, place)
+
+
 class _ResponsesReader(Reader):
     decoder = Decoder(_ResponsesEvent)
     _last = _ResponsesEvent()
+
+    def _form_of(self, event: _ResponsesEvent, output: Output) -> Form | None:
+        is_delta = event.type in _TEXT + _REASONING + _TOOL_INPUT
+        return _delta_form(event.type, event.output_index) if is_delta and is_place(event.output_index) else None
 
     def _read(self, event: _ResponsesEvent) -> Output | None:
         kind = event.type

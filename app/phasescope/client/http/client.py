@@ -16,27 +16,25 @@ import msgspec
 from aiohttp.http_exceptions import HttpProcessingError
 from yarl import URL
 
-from phasescope.client.http.aiohttp_hooks import TimedConnector, listening
+from phasescope.client.http.connection import BUFFER_BYTES, CONNECT_TIMEOUT, LINE_LIMITS
+from phasescope.client.http.connections import Connections
 from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.loop import LoopClock
 from phasescope.client.http.quick_path import QuickPath
 from phasescope.client.http.route import Route
 from phasescope.client.http.spread import Addresses, session_id
 from phasescope.client.worker.outbox import Outbox
+from phasescope.events import CANCELLED
 from phasescope.profile.model import Profile
 from phasescope.wire import ignore_eos
 from phasescope.wire.api import Dialect
 from phasescope.wire.apis import APIS
 from phasescope.wire.faults import Fault
-from phasescope.wire.headers import merged
+from phasescope.wire.headers import basic_auth, checked, merged
 from phasescope.wire.replicas import Named, ReplicaNames, named_in_head
 from phasescope.wire.values import count, dig
 from phasescope.workload.prompt import Prompt
 
-REQUEST_FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError)
-
-_CONNECT_TIMEOUT_S = 30
-_STALE_WITHIN_US = 2_000_000  # a connection that lasted longer was alive, and a retry would hide that wait
 _OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS)
 
 # An answer is ended as endless at this many events for each token of its limit, plus the overrun.
@@ -56,11 +54,10 @@ def open_session(connector: aiohttp.BaseConnector, headers: dict[str, str]) -> a
     return aiohttp.ClientSession(
         connector=connector,
         headers=merged(_HEADERS, headers),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT_S),
+        timeout=CONNECT_TIMEOUT,
         cookie_jar=aiohttp.DummyCookieJar(),  # a balancer's cookie would pin every user to one replica
-        read_bufsize=2**24,  # aiohttp must never stop reading
-        max_line_size=2**16,
-        max_field_size=2**16,
+        read_bufsize=BUFFER_BYTES,
+        **LINE_LIMITS,
     )
 
 
@@ -84,9 +81,11 @@ class Client:
         self.overrun_events = _OVERRUN_EVENTS
         # The routes trust the same certificates, which are loaded if one of them needs any.
         route = max(routes, key=lambda route: route.uses_tls(route.endpoint.url))
-        connector = TimedConnector(clock, QuickPath(clock, outbox, self.api.plain_text), route.tls(route.endpoint.url))
-        self.session = open_session(connector, {})
-        self._urls = {route.endpoint.url: URL(route.endpoint.url, encoded=True) for route in routes}
+        self.tls = route.tls(route.endpoint.url)
+        self.connections = Connections(clock, self.tls, self._request, _fail)
+        clock.on_reads = QuickPath(clock, outbox, self.api.reader.framing).take
+        self._heads: dict[tuple[str, int], bytes] = {}  # by address and class
+        self._has_several_addresses = len(routes) > 1
         self._addresses = Addresses(routes, worker)
         self._names = ReplicaNames(route.safe)
         self._target = profile.target
@@ -106,12 +105,22 @@ class Client:
         exchange.dialect = self.dialect
         return exchange
 
-    async def send(self, exchange: Exchange) -> None:
-        """Returns when the exchange has ended, however it did."""
-        if exchange.ended:
-            return
+    def start(self, exchange: Exchange) -> None:
+        """However it goes, the exchange will end."""
         self._find_replica(exchange)
-        await self._send(exchange)
+        exchange.time_out_after(self._stall_timeout_s)
+        if not exchange.ended:
+            self.connections.send(exchange)
+
+    async def send(self, exchange: Exchange) -> None:
+        """Returns when the exchange has ended."""
+        ended = asyncio.Event()
+        exchange.on_end = lambda _: ended.set()
+        self.start(exchange)
+        try:
+            await ended.wait()
+        finally:
+            exchange.end(CANCELLED)
 
     def _find_replica(self, exchange: Exchange) -> None:
         """In one way for the whole run, or a replica would have two names."""
@@ -119,7 +128,7 @@ class Client:
             exchange.on_head = self._read_head
         elif self.dialect.worker_ids:
             exchange.reader.on_replica = partial(self._name, exchange)
-        elif len(self._urls) > 1:
+        elif self._has_several_addresses:
             exchange.served_by(exchange.route.name, "address")
         else:
             exchange.on_head = self._read_head
@@ -133,64 +142,17 @@ class Client:
         if replica := self._names.shown(named.replica):
             exchange.served_by(replica, "reply", self._names.shown(named.prefill_replica))
 
-    async def _send(self, exchange: Exchange) -> None:
-        if exchange.ended:
-            return
-        listening.set(exchange)
-        exchange.time_out_after(self._stall_timeout_s)
-        began_us = self._clock.now_us()
-        try:
-            await self._post(exchange)
-        except REQUEST_FAULTS as fault:
-            unheard = exchange.reused_connection and not exchange.heard
-            if unheard and self._clock.now_us() - began_us < _STALE_WITHIN_US:
-                exchange.needs_new_connection = True
-                exchange.reused_connection = False
-                await self._send(exchange)
-            else:
-                exchange.fail(fault_of(fault, exchange.route, sent=exchange.sent_us is not None))
-        finally:
-            listening.set(None)
-
-    async def _post(self, exchange: Exchange) -> None:
-        response = await self._head_of_reply(exchange)
-        if response is None:
-            return
-        try:
-            if not exchange.ended:
-                ended = asyncio.Event()
-                exchange.on_end = ended.set
-                await ended.wait()
-        finally:
-            response.close()  # a connection whose reply was read to its end is back in the pool by now
-
-    async def _head_of_reply(self, exchange: Exchange) -> aiohttp.ClientResponse | None:
-        """None if the exchange ended before the head came."""
-        body = self._body(exchange)
+    def _request(self, exchange: Exchange) -> bytes:
         route = exchange.route
-        url = self._urls[route.endpoint.url]
-        headers = route.endpoint.headers
-        if own_headers := self._classes[exchange.prompt.class_index].headers:
-            headers = merged(headers, own_headers)
+        prompt = exchange.prompt
+        key = route.endpoint.url, prompt.class_index
+        if key not in self._heads:
+            self._heads[key] = _head(route, self._classes[prompt.class_index].headers or {})
+        session = ""
         if name := self._target.session_header:
-            headers = headers | {name: session_id(self._nonce, exchange.prompt, exchange.request)}
-
-        def stop_waiting() -> None:
-            if not exchange.headers:
-                interrupt.reschedule(0)
-
-        try:
-            async with asyncio.timeout(None) as interrupt:
-                exchange.on_end = stop_waiting
-                return await self.session.post(
-                    url, data=body, headers=headers, allow_redirects=False, proxy=route.proxy
-                )
-        except TimeoutError:
-            if exchange.ended:
-                return None
-            raise
-        finally:
-            exchange.on_end = None
+            session = f"{name}: {session_id(self._nonce, prompt, exchange.request)}\r\n"
+        body = self._body(exchange)
+        return b"%b%bContent-Length: %d\r\n\r\n%b" % (self._heads[key], session.encode(), len(body), body)
 
     def _body(self, exchange: Exchange) -> bytes:
         prompt = exchange.prompt
@@ -215,6 +177,24 @@ class Client:
         """The longest answer that a body asks for, which an extra body may have changed. 0 if it sets none."""
         limits = (body.get(name) or dig(body, "options", name) for name in self.api.limit_fields)
         return max(count(limit) or 0 for limit in limits)
+
+
+def _head(route: Route, own_headers: dict[str, str]) -> bytes:
+    """Of every request of one class, up to the headers that differ."""
+    url = URL(route.endpoint.url, encoded=True)
+    path = url.raw_path_qs
+    headers = merged({"Host": url.host_port_subcomponent or ""}, _HEADERS, route.endpoint.headers, checked(own_headers))
+    if route.proxy and url.scheme == "http":  # HTTPS goes through a tunnel
+        path = str(url)
+        proxy = URL(route.proxy)
+        if proxy.user or proxy.password:
+            headers["Proxy-Authorization"] = basic_auth(f"{proxy.user or ''}:{proxy.password or ''}".encode())
+    lines = [f"POST {path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items())]
+    return "".join(f"{line}\r\n" for line in lines).encode()
+
+
+def _fail(exchange: Exchange, fault: Exception) -> None:
+    exchange.fail(fault_of(fault, exchange.route, sent=exchange.sent_us is not None))
 
 
 def _overlaid(body: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:

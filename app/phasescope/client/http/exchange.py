@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from msgspec.structs import replace
 
 from phasescope.client.http.loop import LoopClock
-from phasescope.client.http.quick_path import Taken
+from phasescope.client.http.quick_path import Loan
 from phasescope.client.http.route import Route
 from phasescope.client.worker.outbox import ROW, Outbox
 from phasescope.events import HUNG_UP, OK, Ended, Sent, Served, Untimed, Usage
@@ -19,7 +19,7 @@ from phasescope.wire.api import Dialect
 from phasescope.wire.faults import LONGEST_RETRY_AFTER_S, MAX_DOCUMENT_BYTES, Fault, refusal, retry_after_s
 from phasescope.wire.precedent import MAX_NAME_CHARS, same_model
 from phasescope.wire.quotes import without_quotes
-from phasescope.wire.reader import Output, Reader
+from phasescope.wire.reader import Output, Reader, Skipped
 from phasescope.workload.prompt import Prompt
 
 ENDLESS = "endless"
@@ -40,10 +40,18 @@ def _nothing() -> None:
     pass
 
 
-class Exchange:
-    # Read for every token. A thousand streams' dictionaries do not stay in the processor's cache.
-    __slots__ = ("__dict__", "_check_at_events", "_outbox", "_streaming", "last_us", "reader", "request")
+class Carrier(Protocol):
+    """The connection of an exchange."""
 
+    def read_one_packet(self) -> bool: ...
+
+    def catch_up(self) -> None:
+        """With the events that took the quick path."""
+
+    def let_go(self) -> None: ...
+
+
+class Exchange:
     def __init__(
         self, request: int, prompt: Prompt, route: Route, reader: Reader, clock: LoopClock, outbox: Outbox
     ) -> None:
@@ -60,12 +68,11 @@ class Exchange:
         self.sent_us: int | None = None
         self.last_us = 0  # its latest event of any kind
         self.dialect = Dialect()
-        self.needs_new_connection = False
         self.reused_connection = False
         self.heard = False  # any byte of a reply has come
-        self.read_one_packet: Callable[[], bool] = lambda: False  # the connection's, once there is one
-        self.catch_up: Callable[[], None] = _nothing  # with the events that took the quick path
-        self.on_end: Callable[[], object] | None = None
+        self.let_go: Callable[[], object] = _nothing  # of its connection, or of the wait for one
+        self.on_end: Callable[[Exchange], object] | None = None
+        self._carrier: Carrier | None = None
         self._clock = clock
         self._outbox = outbox
         self._safe = route.safe
@@ -84,6 +91,8 @@ class Exchange:
 
     @property
     def retry_after_s(self) -> float | None:
+        if self.ended and self.ended.outcome == OK:
+            return None
         wait_s = retry_after_s(self.headers, time.time())
         return wait_s and min(wait_s, LONGEST_RETRY_AFTER_S)
 
@@ -91,7 +100,7 @@ class Exchange:
     def history_tokens(self) -> int | None:
         """The prompt, and as much of the answer as goes back with the next turn, by the server's count."""
         reader = self.reader
-        usage = reader.usage
+        usage = self.ended and self.ended.usage
         if not (usage and usage.input_tokens and usage.output_tokens):
             return None
         dropped = 0
@@ -112,7 +121,7 @@ class Exchange:
 
     def time_out_after(self, stall_s: float) -> None:
         """One timer that looks again when it fires, since resetting it for every token would cost too much."""
-        self.catch_up()
+        self._catch_up()
         heard_us = max(self.last_us, self.ready_us, self._finished_us, self._clock.resumed_us)
         silent_s = max(0, self._clock.polled_us - heard_us) / 1e6
         if silent_s < stall_s:
@@ -129,8 +138,18 @@ class Exchange:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(seconds, then)
 
-    def connected(self, connect_us: int | None, was_open: bool) -> None:
+    def _catch_up(self) -> None:
+        if self._carrier:
+            self._carrier.catch_up()
+
+    def disconnected(self) -> None:
+        self._carrier = None
+        self.let_go = _nothing
+
+    def connected(self, carrier: Carrier, connect_us: int | None, was_open: bool) -> None:
         """`connect_us` is given to the first request on a connection, even if that was opened ahead of it."""
+        self._carrier = carrier
+        self.let_go = carrier.let_go
         self._connect_us = connect_us
         self._waited_to_connect_us = 0 if was_open else connect_us or 0
         self.reused_connection = was_open
@@ -160,7 +179,8 @@ class Exchange:
         if status != 200:
             self._wait(_REFUSAL_WAIT_S, self.body_ended)
 
-    def body(self, data: bytes, arrived_us: int | None) -> None:
+    def body(self, data: bytes, arrived_us: int | None, is_last: bool) -> None:
+        """With `is_last`, `body_ended` follows at once."""
         if not self._streaming:
             self._refusal += data[: MAX_DOCUMENT_BYTES - len(self._refusal)]
             return
@@ -179,19 +199,20 @@ class Exchange:
         if reader.fault:
             self.fail(reader.fault)
         elif reader.done or reader.finished:
-            self._wind_up(arrived_us)
+            self._wind_up(arrived_us, is_last)
         elif reader.events >= self._check_at_events:
             self._end_if_long_enough()
 
-    def plain_events_ahead(self) -> int:
-        """How many more events of plain text need nothing but counting."""
-        if not (self._streaming and self.reader.is_in_plain_text):
-            return 0
-        return max(0, self._check_at_events - self.reader.events - 1)
+    def loan(self) -> Loan | None:
+        """What the quick path may take of the events to come."""
+        reader = self.reader
+        events = self._check_at_events - reader.events - 1
+        form = self._streaming and events > 0 and reader.form()
+        return Loan(self.request, form, events, self.last_us, reader.keeps_text) if form else None
 
-    def skip(self, taken: Taken) -> None:
-        self.last_us = taken.last_us
-        self.reader.skip(taken.events, taken.latest_count)
+    def skip(self, skipped: Skipped, last_us: int) -> None:
+        self.last_us = last_us
+        self.reader.skip(skipped)
 
     def _record_with_doubt(self, outputs: Sequence[Output], arrived_us: int | None) -> None:
         """For events whose time the kernel has not given exactly: they shared a read, or there is no timestamp."""
@@ -200,7 +221,7 @@ class Exchange:
         at_us = self._clock.now_us() if arrived_us is None else arrived_us
         doubt_us = at_us - max(self._clock.blind_from_us, self.last_us)
         tolerated_us = _DOUBT_KERNEL_TIMED_US if kernel_timed else _DOUBT_SELF_TIMED_US
-        sent_together = kernel_timed and self.read_one_packet()
+        sent_together = kernel_timed and self._carrier and self._carrier.read_one_packet()
         if sent_together or doubt_us <= tolerated_us:
             doubt_us = 0
         self.last_us = max(at_us, self.last_us, outbox.earliest_us)
@@ -209,13 +230,15 @@ class Exchange:
             doubts_us[-1] = 0  # the timestamp belongs to the last event
         for (chars, running, reasoning), own_doubt_us in zip(outputs, doubts_us, strict=True):
             outbox.outputs += ROW.pack(self.request, self.last_us, chars, running, own_doubt_us, reasoning)
-        outbox.clumps += len(outputs) > 1
+        outbox.clumps += len(outputs) > 1 and not sent_together
 
-    def _wind_up(self, arrived_us: int | None) -> None:
+    def _wind_up(self, arrived_us: int | None, is_last: bool) -> None:
         """The answer is whole. What may still come is its usage, the end marker and the end of the body."""
         first_time = not self._finished_us
         if first_time:
             self._finished_us = arrived_us or self._clock.now_us()
+        if is_last:
+            return
         if self.reader.done:
             self._wait(_BODY_END_WAIT_S, self.body_ended)
             self._streaming = False
@@ -262,7 +285,7 @@ class Exchange:
     def end(self, outcome: str, message: str = "", at_us: int | None = None) -> None:
         if self.ended:
             return
-        self.catch_up()
+        self._catch_up()
         if at_us is None:
             at_us = self._clock.now_us()
         at_us = max(at_us, self.last_us, self._outbox.earliest_us)
@@ -286,13 +309,14 @@ class Exchange:
         self._streaming = False
         if self._timer:
             self._timer.cancel()
+        self.let_go()
         if self.on_end:
-            self.on_end()
+            self.on_end(self)
         # No cycle is left for the garbage collector, whose pauses blur gaps.
         self._timer = None
         self.on_end = None
         self.reader.on_replica = None
-        self.catch_up = _nothing
+        self.disconnected()
 
     def _other_model(self) -> str:
         named = self.reader.model

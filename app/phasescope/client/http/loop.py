@@ -20,13 +20,15 @@ import asyncio
 import os
 import select
 import selectors
-import socket
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from phasescope.events import SUSPENDED_US
+
+if TYPE_CHECKING:
+    from phasescope.client.http.quick_path import Stream
 
 _HEARTBEAT_S = 0.01  # no wait is longer, so that a pause shows within this time
 _WAIT_OVERRUN_US = 1000  # a wait that outlasts its time-out by more than this was held up, and not listening
@@ -42,7 +44,7 @@ CONTROL_BYTES = 64
 
 Ready = list[tuple[selectors.SelectorKey, int]]
 Control = list[tuple[int, int, bytes]]  # what the kernel says of a read
-Read = tuple[int, bytes, Control]  # with its descriptor
+Read = tuple["Stream", tuple[bytes, Control, int, Any]]  # as recvmsg gives it
 
 
 class LoopClock(selectors.DefaultSelector):
@@ -56,7 +58,7 @@ class LoopClock(selectors.DefaultSelector):
         super().__init__()
         self.poll_every_us = 0  # it naps until then, to take many packets at each wake-up
         self.left_unread = False  # set by a read that filled its buffer
-        self.streams: dict[int, socket.socket] = {}  # those that it reads itself, by descriptor
+        self.streams: dict[int, Stream] = {}  # those that it reads itself, by descriptor
         self.on_reads: Callable[[list[Read]], None] = lambda _: None
         self._epoll: Any = None
         if sys.platform == "linux":
@@ -96,7 +98,7 @@ class LoopClock(selectors.DefaultSelector):
                 timeout -= nap_s
 
         began_us = self.now_us()
-        ready = self._poll(timeout)
+        ready = (self.poll_every_us and timeout and self._poll(0)) or self._poll(timeout)  # a nap leaves plenty
         if timeout and not ready:  # a wait that a stop signal broke comes back empty without having looked
             ready = self._poll(0)
         returned_us = self.now_us()
@@ -142,18 +144,19 @@ class LoopClock(selectors.DefaultSelector):
     def _dispatch(self, ready: list[tuple[int, int]]) -> Ready:
         """Streams are read here and now, since asyncio's way to a callback costs more than the read."""
         streams = self.streams
-        receive = socket.socket.recvmsg
-        reads = []
+        reads: list[Read] = []
         for_asyncio = []
         for descriptor, happened in ready:
             if happened == _EPOLLIN and descriptor in streams:
+                stream = streams[descriptor]
                 try:
-                    data, control, _, _ = receive(streams[descriptor], READ_BYTES, CONTROL_BYTES)
+                    read = stream.receive(READ_BYTES, CONTROL_BYTES)
                 except OSError:
-                    data = b""
-                if data:  # the end of a connection is asyncio's to find
-                    reads.append((descriptor, data, control))
-                    continue
+                    pass
+                else:
+                    if read[0]:  # the end of a connection is asyncio's to find
+                        reads.append((stream, read))
+                        continue
             if key := self.get_map().get(descriptor):
                 events = 0  # an error or a hang-up wakes both a reader and a writer
                 if happened != _EPOLLIN:

@@ -1,116 +1,146 @@
 """The way of nearly every token, from the bytes of a read to a row in the outbox.
 
-Nearly every read is one HTTP chunk that holds one event with a piece of text. After it, the HTTP parser, the framing
-and the reader would be where they were, but for a count. Their objects would be most of the cost, since those of a
-thousand streams do not stay in the processor's cache. So a stream in mid-answer is lent to this path, which keeps a few
-numbers for it in flat lists. The stream gets them back when any other read comes, or when somebody needs them.
+Nearly every read is one HTTP chunk that holds one event, of the same form as the event before it. After it, the HTTP
+parser, the framing and the reader would be where they were, but for a count and some text. Their objects would be most
+of the cost, since those of a thousand streams do not stay in the processor's cache. So a stream in mid-answer is lent
+to this path, with the form of its events. It is taken back when any other read comes, or when somebody needs it.
 """
 
+import re
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from phasescope.client.http.loop import Control, LoopClock, Read
-from phasescope.client.http.timestamps import unpack_timespec
-from phasescope.client.worker.outbox import PLAIN_ROW, Outbox
-from phasescope.wire.reader import UNREADABLE, PlainText
+from phasescope.client.http.timestamps import KernelTimedSocket, unpack_timespec
+from phasescope.client.worker.outbox import ROW, Outbox
+from phasescope.wire.forms import Form
+from phasescope.wire.framing import JsonLines
+from phasescope.wire.reader import UNREADABLE, Skipped
 
-_BEFORE_EVENT = b"\r\ndata:"
-_AFTER_EVENT = b"\n\n\r\n"
-# By a chunk's size as it is written, the number of bytes that follow _BEFORE_EVENT.
-_EVENT_BYTES = {
-    spelling % size: size - len(b"data:") + len(b"\r\n") for size in range(8, 2048) for spelling in (b"%x", b"%X")
-}
-
-
-class Connection(Protocol):
-    def take(self, data: bytes, size: int, control: Control) -> None:
-        """A read that this path has no use for. `size` is what the socket gave, before any decryption."""
+_MOST_EVENTS = 256  # of one loan, which bounds the text that it holds
+_MOST_LEADS = 10_000
+_JSON_BEGINS = ord("{")
 
 
-class Taken(NamedTuple):
-    """What this path took of a stream while it had it."""
-
-    events: int
+class Loan(NamedTuple):
+    request: int
+    form: Form
+    events: int  # how many more need nothing but counting
     last_us: int
-    latest_count: bytes | None  # the last event that had a running count of tokens
+    keeps_text: bool
+
+
+class Stream:
+    """All that is touched for a token, side by side."""
+
+    __slots__ = (
+        "count_of",
+        "counted",
+        "decode",
+        "decrypt",
+        "last_us",
+        "left",
+        "loan",
+        "reasoning",
+        "receive",
+        "request",
+        "take_other",
+        "text_of",
+        "texts",
+    )
+
+    def __init__(
+        self,
+        socket: KernelTimedSocket,
+        decrypt: Callable[[bytes], bytes] | None,
+        take_other: Callable[[bytes, int, Control], None],
+    ) -> None:
+        """`take_other` gets a read that this path has no use for, and its size before any decryption."""
+        self.receive = socket.recvmsg
+        self.decrypt = decrypt
+        self.take_other = take_other
+        self.loan: Loan | None = None
+        self.left = 0
+
+    def lend(self, loan: Loan) -> None:
+        self.loan = loan
+        self.request = loan.request
+        self.decode, self.text_of, self.count_of, self.reasoning, keep = loan.form
+        self.left = min(loan.events, _MOST_EVENTS)
+        self.last_us = loan.last_us
+        self.texts: list[str] | None = [] if loan.keeps_text and keep else None
+        self.counted = b""
+
+    def give_back(self) -> Skipped | None:
+        """None if nothing was taken. `last_us` is the time of the last that was."""
+        loan = self.loan
+        if loan is None:
+            return None
+        events = min(loan.events, _MOST_EVENTS) - self.left
+        text = "".join(self.texts or ())
+        self.loan = self.texts = None
+        self.left = 0
+        return Skipped(loan.form, events, text, self.counted) if events else None
+
+
+class _ChunkLengths(dict[bytes, int]):
+    """By what precedes an event's JSON in a chunk, the length of that whole chunk. 0 for any other bytes."""
+
+    def __init__(self, framing: type[JsonLines]) -> None:
+        self._lead = re.compile(rb"([0-9a-fA-F]{1,8})\r\n" + framing.lead)
+
+    def __missing__(self, lead: bytes) -> int:
+        found = self._lead.fullmatch(lead)
+        if not found:
+            return 0
+        if len(self) >= _MOST_LEADS:
+            self.clear()
+        self[lead] = len(found[1]) + int(found[1], 16) + 2 * len(b"\r\n")
+        return self[lead]
 
 
 class QuickPath:
-    """Everything is by descriptor."""
-
-    def __init__(self, clock: LoopClock, outbox: Outbox, plain_text: PlainText) -> None:
-        self._connections: dict[int, Connection] = {}
-        self._decrypters: dict[int, Callable[[bytes], bytes]] = {}
+    def __init__(self, clock: LoopClock, outbox: Outbox, framing: type[JsonLines]) -> None:
         self._clock = clock
         self._outbox = outbox
-        self._plain_text = plain_text
-        self._lent: dict[int, int] = {}  # how many events it could take at first
-        self._latest_counts: dict[int, bytes] = {}
-        self._events_left: list[int] = []
-        self._requests: list[int] = []
-        self._last_us: list[int] = []
-        clock.on_reads = self._take
+        self._lengths = _ChunkLengths(framing)
 
-    def add(self, descriptor: int, connection: Connection, decrypt: Callable[[bytes], bytes] | None) -> None:
-        self._connections[descriptor] = connection
-        if decrypt:
-            self._decrypters[descriptor] = decrypt
-        for column in (self._events_left, self._requests, self._last_us):
-            if len(column) <= descriptor:
-                column.extend([0] * (2 * descriptor + 1 - len(column)))
-
-    def remove(self, descriptor: int) -> None:
-        del self._connections[descriptor]
-        self._decrypters.pop(descriptor, None)
-
-    def lend(self, descriptor: int, request: int, last_us: int, most_events: int) -> None:
-        self._lent[descriptor] = most_events
-        self._events_left[descriptor] = most_events
-        self._requests[descriptor] = request
-        self._last_us[descriptor] = last_us
-
-    def give_back(self, descriptor: int) -> Taken | None:
-        """None if it was not lent."""
-        most_events = self._lent.pop(descriptor, None)
-        if most_events is None:
-            return None
-        events = most_events - self._events_left[descriptor]
-        self._events_left[descriptor] = 0
-        return Taken(events, self._last_us[descriptor], self._latest_counts.pop(descriptor, None))
-
-    def _take(self, reads: list[Read]) -> None:
-        origin_ns = self._clock.wall_origin_ns or 0
-        event_bytes = _EVENT_BYTES if origin_ns else {}  # nothing matches while timestamps would mislead
+    def take(self, reads: list[Read]) -> None:
+        origin_ns = self._clock.wall_origin_ns  # None while timestamps would mislead
         earliest_us = self._outbox.earliest_us
         outputs = self._outbox.outputs
-        row = PLAIN_ROW.pack
-        plain_text = self._plain_text
-        decrypters = self._decrypters
-        events_left = self._events_left
-        requests = self._requests
-        last_us = self._last_us
+        lengths = self._lengths
+        row = ROW.pack
         second = second_us = carry_ns = 0
-        for descriptor, received, control in reads:
-            data = decrypters[descriptor](received) if descriptor in decrypters else received
-            size, _, event = data.partition(_BEFORE_EVENT)
-            left = events_left[descriptor]
-            if left and control and event_bytes.get(size) == len(event) and event[-4:] == _AFTER_EVENT:
-                try:
-                    chars, running = plain_text(event)
-                except UNREADABLE:
-                    pass
-                else:
-                    seconds, nanoseconds = unpack_timespec(control[0][2])
-                    if seconds != second:  # sums beyond 30 bits are slow, and few polls span two seconds
-                        second = seconds
-                        second_us, carry_ns = divmod(seconds * 1_000_000_000 - origin_ns, 1000)
-                    at_us = second_us + (nanoseconds + carry_ns) // 1000
-                    if at_us < earliest_us or at_us < last_us[descriptor]:
-                        at_us = max(earliest_us, last_us[descriptor])
-                    last_us[descriptor] = at_us
-                    events_left[descriptor] = left - 1
-                    outputs += row(requests[descriptor], at_us, chars, running)
-                    if running:
-                        self._latest_counts[descriptor] = event
-                    continue
-            self._connections[descriptor].take(data, len(received), control)
+        for stream, (received, control, _, _) in reads:
+            data = stream.decrypt(received) if stream.decrypt else received
+            start = data.find(_JSON_BEGINS)
+            if not (stream.left and control and origin_ns and lengths[data[:start]] == len(data)):
+                stream.take_other(data, len(received), control)
+                continue
+            event = data[start:]  # to JSON, the line ends after it are white space
+            try:
+                decoded = stream.decode(event)
+            except UNREADABLE:
+                stream.take_other(data, len(received), control)
+                continue
+            text = stream.text_of(decoded)
+            if "<" in text:  # it may begin a tag around reasoning
+                stream.take_other(data, len(received), control)
+                continue
+            seconds, nanoseconds = unpack_timespec(control[0][2])
+            if seconds != second:  # sums beyond 30 bits are slow, and few polls span two seconds
+                second = seconds
+                second_us, carry_ns = divmod(seconds * 1_000_000_000 - origin_ns, 1000)
+            at_us = second_us + (nanoseconds + carry_ns) // 1000
+            if at_us < earliest_us or at_us < stream.last_us:
+                at_us = max(earliest_us, stream.last_us)
+            stream.last_us = at_us
+            stream.left -= 1
+            running = 0
+            if stream.count_of:
+                running = stream.count_of(decoded)
+                stream.counted = event
+            if stream.texts is not None:
+                stream.texts.append(text)
+            outputs += row(stream.request, at_us, len(text), running, 0, stream.reasoning)

@@ -1,6 +1,7 @@
 """Single timed requests outside any run, for the preflight and the probe."""
 
 import asyncio
+import contextlib
 import copy
 import itertools
 import math
@@ -15,7 +16,8 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
-from phasescope.client.http.client import REQUEST_FAULTS, Client, fault_of, read_at_most
+from phasescope.client.http.client import Client, fault_of, open_session, read_at_most
+from phasescope.client.http.connections import REQUEST_FAULTS
 from phasescope.client.http.exchange import ENDLESS
 from phasescope.client.http.loop import LoopClock, clocked_loop
 from phasescope.client.http.route import Route
@@ -91,6 +93,7 @@ class SingleRequestClient:
         self._serials = itertools.count()
         self.http = Client(self.routes, profile, secrets.randbits(62), clock, self._outbox)
         self.http.overrun_events = _OVERRUN_EVENTS
+        self.pages = open_session(aiohttp.TCPConnector(ssl=self.http.tls, force_close=True), {})
 
     def at(self, route: Route) -> "SingleRequestClient":
         """For another of its routes. The model and the dialect stay shared."""
@@ -157,7 +160,7 @@ class SingleRequestClient:
     async def get(self, path: str, timeout_s: float) -> Any:
         """Another route's JSON, or a Fault."""
         try:
-            async with self.http.session.get(
+            async with self.pages.get(
                 URL(self.route.endpoint.sibling(path), encoded=True),
                 headers=self.route.endpoint.headers,
                 allow_redirects=False,
@@ -191,7 +194,7 @@ def with_client(routes: Sequence[Route], profile: Profile, work: Callable[[Singl
 
     async def run() -> T:
         client = SingleRequestClient(routes, profile, clock)
-        async with client.http.session:
+        async with client.pages, contextlib.aclosing(client.http.connections):
             return await work(client)
 
     with asyncio.Runner(loop_factory=lambda: clocked_loop(clock)) as runner:

@@ -1,8 +1,4 @@
-"""Spreads a worker's requests over addresses and connections, as those of many separate users would be spread.
-
-A balancer may pick a replica for each connection, so a few that were kept for the whole run would leave replicas idle.
-A conversation therefore keeps a connection to itself, and when it is over, the connection is replaced.
-"""
+"""Which address a request goes to, and the id that keeps its conversation on one replica of a sticky router."""
 
 import itertools
 import uuid
@@ -13,9 +9,6 @@ from phasescope.client.http.route import Route
 from phasescope.profile.model import MAX_USERS
 from phasescope.workload.prompt import Prompt
 
-# A connection that is closed in the usual way blocks its port for a minute, and a host has about 28,000 ports.
-_CLOSES_A_SECOND = 15
-_CLOSES_AT_ONCE = 100
 _SINGLE_REQUEST = 1 << 127  # keeps its id apart from a conversation's with the same number
 
 
@@ -49,16 +42,3 @@ def session_id(nonce: int, prompt: Prompt, request: int) -> str:
     """New in each run. A single request is a conversation of its own."""
     number = _SINGLE_REQUEST | request if prompt.session is None else prompt.session
     return str(uuid.UUID(int=nonce << 64 | number, version=4))
-
-
-class PortBudget:
-    """How many connections may be closed in the usual way. Others are kept, or reset if they must go."""
-
-    def __init__(self) -> None:
-        self._paid_until_s = float("-inf")
-
-    def has_room(self, now_s: float) -> bool:
-        return self._paid_until_s <= now_s
-
-    def spend(self, now_s: float) -> None:
-        self._paid_until_s = max(self._paid_until_s, now_s - _CLOSES_AT_ONCE / _CLOSES_A_SECOND) + 1 / _CLOSES_A_SECOND

@@ -37,11 +37,12 @@ def has_kernel_timestamps() -> bool:
 class TimedSocket(socket.socket):
     """Notes when a request is written. Arrivals are timed by whoever reads them."""
 
-    __slots__ = ("arrived_us", "clock", "on_write")
+    __slots__ = ("arrived_us", "clock", "on_write", "reads")
 
     def __init__(self, clock: LoopClock, family: int, kind: int, protocol: int) -> None:
         super().__init__(family, kind, protocol)
         self.clock = clock
+        self.reads = 0
         self.arrived_us: int | None = None  # of the last packet of the latest read, by the kernel
         self.on_write: Callable[[int], None] | None = None  # called once, at the next write
 
@@ -71,11 +72,10 @@ class TimedSocket(socket.socket):
 class KernelTimedSocket(TimedSocket):
     """Takes arrival times from the kernel, so that they stay true while this process is busy."""
 
-    __slots__ = ("_extra_packets", "reads")
+    __slots__ = ("_extra_packets",)
 
     def __init__(self, clock: LoopClock, family: int, kind: int, protocol: int) -> None:
         super().__init__(clock, family, kind, protocol)
-        self.reads = 0
         self._extra_packets = 0  # how many more packets than reads there had been when last asked
         self.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 

@@ -11,7 +11,8 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from phasescope.client.http.client import REQUEST_FAULTS, fault_of, open_session, read_at_most
+from phasescope.client.http.client import fault_of, open_session, read_at_most
+from phasescope.client.http.connections import REQUEST_FAULTS
 from phasescope.client.metrics.addresses import PageAddress
 from phasescope.client.metrics.prometheus import MAX_PAGE_BYTES, UnreadablePage
 from phasescope.servers.simulator import SIGNATURE

@@ -143,10 +143,11 @@ class Worker:
         self._report_in(self._busy_report_every_s if outputs_s > _BUSY_OUTPUTS_S else _REPORT_EVERY_S)
 
     def _poll_every_us(self, outputs: int, outputs_s: float) -> int:
+        assert self._driver
         rarely_clumped = self._outbox.clumps < outputs * _MAX_CLUMPED_SHARE
         if not (has_kernel_timestamps() and outputs_s > _NAP_ABOVE_OUTPUTS_S and rarely_clumped):
             return 0
-        gap_us = 1e6 * len(self._clock.streams) / outputs_s
+        gap_us = 1e6 * self._driver.sender.cap.running / outputs_s
         shortest_us, longest_us = _POLL_EVERY_US
         return round(min(max(gap_us / _POLLS_A_GAP, shortest_us), longest_us))
 

@@ -6,7 +6,6 @@ from phasescope.events import Event
 
 # A row of batch.OUTPUT: request, at_us, chars, running, doubt_us, reasoning.
 ROW = struct.Struct("<6q")
-PLAIN_ROW = struct.Struct("<4q16x")  # with no doubt and no reasoning
 
 
 class Outbox:
@@ -15,7 +14,7 @@ class Outbox:
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.outputs = bytearray()
-        self.clumps = 0  # reads that held several output events
+        self.clumps = 0  # reads that held output events of several packets
         self.earliest_us = 0  # nothing may be dated before this, since a watermark has promised so
 
     def take(self, watermark_us: int) -> tuple[list[Event], bytes]:

@@ -46,7 +46,8 @@ class Sender:
         self._on_end = on_end
         self._memory = memory
         self._nonce = nonce
-        self._running: dict[Exchange, asyncio.Task[None]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._running: dict[Exchange, int] = {}  # with its user
         self._just_started = False
         self._capped = False
         self._identified = False
@@ -77,7 +78,7 @@ class Sender:
 
     def _refuse(self, user: int, exchange: Exchange, limit: str) -> None:
         exchange.fail(Fault("client_limit", f"not sent: a phasescope worker is at its limit of {limit}"))
-        asyncio.get_running_loop().call_soon(self._on_end, user, exchange)
+        self._loop.call_soon(self._on_end, user, exchange)
 
     def release(self) -> None:
         """One for each poll: a start takes as long as reading dozens of tokens, so a burst would leave them unread."""
@@ -92,18 +93,19 @@ class Sender:
             exchange.ready_us = self._clock.now_us()
         self._start(user, exchange)
         self._just_started = True
-        asyncio.get_running_loop().call_soon(self._release_next)
+        self._loop.call_soon(self._release_next)
 
     def _release_next(self) -> None:
         self._just_started = False
         self.release()
 
     def _start(self, user: int, exchange: Exchange) -> None:
-        self._running[exchange] = asyncio.create_task(self._send(user, exchange))
+        self._running[exchange] = user
+        exchange.on_end = lambda ended: self._loop.call_soon(self._finish, ended)
+        self._client.start(exchange)
 
-    async def _send(self, user: int, exchange: Exchange) -> None:
-        await self._client.send(exchange)
-        del self._running[exchange]
+    def _finish(self, exchange: Exchange) -> None:
+        user = self._running.pop(exchange)
         self.cap.finish()
         self._memory.free(exchange.prompt)
         server = NAMES_BY_SERVER_HEADER.get(exchange.headers.get("Server", ""))
@@ -120,4 +122,4 @@ class Sender:
             user, exchange = self.cap.waiting.popleft()
             exchange.end(CANCELLED, at_us=at_us)
             self._memory.free(exchange.prompt)
-            asyncio.get_running_loop().call_soon(self._on_end, user, exchange)
+            self._loop.call_soon(self._on_end, user, exchange)
