@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from phasescope.events import OK
-from phasescope.pacing.drive import Drives, Reply
+from phasescope.pacing.drive import Drive, Drives, Reply, Reshare
 from phasescope.pacing.memory import PromptMemory
 from phasescope.pacing.policy import LoadPolicy
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Uniform
@@ -146,6 +146,19 @@ def test_users_whom_the_dial_adds_join_and_the_others_go_on(profile_of):
     run = Run(profile_of(afternoon()))
     run.level(3, 10)
     assert sorted(send.user for send in run.hold(5, 100) if send.prompt.output_tokens == 4) == [3, 4]
+
+
+def test_a_user_whose_worker_changes_while_it_is_primed_is_handed_over(profile_of):
+    profile = profile_of(afternoon())
+    handed = []
+    policy = LoadPolicy(profile, Workload(profile, Calibration(), 1), PromptMemory(ignore), handed.append)
+    drive = Drive(0, 0, Setting(2), primes=True)
+    policy.apply(drive)
+    primers = list(policy.take_due(0))
+    policy.reshare(Reshare(replace(drive, shares=2), 1, 0, policy.place, 1))
+    for send in primers:
+        policy.ended(send.user, Reply(ANSWER_US, OK, Answered(send.prompt)))
+    assert ([each.user for each in handed], policy.all_sent) == ([1], True)
 
 
 def test_a_think_time_takes_the_place_of_the_traces_pauses(profile_of):

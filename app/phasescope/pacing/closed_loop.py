@@ -129,7 +129,9 @@ class ClosedLoop:
             user.answered = reply.answered
         if self._drive.primes:
             user.held_us = round(prompt.think_time_s * 1e6)
-            if user.is_new:  # that was a request of the level before
+            if number in self._leaving:
+                self._let_go(number, reply.at_us)
+            elif user.is_new:  # that was a request of the level before
                 self._rest(number, reply.at_us)
             return
         if reply.outcome in (OK, HUNG_UP):

@@ -15,7 +15,8 @@ _DEFAULT_RAMP_S = 0.6  # enough to keep the first requests from arriving as one 
 _LONGEST_RAMP_SHARE = 0.25  # of a timed level, so that most of it is at full load
 # Primed users start on an empty server, which takes about a request's time to fill.
 _SETTLING_REQUESTS = 2
-_SETTLING_BOUNDS_S = (1, 60)
+_SHORTEST_SETTLING_S = 1
+LONGEST_SETTLING_S = 60
 
 
 class Drive(Struct, frozen=True, tag=True):
@@ -76,9 +77,8 @@ def ramp_s_of(stage: Stage, profile: Profile, typical_request_s: float | None) -
 def settling_s_of(profile: Profile, typical_request_s: float | None) -> float:
     """How long a trace's users play, once they are primed, before their level begins."""
     assert profile.trace_user
-    shortest_s, longest_s = _SETTLING_BOUNDS_S
     request_s = max(typical_request_s or 0, profile.trace_user.request_s)
-    return round(min(max(_SETTLING_REQUESTS * request_s, shortest_s), longest_s), 1)
+    return round(min(max(_SETTLING_REQUESTS * request_s, _SHORTEST_SETTLING_S), LONGEST_SETTLING_S), 1)
 
 
 class Send(NamedTuple):

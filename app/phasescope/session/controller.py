@@ -140,6 +140,9 @@ class LoadController:
     def level_began_us(self) -> int:
         return self._began.at_us if self._began else 0
 
+    def has_requests_from_before(self, moment_us: int) -> bool:
+        return any(request.due.at_us < moment_us for request in self.fold.in_flight.values())
+
     async def caught_up(self) -> None:
         """Returns when everything up to now has been folded."""
         await self.collector.reached(self.pool.now_us())

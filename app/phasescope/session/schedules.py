@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from phasescope.analysis.live.curve import KNEE_GAIN
 from phasescope.pacing.dial import doubled
-from phasescope.pacing.drive import settling_s_of
+from phasescope.pacing.drive import LONGEST_SETTLING_S, settling_s_of
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.controller import LoadController, RunOver
 from phasescope.workload.lengths import think_time_of
@@ -77,7 +77,14 @@ async def settle_users(controller: LoadController, setting: Setting) -> None:
     controller.schedule_step = "users send their history"
     await controller.hold(Stage(setting), warmup=True, primes=True)
     controller.schedule_step = "warm-up"
-    await controller.hold(Stage(setting, settling_s_of(profile, controller.collector.typical_request_s())), warmup=True)
+    settling_s = settling_s_of(profile, controller.collector.typical_request_s())
+    await controller.hold(Stage(setting, settling_s), warmup=True, cools_down=True)
+    # The server may be far slower than that was meant for, so the load goes on until those requests have ended.
+    ended_us = controller.pool.now_us()
+    until_us = controller.level_began_us + LONGEST_SETTLING_S * 10**6
+    await controller.caught_up()
+    while controller.has_requests_from_before(ended_us) and controller.fold.now_us < until_us:
+        await controller.caught_up()
     controller.schedule_step = step
 
 

@@ -155,7 +155,7 @@ async def _cool_down(controller: LoadController) -> None:
     """Keeps the load on until the level's requests have ended. On an emptying server they would stream faster."""
     ended_us = controller.cool_down()
     await controller.caught_up()
-    while any(request.due.at_us < ended_us for request in controller.fold.in_flight.values()):
+    while controller.has_requests_from_before(ended_us):
         if _out_of_patience(controller) or controller.fold.now_us > ended_us + LONGEST_COOL_DOWN_S * 1e6:
             return
         await controller.caught_up()

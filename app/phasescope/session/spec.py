@@ -5,15 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from phasescope.errors import InputError
-from phasescope.profile.model import Profile, Setting
+from phasescope.profile.model import Profile, Setting, TraceUser
 from phasescope.session.target import ExternalServer, Server
-from phasescope.workload.lengths import think_time_of
 
 if TYPE_CHECKING:
     from phasescope.preflight.findings import Findings
     from phasescope.session.schedules import Schedule
 
-_USUAL_REQUEST_S = 5
 _MOST_FIRST_USERS = 16
 
 
@@ -64,7 +62,6 @@ def check_searchable(profile: Profile, setting: Setting, fix: str) -> None:
         raise InputError("A search can play a trace only as users. Use `phasescope search --trace`, by concurrency.")
 
 
-def users_to_start_with(profile: Profile) -> int:
+def users_to_start_with(user: TraceUser) -> int:
     """So many that one of them has a request in flight, on average. Fewer would send too little to be judged."""
-    request_s = profile.trace_user.request_s if profile.trace_user else _USUAL_REQUEST_S
-    return min(1 + int(think_time_of(profile) / request_s), _MOST_FIRST_USERS)
+    return min(1 + int(user.pause_s / max(user.request_s, 0.001)), _MOST_FIRST_USERS)

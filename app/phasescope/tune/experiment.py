@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from phasescope.analysis.figures.capacity import think_time_text
 from phasescope.analysis.figures.slo import limits_text, slo_text
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
@@ -53,6 +54,7 @@ class Experiment(Observer):
         self.outcome = Outcome(
             started_at=datetime.now().astimezone().isoformat(timespec="seconds"),
             workload=profile.name,
+            think_time=think_time_text(profile) or None,
             slo=_slo_text(profile),
             by=spec.by,
             folder=plain(str(self.journal.folder)),

@@ -42,6 +42,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     version: str = __version__
     started_at: str
     workload: str
+    think_time: str | None = None
     slo: str
     by: By
     folder: str  # of the recordings

@@ -14,7 +14,7 @@ from statistics import fmean
 
 import msgspec
 
-from phasescope.display import counted, number
+from phasescope.display import counted
 from phasescope.profile.model import Profile, RequestClass, TraceUser, is_given
 from phasescope.workload.files.skips import Notify, ignore
 from phasescope.workload.lengths import mean_pause_s
@@ -60,8 +60,9 @@ class Script:
         sessions, unnamed = self._read(profile, notify)
         self._common = _common_paths(sessions, unnamed)
         self._found_turns = self._link_by_blocks(sessions, unnamed)
+        names_sessions = len(unnamed) < len(sessions)
         sessions = [session for session in sessions if session]
-        span_s = self._set_pauses(sessions)
+        span_s = self._set_pauses(sessions, names_sessions)
         self.turns = [turn for session in sessions for turn in session]
         self.session_starts = list(accumulate(map(len, sessions[:-1]), initial=0))
         kind = profile.classes[0]
@@ -95,7 +96,7 @@ class Script:
             sentences.append("It has no pauses; give --think-time to add some.")
         if self.has_own_pauses and self._has_guessed_pauses:
             sentences.append(f"With no delay in a row, the answer before it is taken at {1 / _USUAL_TOKEN_S:g} tok/s.")
-        sentences.append(f"The trace itself is the load of {number(self.user.recorded_users)} such users.")
+        sentences.append(f"The trace itself had {round(self.user.recorded_users, 1):,g} of them at once, on average.")
         openings = [self.turns[start].row for start in self.session_starts[:_SAMPLED_OPENINGS]]
         common_tokens = max(self.common_blocks(row) * row.block_tokens for row in openings)
         if common_tokens:
@@ -143,12 +144,15 @@ class Script:
                 latest[own_paths[-1]] = session, row.input_tokens
         return moved
 
-    def _set_pauses(self, sessions: Sequence[Session]) -> float:
-        """Between two sessions it is the time in which none was open. Returns how long the trace lasted."""
+    def _set_pauses(self, sessions: Sequence[Session], names_sessions: bool) -> float:
+        """Returns how long the trace lasted.
+
+        Between two sessions, the pause is the time in which none was open. In a log of requests, that is only chance.
+        """
         open_until_s = 0.0
         for before, session in pairwise([None, *sessions]):
             assert session
-            if before:
+            if before and names_sessions:
                 before[-1].pause_s = max(0, session[0].at_s - open_until_s)
             session[-1].ends_session = True
             for turn, following in pairwise(session):

@@ -87,7 +87,8 @@ class TraceUsers:
     def _next_turn(self, answered: Answered, setting: Setting) -> Prompt:
         play = answered.prompt.play
         assert play
-        return self._prompt(replace(play, index=play.index + 1), setting, answered)
+        parent = answered if self._script.turns[play.index + 1].needs_parent else None
+        return self._prompt(replace(play, index=play.index + 1), setting, parent)
 
     def _prompt(self, play: Play, setting: Setting, parent: Answered | None) -> Prompt:
         script = self._script

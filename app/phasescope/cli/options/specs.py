@@ -59,8 +59,8 @@ def as_search(spec: RunSpec, flags: Flags) -> RunSpec:
     if flags.load.speed:
         raise InputError("A search plays a trace as users, at their own pace. Drop --speed.")
     profile = with_trace_user(replace(spec.profile, stages=(first,)))
-    if not (flags.load.concurrency or flags.load.users or first.setting.open_loop):
-        first = replace(first, setting=Setting(users_to_start_with(profile)))
+    if profile.trace_user and not flags.load.users:
+        first = replace(first, setting=Setting(users_to_start_with(profile.trace_user)))
     search = Search(flags.max, _predicted_limit(profile, flags) if flags.like else None)
     return dataclasses.replace(spec, profile=replace(profile, stages=(first,)), search=search)
 
