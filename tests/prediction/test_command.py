@@ -7,6 +7,7 @@ import pytest
 
 from phasescope.cli.group import run_command_line
 from phasescope.cli.options.like import simulator_like
+from phasescope.prediction.observed import Layout
 from phasescope.sources.model_file import model_toml, read_model
 from phasescope.sources.models import model_from
 from tests.prediction.servers import small_loads
@@ -84,6 +85,12 @@ def test_the_simulator_takes_the_costs_of_a_model(saved, phasescope):
     assert simulator_like([str(saved)])[1].weights_s == 0.002
     outcome = phasescope(f"demo --like {saved} --headless -c 1 -n 2 --output-tokens 30 --no-preflight --no-record")
     assert outcome["target.simulated"] and outcome["itl_ms.p50"] < 15
+
+
+def test_a_fleets_model_of_format_2_opens_whole():
+    model = read_model(Path(__file__).with_name("format_2.toml"))
+    assert Layout.of(model.deployment.config) == model.observations.levels[0].layout == Layout(2, 1, "round_robin")
+    assert model.deployment.cost.step_ms == pytest.approx(23, rel=0.01)
 
 
 def test_a_released_model_of_format_1_predicts_as_it_did_and_can_be_pooled(saved):

@@ -119,7 +119,6 @@ def test_what_cannot_carry_a_model_is_refused_with_what_is_missing():
     hosted = replace(fine, identity=replace(fine.identity, url="https://api.openai.com/v1"))
     cases = {
         "one more stream": observed(measured([1])),
-        "separate prefill workers": observed(measured([1, 8], separate_workers=True)),
         "hosted API": hosted,
     }
     for words, observations in cases.items():
@@ -129,7 +128,8 @@ def test_what_cannot_carry_a_model_is_refused_with_what_is_missing():
         pooled([fine, replace(fine, identity=replace(fine.identity, model="another"))])
 
 
-def test_prompts_that_are_spread_over_chunks_are_not_taken_for_separate_workers():
+def test_prefill_workers_that_nothing_names_are_refused_unless_chunks_may_explain_them(monkeypatch):
+    monkeypatch.setattr("phasescope.simulator.fleet.worker_name", lambda _: "")
     dial = measured([1, 8, 1], separate_workers=True)
 
     def seen_with(chunk_tokens):

@@ -24,11 +24,13 @@ from phasescope.prediction.server_model import Deployment, Misfit, ServerModel
 from phasescope.prediction.sufficiency import check_sufficient
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.cost import StepCost
+from phasescope.steps.prefill import FEWEST_PROMPTS
 from phasescope.steps.sample import MOST_LEVELS
 
 _EFFORT = Effort(requests=320, tokens=300_000, steps=12_000, cools_down=False)
 _USUAL_NOISE = 0.03
 _PROVEN_GAIN = 9  # in the loss: three standard deviations
+_FAR_LONGER = 2
 _CLEARLY_BETTER = 0.8  # a guessed limit must cut the error to this share
 
 
@@ -109,9 +111,27 @@ def _guessed_limits(deployment: Deployment, observations: Observations) -> Sched
         left = unexplained(waiting, known)
         candidate = guess(left, observations) if left else SchedulerConfig()
         tried = guessed.overlaid(candidate)
-        if candidate.known().keys() - known.known().keys() and error(tried) < _CLEARLY_BETTER * error(guessed):
+        is_new = candidate.known().keys() - known.known().keys()
+        is_possible = not (candidate.chunk_tokens and _steps_were_longer(deployment.changed(candidate), observations))
+        if is_new and is_possible and error(tried) < _CLEARLY_BETTER * error(guessed):
             guessed = tried
     return guessed
+
+
+def _steps_were_longer(guessed: Deployment, observations: Observations) -> bool:
+    """Than its chunks allow. Users who arrive in waves also queue, and a small chunk would mimic that."""
+    config = guessed.config
+    if not (config.step_tokens and config.mixes_chunks):
+        return False
+    chunk_s = guessed.cost.prefill_s([(0, config.step_tokens)])
+    groups = [group for level in observations.levels for group in level.steps if group.prompt_tokens]
+    longer = sum(
+        group.count
+        for group in groups
+        if group.duration_ms / 1000
+        > _FAR_LONGER * (chunk_s + guessed.cost.decode_s(group.streams, group.context_tokens))
+    )
+    return longer >= FEWEST_PROMPTS
 
 
 def _misfit(deployment: Deployment, observations: Observations) -> Misfit:

@@ -168,6 +168,8 @@ def _guess_cache_tokens(queued: Sequence[MeasuredLevel], observations: Observati
 
     cache_tokens = max(map(used_tokens, queued))
     reached = max(map(used_tokens, observations.levels))
+    behind_prompts = [level for level in observations.levels if level.waits_for == "prefill"]
+    reached = max([reached, *(batch_of(level) * _held_tokens(level, observations) for level in behind_prompts)])
     # Servers refuse to start with a cache that cannot hold one whole context.
     if cache_tokens < _NEAR_THE_MOST * max(reached, observations.identity.context_tokens or 0):
         return SchedulerConfig()

@@ -17,8 +17,10 @@ from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import plain
 from phasescope.events import OK
+from phasescope.prediction.fleets import healthy_part, outlier_of, with_workers
 from phasescope.prediction.observed import (
     A_CEILING,
+    PREFILL_POOL,
     STRATA,
     Identity,
     Lengths,
@@ -28,6 +30,7 @@ from phasescope.prediction.observed import (
     Timings,
     strata_of,
 )
+from phasescope.prediction.routing import routing_in
 from phasescope.profile.model import Length, Profile, RequestClass, Stage
 from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.accounts import StepAccounts
@@ -63,17 +66,26 @@ def observe(
     switches = spans[-1].stage.setting.simulator if spans else {}
     config = fold.steps.config_at(spans[-1].stage.setting) if spans else fold.steps.config
     config = config_as_shown(config, whole)
+    # With other switches, the simulator is another server.
+    alike = [level for level, _ in readings if level.setting.simulator == switches]
+    config = with_workers(config, alike)
+    if config.workers > 1:
+        config = replace(config, routing=config.routing or routing_in(fold))
+    left_out = tuple(dict.fromkeys(plain(outlier.name) for outlier in map(outlier_of, alike) if outlier))
     levels: list[MeasuredLevel] = []
     with_steps = []
     for index, ((level, view), total) in enumerate(zip(readings, totals, strict=True)):
-        if level.setting.simulator == switches:  # with other switches, the simulator is another server
+        if level.setting.simulator == switches:
             load = loads[index] if loads else _load_of(level, info.profile)
             if measured := _measured(fold, level, load, view, total, config):
                 levels.append(replace(measured, index=index))
             with_steps += [total] * bool(level.steps)
-    if levels and levels[0].steps and fold.steps.idle:  # the preflight's steps came before that level's
+    # The preflight's requests may have gone to a slow replica.
+    trusts_idle = not any(level.fleet and level.fleet.problem == "slow_replica" for level in alike)
+    if levels and levels[0].steps and fold.steps.idle and trusts_idle:  # its steps came before that level's
         levels[0] = replace(levels[0], steps=fold.steps.idle.steps + levels[0].steps)
-    elsewhere = config.separate_workers is None and _prefill_runs_elsewhere(merged_slices(with_steps), config)
+    may_be_divided = config.separate_workers is None and not config.prefill_workers and trusts_idle
+    elsewhere = may_be_divided and _prefill_runs_elsewhere(merged_slices(with_steps), config)
     samples = [view.steps for _, view in readings if view.steps]
     if elsewhere and (config.step_tokens or not _starts_in_step(fold, samples)):
         config = replace(config, separate_workers=True)
@@ -96,9 +108,10 @@ def observe(
         identity=Identity(target.model or None, target.url or None, fold.server, target.api, info.context_tokens),
         config=config,
         levels=tuple(levels),
-        lone_requests=_lone_requests(fold),
+        lone_requests=_lone_requests(fold) if trusts_idle else (),
         workload=_with_weights(_with_bounds(workload)),
         lengths=lengths,
+        left_out=left_out,
         reasoning_shares=_reasoning_shares(fold),
     )
 
@@ -168,6 +181,8 @@ def _measured(
     finished = requests.ok
     if finished is not None and (finished < _FEWEST_REQUESTS or (requests.failed or 0) > _MOST_FAILED_SHARE * finished):
         return None
+    if level.fleet and level.fleet.changes:  # no one number of workers had its load
+        return None
     mix = level.setting.mix
     classes = [kind for kind in profile.classes if mix.get(kind.name, kind.weight)] or list(profile.classes)
     has_token_times = fold.info.source is None or fold.info.source.token_times
@@ -177,24 +192,30 @@ def _measured(
         lengths = _stated_lengths(level, classes[0])
     if lengths is None:
         return None
+    level, steps, layout, replicas_counted, load_share = healthy_part(level, view, lengths.think_time_s)
     timings = _timings(level, load, lengths, has_token_times)
     if timings is None:
         return None
-    measured = MeasuredLevel(load, lengths, timings, finished)
+    timings = replace(timings, requests_s=timings.requests_s / replicas_counted)
+    if layout.workers > 1:
+        layout = replace(layout, routing=config.routing)
+    measured = MeasuredLevel(load, lengths, timings, level.requests.ok or None, layout=layout, load_share=load_share)
+    if level.fleet and level.fleet.problem == PREFILL_POOL:
+        measured = replace(measured, waits_for=PREFILL_POOL)
     if not (has_token_times and fold.steps.aligned):
         return measured
-    if level.steps is None or view.steps is None:
+    if level.steps is None or steps is None:
         return replace(measured, shows_steps=False)
     diagnosis = level.diagnosis
-    has_budget = _shows_chunks(total.steps) or _fills_steps(view.steps, lengths)
+    has_budget = _shows_chunks(total.steps) or _fills_steps(steps, lengths)
     return replace(
         measured,
-        steps=view.steps.groups(),
+        steps=steps.groups(),
         shows_steps=True,
         largest_batch=level.steps.batch_max,
-        waits_for=diagnosis.start.waits_for or (A_CEILING if diagnosis.ceiling else None),
-        chunk_tokens=view.steps.chunk_tokens() if has_budget else None,
-        step_noise=view.steps.noise(),
+        waits_for=measured.waits_for or diagnosis.start.waits_for or (A_CEILING if diagnosis.ceiling else None),
+        chunk_tokens=steps.chunk_tokens() if has_budget else None,
+        step_noise=steps.noise(),
     )
 
 

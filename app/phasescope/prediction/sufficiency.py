@@ -20,7 +20,7 @@ def check_sufficient(observations: Observations) -> None:
     if not levels:
         raise InputError(
             f"There is too little to fit in {names}: no level has a few finished requests, their lengths, and a TPOT "
-            f"or a throughput, with few failures. {_PROBE}"
+            f"or a throughput, with few failures and no replica that came or went. {_PROBE}"
         )
     if not observations.lone_requests and not any(level.timings.ttft_ms for level in levels):
         raise InputError(f"There is no TTFT in {names}, so nothing shows what a prompt costs. {_PROBE}")

@@ -28,7 +28,7 @@ from phasescope.servers.engines import engine_named
 from phasescope.tune.command import ServerCommand
 from phasescope.tune.trial import Setup
 
-_MORE_HARDWARE = ("replicas", "separate_workers")
+_MORE_HARDWARE = ("replicas", "prefill_workers", "separate_workers")
 _WORTH_A_START = 1.04  # the predicted gain. A search resolves little less.
 _BATCH_FACTORS = (2, 4, 8, 16, 32, 0.5)
 _MOST_BATCH = 1024

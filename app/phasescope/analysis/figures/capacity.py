@@ -135,7 +135,10 @@ def _replicas_text(capacity: Capacity, price: float | None) -> str:
     elif fewest != most:
         spread = f" ({fewest:,} to {most:,})"
     hourly = f", for {number(price * capacity.replicas)} an hour" if price else ""
+    shared = "spread evenly"
+    if capacity.replicas_tested > 1:
+        shared = f"shared as among these {capacity.replicas_tested:,} workers"
     return (
         f"Serving {load_text(capacity.by, capacity.wanted)} takes {counted(capacity.replicas, 'replica')}{spread}"
-        f"{hourly}, if the load is spread evenly and with none to spare."
+        f"{hourly}, if the load is {shared} and with none to spare."
     )

@@ -156,7 +156,7 @@ def _demand(model: ServerModel, profile: Profile | None, arguments: Arguments, f
     if shapes.count(shapes[0]) == len(shapes) > 1:  # the flags have made a table's shapes all alike
         stages = tuple(replace(stage, setting=replace(stage.setting, mix={})) for stage in chosen.stages)
         chosen = replace(chosen, classes=(replace(chosen.classes[0], name="default", weight=1),), stages=stages)
-    if chosen.trace and (flags.wanted or flags.by) and not _has_load(flags):  # the limit is one of users
+    if chosen.trace and (flags.wanted or flags.by or flags.split) and not _has_load(flags):  # the limit is one of users
         chosen = replace(chosen, stages=(Stage(Setting(1)),))
     return dataclasses.replace(demand, profile=with_trace_user(replace(chosen, seed=chosen.seed or 0)))
 
