@@ -11,7 +11,7 @@ import numpy as np
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import OUTPUT, Batch
-from phasescope.events import OK, Due, Ended, Sent, Usage
+from phasescope.events import OK, Due, Ended, Sent, Served, Usage
 from phasescope.profile.model import Slo
 from phasescope.session.live import snapshot_interval_s
 from tests.scripted_runs import IDLE, Script, cut
@@ -20,31 +20,40 @@ STREAMS = 1000
 SECONDS = 45
 GAP_US = 20_000
 BATCH_EVERY_US = 125_000  # workers hand their events over five to ten times a second
+CASES = {
+    "streams in step": (True, 1, False),
+    "streams out of step": (False, 1, False),
+    "16 named replicas": (True, 16, True),
+    "16 replicas that nothing names": (True, 16, False),
+}
 
 
-def whole_run(in_step):
+def whole_run(in_step, replicas, named):
     rng = random.Random(0)
     script = Script(IDLE, slo=Slo(ttft_ms=500, tpot_ms=50)).level(0, STREAMS)
     outputs, number = [], 0
     for user in range(STREAMS):
+        replica = user % replicas
+        gap_us = GAP_US + 200 * replica  # so that they drift apart
         due_us = rng.randrange(10**6)
         while due_us < SECONDS * 10**6:
             number += 1
             first_us = due_us + 100_000
             if in_step:
-                first_us += -first_us % GAP_US + 5 * user
+                first_us += (replica * gap_us // replicas - first_us) % gap_us + 5 * user // replicas
             rows = np.zeros(rng.randint(100, 300), OUTPUT)
-            rows["request"], rows["chars"], rows["at_us"] = number, 4, first_us + GAP_US * np.arange(len(rows))
+            rows["request"], rows["chars"], rows["at_us"] = number, 4, first_us + gap_us * np.arange(len(rows))
             outputs.append(rows)
             script.events += [Due(due_us, number, user, 0, 128, len(rows)), Sent(due_us, number)]
+            script.events += [Served(due_us, number, f"worker-{replica}")] * named
             due_us = int(rows["at_us"][-1]) + 100
             script.events.append(Ended(due_us, number, OK, usage=Usage(128, len(rows))))
     return script.info, Batch(SECONDS * 10**6, script.events, np.concatenate(outputs)).split(SECONDS * 10**6)[0]
 
 
 def main():
-    for in_step in (True, False):
-        info, whole = whole_run(in_step)
+    for title, case in CASES.items():
+        info, whole = whole_run(*case)
         seconds = cut(whole, range(0, whole.watermark_us, 10**6))
         batches = [each for second in seconds for each in cut(second, _ticks(second.watermark_us))]
         fold = Fold(info)
@@ -61,8 +70,10 @@ def main():
                 snapshot_s += took_s
                 snapshots += 1
                 next_snapshot_us = batch.watermark_us + 1e6 * snapshot_interval_s(took_s, for_screen=True)
-        print(f"streams {'in step' if in_step else 'out of step'}: the fold takes {fold_s / SECONDS:.1%} of a core,")
+        print(f"{title}: the fold takes {fold_s / SECONDS:.1%} of a core,")
         print(f"  and {snapshots / SECONDS:.1f} snapshots a second take {snapshot_s / SECONDS:.1%}")
+        fleet = builder.levels()[0][0].fleet
+        print(f"  {fleet.count if fleet else 'no'} replicas were found")
 
 
 def _ticks(until_us):

@@ -90,6 +90,8 @@ def _kinship(one: Group, other: Group, firsts_us: Integers, one_token_a_tick: bo
     if min(len(ticks_us), len(others_us)) < _FEWEST_TICKS:
         return (shared - apart) * stalls_tell
     lead = np.interp(ticks_us, others_us, np.arange(len(others_us))) - np.arange(len(ticks_us))  # in steps
+    if len(lead) >= _FEWEST_PROOF_STEPS and np.ptp(lead[1:-1]) < 1 and apart >= _TELLING_STEPS:
+        return shared + apart  # they take turns even through stalls, as the batches in a pipeline do
     wander = _wander(lead) * one_token_a_tick
     other_pace = abs(math.log(pace_of(ticks_us) / pace_of(others_us))) > math.log(_OTHER_PACE)
     if one_token_a_tick and (other_pace or wander > _DRIFT_STEPS or _drifts(lead)):
@@ -108,9 +110,12 @@ def _stalled_steps(one: Group, other: Group, firsts_us: Integers, one_token_a_ti
         from_us, to_us = _prompt_stalls_us(stalled, beside, firsts_us, pace_us)
         ticks_us = beside.ticks_us
         alone = ticks_us.searchsorted(to_us - pace_us) - ticks_us.searchsorted(from_us + pace_us) > 1
-        offsets_us = _distances_us(to_us, ticks_us)
+        late_us = _offsets_us(to_us, ticks_us)
+        offsets_us = np.abs(late_us)
         if one_token_a_tick:
-            alone |= offsets_us > min(max(_FRONT_END_LAG_US, _LEAST_LAG_STEPS * pace_us), pace_us)
+            lag_us = max(_FRONT_END_LAG_US, _LEAST_LAG_STEPS * pace_us)
+            other_length = np.abs(late_us - _offsets_us(from_us, ticks_us)) > lag_us
+            alone |= (offsets_us > pace_us) | ((offsets_us > lag_us) & other_length)
         steps = (to_us - from_us) / pace_us
         shared += steps[~alone].sum()
         apart += steps[alone & (offsets_us > IN_TIME_OFFSET * pace_us)].sum()  # a preempted stream returns in time
@@ -123,15 +128,16 @@ def _prompt_stalls_us(group: Group, beside: Group, firsts_us: Integers, pace_us:
     stalls = (to_us - from_us > _STALL_STEPS * pace_us) & (from_us > beside.start_us - pace_us)
     stalls &= to_us < beside.end_us + pace_us
     from_us, to_us = from_us[stalls], to_us[stalls]
-    for_a_prompt = _distances_us(to_us, firsts_us) < _STALL_STEPS * pace_us
+    for_a_prompt = np.abs(_offsets_us(to_us, firsts_us)) < _STALL_STEPS * pace_us
     return from_us[for_a_prompt], to_us[for_a_prompt]
 
 
-def _distances_us(moments_us: Integers, ticks_us: Integers) -> Integers:
+def _offsets_us(moments_us: Integers, ticks_us: Integers) -> Integers:
     """From each moment to the nearest tick."""
     after = ticks_us.searchsorted(moments_us).clip(max=len(ticks_us) - 1)
-    distances_us: Integers = np.abs(ticks_us[[after, np.maximum(0, after - 1)],] - moments_us).min(axis=0)
-    return distances_us
+    later_us, earlier_us = ticks_us[after] - moments_us, ticks_us[np.maximum(0, after - 1)] - moments_us
+    offsets_us: Integers = np.where(np.abs(later_us) < np.abs(earlier_us), later_us, earlier_us)
+    return offsets_us
 
 
 def _drifts(lead: Floats) -> bool:
