@@ -45,7 +45,7 @@ def prepared(line, url, folder):
     line = re.sub(r"--class \S+", "--class default", line)  # the only one in the recording that stands in
     words = [url if ADDRESS.fullmatch(word) else word for word in shlex.split(line)]
     for before, word in zip(["", *words], words, strict=False):
-        if before in INPUTS:
+        if before in INPUTS and words[0] != "capture":
             (folder / word).write_text(INPUTS[before])
         elif before == "--ca-cert":
             trustme.CA().cert_pem.write_to_path(folder / word)
@@ -61,6 +61,8 @@ def prepared(line, url, folder):
         words += ["--rate", "100"] if "rate" in line else [] if "--trace" in line else ["--concurrency", "2"]
         words += ["--max", "2"] if words[0] == "search" else []
         words += ["--workers", "2"] if "--workers" in words else []
+    if words[0] == "capture":
+        words += ["--duration", "0.1s", "--listen", "0"]
     if words[0] == "predict":
         words += ["--output-tokens", "4"]
     if words[0] == "probe":
@@ -72,6 +74,8 @@ def prepared(line, url, folder):
 def test_a_command_runs(line, phasescope, tmp_path):
     if "--ray" in line:
         pytest.skip("tests/cluster covers it")
+    if line.startswith("capture") and "--save-profile" in line:
+        pytest.skip("it needs a server with traffic, as tests/capture has")
     if line.startswith("tune"):  # its server is not installed here, and is never started
         words = [f"no-such-program {word}" if "{port}" in word else word for word in shlex.split(line)]
         assert "could not be run" in phasescope(prepared(shlex.join(words), "", tmp_path), status=3).out

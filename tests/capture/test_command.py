@@ -44,12 +44,13 @@ def test_traffic_is_reported_and_played_again_and_no_text_is_kept(phasescope, tm
         outcome = started.finish(130)
         assert [request.headers.get("authorization") for request in server.requests] == [None, f"Bearer {KEY}", None]
         assert outcome["requests"] == {"sent": 3, "ok": 2, "failed": 1, "cancelled": 0}
+        assert outcome["levels.0.label"] == "live traffic"
         assert (outcome["output_length.mean"], outcome.warnings) == (7, {})
         assert "2 requests in 2 conversations" in outcome.err
         kept = [outcome.out.encode(), outcome.err.encode(), *(file.read_bytes() for file in tmp_path.glob("*.*"))]
         assert not [word for word in ("zebrafish", "quagga", KEY) for content in kept if word.encode() in content]
 
-        phasescope(f"run {server.url} --trace day.jsonl --speed 100 -c 1 --no-preflight --model m")
+        phasescope(f"run day.db {server.url} --speed 100 -c 1 --no-preflight --model m")
     first, second = server.requests[-2:]
     assert [(len(each.words), each.asked) for each in (first, second)] == [(807, 5), (707, 9)]
     assert len(os.path.commonprefix([first.words, second.words])) == pytest.approx(630, abs=50)  # noqa: RUF071

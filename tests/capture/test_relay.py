@@ -27,7 +27,7 @@ class Ends:
     """The test plays both the application and the server."""
 
     def __init__(self):
-        self.accepted, self.tap, self.writers = asyncio.Queue(), Tap(), []
+        self.accepted, self.tap, self.writers = asyncio.Queue(), Tap(lambda: 0), []
 
     async def client(self, request):
         reader, writer = await asyncio.open_connection("127.0.0.1", self.port)
@@ -202,7 +202,7 @@ async def test_copies_that_nobody_takes_are_dropped_and_the_traffic_goes_on(monk
         for _ in range(20):
             to_client.write(b"x" * 500)
             await arrives(client, b"x" * 500)
-        records = ends.tap.take()[0].records
+        records = ends.tap.take().records
     assert records[-1][0] is Seen.LOST
     assert sum(len(data) for *_, data in records) < 1500
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
-from phasescope.profile.model import LongPrompt, Profile, Stage, Target
+from phasescope.profile.model import LongPrompt, Profile, Setting, Stage, Target
 from phasescope.servers.engines import engine_named
 
 _BOUND_SLACK_S = 0.005  # a timer may fire this early
@@ -13,6 +13,8 @@ _BOUND_SLACK_S = 0.005  # a timer may fire this early
 def profile_as_run(fold: Fold) -> Profile:
     """The run so far as a profile that sends the same load: each change of load is a stage."""
     profile = fold.info.profile
+    if profile.is_capture:  # its trace plays the same load
+        return replace(profile, stages=(Stage(Setting(speed=1)),))
     spans = fold.levels.spans
     stages: list[Stage] = []
     move: list[Span] = []

@@ -35,6 +35,7 @@ from phasescope.client.pool.messages import encode
 from phasescope.display import counted, plain
 from phasescope.errors import EngineError, InputError
 from phasescope.events import Event, Finished, LevelBegan, Notice, RunInfo
+from phasescope.host import ask_for_short_slices
 from phasescope.profile.model import Target
 from phasescope.session.collector import Collector
 from phasescope.session.control import Running, Status
@@ -87,10 +88,10 @@ def capture_traffic(spec: RunSpec, listen: Listen, observer: CaptureObserver) ->
     rows = RowCollector() if spec.with_rows else None
     recording = recording_path(spec, info.profile, observer.note)
     observer.measuring()
-    # In a session of its own, the relay goes on under Ctrl-Z. It ends when its pipe closes.
+    # In a process group of its own, the relay goes on under Ctrl-Z. It ends when its pipe closes.
     with (
         closing(TraceFile(Path(spec.profile.trace or ""))) as trace,
-        closing(PipedChild("phasescope.capture", start_new_session=True)) as relay,
+        closing(PipedChild("phasescope.capture", process_group=0)) as relay,
     ):
         listen = _started(relay, route, listen)
         base_url = f"http://{listen}{urlsplit(route.endpoint.base).path}"
@@ -194,9 +195,10 @@ class Capture:
         self._thread.join()
 
     def give_way_to_workers(self) -> None:
-        """Lowers the calling thread's priority, since the relay must not wait for a core."""
+        """Lowers the calling thread's priority, for when it shares a core with the relay."""
         if sys.platform == "linux":
             os.nice(max(0, _NICENESS - os.nice(0)))
+        ask_for_short_slices()  # which are the longest that the relay can have to wait
 
     def snapshot(self) -> Snapshot:
         return self._snapshot

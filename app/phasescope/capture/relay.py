@@ -23,7 +23,7 @@ from phasescope.wire.headers import basic_auth
 
 _CONNECT_TIMEOUT_S = 30
 _UPWARDS = re.compile(rb"(?:^|[/\\])\.\.(?:$|[/\\;])")
-_READ_BUFFER = memoryview(bytearray(2**17))  # one for all, since asyncio's own allocation costs more than a read
+_READ_BUFFER = memoryview(bytearray(2**16))  # one for all, since asyncio's own allocation costs more than a read
 
 
 class _Refused(Exception):

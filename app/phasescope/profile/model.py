@@ -118,6 +118,7 @@ class Setting(Struct, frozen=True, omit_defaults=True):
     simulator: SwitchValues = field(default_factory=dict)
     slo: Slo | None = None  # in place of the profile's
     paused: bool = False
+    captured: bool = False  # an application sent the load, and phasescope only watched
 
     @property
     def open_loop(self) -> bool:
@@ -142,6 +143,8 @@ class Setting(Struct, frozen=True, omit_defaults=True):
     def label(self) -> str:
         if self.paused:
             return "paused"
+        if self.captured:
+            return "live traffic"
         if not self.open_loop:
             return f"{self.concurrency:,} user{'' if self.concurrency == 1 else 's'}"
         load = f"{self.load:g}× speed" if self.rate is None else f"{self.rate:g} req/s"
@@ -222,6 +225,10 @@ class Profile(Struct, frozen=True):
     @property
     def heaviest_class(self) -> RequestClass:
         return max(self.classes, key=lambda kind: kind.weight)
+
+    @property
+    def is_capture(self) -> bool:
+        return any(stage.setting.captured for stage in self.stages)
 
     def plays_as_users(self, setting: Setting) -> bool:
         """Whether users play the trace's sessions in a closed loop."""

@@ -71,7 +71,8 @@ def other_traffic(levels: Sequence[Level], idle: IdleTimings | None) -> Iterator
 
 def _synthetic_drafts(run: Stretch) -> Iterator[RunWarning]:
     drafts = run.fold.info.config.speculative or speculation_figures(run.totals.server)
-    if drafts and not all(kind.dataset for kind in run.fold.info.profile.classes):
+    profile = run.fold.info.profile
+    if drafts and not (profile.is_capture or all(kind.dataset for kind in profile.classes)):
         yield RunWarning(
             "synthetic_drafts",
             "The server decodes speculatively, and it accepts far more or far fewer drafts for generated prompts than "
@@ -100,7 +101,7 @@ def _prompt_warnings(run: Stretch) -> Iterator[RunWarning]:
         landed = percent(requests.landed_input_tokens / requests.aimed_input_tokens)
         yield RunWarning("prompt_length", f"By the server's count, prompts were {landed} of the asked length. {fix}")
     cached_share = _unasked_cached_share(requests, run.totals.server)
-    if cached_share > _TOLERABLE_CACHED_SHARE:
+    if cached_share > _TOLERABLE_CACHED_SHARE and not info.profile.is_capture:  # real traffic's hits are all its own
         yield RunWarning(
             "cached_prompts",
             f"The server took {percent(cached_share)} of the prompt tokens from its prefix cache although they were "

@@ -288,7 +288,7 @@ class SnapshotBuilder:
             target=TargetSummary(
                 target.url or "",
                 target.model or "",
-                target.api or "chat",
+                target.api or ("" if info.profile.is_capture else "chat"),
                 engine_named(fold.server).is_simulated,
                 fold.server,
                 info.context_tokens,

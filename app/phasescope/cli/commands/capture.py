@@ -83,7 +83,7 @@ def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **p
         raise InputError(f"--trace {trace} would be plain JSON Lines, which its name denies. End it with .jsonl.")
     written = Profile(name="capture", trace=parsers.storable_path(os.path.realpath(path_of(trace))))
     profile = with_flags(written, Arguments(urls=(address,)), flags)
-    profile = replace(profile, stages=(Stage(Setting(speed=1), flags.load.duration_s),))
+    profile = replace(profile, stages=(Stage(Setting(speed=1, captured=True), flags.load.duration_s),))
     spec = spec_of(profile, ExternalServer(), flags)
     check_paths(flags.outputs.by_flag() | {"--record": flags.record, "--trace": trace}, [])
     raise click.exceptions.Exit(show_and_deliver(partial(capture_traffic, spec, Listen(*listen)), flags))

@@ -98,8 +98,12 @@ decode_answer = msgspec.msgpack.Decoder(Answer).decode
 _LENGTH = struct.Struct("<I")
 
 
+def framed(frame: bytes) -> bytes:
+    return _LENGTH.pack(len(frame)) + frame
+
+
 def write_frame(pipe: IO[bytes], frame: bytes) -> None:
-    pipe.write(_LENGTH.pack(len(frame)) + frame)
+    pipe.write(framed(frame))
     pipe.flush()
 
 
