@@ -1,8 +1,7 @@
 """What a capture adds to each TTFT and to each gap between tokens. Linux only.
 
 This process is both the application and the server, so it knows when every request and token was written, and the
-kernel says when it arrived. It has one core, and the whole capture has the other: its relay, its reading and its
-screen. A direct connection, and nginx in the capture's place, show what the machine itself adds.
+kernel says when it arrived. A direct connection, and nginx in the capture's place, show what the machine itself adds.
 """
 
 import argparse
@@ -24,7 +23,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.bench.rig import Terminal, on_core
+from tests.bench.rig import CORES, Terminal
 from tests.fake_server import DONE, event, token, until
 from tests.real.install import tool
 
@@ -33,7 +32,8 @@ TTFT_S = 0.1
 GAP_S = 0.02
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 NGINX = """daemon off; master_process off; pid pid; events {{}} http {{
-    access_log off; error_log /dev/null; client_body_buffer_size 1m; upstream model {{ server 127.0.0.1:{}; keepalive 256; }}
+    access_log off; error_log /dev/null; client_body_buffer_size 1m;
+    upstream model {{ server 127.0.0.1:{}; keepalive 256; }}
     server {{ listen 127.0.0.1:{}; location / {{ proxy_pass http://model;
         proxy_http_version 1.1; proxy_set_header Connection ""; proxy_buffering off; }} }} }}"""
 
@@ -171,10 +171,10 @@ def in_between(what, server_port):
         elif what == "nginx":
             Path(folder, "conf").write_text(NGINX.format(server_port, port))
             command = [tool("nginx"), "-p", folder, "-c", "conf", "-e", os.devnull]
-            stack.callback(stack.enter_context(subprocess.Popen(command, preexec_fn=on_core(-1))).kill)
+            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
         else:
             flags = f"--listen {port} --trace day.jsonl --metrics off {'--headless' * (what == 'headless')}"
-            terminal = Terminal(folder, f"capture 127.0.0.1:{server_port} {flags}")
+            terminal = Terminal(folder, f"capture 127.0.0.1:{server_port} {flags}", cores=CORES)
             stack.callback(terminal.close)
             until(lambda: str(port) in terminal.text())
         until(lambda: accepts(port))
@@ -192,7 +192,6 @@ def main():
     for case in arguments.cases:
         ends = BothEnds(arguments)
         with in_between(case, ends.listener.getsockname()[1]) as port:
-            on_core(0)()
             ends.run(port, keeps_connections=not arguments.new_connections)
         print(f"{case:10}", end="")
         for name, added_s in (("TTFT", ends.added_to_ttft_s), ("gap", ends.added_to_gaps_s)):

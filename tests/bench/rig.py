@@ -94,9 +94,9 @@ def cost_of_family(pid):
 class Terminal:
     """phasescope's dashboard in a tmux of its own."""
 
-    def __init__(self, folder, arguments, size=(160, 50)):
+    def __init__(self, folder, arguments, size=(160, 50), cores=CORES[-1:]):
         self._socket = Path(folder, "tmux")
-        line = f"exec taskset -c {CORES[-1]} {shlex.quote(PHASESCOPE)} {arguments}"
+        line = f"exec taskset -c {','.join(map(str, cores))} {shlex.quote(PHASESCOPE)} {arguments}"
         self.tmux(
             "new-session", "-d", "-x", size[0], "-y", size[1], "-c", folder, "env", "LANG=C.UTF-8", "sh", "-c", line
         )

@@ -35,7 +35,6 @@ from phasescope.client.pool.messages import encode
 from phasescope.display import counted, plain
 from phasescope.errors import EngineError, InputError
 from phasescope.events import Event, Finished, LevelBegan, Notice, RunInfo
-from phasescope.host import ask_for_short_slices
 from phasescope.profile.model import Target
 from phasescope.session.collector import Collector
 from phasescope.session.control import Running, Status
@@ -198,7 +197,6 @@ class Capture:
         """Lowers the calling thread's priority, for when it shares a core with the relay."""
         if sys.platform == "linux":
             os.nice(max(0, _NICENESS - os.nice(0)))
-        ask_for_short_slices()  # which are the longest that the relay can have to wait
 
     def snapshot(self) -> Snapshot:
         return self._snapshot
