@@ -12,7 +12,7 @@ import msgspec
 
 from phasescope.capture.relay import Connection, Destination
 from phasescope.capture.tap import Listening, RelaySetup, Tap
-from phasescope.client.pool.messages import encode, framed, read_frames, write_frame
+from phasescope.client.pool.messages import encode, framed, read_frames
 from phasescope.host import ask_for_short_slices, raise_file_limit
 
 _REPORT_EVERY_S = 0.1
@@ -23,17 +23,16 @@ async def _serve() -> None:
     loop = asyncio.get_running_loop()
     setup = msgspec.msgpack.decode(next(read_frames(sys.stdin.buffer)), type=RelaySetup)
     destination = Destination(setup.route)
+    pipe, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)  # it never blocks
+    tap = Tap(pipe.get_write_buffer_size)
     try:
         server = await loop.create_server(
-            lambda: Connection(destination, tap).client, setup.host, setup.port, backlog=_BACKLOG, start_serving=False
+            lambda: Connection(destination, tap).client, setup.host, setup.port, backlog=_BACKLOG
         )
     except OSError as fault:
         reason = os.strerror(fault.errno) if fault.errno and fault.errno > 0 else "the name is not known"
-        write_frame(sys.stdout.buffer, encode(Listening(0, reason.lower())))
+        pipe.write(framed(encode(Listening(0, reason.lower()))))
         return
-    pipe, _ = await loop.connect_write_pipe(asyncio.Protocol, sys.stdout)  # it never blocks
-    tap = Tap(pipe.get_write_buffer_size)
-    await server.start_serving()
     gc.freeze()
     pipe.write(framed(encode(Listening(server.sockets[0].getsockname()[1]))))
     told_to_stop = asyncio.Event()
