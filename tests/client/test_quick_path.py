@@ -75,7 +75,7 @@ def framed(api, event):
     return b"event: delta\n" * (api in ("responses", "anthropic")) + b"data: " + line + b"\n"
 
 
-def read(api, events, quickly):
+def read(api, events, quickly, a_read=1):
     """What is known at the end, and how many events the reader was fed."""
     reader, outbox, fed = APIS[api].reader(True), Outbox(), []
 
@@ -86,15 +86,18 @@ def read(api, events, quickly):
     def feed(chunk, *_):
         catch_up()
         fed.append(chunk)
-        for chars, running, reasoning in reader.feed(chunk.partition(b"\r\n")[2][:-2]):
+        for chars, running, reasoning in reader.feed(b"".join(chunk.split(b"\r\n")[1::2])):
             outbox.outputs += ROW.pack(7, 1000, chars, running, 0, reasoning)
         if quickly and (form := reader.form()):
             stream.lend(Loan(7, form, 1000, 0, reader.keeps_text))
 
-    stream = Stream(SimpleNamespace(recvmsg=None), None, feed)
+    socket = SimpleNamespace(recvmsg=None, reads=0, arrived_us=1000, read_one_packet=lambda: True)
+    socket.note_read = lambda *_: None
+    stream = Stream(socket, None, feed)
     path = QuickPath(SimpleNamespace(wall_origin_ns=10**9), outbox, reader.framing)
-    for body in (framed(api, event) for event in events):
-        path.take([(stream, (b"%x\r\n%b\r\n" % (len(body), body), [(0, 0, struct.pack("ll", 1, 10**6))], 0, None))])
+    chunks = [b"%x\r\n%b\r\n" % (len(body), body) for body in (framed(api, event) for event in events)]
+    for at in range(0, len(chunks), a_read):
+        path.take([(stream, (b"".join(chunks[at : at + a_read]), [(0, 0, struct.pack("ll", 1, 10**6))], 0, None))])
     catch_up()
     names = "events answer_events thought_events usage fault finished text tool_calls reasoning"
     return [list(ROW.iter_unpack(outbox.outputs)), *(getattr(reader, name) for name in names.split())], len(fed)
@@ -106,10 +109,11 @@ def objects_in(value):
 
 
 @pytest.mark.parametrize("api", KINDS)
-def test_only_the_first_event_of_each_kind_needs_the_reader(api):
-    kinds = [kind for kind in KINDS[api] for _ in range(5)]
+@pytest.mark.parametrize("a_read", [1, 3])
+def test_only_the_first_read_of_each_kind_needs_the_reader(api, a_read):
+    kinds = [kind for kind in KINDS[api] for _ in range(6)]
     events = [kind(" word")(number) for number, kind in enumerate(kinds, 1)]
-    assert read(api, events, quickly=True) == (read(api, events, quickly=False)[0], len(KINDS[api]))
+    assert read(api, events, quickly=True, a_read=a_read) == (read(api, events, quickly=False)[0], len(KINDS[api]))
 
 
 @pytest.mark.parametrize("api", KINDS)
@@ -120,4 +124,4 @@ def test_both_ways_give_the_same(api, seed):
         kinds = [kind for kind in rng.choices(KINDS[api], k=3) for _ in range(4)]
         events = [kind(rng.choice(TEXTS))(number) for number, kind in enumerate(kinds, 1)]
         rng.choice(objects_in(events))[rng.choice(FIELDS.split())] = rng.choice(VALUES)
-        assert read(api, events, quickly=True)[0] == read(api, events, quickly=False)[0], events
+        assert read(api, events, True, 1 + seed)[0] == read(api, events, False, 1 + seed)[0], events

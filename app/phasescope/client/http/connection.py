@@ -110,7 +110,6 @@ class Connection(BaseProtocol):
         """Takes the stream back from the quick path."""
         stream = self._stream
         if stream and (skipped := stream.give_back()) and self._exchange:
-            self.socket.reads += skipped.events
             self._exchange.skip(skipped, stream.last_us)
 
     def let_go(self) -> None:

@@ -24,11 +24,6 @@ from phasescope.workload.prompt import Prompt
 
 ENDLESS = "endless"
 
-# How late the worker may be before a time counts as doubtful. The kernel's timestamp is exact for the last
-# packet of a read, so only the events that shared a read are in doubt. Without timestamps, all are.
-_DOUBT_KERNEL_TIMED_US = 2500
-_DOUBT_SELF_TIMED_US = 5000
-
 _REFUSAL_WAIT_S = 2  # for the body of an error
 _USAGE_WAIT_S = 2  # after the finish reason, for the usage and the end marker
 _BODY_END_WAIT_S = 0.05  # after the end marker, so that the connection can be used again
@@ -219,11 +214,8 @@ class Exchange:
         outbox = self._outbox
         kernel_timed = arrived_us is not None
         at_us = self._clock.now_us() if arrived_us is None else arrived_us
-        doubt_us = at_us - max(self._clock.blind_from_us, self.last_us)
-        tolerated_us = _DOUBT_KERNEL_TIMED_US if kernel_timed else _DOUBT_SELF_TIMED_US
         sent_together = kernel_timed and self._carrier and self._carrier.read_one_packet()
-        if sent_together or doubt_us <= tolerated_us:
-            doubt_us = 0
+        doubt_us = 0 if sent_together else self._clock.doubt_us(at_us, self.last_us, kernel_timed)
         self.last_us = max(at_us, self.last_us, outbox.earliest_us)
         doubts_us = [doubt_us] * len(outputs)
         if kernel_timed and not self.reader.trailed:

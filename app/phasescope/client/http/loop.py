@@ -36,6 +36,10 @@ _CLOCK_STEP_NS = 1_000_000  # slewing moves the wall clock far less than this be
 _UNINTERRUPTED_NS = 20_000  # three readings of the clocks take less, unless the process lost its core between them
 _POLLS_AROUND_STEP = 2  # packets of this poll and the next may be from either side of a step
 _SELECT_DESCRIPTORS = 1024  # select() takes no higher ones
+# How late the worker may be before a time counts as doubtful. The kernel's timestamp is exact for the last
+# packet of a read, so only the events that shared a read are in doubt. Without timestamps, all are.
+_DOUBT_KERNEL_TIMED_US = 2500
+_DOUBT_SELF_TIMED_US = 5000
 _EPOLLIN = 1
 _EPOLLOUT = 4
 
@@ -83,6 +87,11 @@ class LoopClock(selectors.DefaultSelector):
 
     def now_us(self) -> int:
         return (time.perf_counter_ns() - self._origin_ns) // 1000
+
+    def doubt_us(self, at_us: int, previous_us: int, kernel_timed: bool) -> int:
+        """How much earlier an event of this poll may have come, after `previous_us`. 0 if that is tolerated."""
+        doubt_us = at_us - max(self.blind_from_us, previous_us)
+        return doubt_us if doubt_us > (_DOUBT_KERNEL_TIMED_US if kernel_timed else _DOUBT_SELF_TIMED_US) else 0
 
     def select(self, timeout: float | None = None) -> Ready:
         caught_up = not self.left_unread

@@ -40,10 +40,12 @@ class Stream:
         "decrypt",
         "last_us",
         "left",
+        "left_at_count",
         "loan",
         "reasoning",
         "receive",
         "request",
+        "socket",
         "take_other",
         "text_of",
         "texts",
@@ -56,6 +58,7 @@ class Stream:
         take_other: Callable[[bytes, int, Control], None],
     ) -> None:
         """`take_other` gets a read that this path has no use for, and its size before any decryption."""
+        self.socket = socket
         self.receive = socket.recvmsg
         self.decrypt = decrypt
         self.take_other = take_other
@@ -66,16 +69,22 @@ class Stream:
         self.loan = loan
         self.request = loan.request
         self.decode, self.text_of, self.count_of, self.reasoning, keep = loan.form
-        self.left = min(loan.events, _MOST_EVENTS)
+        self.left = self.left_at_count = min(loan.events, _MOST_EVENTS)
         self.last_us = loan.last_us
         self.texts: list[str] | None = [] if loan.keeps_text and keep else None
         self.counted = b""
+
+    def count_reads(self) -> None:
+        """Tells the socket of those that held one event each."""
+        self.socket.reads += self.left_at_count - self.left
+        self.left_at_count = self.left
 
     def give_back(self) -> Skipped | None:
         """None if nothing was taken. `last_us` is the time of the last that was."""
         loan = self.loan
         if loan is None:
             return None
+        self.count_reads()
         events = min(loan.events, _MOST_EVENTS) - self.left
         text = "".join(self.texts or ())
         self.loan = self.texts = None
@@ -87,7 +96,7 @@ class _ChunkLengths(dict[bytes, int]):
     """By what precedes an event's JSON in a chunk, the length of that whole chunk. 0 for any other bytes."""
 
     def __init__(self, framing: type[JsonLines]) -> None:
-        self._lead = re.compile(rb"([0-9a-fA-F]{1,8})\r\n" + framing.lead)
+        self._lead = re.compile(rb"(0{0,8}[0-9a-fA-F]{1,3})\r\n" + framing.lead)  # too short to fill a read
 
     def __missing__(self, lead: bytes) -> int:
         found = self._lead.fullmatch(lead)
@@ -115,8 +124,12 @@ class QuickPath:
         for stream, (received, control, _, _) in reads:
             data = stream.decrypt(received) if stream.decrypt else received
             start = data.find(_JSON_BEGINS)
-            if not (stream.left and control and origin_ns and lengths[data[:start]] == len(data)):
+            if not (stream.left and control and origin_ns and start > 0):
                 stream.take_other(data, len(received), control)
+                continue
+            if lengths[data[:start]] != len(data):
+                if not self._take_clump(stream, data, len(received), control):
+                    stream.take_other(data, len(received), control)
                 continue
             event = data[start:]  # to JSON, the line ends after it are white space
             try:
@@ -144,3 +157,44 @@ class QuickPath:
             if stream.texts is not None:
                 stream.texts.append(text)
             outputs += row(stream.request, at_us, len(text), running, 0, stream.reasoning)
+
+    def _take_clump(self, stream: Stream, data: bytes, size: int, control: Control) -> bool:
+        """Several events in one read. If these cost more than single ones, a worker that fell behind would stay so."""
+        events: list[bytes] = []
+        end = 0
+        while end < len(data):
+            start = data.find(_JSON_BEGINS, end)
+            length = self._lengths[data[end:start]]
+            end += length
+            if start < 0 or not length or end > len(data) or len(events) == stream.left:
+                return False
+            events.append(data[start:end])
+        try:
+            decoded = list(map(stream.decode, events))
+        except UNREADABLE:
+            return False
+        texts = list(map(stream.text_of, decoded))
+        if "<" in "".join(texts):
+            return False
+
+        socket = stream.socket
+        stream.count_reads()
+        socket.note_read(size, control)
+        assert socket.arrived_us is not None
+        outbox = self._outbox
+        sent_together = socket.read_one_packet()
+        doubt_us = 0 if sent_together else self._clock.doubt_us(socket.arrived_us, stream.last_us, kernel_timed=True)
+        outbox.clumps += not sent_together
+        stream.last_us = max(socket.arrived_us, stream.last_us, outbox.earliest_us)
+        stream.left_at_count = stream.left = stream.left - len(events)
+        for each, text in zip(decoded, texts, strict=True):
+            running = stream.count_of(each) if stream.count_of else 0
+            own_doubt_us = 0 if each is decoded[-1] else doubt_us  # the timestamp belongs to the last
+            outbox.outputs += ROW.pack(
+                stream.request, stream.last_us, len(text), running, own_doubt_us, stream.reasoning
+            )
+        if stream.count_of:
+            stream.counted = events[-1]
+        if stream.texts is not None:
+            stream.texts += texts
+        return True

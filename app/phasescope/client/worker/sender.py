@@ -48,7 +48,8 @@ class Sender:
         self._nonce = nonce
         self._loop = asyncio.get_running_loop()
         self._running: dict[Exchange, int] = {}  # with its user
-        self._just_started = False
+        self._started_in_poll_us: int | None = None  # the poll of the latest start
+        self._awaits_poll = False
         self._capped = False
         self._identified = False
 
@@ -82,7 +83,8 @@ class Sender:
 
     def release(self) -> None:
         """One for each poll: a start takes as long as reading dozens of tokens, so a burst would leave them unread."""
-        if self._just_started:
+        if self._started_in_poll_us == self._clock.polled_us:
+            self._release_after_poll()
             return
         started = self.cap.start()
         if started is None:
@@ -92,11 +94,18 @@ class Sender:
         if self._capped:  # the wait so far was the cap's doing, not this worker's
             exchange.ready_us = self._clock.now_us()
         self._start(user, exchange)
-        self._just_started = True
-        self._loop.call_soon(self._release_next)
+        self._started_in_poll_us = self._clock.polled_us
+        self._release_after_poll()
+
+    def _release_after_poll(self) -> None:
+        if not self.cap.waiting:
+            self._capped = False
+        elif not self._awaits_poll:
+            self._awaits_poll = True
+            self._loop.call_soon(self._release_next)
 
     def _release_next(self) -> None:
-        self._just_started = False
+        self._awaits_poll = False
         self.release()
 
     def _start(self, user: int, exchange: Exchange) -> None:
