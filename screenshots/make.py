@@ -1,6 +1,7 @@
 """Regenerates this folder from the running program. It needs tmux.
 
-python screenshots/make.py        every view and the moving picture, against the simulator (four minutes)
+python screenshots/make.py        every view and the moving picture, against the simulator (five minutes)
+python screenshots/make.py fleet  one part of that: film, views, fleet or tuning
 python screenshots/make.py URL    llama-cpp.svg and the bundled recording, from llama.cpp at URL (three minutes)
 """
 
@@ -113,6 +114,13 @@ def views() -> None:
         terminal.shoot("errors-{size}")
 
 
+def fleet() -> None:
+    with running("demo", "--replicas", "4", "--slo", "ttft=1s,tpot=60ms") as terminal:
+        terminal.press("8", 12)
+        terminal.press("S", 28)
+        terminal.shoot("fleet-{size}")
+
+
 def tuning() -> None:
     serve = f"{PROGRAM} simulate --port {{port}} --batch-limit {{batch}}"
     load = ("--input-tokens", "100..400", "--output-tokens", "20..40", "--slo", "ttft=1s,tpot=60ms", "--duration", "4s")
@@ -138,9 +146,9 @@ def llama_cpp(url: str) -> None:
 if __name__ == "__main__":
     if shutil.which("tmux") is None:
         sys.exit("This script drives the program in tmux. Install tmux and run it again.")
-    if len(sys.argv) > 1:
-        llama_cpp(sys.argv[1])
-    else:
-        film()
-        views()
-        tuning()
+    parts = {part.__name__: part for part in (film, views, fleet, tuning)}
+    for word in sys.argv[1:] or parts:
+        if word in parts:
+            parts[word]()
+        else:
+            llama_cpp(word)

@@ -16,10 +16,10 @@ from tests.screen import after, opened
 
 
 def metered(watts, others=0):
-    dial = VirtualDial(16, server=None)
+    dial = VirtualDial(4, server=None)
     for second in range(1, 21):
         dial.emit(GpuReading, 0, 1, 8, watts, 0.35, 0.62)
-        dial.emit(ServerReading, 16 + others, 0, drafts=second, draft_tokens=4 * second, accepted_tokens=second)
+        dial.emit(ServerReading, 4 + others, 0, drafts=second, draft_tokens=4 * second, accepted_tokens=second)
         dial.run(1)
     return dial
 

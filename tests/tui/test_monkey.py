@@ -10,7 +10,7 @@ from phasescope.tui import keys
 from phasescope.tui.app import DashboardApp
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.state import ScreenState
-from phasescope.tui.views import HELP, VIEWS
+from phasescope.tui.views import FLEET, HELP, VIEWS
 from tests.dials import CHAT, RAG, StillPlayer, VirtualDial, past_the_batch_limit
 from tests.screen import screen_text, type_in
 
@@ -32,7 +32,7 @@ def test_no_size_breaks_a_panel(kind):
     dial = awkward(kind)
     state = ScreenState(dial, ascii_only=False)
     state.look(streams=50)
-    widgets = [widget for view in (*VIEWS, HELP) for widget in view.compose()]
+    widgets = [widget for view in (*VIEWS, FLEET, HELP) for widget in view.compose()]
     panes = [pane for widget in widgets for pane in widget._pending_children or [widget]]
     for width, height in [*SIZES, *((dice.randint(1, 170), dice.randint(1, 52)) for _ in range(8))]:
         dial.run(dice.uniform(0.2, 1))

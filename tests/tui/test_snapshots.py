@@ -5,6 +5,7 @@ import pytest
 from phasescope.profile.model import Slo
 from phasescope.tui.app import DashboardApp
 from tests.dials import VirtualDial, past_the_batch_limit
+from tests.tui.test_fleet import with_one_slow
 
 
 def queueing():
@@ -19,8 +20,8 @@ def frozen():
 
 @pytest.mark.parametrize(
     ("viewer", "keys"),
-    [(queueing, ""), (queueing, "3"), (frozen, "2"), (VirtualDial, "")],
-    ids=["live", "levels", "streams", "empty"],
+    [(queueing, ""), (queueing, "3"), (frozen, "2"), (VirtualDial, ""), (with_one_slow, "8")],
+    ids=["live", "levels", "streams", "empty", "fleet"],
 )
 def test_screen(snap_compare, monkeypatch, viewer, keys):
     monkeypatch.delenv("NO_COLOR", raising=False)

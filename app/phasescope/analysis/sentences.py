@@ -42,11 +42,12 @@ def verdicts_in_order(diagnosis: Diagnosis) -> list[tuple[Stage, Verdict]]:
     return [(stage, verdict) for stage, verdict in verdicts if verdict.evidence != diagnosis.answer]
 
 
-def slow_cause_text(diagnosis: Diagnosis) -> str:
-    """Empty for a healthy level."""
+def slow_cause_text(diagnosis: Diagnosis, *, terse: bool = False) -> str:
+    """Empty for a healthy level. `terse` does not say what a queue is for."""
     if diagnosis.slow is None:
         return ""
-    return cause_text(getattr(diagnosis, diagnosis.slow))
+    verdict: Verdict = getattr(diagnosis, diagnosis.slow)
+    return cause_text(Verdict(verdict.cause, "") if terse else verdict)
 
 
 class AdviceWords(NamedTuple):

@@ -1,5 +1,6 @@
 """A fleet in words and as a table, which the screen, the terminal and the page share."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from phasescope.analysis.figures.catalog import ESSENTIAL, ITL_P99, THROUGHPUT, TPOT_P50, TTFT_P50, TTFT_P95, Phase
 from phasescope.analysis.figures.summary import Fleet, FleetProblem, KnownBy, Level, Replica, ReplicaChange, Role
-from phasescope.analysis.sentences import cause_text
+from phasescope.analysis.sentences import slow_cause_text
 from phasescope.display import clock, counted, number, percent, plain, whole
 from phasescope.report.columns import Cell, Column, Table, without_empty
 from phasescope.report.figure_tables import failed_cell, figure_cell, notes_for, slo_column
@@ -33,6 +34,9 @@ _KNOWN_BY: dict[KnownBy, str] = {
     "reply": "named in their replies",
     "timing": "inferred from token timing",
 }
+# The newest requests have had no reply yet, so a few are always on no known replica.
+_FEW_UNPLACED = 4
+_FEW_UNPLACED_SHARE = 0.05
 _ROLES: tuple[Role, ...] = ("prefill", "decode")
 
 
@@ -72,9 +76,23 @@ class Pool(NamedTuple):
         return text
 
 
+def _absence(fleet: Fleet, replica: Replica) -> str:
+    """Why it gets no more requests, if it does not. One that changed pools has a row in each while it finishes."""
+    changes = [change.kind for change in fleet.changes if change.name == replica.name]
+    if changes[-1:] == ["left"]:
+        return "left"
+    if not replica.requests.sent and any(each.name == replica.name and each.requests.sent for each in fleet.replicas):
+        return "moved"
+    return ""
+
+
+def _present(fleet: Fleet) -> list[Replica]:
+    return [replica for replica in fleet.replicas if not _absence(fleet, replica)]
+
+
 def pools_of(fleet: Fleet) -> list[Pool]:
     """Empty unless prefill has workers of its own."""
-    workers = {role: [each for each in fleet.replicas if each.role == role] for role in _ROLES}
+    workers = {role: [each for each in _present(fleet) if each.role == role] for role in _ROLES}
     return [Pool(role, workers[role], fleet.problem == f"{role}_pool") for role in _ROLES if workers[role]]
 
 
@@ -89,15 +107,16 @@ def extremes(fleet: Fleet, most: int) -> list[int]:
     """The indexes of the odd replica, and of the most and the least loaded."""
     replicas = fleet.replicas
     by_load = sorted(range(len(replicas)), key=lambda index: replicas[index].in_flight)
-    by_load.sort(key=lambda index: replicas[index].name == fleet.outlier)
+    by_load.sort(key=lambda index: replicas[index].name in fleet.outliers)
     return sorted({*by_load[: most // 2], *by_load[-most // 2 :]})
 
 
 def size_text(fleet: Fleet) -> str:
     pools = pools_of(fleet)
-    if pools and all(replica.role for replica in fleet.replicas):
+    present = _present(fleet)
+    if pools and all(replica.role for replica in present):
         return " + ".join(f"{len(pool.workers)} {pool.role}" for pool in pools)
-    return counted(len(fleet.replicas), "replica")
+    return counted(len(present), "replica")
 
 
 def known_text(fleet: Fleet) -> str:
@@ -105,7 +124,10 @@ def known_text(fleet: Fleet) -> str:
 
 
 def unplaced_text(fleet: Fleet) -> str:
-    return f"{counted(fleet.unplaced, 'request')} on no known replica" if fleet.unplaced else ""
+    placed = sum(replica.requests.sent or 0 for replica in fleet.replicas)
+    if fleet.unplaced <= max(_FEW_UNPLACED, _FEW_UNPLACED_SHARE * placed):
+        return ""
+    return f"{fleet.unplaced:,} requests on no known replica"
 
 
 def names_in(fleet: Fleet, limit: int, changes: Sequence[ReplicaChange] = ()) -> dict[str, str]:
@@ -118,6 +140,22 @@ def names_in(fleet: Fleet, limit: int, changes: Sequence[ReplicaChange] = ()) ->
     return names
 
 
+def with_short_names(text: str, fleet: Fleet | None, limit: int) -> str:
+    """A whole name could crowd out what a sentence says of it."""
+    if fleet is None or all(len(replica.name) <= limit for replica in fleet.replicas):
+        return text
+    names = {plain(name): short for name, short in names_in(fleet, limit).items()}
+    longest_first = sorted(filter(None, names), key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), lambda found: names.get(found[0], ""), text)
+
+
+def slowed_by(level: Level, *, terse: bool = False) -> str:
+    """Empty for a healthy level. `terse` does not say what a queue is for."""
+    if level.fleet and level.fleet.problem:
+        return PROBLEMS[level.fleet.problem]
+    return slow_cause_text(level.diagnosis, terse=terse)
+
+
 def change_text(change: ReplicaChange, name: str) -> str:
     return f"{clock(change.at_s)} {name} {change.kind}"
 
@@ -127,7 +165,7 @@ def replicas_table(fleet: Fleet, name_limit: int, *, terse: bool = False) -> Tab
     replicas = fleet.replicas
     names = names_in(fleet, name_limit)
     labels = [
-        Cell(names[each.name], tone="bad" if each.name == fleet.outlier else "", in_full=plain(each.name))
+        Cell(names[each.name], tone="bad" if each.name in fleet.outliers else "", in_full=plain(each.name))
         for each in replicas
     ]
     roles = [Cell(each.role) if each.role else Cell() for each in replicas]
@@ -167,18 +205,16 @@ def _details(fleet: Fleet) -> Iterator[Column]:
 
 
 def _verdict(fleet: Fleet, replica: Replica, *, terse: bool) -> Cell:
-    if replica.name == fleet.outlier:
+    if replica.name in fleet.outliers:
         return Cell(f"{ODD} {'SLOW' if fleet.problem == 'slow_replica' else 'OVERLOADED'}", tone="bad")
-    changes = [change.kind for change in fleet.changes if change.name == replica.name]
-    if changes[-1:] == ["left"]:
-        return Cell("left", tone="dim")
-    if replica.requests.all_failed:
-        return Cell("failing", tone="bad")
+    if absence := _absence(fleet, replica):
+        return Cell(absence)
+    if replica.requests.failed:
+        return Cell("errors", tone="bad")
     if not (replica.requests.sent or replica.in_flight):
         return Cell("idle", tone="dim")
     diagnosis = replica.diagnosis
     if diagnosis.slow is None:
         undecided = diagnosis.start.cause == diagnosis.stream.cause == "unclear"
         return Cell("unclear" if undecided else "ok", tone="dim")
-    verdict = getattr(diagnosis, diagnosis.slow)
-    return Cell(plain(verdict.cause).replace("_", " ") if terse else cause_text(verdict))
+    return Cell(slow_cause_text(diagnosis, terse=terse))

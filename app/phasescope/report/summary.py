@@ -178,7 +178,7 @@ def _kind_of_answer(level: Level) -> object:
     if diagnosis.slow is None:
         return diagnosis.answer, preempted
     actions = tuple(advice.action for advice in diagnosis.advice)
-    return diagnosis.limit, sentences.slow_cause_text(diagnosis), actions, preempted
+    return diagnosis.limit, fleets.slowed_by(level), level.fleet and level.fleet.outlier, actions, preempted
 
 
 def _levels_text(levels: Sequence[Level], indexes: Sequence[int]) -> str:

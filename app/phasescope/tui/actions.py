@@ -274,7 +274,8 @@ def back(state: ScreenState) -> None:
 
 def select_replica(state: ScreenState, index: int) -> None:
     if fleet := state.scene().fleet:
-        state.choose(replica=fleet.replicas[min(max(index, 0), len(fleet.replicas) - 1)].name)
+        replica = fleet.replicas[min(max(index, 0), len(fleet.replicas) - 1)]
+        state.choose(replica=replica.name, role=replica.role)
 
 
 def select(state: ScreenState, index: int) -> None:

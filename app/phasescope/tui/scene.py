@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from phasescope.analysis.figures.summary import Figures, Fleet, Level, ServerFigures
+from phasescope.analysis.figures.summary import Figures, Fleet, Level, Role, ServerFigures
 from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.profile.model import Setting
+from phasescope.servers.simulator import SLOW_REPLICA
 from phasescope.session.control import Position, Status
 from phasescope.tui.draw.text import Text
 
@@ -19,6 +20,7 @@ class Choices:
     trade_off: int = 0  # how often its charts were switched
     selected: int | None = None  # a row of the levels view; None follows the newest
     replica: str | None = None  # a row of the fleet view, by name; None follows the odd one
+    role: Role | None = None  # of that row, since a worker that changes pools has two
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,13 @@ class Scene:
     @property
     def has_fleet(self) -> bool:
         """At any time so far, so that its view does not come and go."""
-        return self.choices.view == "fleet" or any(level.fleet for level in self.snapshot.levels)
+        return (
+            self.simulates_a_fleet or self.choices.view == "fleet" or any(each.fleet for each in self.snapshot.levels)
+        )
+
+    @property
+    def simulates_a_fleet(self) -> bool:
+        return self.setting is not None and SLOW_REPLICA in self.setting.simulator
 
     @property
     def fleet_key(self) -> str:
@@ -94,8 +102,15 @@ class Scene:
         """Its index in the fleet."""
         if self.fleet is None:
             return 0
-        names = [replica.name for replica in self.fleet.replicas]
-        return next((names.index(name) for name in (self.choices.replica, self.fleet.outlier) if name in names), 0)
+        fleet = self.fleet
+        choices = self.choices
+
+        def claim(index: int) -> tuple[bool, ...]:
+            replica = fleet.replicas[index]
+            chosen = replica.name == choices.replica
+            return chosen, chosen and replica.role == choices.role, replica.name == fleet.outlier
+
+        return max(range(len(fleet.replicas)), key=claim)
 
     @property
     def weights(self) -> dict[str, float]:

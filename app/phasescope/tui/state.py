@@ -15,6 +15,7 @@ from phasescope.tui.draw.text import Text
 from phasescope.tui.scene import Choices, Scene
 
 REPLY_S = 6
+_FLEET_VERDICT = ("problem", "outlier", "outliers", "evidence")
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,11 @@ class ScreenState:
             return true
         *earlier, level = true.levels
         diagnosis = self._verdict.shown(level.diagnosis, len(earlier), true.now_s, final=final or true.finished)
-        return replace(true, levels=[*earlier, structs.replace(level, diagnosis=diagnosis)])
+        fleet = level.fleet
+        held = self._scene.fleet if self._scene else None
+        if fleet and held and diagnosis is not level.diagnosis:
+            fleet = structs.replace(fleet, **{name: getattr(held, name) for name in _FLEET_VERDICT})
+        return replace(true, levels=[*earlier, structs.replace(level, diagnosis=diagnosis, fleet=fleet)])
 
     def choose(self, **choices: Any) -> None:
         self.choices = replace(self.choices, **choices)

@@ -207,6 +207,7 @@ class Fleet(Struct, frozen=True):
     miss_cost_ms: float | None = None  # what it adds to the mean TTFT that shared prefixes are sent apart
     unplaced: int = 0  # requests whose replica is not known
     changes: list[ReplicaChange] = field(default_factory=list)
+    outliers: list[str] = field(default_factory=list)  # `outlier`, then any others with the same problem
 
 
 class Level(Figures, frozen=True, kw_only=True):

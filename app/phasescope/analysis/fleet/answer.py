@@ -80,8 +80,9 @@ def fleet_answer(
         changes=changes,
     )
     if finding:
-        outlier = finding.outliers[0].replica.name if finding.outliers else None
-        fleet = replace(fleet, problem=finding.problem, outlier=outlier, evidence=finding.evidence)
+        names = [each.replica.name for each in finding.outliers]
+        outlier = names[0] if names else None
+        fleet = replace(fleet, problem=finding.problem, outlier=outlier, outliers=names, evidence=finding.evidence)
         usual = _led_by(finding, reading, whole, usual)
     return fleet, replace(usual, answer=usual.answer + _failures_aside(reading))
 

@@ -40,7 +40,8 @@ def headline_of(summary: Summary) -> Headline:
     if not curve:
         return Headline("The run was too short to measure", "No level lasted long enough to give a throughput.", None)
 
-    server = "The simulated server" if summary.target.simulated else "The server"
+    noun = "fleet" if any(level.fleet for level in levels) else "server"
+    server = f"The simulated {noun}" if summary.target.simulated else f"The {noun}"
     if summary.target.predicted:
         server = "Predicted: the model of the server"
     claim = _against_slo(summary, curve, server) or _by_throughput(levels, curve, server)

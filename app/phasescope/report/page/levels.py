@@ -11,6 +11,7 @@ from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.analysis.live.story import story
 from phasescope.display import counted, dotted, milliseconds, percent_against, plain
 from phasescope.report.charts import ITL_CHART, TTFT_CHART, Axis, Label, brief, brief_ms, upright_axis
+from phasescope.report.fleet import slowed_by
 from phasescope.report.page.distributions import latency_figure
 from phasescope.report.page.headline import Headline
 from phasescope.report.page.markup import Html, tag, tag_unless_empty
@@ -85,7 +86,7 @@ def level_cards(
 def _title(level: Level) -> Html:
     facts = [
         THROUGHPUT.text_of(level),
-        sentences.slow_cause_text(level.diagnosis),
+        slowed_by(level),
         sentences.preemptions_text(level.preemptions),
     ]
     if not level.settled:

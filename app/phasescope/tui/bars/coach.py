@@ -9,11 +9,13 @@ from phasescope.simulator.fleet import worker_name
 from phasescope.tui.draw.text import Line, Text, first_fit
 from phasescope.tui.scene import Scene
 
+_WATCH_S = 20  # by then a slow replica is named, unless the load is too light to show it
+
 
 class Step(NamedTuple):
     wordy: str
     terse: str  # with the advice, it fits 80 columns
-    key: str
+    key: str  # empty while there is only something to watch
     advice: str
 
 
@@ -25,6 +27,8 @@ def lines(scene: Scene, width: int) -> list[Line]:
         watch = Text("Watch the other rows when the server gets to the long prompt on top.", "strong")
         return [[Text("▸ ", "accent"), watch]]
     step = _step(scene, setting)
+    if not step.key:
+        return [first_fit(width, *([Text("▸ ", "accent"), Text(text, "strong")] for text in (step.wordy, step.terse)))]
     advice = [Text(" Press ", "strong"), Text(f" {step.key} ", "badge", step.key), Text(f" {step.advice}", "strong")]
     wordings = [[Text("▸ ", "accent"), Text(text), *advice] for text in (step.wordy, step.terse)]
     return [first_fit(width, *wordings, [Text("▸", "accent"), *advice])]
@@ -33,7 +37,7 @@ def lines(scene: Scene, width: int) -> list[Line]:
 def _step(scene: Scene, setting: Setting) -> Step:
     if setting.paused:
         return Step("No new requests are sent, and those in flight may finish.", "Paused.", "space", "to go on.")
-    if SLOW_REPLICA in setting.simulator:
+    if scene.simulates_a_fleet:
         return _fleet_step(scene, setting)
     chunked = bool(setting.simulator.get("chunked_prefill"))
     drops = _chunking_at_drops(scene)
@@ -73,9 +77,16 @@ def _fleet_step(scene: Scene, setting: Setting) -> Step:
             "to see each one.",
         )
     if switches[SLOW_REPLICA]:
-        return _slow_replica_step(worker_name(int(switches[SLOW_REPLICA]) - 1), str(switches["routing"]))
+        return _slow_replica_step(scene, worker_name(int(switches[SLOW_REPLICA]) - 1), str(switches["routing"]))
     if switches["prefill_workers"]:
         return _pools_step(scene, setting)
+    if any(each.get("prefill_workers") for each in earlier):
+        return Step(
+            "The workers are undivided again. Every change that you made is a row of view 3.",
+            "The workers are undivided again.",
+            "3",
+            "to compare your changes.",
+        )
     if any(each.get(SLOW_REPLICA) for each in earlier):
         return Step(
             "On each replica, prefill stalls the streams. Workers that only prefill would spare the others that.",
@@ -91,7 +102,11 @@ def _fleet_step(scene: Scene, setting: Setting) -> Step:
     )
 
 
-def _slow_replica_step(name: str, routing: str) -> Step:
+def _slow_replica_step(scene: Scene, name: str, routing: str) -> Step:
+    found = scene.fleet and name in scene.fleet.outliers
+    if not found and scene.level and (scene.level.duration_s or 0) < _WATCH_S:
+        wordy = f"{name} is three times as slow. Watch its row: the verdict needs a few of its answers to end."
+        return Step(wordy, f"Watch {name}. The verdict needs a few of its answers to end.", "", "")
     if routing in ("round_robin", "random"):
         return Step(
             f"{name} is three times as slow, yet the router gives it an equal share, so users pile up there.",
@@ -121,7 +136,7 @@ def _pools_step(scene: Scene, setting: Setting) -> Step:
             "The decode pool is now too small for this load.",
             "The decode pool is too small.",
             "D",
-            "to give it a worker.",
+            "to move a worker back.",
         )
     if problem:
         return Step("This load is too much for this fleet.", "This load is too much.", "[", "to halve it.")

@@ -25,7 +25,10 @@ def _facts(scene: Scene, fleet: Fleet, width: int) -> Iterator[Line]:
     changes = scene.snapshot.replica_changes
     names = names_in(fleet, name_limit(width), changes)
     if fleet.problem:
-        who = f": {names[fleet.outlier]}" if fleet.outlier else ""
+        odd = [names[name] for name in fleet.outliers if name in names]
+        who = f": {odd[0]}" if odd else ""
+        if len(odd) > 1:
+            who += f" and {len(odd) - 1} more"
         yield [Text(f"{ODD} {PROBLEMS[fleet.problem]}{who}", "bad", scene.fleet_key)]
     yield [Text(size_text(fleet)), Text(", by timing" * (fleet.known_by == "timing"), "muted")]
     for change in reversed(changes):

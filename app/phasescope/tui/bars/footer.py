@@ -22,7 +22,7 @@ def switches(scene: Scene, width: int) -> list[Line]:
     if scene.status.tuning or not (scene.setting and scene.setting.simulator):
         return []
     values = scene.setting.simulator
-    fleet = _fleet_switches(scene, values) if SLOW_REPLICA in values else []
+    fleet = _fleet_switches(scene, values) if scene.simulates_a_fleet else []
     parts = {
         name: _switch(scene, key, wording, _switch_value(values[name]))
         for name, key, wording in _SWITCHES
@@ -39,7 +39,7 @@ def _fleet_switches(scene: Scene, values: SwitchValues) -> list[Line]:
     prefill = _switch(scene, "P", "{} prefill", _switch_value(values["prefill_workers"]))
     decode = _switch(scene, "D", "{} decode", _switch_value(values["replicas"]))
     return [
-        _switch(scene, "S", "slow {}", Text(worker_name(slow - 1), "accent-strong") if slow else Text("none")),
+        _switch(scene, "S", "slow: {}", Text(worker_name(slow - 1), "accent-strong") if slow else Text("none")),
         _switch(scene, "R", "{}", Text(plain(str(values["routing"])).replace("_", "-"))),
         joined([prefill, decode], " + ") if values["prefill_workers"] else _switch(scene, "P", "prefill pool {}", _OFF),
     ]

@@ -4,7 +4,16 @@ from phasescope.analysis import sentences
 from phasescope.analysis.figures.catalog import MARK_MEANINGS
 from phasescope.analysis.figures.summary import Fleet, Level, Replica
 from phasescope.display import capitalized, plain
-from phasescope.report.fleet import ODD, PROBLEMS, change_text, known_text, names_in, pools_of, unplaced_text
+from phasescope.report.fleet import (
+    ODD,
+    PROBLEMS,
+    change_text,
+    known_text,
+    names_in,
+    pools_of,
+    unplaced_text,
+    with_short_names,
+)
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, in_whole_clauses, joined, leading, width_of
 from phasescope.tui.panels import level_detail, replicas, steps, timelines, verdicts
@@ -12,6 +21,7 @@ from phasescope.tui.scene import Scene
 from phasescope.tui.wording import hint
 
 _FRAME_AND_HEADING = 3
+_ANSWER_ROWS = 3  # and one for the advice
 _DETAIL_ROWS = 4  # the least, with its frame
 _CHART_ROWS = 8
 _STEP_CHART_ROWS = 10
@@ -29,15 +39,17 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         return
     width = canvas.inside.width
     roomy = canvas.height >= _ROOMY_FROM_HEIGHT
-    above = [*_answer(level, fleet, width, roomy=roomy), *_pools(fleet, width), *_changes(scene, fleet, width)]
+    answer = _answer(level, fleet, width)
+    facts = [*_pools(fleet, width), *_changes(scene, fleet, width)]
     count = len(fleet.replicas)
-    room = canvas.height - len(above) - _FRAME_AND_HEADING - roomy * (_CHART_ROWS + 1)
+    room = canvas.height - len(answer) - len(facts) - _FRAME_AND_HEADING - roomy * _CHART_ROWS
+    # Where there is room, the rows do not move as the answer grows.
+    blank = max(min(_ANSWER_ROWS + 1 - len(answer), room - count), 0)
+    above = [*answer, *([] for _ in range(blank)), *facts]
     with_strip = count > room >= replicas.STRIP_ROWS + _FEWEST_ROWS_UNDER_A_STRIP
     rows = max(min(count, room - replicas.STRIP_ROWS * with_strip), 1)
     first = min(max(scene.selected_replica - rows // 2, 0), count - rows)
     shown = range(first, first + rows)
-    if roomy or room > rows + _DETAIL_ROWS:
-        above.append([])
     if with_strip:
         above += replicas.strip(fleet, shown, width)
     heading, *lines = replicas.rows(scene, fleet, width)
@@ -53,12 +65,15 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         _draw_below(canvas.part(0, height), scene, selected)
 
 
-def _answer(level: Level, fleet: Fleet, width: int, *, roomy: bool) -> list[Line]:
-    advice = [verdicts.first_advice(each, width) for each in level.diagnosis.advice[:1]]
-    label = []
-    if fleet.problem:
-        label = [Text(f" {PROBLEMS[fleet.problem].upper()} ", "badge-bad"), Text(" ")]
-    return in_whole_clauses([*label, *verdicts.answer(level, width)], width, rows=3 + roomy) + advice
+def _answer(level: Level, fleet: Fleet, width: int) -> list[Line]:
+    advice = verdicts.first_advice(level, width)
+    answer = verdicts.answer(level, width)
+    if fleet.problem is None:
+        return in_whole_clauses(answer, width, _ANSWER_ROWS) + advice
+    if not level.diagnosis.limit:  # the rest of its answer is in the badge
+        answer = [Text(with_short_names(plain(fleet.evidence, 800), fleet, replicas.name_limit(width)), "strong")]
+    badge = [Text(f" {PROBLEMS[fleet.problem].upper()} ", "badge-bad"), Text(" ")]
+    return (in_whole_clauses([*badge, *answer], width, _ANSWER_ROWS) or [badge]) + advice
 
 
 def _pools(fleet: Fleet, width: int) -> list[Line]:
@@ -118,8 +133,11 @@ def _draw_below(canvas: Canvas, scene: Scene, replica: Replica) -> None:
 def _detail(replica: Replica, width: int, height: int) -> list[Line]:
     diagnosis = replica.diagnosis
     paragraphs = [verdicts.evidence(diagnosis, *each) for each in sentences.verdicts_in_order(diagnosis)]
+    if replica.role == "prefill":
+        paragraphs = [verdicts.evidence(diagnosis, "start", diagnosis.start)]
     if replica.server:
-        paragraphs.append([Text(f"Metrics: {level_detail.server_text(replica.server)}.", "muted")])
+        metrics = level_detail.server_text(replica.server).removeprefix("on average ")
+        paragraphs.append([Text(f"Metrics: {metrics}", "muted")])
     lines: list[Line] = []
     for place, paragraph in enumerate(paragraphs):
         lines += in_whole_clauses(paragraph, width, height - len(lines) - (place == 0))

@@ -5,7 +5,6 @@ from typing import Any
 
 from phasescope.report.fleet import FLEET_TERMS
 from phasescope.report.wording import TERMS
-from phasescope.servers.simulator import SLOW_REPLICA
 from phasescope.tui import keys
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, definitions, side_by_side
@@ -54,7 +53,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         first = _keys("Capture", [keys.Keys("q", "end it, and close the port", {})])
     if scene.live and scene.setting and scene.setting.simulator:
         second += [[], *_keys("Simulator", keys.SIMULATOR)]
-    if scene.live and scene.setting and SLOW_REPLICA in scene.setting.simulator:
+    if scene.live and scene.simulates_a_fleet:
         first = [*_keys("Simulated fleet", keys.FLEET), [], *first]
     lines = side_by_side(first, second, KEYS_WIDTH) if width >= 2 * KEYS_WIDTH else [*first, [], *second]
     beside = 2 * KEYS_WIDTH + 4

@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.catalog import ESSENTIAL, MARK_MEANINGS, UNSETTLED
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.sentences import cause_text
 from phasescope.display import clock, milliseconds, plain
+from phasescope.report.fleet import slowed_by
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, TextColumn, joined, padded, table, width_of
 from phasescope.tui.panels import level_detail
@@ -56,7 +53,7 @@ def _columns(scene: Scene, shown: range, width: int, *, with_waits: bool) -> lis
     rows = [scene.snapshot.level_views[index].figures for index in shown] if scene.one_class else levels
     name_width, bar_width = (34, 16) if width >= WIDE_FROM else (17, 7)
     waits = [split_bar(level.diagnosis.ttft_split, bar_width) for level in levels if with_waits]
-    causes = [_slow_cause(level.diagnosis, with_queue=width >= WIDE_FROM) for level in levels]
+    causes = [_slow_cause(slowed_by(level, terse=width < WIDE_FROM)) for level in levels]
 
     return [
         TextColumn("  #  load", [_name(scene, index, name_width) for index in shown], left=True),
@@ -74,14 +71,8 @@ def _faults(count: int | None) -> Line:
     return [Text(f"{count:,}", "bad")] if count else []
 
 
-def _slow_cause(diagnosis: Diagnosis, *, with_queue: bool) -> Line:
-    """`with_queue` also says what a queue is for."""
-    if diagnosis.slow is None:
-        return []
-    verdict: Verdict = getattr(diagnosis, diagnosis.slow)
-    if not with_queue:
-        verdict = replace(verdict, waits_for=None)
-    return [Text(cause_text(verdict), _CAUSE_INKS.get(verdict.cause, "text"))]
+def _slow_cause(cause: str) -> Line:
+    return [Text(cause, _CAUSE_INKS.get(cause, "text"))] if cause else []
 
 
 def _name(scene: Scene, index: int, limit: int) -> Line:

@@ -14,7 +14,10 @@ STRIP_ROWS = len(GAUGES) + 1
 
 _WORDY_FROM_WIDTH = 120
 _NAME_SHARE = 5  # names take up to one in this many columns, as do the three bars each to one in _BAR_SHARE
-_BAR_SHARE = 12
+_BAR_SHARE = 13
+# Columns are at least this wide, so that they stand still as the figures change.
+_FEWEST_DIGITS = 4
+_VERDICT_WIDTH = len("unclear")
 _SHORTEST_NAME = 8
 _STRIP_LABEL = 7
 _WIDEST_STRIP_BAR = 3
@@ -45,15 +48,17 @@ def _label(name: Cell, selected: bool) -> Line:
 def _column(column: Column, bar_width: int, *, wordy: bool) -> TextColumn:
     cells = [[Text(cell.text + cell.mark, cell.tone or "text")] for cell in column.cells]
     title = _title(column, wordy=wordy)
+    if column.title == "verdict":
+        cells = [padded(line, _VERDICT_WIDTH) for line in cells]
     if column.title == "role":
         cells = [[Text(text.text if wordy else text.text[0].upper(), _role_ink(text.text))] for (text,) in cells]
     if column.cells[0].bar is None:
         ink = "muted" if column.phase == "whole" else column.phase
         return TextColumn(title, cells, column.priority, ink, column.words)
-    digits = max(len(cell.text) for cell in column.cells)
+    digits = max(_FEWEST_DIGITS, *(len(cell.text) for cell in column.cells))
     for line, cell in zip(cells, column.cells, strict=True):
         line[0] = line[0]._replace(text=cell.text.rjust(digits) + (cell.mark or " "))
-        line.append(Text("▆" * math.ceil((cell.bar or 0) * bar_width - 0.5), column.phase))
+        line.append(Text(("▆" * round((cell.bar or 0) * bar_width)).ljust(bar_width), column.phase))
     return TextColumn(title, cells, ink=column.phase, left=True)
 
 
@@ -76,7 +81,7 @@ def strip(fleet: Fleet, shown: range, width: int) -> list[Line]:
     together = math.ceil(count / room)
     groups = [range(first, min(first + together, count)) for first in range(0, count, together)]
     cells = min(room // len(groups), _WIDEST_STRIP_BAR)
-    odd = [any(fleet.replicas[index].name == fleet.outlier for index in group) for group in groups]
+    odd = [any(fleet.replicas[index].name in fleet.outliers for index in group) for group in groups]
     lines = []
     for gauge in GAUGES:
         shares = gauge.shares(fleet.replicas)

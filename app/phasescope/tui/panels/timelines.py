@@ -150,7 +150,8 @@ def _draw(canvas: Canvas, scene: Scene, *series: Series, y: Axis | None = None) 
         if x:
             chart.plot.rule(x, "border")
         label = plain(mark.label, 12)
-        chart.below.put_first(((x, 0, f"▏{text}") for text in (with_unit(label), label, "")), "text")
+        wordings = (with_unit(plain(mark.label, 20)), label, "")
+        chart.below.put_first(((x, 0, f"▏{text}") for text in wordings), "text")
     draw_axis(chart.below, time)
     _draw_changes(chart, [change for change in scene.snapshot.replica_changes if change.at_s >= time.low])
 

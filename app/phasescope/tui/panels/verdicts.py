@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from phasescope.analysis import sentences
-from phasescope.analysis.diagnosis.verdicts import Advice, Diagnosis, Stage, Verdict
+from phasescope.analysis.diagnosis.verdicts import Diagnosis, Stage, Verdict
 from phasescope.analysis.figures.summary import Level
 from phasescope.display import plain
-from phasescope.report.fleet import names_in
+from phasescope.report.fleet import with_short_names
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.text import Line, Text, first_fit, in_whole_clauses, joined, wrapped
 from phasescope.tui.panels.replicas import name_limit
@@ -41,10 +41,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
 def answer(level: Level, width: int) -> Line:
     """Preemptions come first, so that they never give way."""
     diagnosis = level.diagnosis
-    text = plain(diagnosis.answer, 800)
-    if level.fleet and level.fleet.outlier:  # its whole name could crowd out what is said of it
-        outlier = level.fleet.outlier
-        text = text.replace(plain(outlier), names_in(level.fleet, name_limit(width))[outlier])
+    text = with_short_names(plain(diagnosis.answer, 800), level.fleet, name_limit(width))
     sentence = Text(text, "bad" if diagnosis.limit else "strong")
     preemptions = sentences.preemptions_text(level.preemptions)
     return [Text(preemptions, "bad"), Text(" · ", "faint"), sentence] if preemptions else [sentence]
@@ -81,7 +78,7 @@ def _draw_advice(canvas: Canvas, diagnosis: Diagnosis) -> None:
 
 
 def _in_brief(level: Level, width: int, height: int) -> list[Line]:
-    advice = [first_advice(each, width) for each in level.diagnosis.advice[:1]]
+    advice = first_advice(level, width)
     return _findings(level, width, height - len(advice)) + advice
 
 
@@ -96,8 +93,12 @@ def _findings(level: Level, width: int, height: int) -> list[Line]:
     return lines
 
 
-def first_advice(advice: Advice, width: int) -> Line:
-    action = [Text("Try ", "key"), Text(f"to {plain(advice.action)}")]
+def first_advice(level: Level, width: int) -> list[Line]:
+    if not level.diagnosis.advice:
+        return []
+    advice = level.diagnosis.advice[0]
+    what = with_short_names(plain(advice.action), level.fleet, name_limit(width))
+    action = [Text("Try ", "key"), Text(f"to {what}")]
     change = terse = action
     words = sentences.advice_words(advice)
     if words.setting:
@@ -109,4 +110,6 @@ def first_advice(advice: Advice, width: int) -> Line:
         effect = Text(f". {words.effect}", "muted")
         gain = Text(effect.text.partition(", ")[0], "muted")
         choices = [joined([[*change, effect], _MORE]), [*terse, effect], [*terse, gain], *choices[2:]]
-    return first_fit(width, *choices)
+    if not words.setting and ", " in what:
+        choices.append(joined([[action[0], Text(f"to {what.partition(', ')[0]}")], _MORE]))
+    return [first_fit(width, *choices)]
