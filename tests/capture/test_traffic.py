@@ -169,6 +169,11 @@ def test_a_prompt_that_is_nonsense_keeps_the_servers_counts(app, body):
     assert [row["input_length"] for row in app.rows] == [300]
 
 
+def test_a_count_that_cannot_be_true_gives_way_to_the_estimate(app):
+    row = app.ask([user(words(100))], tokens=2_000_000_000)
+    assert (row["input_length"], row["estimated"]) == (about(100), ["input_length"])
+
+
 def test_a_routers_name_for_the_replica_is_read(app):
     app.reply(app.send({"messages": [user("hello")]}), stream("fine", 9), fields=b"Target-Pod: pod-7\r\n")
     assert [event.replica for event in app.events(Served)] == ["pod-7"]

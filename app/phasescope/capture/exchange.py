@@ -16,10 +16,12 @@ from phasescope.capture.tap import MAX_BODY_BYTES
 from phasescope.client.worker.outbox import ROW, Outbox
 from phasescope.events import CANCELLED, HUNG_UP, NO_USER, OK, Due, Ended, Sent, Served, Untimed, Usage
 from phasescope.hints import PASSED_ON
+from phasescope.profile.model import MAX_TOKENS
 from phasescope.wire.api import Api
 from phasescope.wire.faults import Fault
 from phasescope.wire.reader import Output
 from phasescope.wire.replicas import Named, ReplicaNames, named_in_head
+from phasescope.wire.usage import without
 from phasescope.wire.values import parsed_json
 from phasescope.wire.whole_answers import as_stream
 
@@ -157,7 +159,7 @@ class Exchange:
             outcome = fault.kind if fault else OK
             message = _message_of(fault)
         reader.on_replica = None
-        usage = reader.usage
+        usage = reader.usage and _within_bounds(reader.usage)
         tail_us = max(0, self._finished_us - self._last_us) if reader.finished_apart and reader.events else 0
         untimed = Untimed(reader.blanks_before, tail_us, reader.other_events, reader.has_tool_call)
         thought_events = reader.thought_events if self.was_streamed else 0
@@ -215,6 +217,12 @@ class Exchange:
             can_be_kept=outcome == OK and reader.answer_events == reader.events and not usage.reasoning_tokens,
             marks=[*marks, self._response_mark] if self._response_mark else marks,
         )
+
+
+def _within_bounds(usage: Usage) -> Usage:
+    """A length that no trace may have would make the whole file unreadable."""
+    lengths = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    return without(usage, *(name for name, tokens in lengths.items() if (tokens or 0) > MAX_TOKENS))
 
 
 def _message_of(fault: Fault | None) -> str:

@@ -95,6 +95,7 @@ def capture_traffic(spec: RunSpec, listen: Listen, observer: CaptureObserver) ->
         listen = _started(relay, route, listen)
         base_url = f"http://{listen}{urlsplit(route.endpoint.base).path}"
         observer.note(f"Point your application at {base_url}. Its requests go on to {route.endpoint.root}.")
+        observer.note(f"Anthropic's and Ollama's clients add a path of their own, so give them http://{listen}.")
         if not is_loopback(listen.host) or listen.host in ("0.0.0.0", "::"):
             observer.note("Whoever can reach that port can reach the server, and keys cross the network with no TLS.")
         traffic = Traffic(trace)
@@ -118,7 +119,7 @@ def _route_without_keys(target: Target, listen: Listen) -> Route:
             "Take it out, and have the application send it."
         )
     url = urlsplit(endpoint.root)
-    is_here = url.hostname == listen.host or (url.hostname in ("localhost", "127.0.0.1") and listen.host == "0.0.0.0")
+    is_here = url.hostname == listen.host or (is_loopback(url.hostname or "") and is_loopback(listen.host))
     if url.port == listen.port and is_here:
         raise InputError("--listen names the server's own port. Choose a free one, and point the application at that.")
     return route_to(endpoint, target, os.environ)
@@ -142,12 +143,10 @@ def _account(traffic: Traffic) -> str:
         sessions = counted(traffic.conversations.sessions, "conversation")
         sentences = [f"{trace.path} has {counted(trace.rows, 'request')} in {sessions}."]
     if trace.estimated_rows:
-        sentences.append(
-            f"{trace.estimated_rows:,} of them {'has' if trace.estimated_rows == 1 else 'have'} estimated lengths."
-        )
+        sentences.append(f"Lengths are estimated for {counted(trace.estimated_rows, 'request')}.")
     if traffic.other_requests:
         others = counted(traffic.other_requests, "request")
-        sentences.append(f"It passed on {others} for other routes, such as /v1/models, and left them out.")
+        sentences.append(f"It leaves out {others} for other routes, such as /v1/models.")
     if trace.rows:
         search = f"phasescope search URL --trace {shlex.quote(str(trace.path))} --slo ttft=2s,tpot=50ms"
         sentences.append(f"To find how many such users a server holds:\n  {search}")

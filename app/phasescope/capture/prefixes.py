@@ -11,6 +11,7 @@ from collections import OrderedDict
 from typing import NamedTuple
 
 from phasescope.capture.prompts import PromptShape
+from phasescope.profile.model import MAX_TOKENS
 
 BLOCK_TOKENS = 32
 
@@ -43,7 +44,7 @@ class Prefixes:
             stretches, prefix = 0, history
         new_size = shape.size - _size_of(shape, stretches)
         correction = self._counted_tokens / self._counted_size if self._counted_size else 1
-        return max(1, round(prefix.tokens + new_size * correction)), round(prefix.tokens)
+        return min(max(1, round(prefix.tokens + new_size * correction)), MAX_TOKENS), round(prefix.tokens)
 
     def learn_token_size(self, shape: PromptShape, counted_tokens: int) -> None:
         if shape.size and not shape.stored_response:

@@ -15,6 +15,8 @@ def level_label(setting: Setting, first: Setting) -> str:
 
 def load_label(setting: Setting) -> str:
     """Short enough for a chart."""
+    if setting.captured:
+        return "live"
     if setting.rate is not None:
         return f"{setting.load:g}/s"
     if setting.speed is not None:

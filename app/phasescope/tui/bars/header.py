@@ -17,7 +17,7 @@ def title(scene: Scene, width: int) -> list[Line]:
     name = [Text("phase", "prefill-strong"), Text("scope", "decode-strong")]
     model = [Text(plain(target.model or ""), "strong")]
     host = plain(target.url or "").split("://")[-1].split("/")[0]
-    where = [*model, Text(f" @ {host}", "muted")] if host else model
+    where = [*model, Text(f" @ {host}" if target.model else host, "muted")] if host else model
     badge = []
     server = []
     if scene.snapshot.simulated or (scene.status.tuning and scene.status.tuning.outcome.simulated):
