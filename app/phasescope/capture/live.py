@@ -35,7 +35,7 @@ from phasescope.client.pool.messages import encode
 from phasescope.display import counted, plain
 from phasescope.errors import EngineError, InputError
 from phasescope.events import Event, Finished, LevelBegan, Notice, RunInfo
-from phasescope.profile.model import Target
+from phasescope.profile.model import Stage, Target
 from phasescope.session.collector import Collector
 from phasescope.session.control import Running, Status
 from phasescope.session.live import snapshot_interval_s
@@ -238,7 +238,8 @@ class Capture:
         with closing(self.collector):
             fold = self.collector.fold
             (stage,) = fold.info.profile.stages
-            self._traffic.outbox.events.append(LevelBegan(0, stage))
+            whole = Stage(stage.setting)  # of a level with a length, the start would be left out
+            self._traffic.outbox.events.append(LevelBegan(0, whole))
             self._fold_in(0)
             self._started.set_result(None)
             metrics = asyncio.create_task(
