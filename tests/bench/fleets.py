@@ -7,7 +7,7 @@ Recording needs Linux, nginx and nats-server. PHASESCOPE_ROUTERS names a folder 
 smg, vllm-router, sglang-router and dynamo, and with SmolLM2's tokenizer in dynamo/smollm2.
 
 A run is right if `fleet.problem` is the planted one, `fleet.count` is the number of workers, and any outlier is the
-planted worker. Where replies do not name it, that is the one replica that is slow by its TPOT, or small by its batch.
+planted worker. Where replies do not name it, that is the one replica that is slow by its streams, or small by its batch.
 """
 
 import argparse
@@ -119,7 +119,7 @@ def names_the_last_worker(setup, fleet, last_worker):
         return fleet["outlier"].endswith(last_worker)
     if "slots" in setup.workers[-1]:
         return fleet["outlier"] == min(fleet["replicas"], key=lambda each: each["steps"]["batch_mean"])["name"]
-    return fleet["outlier"] == max(fleet["replicas"], key=lambda each: each["tpot_ms"]["p50"])["name"]
+    return fleet["outlier"] == min(fleet["replicas"], key=lambda each: each["throughput"]["per_user_tok_s"])["name"]
 
 
 def score(setups, folder):

@@ -10,8 +10,8 @@ from phasescope.steps.sample import ShownCosts
 
 NO_STEPS = "No steps show"
 NO_STEPS_REASON = (
-    "Steps are read from tokens that arrive together. Several replicas behind one address hide them, "
-    "and so does a buffer on the path. A level with few tokens has too few to tell."
+    "Steps are read from tokens that arrive together. A buffer on the path hides them, "
+    "and so do replicas that cannot be told apart. A level with few tokens has too few to tell."
 )
 
 STAGE_PHASES: dict[Stage, str] = {"start": "prefill", "stream": "decode"}

@@ -14,7 +14,8 @@ from phasescope.steps.detection import Floats, Integers
 
 _MOST_GROUPS = 32  # with more, a step of each no longer fits between two steps of another
 
-_COMPARED_TOKENS = 128
+_COMPARISONS = 512  # of a token with a clock, for each stream
+_FEWEST_COMPARED = 32  # tokens
 # In steps. A token at a random moment is a quarter of a step from the nearest tick, and a step's own are far closer.
 IN_TIME_OFFSET = 0.1
 _EXACT_OFFSET = 0.01
@@ -63,7 +64,8 @@ def groups_of(streams: Sequence[Integers]) -> list[Group] | None:
     for index in sorted(timed, key=lambda index: streams[index][0]):
         times_us = streams[index]
         running = {group: ticks_us for group, ticks_us in running.items() if ticks_us[-1] >= times_us[0]}
-        scores = _scores(times_us[:_COMPARED_TOKENS], list(running.values()))
+        compared = max(_FEWEST_COMPARED, _COMPARISONS // max(1, len(running)))
+        scores = _scores(times_us[:compared], list(running.values()))
         if scores.max(initial=0) > _LEAST_SCORE:
             group = list(running)[scores.argmax()]
             ticks_us = running[group]

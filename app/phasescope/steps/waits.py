@@ -121,6 +121,16 @@ def behind_prompts(prompts: Prompts, idle: IdleCurve, workers: int) -> Flags:
     return behind
 
 
+def began_with_no_end(prompts: Prompts, idle: IdleCurve, ends_us: Floats) -> Flags:
+    """No request had just ended on their decode worker, so they had not waited for a place there."""
+    # Some engines keep the place before the prompt is computed.
+    since_us = prompts.until_us - DRIFT * (
+        idle.floor_us + _idle_costs_us(prompts, idle) + _STEPS_TO_REFILL * idle.gap_us
+    )
+    began: Flags = (prompts.answered > 0) & (count_until(ends_us, prompts.until_us) == count_until(ends_us, since_us))
+    return began
+
+
 def _idle_costs_us(prompts: Prompts, idle: IdleCurve) -> Floats:
     return idle.costs_us(prompts.tokens, prompts.likely_cached_tokens)
 

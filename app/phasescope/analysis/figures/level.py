@@ -147,7 +147,7 @@ def read_level(
     """
     stretches = [(span, counted_from_us(fold, span)[0]) for span in spans]
     kept_fleets = {} if kept_fleets is None else kept_fleets
-    if spans[0] not in kept_fleets or not kept_fleets[spans[0]].holds_for(stretches):
+    if spans[0] not in kept_fleets or not kept_fleets[spans[0]].is_fresh:
         kept_fleets[spans[0]] = LevelFleet(fold, stretches)
     level_fleet = kept_fleets[spans[0]]
     readings = [_stretch_of_span(fold, *each, level_fleet) for each in stretches]

@@ -17,38 +17,37 @@ from phasescope.analysis.fold.per_second import SECOND_US
 
 # For how long a reading of a level under way is kept. Together they hold its cost to about 3% of a core.
 _KEPT_US = SECOND_US
-_KEPT_A_REPLICA_US = 200_000
-_KEPT_A_TIMED_REQUEST_US = 4000
+_KEPT_A_REPLICA_US = 120_000
+_KEPT_A_REQUEST_US = 1200  # of those in the open window
+_TIMING_TIMES = 3
 
 
 class LevelFleet:
     def __init__(self, fold: Fold, stretches: Sequence[tuple[Span, int]]) -> None:
         """Each stretch is a span of the level, from the moment at which its figures begin."""
         self._fold = fold
-        self._state = _state_of(fold, stretches)
+        self._window_from_us = fold.steps.window_from_us
         self._counted = counted_in(fold, stretches)
         self._reading: FleetReading | None = None
         self.open_window = self._counted.open_window if self._counted else None
         age_us = fold.now_us - stretches[0][0].start_us
         kept_us = age_us  # one server is tried less and less often
         if self._counted:
-            timed = (fold.replicas.kept + len(fold.in_flight)) * (fold.replicas.known_by == "timing")
-            kept_us = min(age_us, len(self._counted.replicas) * _KEPT_A_REPLICA_US + timed * _KEPT_A_TIMED_REQUEST_US)
+            requests = fold.replicas.kept + len(fold.in_flight)
+            requests *= _TIMING_TIMES if fold.replicas.known_by == "timing" else 1
+            kept_us = min(age_us, len(self._counted.replicas) * _KEPT_A_REPLICA_US + requests * _KEPT_A_REQUEST_US)
         self._until_us = fold.now_us + max(_KEPT_US, kept_us)
 
-    def holds_for(self, stretches: Sequence[tuple[Span, int]]) -> bool:
+    @property
+    def is_fresh(self) -> bool:
         fold = self._fold
         found_since = self._counted is None and fold.replicas.names_a_fleet
-        return fold.now_us < self._until_us and self._state == _state_of(fold, stretches) and not found_since
+        return fold.now_us < self._until_us and self._window_from_us == fold.steps.window_from_us and not found_since
 
     def reading(self, whole: Evidence, period: Period) -> FleetReading | None:
         if self._counted and self._reading is None:
             self._reading = read_fleet(self._fold, self._counted, whole, period)
         return self._reading
-
-
-def _state_of(fold: Fold, stretches: Sequence[tuple[Span, int]]) -> object:
-    return list(stretches), fold.steps.window_from_us
 
 
 def as_a_fleet(whole: Evidence, reading: FleetReading) -> Evidence:

@@ -23,6 +23,7 @@ from phasescope.steps.accounts import PaceSums
 _BUSIER = 1.5
 _BEYOND_CHANCE = 4  # standard deviations
 _FAR_BUSIER = 2.5
+_STARVED_SHARE = 0.25  # of what the others have
 _FAR_MORE_IN_FLIGHT = 3
 _SLOWER = 1.3  # equal machines differ by up to a fifth
 _FELT = 1.15
@@ -45,17 +46,26 @@ class Oddity:
     degree: float  # how many times the others' figure
     words: str  # what follows its name
     is_limited: bool = False  # by its own settings
+    is_starved: bool = False
 
 
-def oddities(pool: Sequence[ReplicaReading], classes: Sequence[RequestClass]) -> list[Oddity]:
-    """Those of the first kind that any replica shows, the worst first. Replicas of other models are no peers."""
+def oddities(pool: Sequence[ReplicaReading], classes: Sequence[RequestClass], all_stayed: bool) -> list[Oddity]:
+    """Those of the first kind that any replica shows, the worst first. Replicas of other models are no peers.
+
+    Shares of the load are compared only if `all_stayed`, since one that came late has had fewer requests.
+    """
     models = [{classes[index].model for index in each.counters.by_class} for each in pool]
     compared = []
     for own, its_models in zip(pool, models, strict=True):
-        alike = [each for each, others in zip(pool, models, strict=True) if others & its_models or not others]
+        alike = [
+            each
+            for each, others in zip(pool, models, strict=True)
+            if others & its_models or not (others and its_models)
+        ]
         if peers := [each for each in alike if each is not own and each.replica.role == own.replica.role]:
             compared.append((own, peers))
-    for test in (_stuck, _overloaded, _slow_to_stream, _limited, _slow_to_start):
+    tests = [_stuck, _overloaded, _slow_to_stream, _limited, _slow_to_start, _starved]
+    for test in tests if all_stayed else [each for each in tests if each not in (_overloaded, _starved)]:
         if found := [oddity for each, peers in compared if (oddity := test(each, peers))]:
             return sorted(found, key=lambda oddity: -oddity.degree)
     return []
@@ -122,6 +132,20 @@ def _overloaded(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity 
     if later > _BUSIER:
         words += f", and its median TTFT is {_against(own, peers, _ttft_ms)}"
     return Oddity("uneven_load", own, "start" if later > _BUSIER else "stream", share, words)
+
+
+def _starved(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity | None:
+    """While the others have so much that any router would have used it."""
+    usual = min(each.replica.in_flight for each in peers)
+    if own.evidence.by_timing or usual < _FAR_MORE_IN_FLIGHT or own.replica.in_flight > _STARVED_SHARE * usual:
+        return None
+    sent = sum(each.counters.requests.sent for each in (own, *peers))
+    share, even = own.counters.requests.sent / max(1, sent), 1 / (len(peers) + 1)
+    conversations = sum(each.counters.conversations for each in (own, *peers))
+    if share > _STARVED_SHARE * even or (even - share) ** 2 * conversations < _BEYOND_CHANCE**2 * even * (1 - even):
+        return None
+    words = f"gets only {percent(share)} of the requests, where an even share is {percent(even)}"
+    return Oddity("uneven_load", own, "start", even - share, words, is_starved=True)
 
 
 def _shares_beyond_chance(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Iterator[tuple[float, str]]:

@@ -2,20 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
+from phasescope.analysis.fleet.placing import rows_around
 from phasescope.analysis.fleet.settings import with_limit_unless_passed
 from phasescope.analysis.fold.counters import ReplicaCounters, ReplicaKey, merged
 from phasescope.analysis.fold.request import NO_GAP, ROW, RequestState
 from phasescope.analysis.fold.step_log import Accounted, prompts_of
 from phasescope.analysis.fold.tokens import Credit
 from phasescope.steps.accounts import PaceSums
-from phasescope.steps.detection import Flags, LaterTokens, StepFinder, Steps, no_steps
+from phasescope.steps.detection import LaterTokens, StepFinder, Steps, no_steps
 from phasescope.steps.gaps import pace_ledger
-from phasescope.steps.waits import behind_prompts, without_queue
+from phasescope.steps.waits import began_with_no_end, behind_prompts, without_queue
 from phasescope.steps.window import Prompts, Window, count_until, covered_us
 
 
@@ -37,44 +39,31 @@ class Traffic:
         return waited, prompts_of(waited, self.window, self.book_waiting)
 
 
+Queued = Mapping[RequestState, bool]  # whether a request waited for its prefill worker
+
+
 class Part:
     """One replica's share of a window."""
 
     def __init__(
-        self,
-        key: ReplicaKey,
-        traffic: Traffic,
-        requests: Sequence[RequestState],
-        queued: Mapping[RequestState, bool] | None,
+        self, key: ReplicaKey, traffic: Traffic, requests: Sequence[RequestState], queued: Queued | None
     ) -> None:
-        """`queued` tells, where prefill has workers of its own, which requests waited behind other prompts there."""
+        """`queued` is None for a replica that computes its own prompts."""
         self.key = key
         waited, self._prompts = traffic.prompts(requests)
-        to_us = traffic.window.to_us
-        self._sent_us = np.array([each.written_us for each in requests], float)
-        self._left_us = np.array([_left_us(each, key.prefills, to_us) for each in requests], float)
         streams = [] if key.prefills else [each for each in requests if each.first_us is not None]
         self._tokens = _Tokens(streams, traffic)
         window = replace(traffic.window, prompts=self._prompts)
-        behind = (
-            None
-            if queued is None or window.idle is None
-            else np.array([queued.get(each, False) for each in waited], bool)
-        )
+        if queued is not None and window.idle:
+            window = replace(window, behind_prefill=np.array([queued.get(each, False) for each in waited], bool))
         if key.prefills:
-            window = _of_a_prefill_worker(window, behind)
+            window = _of_a_prefill_worker(window)
+            self._sent_us, self._left_us = window.prompts.sent_us, window.prompts.until_us
         else:
-            steps = Steps(*StepFinder().add(self._tokens.later()))
-            window = replace(
-                window,
-                steps=steps,
-                config=with_limit_unless_passed(window.config, steps.batch.max(initial=0)),
-                streaming_before=sum((each.first_us or 0) <= window.from_us for each in streams),
-                stream_ends_us=np.array([each.stream_end_us for each in streams if each.ended], float),
-                decodes_only=queued is not None,
-                behind_prefill=behind,
-            )
-        if key.prefills or queued is None:
+            window = replace(_with_streams(window, streams, self._tokens), decodes_only=queued is not None)
+            self._sent_us = np.array([each.written_us for each in requests], float)
+            self._left_us = np.array([each.ended.at_us if each.ended else window.to_us for each in requests], float)
+        if not window.decodes_only:
             sent_us = window.prompts.sent_us
             alone = count_until(self._sent_us, sent_us) - count_until(self._left_us, sent_us) <= 1
             window = replace(window, prompts=window.prompts._replace(alone=alone.astype(float)))
@@ -93,16 +82,22 @@ class Part:
         counters.prompted_us += round(covered_us(*waits_us, np.array([from_us]), np.array([to_us]))[0])
 
 
-def _left_us(request: RequestState, prefills: bool, now_us: int) -> int:
-    if prefills and request.first_us is not None:
-        return request.first_us
-    return request.ended.at_us if request.ended else now_us
+def _with_streams(window: Window, streams: Sequence[RequestState], tokens: "_Tokens") -> Window:
+    steps = Steps(*StepFinder().add(tokens.later()))
+    return replace(
+        window,
+        steps=steps,
+        config=with_limit_unless_passed(window.config, steps.batch.max(initial=0)),
+        streaming_before=sum((each.first_us or 0) <= window.from_us for each in streams),
+        stream_ends_us=np.array([each.stream_end_us for each in streams if each.ended], float),
+    )
 
 
-def _of_a_prefill_worker(window: Window, behind: Flags | None) -> Window:
+def _of_a_prefill_worker(window: Window) -> Window:
     prompts = window.prompts
-    if behind is not None and window.idle:  # any other wait was for the decode worker
-        prompts = prompts._replace(until_us=np.where(behind, prompts.until_us, without_queue(prompts, window.idle)))
+    if window.behind_prefill is not None and window.idle:  # any other wait was for the decode worker
+        until_us = np.where(window.behind_prefill, prompts.until_us, without_queue(prompts, window.idle))
+        prompts = prompts._replace(until_us=until_us)
     ends_us = prompts.until_us[prompts.answered > 0]
     return replace(window, steps=Steps(*no_steps()), prompts=prompts, streaming_before=0, stream_ends_us=ends_us)
 
@@ -111,9 +106,11 @@ class _Tokens:
     """Columns with a row for each output event of some streams in a window."""
 
     def __init__(self, streams: Sequence[RequestState], traffic: Traffic) -> None:
-        rows = np.frombuffer(b"".join([each.rows for each in streams]), ROW)
-        events = np.array([each.events for each in streams], np.int64)
-        place = np.arange(len(rows)) - (events.cumsum() - events).repeat(events)
+        pieces = [rows_around(each, traffic.window.from_us) for each in streams]
+        rows = np.frombuffer(b"".join([piece for _, piece in pieces]), ROW)
+        skipped = np.array([count for count, _ in pieces], np.int64)
+        events = np.array([each.events for each in streams], np.int64) - skipped
+        place = np.arange(len(rows)) - (events.cumsum() - events - skipped).repeat(events)  # in its stream
         kept = rows["at_us"] > traffic.window.from_us
         self._at_us = rows["at_us"][kept]
         self._gap_us = rows["gap_us"][kept].astype(np.int64)
@@ -148,28 +145,36 @@ def _event_sizes(request: RequestState, traffic: Traffic) -> tuple[float, float]
     return credit.total / request.events, credit.later / max(1, request.events - 1)
 
 
-def parts_of(
-    traffic: Traffic,
-    name_of: Callable[[RequestState], str],
-) -> list[Part]:
-    pool = traffic.window.config.prefill_pool  # which the server's settings may tell, although no reply does
+def parts_of(traffic: Traffic, name_of: Callable[[RequestState], str]) -> list[Part]:
     decoders = _by_replica(traffic.requests, name_of)
     prefillers = _by_replica(traffic.requests, lambda request: request.prefill_replica)
-    queued: dict[RequestState, bool] = {}
-    for requests in prefillers.values() if prefillers else [traffic.requests] * bool(pool):
-        queued |= _queued(traffic, requests, workers=1 if prefillers else pool)
+    has_pool = bool(prefillers or traffic.window.config.prefill_pool)  # the settings may tell, though no reply does
+    queued = _queued(traffic, prefillers.values(), decoders.values()) if has_pool else None
     parts = [Part(ReplicaKey(name, True), traffic, requests, queued) for name, requests in prefillers.items()]
     for name, requests in decoders.items():
-        served = [each for each in requests if name_of(each)]
-        decodes_only = 2 * sum(bool(each.prefill_replica) for each in served) > len(served) if prefillers else pool
-        parts.append(Part(ReplicaKey(name, False), traffic, requests, queued if decodes_only else None))
+        elsewhere = [bool(each.prefill_replica) for each in requests if name_of(each)]
+        computes_prompts = prefillers and 2 * sum(elsewhere) <= len(elsewhere)
+        parts.append(Part(ReplicaKey(name, False), traffic, requests, None if computes_prompts else queued))
     return parts
 
 
-def _queued(traffic: Traffic, requests: Sequence[RequestState], workers: int) -> Iterator[tuple[RequestState, bool]]:
-    waited, prompts = traffic.prompts(requests)
-    if idle := traffic.window.idle:
-        yield from zip(waited, behind_prompts(prompts, idle, workers).tolist(), strict=True)
+def _queued(
+    traffic: Traffic, prefillers: Collection[Sequence[RequestState]], decoders: Iterable[Sequence[RequestState]]
+) -> Queued:
+    """A wait was for the prefill worker if that was busy, or if it did not end as a place came free for decode."""
+    idle = traffic.window.idle
+    queued: dict[RequestState, bool] = {}
+    if idle is None:
+        return queued
+    workers = 1 if prefillers else traffic.window.config.prefill_pool
+    for requests in prefillers or [traffic.requests]:
+        waited, prompts = traffic.prompts(requests)
+        queued |= zip(waited, behind_prompts(prompts, idle, workers).tolist(), strict=True)
+    for requests in decoders:
+        waited, prompts = traffic.prompts(requests)
+        ends_us = np.array([traffic.window.from_us, *(each.ended.at_us for each in requests if each.ended)], float)
+        queued |= dict.fromkeys(compress(waited, began_with_no_end(prompts, idle, ends_us)), True)
+    return queued
 
 
 def _by_replica(

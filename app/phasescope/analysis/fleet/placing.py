@@ -1,5 +1,6 @@
 """Gives requests that nothing names a replica, by the times of their tokens."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,20 +34,26 @@ def placed(
     return {streaming[index]: f"{_TITLE}{number + 1}" for index, number in numbered(engines, known, seen).items()}
 
 
+def rows_around(request: RequestState, from_us: int) -> tuple[int, bytearray]:
+    """Its rows after a moment, led by the last one before it; and how many earlier ones are left out."""
+    skipped = max(0, bisect_right(request.times_us(), from_us) - 1)
+    return skipped, request.rows[skipped * ROW.itemsize :]
+
+
 def _engines(
     streaming: Sequence[RequestState], requests: Sequence[RequestState], from_us: int, tokens_per_event: float
 ) -> Engines | None:
-    times_us = [np.frombuffer(bytes(each.rows), ROW)["at_us"] for each in streaming]
-    ticks_us = [_ticks_us(each, from_us) for each in times_us]
+    times_us = [np.frombuffer(rows_around(each, from_us)[1], ROW)["at_us"] for each in streaming]
+    ticks_us = [_ticks_us(each) for each in times_us]
     groups = groups_of(ticks_us)
     if not groups:
         return None
-    tokens = tokens_per_event * sum(np.count_nonzero(each[1:] > from_us) for each in times_us)
+    tokens = tokens_per_event * sum(len(each) - 1 for each in times_us)
     firsts_us = np.sort([each.first_us for each in requests if each.first_us is not None])
     return engines_of(groups, firsts_us, one_token_a_tick=tokens < _SEVERAL_TOKENS_A_TICK * sum(map(len, ticks_us)))
 
 
-def _ticks_us(times_us: Integers, from_us: int) -> Integers:
-    """Without the first token, which some engines make in a step of its own."""
+def _ticks_us(times_us: Integers) -> Integers:
+    """Without the first, which is before the window or else a first token. Some engines make those in steps apart."""
     later_us = times_us[1:]
-    return later_us[(later_us - times_us[:-1] >= CLUMP_US) & (later_us > from_us)]
+    return later_us[later_us - times_us[:-1] >= CLUMP_US]

@@ -67,6 +67,8 @@ class FleetReading:
 def counted_in(fold: Fold, stretches: Sequence[tuple[Span, int]]) -> Counted | None:
     """Each stretch is a span, from a moment on. None if no replica is known in any."""
     log = fold.replicas
+    if log.names and not log.names_a_fleet:
+        return None
     slices: list[TimeSlice] = []
     tallies = []
     samples: dict[ReplicaKey, StepSample] = {}
@@ -130,8 +132,9 @@ def _members(fold: Fold, counted: Counted) -> dict[ReplicaKey, ReplicaCounters]:
     if fold.replicas.known_by == "timing":
         fewest = _FEWEST_TIMED_SHARE * counted.answered / max(1, len(replicas))
         return {key: each for key, each in replicas.items() if each.requests.sent > fewest}
-    if not fold.replicas.names_a_fleet:
-        return {}
+    # A worker that has moved to the other pool may still be finishing what it had.
+    begun = {key.name for key, each in replicas.items() if each.requests.sent}
+    replicas = {key: each for key, each in replicas.items() if each.requests.sent or key.name not in begun}
     served = {page_name(key.name) for key in replicas}
     if served <= counted.pages.keys():  # so pages and replies call the replicas alike
         for name in counted.pages.keys() - served:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from phasescope.analysis.figures.summary import Fleet, Level, RunWarning
+from phasescope.analysis.fleet.pages import page_name
 from phasescope.analysis.fleet.settings import of_the_fleet
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.snapshot import ReplicaLoad
@@ -42,6 +43,11 @@ def loads_now(fold: Fold) -> dict[str, ReplicaLoad]:
             waiting.update((request.replica, request.prefill_replica))
         else:
             streaming[request.replica] += 1
+    # Until its first token, a request may be in either pool. Only the metrics say which.
+    for name in {request.prefill_replica for request in fold.in_flight.values()}:
+        page = fold.replicas.pages.latest.get(page_name(name))
+        if page and page.running is not None and page.waiting is not None:
+            waiting[name] = min(waiting[name], round(page.running + page.waiting))
     return {name: ReplicaLoad(waiting[name], streaming[name]) for name in fold.replicas.names}
 
 
