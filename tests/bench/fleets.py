@@ -7,7 +7,7 @@ Recording needs Linux, nginx and nats-server. PHASESCOPE_ROUTERS names a folder 
 smg, vllm-router, sglang-router and dynamo, and with SmolLM2's tokenizer in dynamo/smollm2.
 
 A run is right if `fleet.problem` is the planted one, `fleet.count` is the number of workers, and any outlier is the
-planted worker. Where replies do not name it, that is the one replica that is slow by its streams, or small by its batch.
+planted worker. Where replies do not name it, that is the replica with the slowest streams or the smallest batch.
 """
 
 import argparse

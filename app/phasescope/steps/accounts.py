@@ -74,12 +74,13 @@ class StepAccounts:
 
 @dataclass(slots=True)
 class PaceSums:
-    """Enough for a line through the steps' times against their batches. A step is taken without its prompts."""
+    """Enough for a line through the times of the steps that held no prompt, against their batches."""
 
     steps: int = 0
     streams: int = 0
     streams_squared: int = 0
     step_us: int = 0
+    step_squared_us: int = 0
     streams_step_us: int = 0
     context_tokens: int = 0
 

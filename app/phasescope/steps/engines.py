@@ -116,6 +116,8 @@ def _stalled_steps(one: Group, other: Group, firsts_us: Integers, one_token_a_ti
             lag_us = max(_FRONT_END_LAG_US, _LEAST_LAG_STEPS * pace_us)
             other_length = np.abs(late_us - _offsets_us(from_us, ticks_us)) > lag_us
             alone |= (offsets_us > pace_us) | ((offsets_us > lag_us) & other_length)
+            midway = ticks_us.searchsorted((from_us + to_us) // 2).clip(1, len(ticks_us) - 1)
+            alone |= 2 * (ticks_us[midway] - ticks_us[midway - 1]) < to_us - from_us
         steps = (to_us - from_us) / pace_us
         shared += steps[~alone].sum()
         apart += steps[alone & (offsets_us > IN_TIME_OFFSET * pace_us)].sum()  # a preempted stream returns in time

@@ -84,7 +84,7 @@ def pace_ledger(parts: StepParts) -> Ledger:
     """For `PaceSums`."""
     timeline = parts.timeline
     steps = timeline.steps
-    timed = timeline.timed & ~parts.prefill.episodes.unfinished
+    timed = timeline.timed & ~parts.prefill.episodes.holds_prompt
     streams = np.maximum(steps.batch, timeline.streaming * ~timeline.in_step) * timed
     step_us = (parts.decode_us + parts.paused_us) * timed
     return Ledger(
@@ -94,6 +94,7 @@ def pace_ledger(parts: StepParts) -> Ledger:
         streams=streams,
         streams_squared=streams**2,
         step_us=step_us,
+        step_squared_us=step_us**2,
         streams_step_us=streams * step_us,
         context_tokens=steps.context_tokens * streams / np.maximum(1, steps.batch),
     )

@@ -9,8 +9,8 @@ from phasescope.analysis.fold.counters import PrefixCounts
 from phasescope.display import milliseconds, percent
 
 _FEWEST_SHARING = 5
-_APART_SHARE = 0.15  # of the requests that share a prefix
-_COSTLY_SHARE = 0.15  # of the time that a request's own start takes
+_MOVED_SHARE = 0.3  # of the requests that share a prefix. A router that follows prefixes moves a few, to even the load.
+_COSTLY_SHARE = 0.1  # of the time that a request's own start takes
 _CONFIRMED_SHARE = 0.3  # of what a miss costs on the idle server
 
 
@@ -40,15 +40,15 @@ def cache_misses(prefixes: PrefixCounts, miss_us: float | None, whole: Evidence)
     if miss_us is None:
         return None
     apart = len(prefixes.apart_ttft_us)
-    share = apart / (apart + len(prefixes.kept_ttft_us))
+    sharing = apart + len(prefixes.kept_ttft_us)
     totals = wait_totals(whole)
     start_us = ((totals.overhead_us + totals.prefill_us) or totals.whole_us) / max(1, whole.waits.count)
     mean_us = mean_cost_us(prefixes, miss_us, whole)
-    if share < _APART_SHARE or mean_us < _COSTLY_SHARE * start_us:
+    if max(prefixes.moved, apart) < _MOVED_SHARE * sharing or mean_us < _COSTLY_SHARE * start_us:
         return None
     evidence = (
-        f"{percent(share)} of the requests that share a prefix went to a replica that did not have it. Each lost about "
-        f"{milliseconds(miss_us / US_PER_MS)}, which adds {milliseconds(mean_us / US_PER_MS)} to the mean TTFT."
+        f"{percent(apart / sharing)} of the requests that share a prefix went to a replica that lacked it. Each lost "
+        f"about {milliseconds(miss_us / US_PER_MS)}, which adds {milliseconds(mean_us / US_PER_MS)} to the mean TTFT."
     )
     action = (
         "route by prefix, or by a session id (--session-header sends one), so that a conversation stays on one replica"

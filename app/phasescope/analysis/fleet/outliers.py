@@ -29,7 +29,8 @@ _SLOWER = 1.3  # equal machines differ by up to a fifth
 _FELT = 1.15
 _LATER = 2
 _NOTICEABLE_MS = 50
-_FEWEST_STEPS = 40
+_FEWEST_STEPS = 25
+_ALIKE_STEPS = 10  # neighbours share the machine's speed of the moment, and so tell no more than one
 _FEWEST_REQUESTS = 8
 _HELD_SHARE = 0.25  # of its waits; then they are no measure of its speed
 _HARDLY_VARIES = 0.05  # a relative standard deviation of the batch
@@ -64,7 +65,7 @@ def oddities(pool: Sequence[ReplicaReading], classes: Sequence[RequestClass], al
         ]
         if peers := [each for each in alike if each is not own and each.replica.role == own.replica.role]:
             compared.append((own, peers))
-    tests = [_stuck, _overloaded, _slow_to_stream, _limited, _slow_to_start, _starved]
+    tests = [_stuck, _overloaded, _limited, _slow_to_stream, _slow_to_start, _starved]
     for test in tests if all_stayed else [each for each in tests if each not in (_overloaded, _starved)]:
         if found := [oddity for each, peers in compared if (oddity := test(each, peers))]:
             return sorted(found, key=lambda oddity: -oddity.degree)
@@ -198,12 +199,13 @@ def _times_as_long(own: ReplicaReading, other: ReplicaReading) -> float:
 
 
 def _step_us(pace: PaceSums, batch: float) -> float:
-    """By a line through its steps. Where its batch hardly varied, a step is taken to grow as fast as it can."""
-    steepest_us = pace.mean_step_us / pace.batch
+    """By the steepest line that its steps allow. At most, a step grows in proportion to its batch."""
+    slope_us = pace.mean_step_us / pace.batch
     variance = pace.streams_squared / pace.steps - pace.batch**2
-    covariance_us = pace.streams_step_us / pace.steps - pace.batch * pace.mean_step_us
-    doubt = (_HARDLY_VARIES * pace.batch) ** 2 + _HARDLY_VARIES**2
-    slope_us = min(steepest_us, max(0, (covariance_us + doubt * steepest_us) / (variance + doubt)))
+    if variance > (_HARDLY_VARIES * pace.batch) ** 2:
+        fitted_us = (pace.streams_step_us / pace.steps - pace.batch * pace.mean_step_us) / variance
+        scatter = max(0, pace.step_squared_us / pace.steps - pace.mean_step_us**2 - fitted_us**2 * variance)
+        slope_us = min(slope_us, max(0, fitted_us + 2 * math.sqrt(scatter / variance * _ALIKE_STEPS / pace.steps)))
     return pace.mean_step_us + slope_us * (batch - pace.batch)
 
 

@@ -199,6 +199,7 @@ class ReplicaKey(NamedTuple):
 class PrefixCounts:
     """Requests that share a prefix with an earlier one: kept on a replica that had it, or sent apart."""
 
+    moved: int = 0  # sent elsewhere than the one before, whether or not that replica had the prefix
     kept_ttft_us: Histogram = field(default_factory=Histogram)
     kept_told: int = 0  # those whose replies had a cached count
     kept_hits: int = 0
