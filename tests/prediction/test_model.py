@@ -111,6 +111,8 @@ def test_replicas_and_costs():
     found = Capacity(by="concurrency", best=50, range=(40, 70), output_tok_s=1000, input_tok_s=3000)
     capacity = sized(found, Sizing(Setting(200), 3.6))
     assert (capacity.replicas, capacity.replicas_range) == (4, (3, 5))
+    pools = sized(replace(found, replicas_tested=4, prefill_workers_tested=1), Sizing(Setting(110)))
+    assert pools.replicas == 10 and "3 prefill and 7 decode workers" in pools.message
     assert (capacity.cost_per_million_output_tokens, capacity.cost_per_million_tokens) == (1, 0.25)
 
 

@@ -128,6 +128,7 @@ def _info(model: ServerModel, profile: Profile) -> RunInfo:
     identity = model.observations.identity
     limits = model.deployment.config
     config = model.observations.config
+    config = replace(config, replicas=config.replicas and 1, prefill_workers=None)  # the workers are the model's own
     if model.changes.cache_tokens:
         config = SchedulerConfig(block_tokens=config.block_tokens)
     return RunInfo(

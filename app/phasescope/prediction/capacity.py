@@ -111,6 +111,7 @@ class LimitSearch:
             best=self.limit.passing,
             predicted=True,
             replicas_tested=self.model.deployment.config.workers,
+            prefill_workers_tested=self.model.deployment.config.prefill_pool,
             think_time_s=think_time_of(self._demand.profile),
         )
         if self._found.passing is None:

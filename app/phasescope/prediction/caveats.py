@@ -35,6 +35,8 @@ def basis_text(model: ServerModel) -> str:
         f"The model is fitted to {counted(len(observations.levels), 'level')} of {', '.join(names)}. At the median it "
         f"is within {percent(model.misfit.ttft)} of their TTFT and {percent(model.misfit.tpot)} of their TPOT."
     )
+    if observations.left_out:
+        text += " It leaves out a slow or overloaded replica, so it is of a healthy fleet."
     changes = [f"{name}={str(value).lower()}" for name, value in model.typed_changes.items()]
     if changes:
         text += f" Changed since: {', '.join(changes)}."
@@ -66,9 +68,7 @@ def doubts_about(model: ServerModel) -> list[RunWarning]:
 def mirrors_its_source(model: ServerModel) -> bool:
     """Whether it is the measured server as that stands, which forecasts and the effects of advice need."""
     observations = model.observations
-    if doubts_about(model) or observations.left_out:
-        return False
-    return observations.config.workers == 1 or observations.config.routing is not None
+    return not (doubts_about(model) or observations.left_out or observations.routing_is_unknown)
 
 
 def distance_text(model: ServerModel, level: MeasuredLevel) -> str | None:

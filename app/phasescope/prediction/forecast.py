@@ -34,10 +34,12 @@ class Question:
 
 def forecast_for(question: Question) -> Forecast:
     """A model that is in doubt forecasts nothing."""
+    if question.observations.left_out:
+        return Forecast(question.setting, missing="the replicas differ")
+    if question.observations.routing_is_unknown:
+        return Forecast(question.setting, missing="the routing is unknown")
     try:
         model = fit(question.observations)
-        if question.observations.left_out:
-            return Forecast(question.setting, missing="the replicas differ")
         if not mirrors_its_source(model):
             return Forecast(question.setting, missing="the model does not fit")
         levels = _curve(model, question) if question.wants_curve else {}

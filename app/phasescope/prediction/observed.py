@@ -176,6 +176,12 @@ class Observations(Struct, frozen=True):
         return (level.timings.ttft_ms or 0) > _QUEUED_TIMES * (unqueued_ms + 2 * level.timings.gap_ms)
 
     @property
+    def routing_is_unknown(self) -> bool:
+        """With one worker in each pool, a router has no choice."""
+        config = self.config
+        return config.routing is None and max(config.replicas or 1, config.prefill_pool) > 1
+
+    @property
     def hides_steps(self) -> bool:
         """There are token times of several streams at once, and they never move together."""
         seen = [level.shows_steps for level in self.levels if level.streams >= _SEVERAL_STREAMS]

@@ -11,6 +11,7 @@ from phasescope.analysis.figures.summary import Level, Prediction, RunWarning, S
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.curve import curve_of
 from phasescope.analysis.live.snapshot import Snapshot
+from phasescope.events import MAX_REPLICA_NAMES
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.caveats import assumptions, basis_text, distance_text, doubts_about
 from phasescope.prediction.level_run import Effort, LevelRun, is_steady, level_of, load_of
@@ -91,7 +92,7 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_leve
     for together, sent in zip(groups, by_level or [demand] * len(groups), strict=True):
         run = LevelRun(deployment, sent, together, FULL_EFFORT)
         virtual = run.on(deployment)
-        folding.add(virtual)
+        folding.add(virtual, by_replica=deployment.config.workers <= MAX_REPLICA_NAMES)
         middles = run.readouts_of(virtual)
         for stage, middle in zip(together, middles, strict=True):
             states.append(level_of(middle, load_of(stage.setting, sent.profile, middle), deployment))

@@ -24,7 +24,8 @@ class Router:
         """An index into the pool. `loads` are the requests that each worker has been given and not yet ended."""
         if routing == "random":
             return self._random.randrange(len(pool))
-        in_turn = [(self._turn + 1 + later) % len(pool) for later in range(len(pool))]
+        first = (self._turn + 1) % len(pool)
+        in_turn = [*range(first, len(pool)), *range(first)]
         if routing != "round_robin":
             in_turn.sort(key=loads.__getitem__)
         if routing == "cache_aware" and request.block_keys:

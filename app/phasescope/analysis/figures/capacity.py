@@ -30,6 +30,7 @@ class Capacity(Struct, frozen=True, kw_only=True):
     range: tuple[float, float | None] | None = None  # its top is None if no limit was found
     predicted: bool = False
     replicas_tested: int = 1  # how many share that load
+    prefill_workers_tested: int = 0  # of those
     think_time_s: float = 0  # the mean pause of a user between two requests
     output_tok_s: float | None = None  # at that load
     input_tok_s: float | None = None
@@ -101,11 +102,18 @@ def sized(capacity: Capacity, sizing: Sizing) -> Capacity:
     return replace(capacity, message=" ".join(filter(None, sentences)))
 
 
+def _pools_for(capacity: Capacity, times: float) -> tuple[int, int]:
+    """The prefill workers and the others that take so many times the tested load."""
+    prefill = capacity.prefill_workers_tested
+    others = capacity.replicas_tested - prefill
+    return math.ceil(times * prefill - _ROUNDING), max(1, math.ceil(times * others - _ROUNDING))
+
+
 def _with_replicas(capacity: Capacity, wanted: float) -> Capacity:
     def needed(limit: float | None) -> int | None:
         if not limit:
             return None
-        return max(1, math.ceil(wanted * capacity.replicas_tested / limit - _ROUNDING))
+        return sum(_pools_for(capacity, wanted / limit))
 
     low, high = capacity.range or (None, None)
     return replace(capacity, wanted=wanted, replicas=needed(capacity.best), replicas_range=(needed(high), needed(low)))
@@ -135,10 +143,14 @@ def _replicas_text(capacity: Capacity, price: float | None) -> str:
     elif fewest != most:
         spread = f" ({fewest:,} to {most:,})"
     hourly = f", for {number(price * capacity.replicas)} an hour" if price else ""
+    workers = counted(capacity.replicas, "replica")
+    if capacity.prefill_workers_tested and capacity.best:
+        prefill, decode = _pools_for(capacity, capacity.wanted / capacity.best)
+        workers = f"{prefill:,} prefill and {decode:,} decode workers, {capacity.replicas:,} in all"
     shared = "spread evenly"
     if capacity.replicas_tested > 1:
         shared = f"shared as among these {capacity.replicas_tested:,} workers"
     return (
-        f"Serving {load_text(capacity.by, capacity.wanted)} takes {counted(capacity.replicas, 'replica')}{spread}"
+        f"Serving {load_text(capacity.by, capacity.wanted)} takes {workers}{spread}"
         f"{hourly}, if the load is {shared} and with none to spare."
     )
