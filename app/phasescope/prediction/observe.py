@@ -31,11 +31,9 @@ from phasescope.prediction.observed import (
     strata_of,
 )
 from phasescope.prediction.routing import routing_in
+from phasescope.prediction.step_signs import shows_a_budget, shows_prefill_workers
 from phasescope.profile.model import Length, Profile, RequestClass, Stage
 from phasescope.servers.config import SchedulerConfig
-from phasescope.steps.accounts import StepAccounts
-from phasescope.steps.prefill import FEWEST_PROMPTS, IN_STEP_SHARE
-from phasescope.steps.sample import StepSample
 from phasescope.steps.timings import LoneRequest, lone_requests
 from phasescope.workload.lengths import mean_pause_s, quantile
 
@@ -44,11 +42,7 @@ _MOST_FAILED_SHARE = 0.1  # more, and the server did not do the work that the le
 _FEWEST_GAPS = 20
 _KEPT_UP_SHARE = 0.95
 _POINTS_A_STRATUM = 8
-_CHUNKED_SHARE = 0.3  # of the steps that hold a prompt, those that do not end one
 _SAMPLED_ANSWERS = 100
-_IN_STEP_OFFSET = 0.1  # in steps. A token that comes at a random moment is a quarter of a step from the nearest.
-_FULL_STEP_SHARE = 0.9
-_SEVERAL_PROMPTS = 1.5
 
 
 def observe(
@@ -85,9 +79,8 @@ def observe(
     if levels and levels[0].steps and fold.steps.idle and trusts_idle:  # its steps came before that level's
         levels[0] = replace(levels[0], steps=fold.steps.idle.steps + levels[0].steps)
     may_be_divided = config.separate_workers is None and not config.prefill_workers and trusts_idle
-    elsewhere = may_be_divided and _prefill_runs_elsewhere(merged_slices(with_steps), config)
     samples = [view.steps for _, view in readings if view.steps]
-    if elsewhere and (config.step_tokens or not _starts_in_step(fold, samples)):
+    if may_be_divided and shows_prefill_workers(fold, merged_slices(with_steps), samples, config):
         config = replace(config, separate_workers=True)
     for load in loads:
         if load.rate:
@@ -114,36 +107,6 @@ def observe(
         left_out=left_out,
         reasoning_shares=_reasoning_shares(fold),
     )
-
-
-def _prefill_runs_elsewhere(total: TimeSlice, config: SchedulerConfig) -> bool:
-    """Steps in which a prompt ended are hardly longer than others, though such prompts take long on the idle server."""
-    steps = total.steps
-    waits = total.waits
-    if steps.prompt_steps < FEWEST_PROMPTS or waits.without_idle or not waits.computed_tokens or _shows_chunks(steps):
-        return False
-    # Only the last chunk of a longer prompt is in the step in which it ended, and that chunk may be tiny.
-    if config.step_tokens and waits.computed_tokens > waits.count * config.step_tokens:
-        return False
-    expected_us = steps.prompt_tokens * waits.prefill_us / waits.computed_tokens
-    stands_out = expected_us / steps.prompt_steps > IN_STEP_SHARE * steps.decode_us / steps.gaps
-    return stands_out and steps.prompt_us < IN_STEP_SHARE * expected_us
-
-
-def _starts_in_step(fold: Fold, samples: Sequence[StepSample]) -> bool:
-    """First tokens come with the streams' tokens, so one engine makes both. Small chunks can hide in its steps."""
-    first_s = np.array([request.first_us / 1e6 for request in fold.ended if request.first_us])
-    offsets = []
-    for steps in samples:
-        shared = steps.batch > 0
-        phases = (steps.end_s[shared] - first_s[:, None]) * 1000 / np.maximum(1e-3, steps.duration_ms[shared])
-        nearest = np.abs(phases).min(axis=1, initial=1)
-        offsets += nearest[nearest <= 0.5].tolist()
-    return bool(offsets) and float(np.median(offsets)) < _IN_STEP_OFFSET
-
-
-def _shows_chunks(steps: StepAccounts) -> bool:
-    return steps.chunk_steps > _CHUNKED_SHARE * steps.prompt_steps
 
 
 def _lone_requests(fold: Fold) -> tuple[LoneRequest, ...]:
@@ -207,7 +170,7 @@ def _measured(
     if level.steps is None or steps is None:
         return replace(measured, shows_steps=False)
     diagnosis = level.diagnosis
-    has_budget = _shows_chunks(total.steps) or _fills_steps(steps, lengths)
+    has_budget = shows_a_budget(total.steps, steps, lengths)
     return replace(
         measured,
         steps=steps.groups(),
@@ -217,18 +180,6 @@ def _measured(
         chunk_tokens=steps.chunk_tokens() if has_budget else None,
         step_noise=steps.noise(),
     )
-
-
-def _fills_steps(steps: StepSample, lengths: Lengths) -> bool:
-    """One step after another holds the same largest number of tokens, of several prompts, so more were waiting."""
-    tokens = steps.prompt_tokens
-    if not tokens.any():
-        return False
-    most = np.quantile(tokens[tokens > 0], _FULL_STEP_SHARE)  # a first token may be counted in the wrong step
-    full = tokens > _FULL_STEP_SHARE * most
-    in_a_row = int((full[1:] & full[:-1]).sum())
-    several = most > _SEVERAL_PROMPTS * lengths.prompts[-1]
-    return bool(several) and in_a_row >= max(FEWEST_PROMPTS, _CHUNKED_SHARE * int((tokens > 0).sum()))
 
 
 def _load_of(level: Level, profile: Profile) -> Load:

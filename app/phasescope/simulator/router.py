@@ -25,7 +25,7 @@ class Router:
         if routing == "random":
             return self._random.randrange(len(pool))
         first = (self._turn + 1) % len(pool)
-        in_turn = [*range(first, len(pool)), *range(first)]
+        in_turn: list[int] = [*range(first, len(pool)), *range(first)]
         if routing != "round_robin":
             in_turn.sort(key=loads.__getitem__)
         if routing == "cache_aware" and request.block_keys:
