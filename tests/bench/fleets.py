@@ -82,7 +82,7 @@ SETUPS = [
 ]
 
 
-def record(setup, folder):
+def record(setup, folder, seed):
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         urls = [""]
@@ -96,7 +96,7 @@ def record(setup, folder):
             listed = urls + urls[-1:] * (setup.last_listed - 1)
             front = Router(scratch, setup.router, setup.policy, listed, "smollm2" if setup.is_real else "sim-70b")
         stack.enter_context(front)
-        flags = [*shlex.split(setup.load), "--duration", "20s", "--model", front.model]
+        flags = [*shlex.split(setup.load), "--duration", "20s", "--model", front.model, "--seed", seed]
         command = [
             sys.executable,
             "-m",
@@ -146,6 +146,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", default="", help="the set-ups whose names begin with one of these, between commas")
     parser.add_argument("--at-once", type=int, default=1, help="how many to record together")
+    parser.add_argument("--seed", default="0")
     options = parser.parse_args()
     folder = options.folder.absolute()
     folder.mkdir(exist_ok=True)
@@ -155,7 +156,7 @@ def main():
         score(recorded, folder)
         return
     with ThreadPoolExecutor(options.at_once) as pool:
-        for each in [pool.submit(record, setup, folder) for setup in setups if setup not in recorded]:
+        for each in [pool.submit(record, setup, folder, options.seed) for setup in setups if setup not in recorded]:
             if each.exception():
                 print(repr(each.exception())[-1000:], flush=True)
 
