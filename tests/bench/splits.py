@@ -1,4 +1,4 @@
-"""How near `predict --split 8` comes to the best split of SIMULATED workers. About a quarter of an hour.
+"""How near `predict --split 8` comes to the best split of SIMULATED workers. About ten minutes.
 
 uv run python -m tests.bench.splits [development | held-out] [COUNT]
 
@@ -151,4 +151,4 @@ def report(outcomes):
 
 if __name__ == "__main__":
     first = FIRST_SEEDS[sys.argv[1]]
-    report([outcome(seed) for seed in range(first, first + int(sys.argv[2] if sys.argv[2:] else 24))])
+    report([outcome(seed) for seed in range(first, first + int(sys.argv[2] if sys.argv[2:] else 16))])
