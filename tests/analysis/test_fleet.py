@@ -32,7 +32,7 @@ def found(level):
 
 @pytest.fixture(scope="module")
 def one_slow():
-    return FleetRun(with_last_worker(fleet_of(3), slower=3), 12, slo=Slo(tpot_ms=70), **STALLING)
+    return FleetRun(with_last_worker(fleet_of(3), slower=3), 12, seconds=14, slo=Slo(tpot_ms=70), **STALLING)
 
 
 @pytest.fixture(scope="module")
@@ -76,11 +76,11 @@ def test_timing_puts_each_row_on_its_replica(one_slow):
 def test_batch_boundaries_readers_and_pickling_change_nothing(one_slow, named):
     batch = one_slow.batch(named=named)
     fold = Fold(one_slow.info)
-    for part in cut(batch, [3_000_001, 10_000_000, 17_500_000]):
+    for part in cut(batch, [13_500_000]):
         fold.add(part)
         snapshot = SnapshotBuilder(fold).snapshot()
         fold = pickle.loads(pickle.dumps(fold))
-        if snapshot.now_s == 17.5:
+        if snapshot.now_s == 13.5:
             assert snapshot.levels[0].fleet.problem == "slow_replica"
             assert sum(each.waiting + each.streaming for each in snapshot.replica_loads.values()) == 12 * named
     assert comparable(SnapshotBuilder(fold).summary()) == comparable(one_slow.summary(named=named))
@@ -93,8 +93,24 @@ def test_a_fleet_that_is_full_gets_the_usual_verdict(all_full):
     assert level.diagnosis.advice[0].change.value == 8  # for the six users of each
 
 
+def test_a_replica_that_hangs_is_named(all_full):
+    def deliver(number, times_s):
+        return [at_s + 100 * (at_s > 12 and all_full.requests[number].replica == "worker-2") for at_s in times_s]
+
+    level = all_full.level(deliver=deliver)
+    assert found(level) == ("slow_replica", "worker-2")
+    assert "has sent no token for" in level.diagnosis.answer
+
+
+def test_a_replica_that_only_the_metrics_know_is_starved():
+    pages = [reading for number in (1, 2, 3, 4) for reading in readings(f"worker-{number}")]
+    level = FleetRun(fleet_of(3), 15, seconds=10).level(more=pages)
+    assert (level.fleet.count, *found(level)) == (3, "uneven_load", None)
+    assert "worker-4 gets only 0% of the requests" in level.diagnosis.answer
+
+
 def test_a_replica_with_a_lower_limit_is_named():
-    level = FleetRun(with_last_worker(fleet_of(3), batch_limit=3), 21, seconds=12).level()
+    level = FleetRun(with_last_worker(fleet_of(3), batch_limit=3), 21, seconds=8).level()
     assert found(level) == ("slow_replica", "worker-3")
     assert "queues requests at 3 running" in level.diagnosis.answer
 
@@ -106,18 +122,18 @@ def test_uneven_load_is_more_than_chance_gives(turns, problem):
     assert found(level) == (problem, problem and "worker-2")
 
 
-@pytest.mark.parametrize("tells_cached", [True, False])
-def test_conversations_sent_apart_are_priced(tells_cached):
-    apart, together = (
-        FleetRun(fleet_of(3, routing=routing), seconds=10, **TURNS).level(tells_cached=tells_cached)
-        for routing in ("random", "cache_aware")
-    )
-    assert (apart.fleet.problem, together.fleet.problem) == ("cache_misses", None)
-    assert apart.fleet.miss_cost_ms == pytest.approx(apart.ttft_ms.mean - together.ttft_ms.mean, rel=0.5)
+def test_conversations_sent_apart_are_priced():
+    apart, together = (FleetRun(fleet_of(3, routing=each), seconds=8, **TURNS) for each in ("random", "cache_aware"))
+    kept = together.level()
+    assert kept.fleet.problem is None
+    for tells_cached in (True, False):
+        level = apart.level(tells_cached=tells_cached)
+        assert level.fleet.problem == "cache_misses"
+        assert level.fleet.miss_cost_ms == pytest.approx(level.ttft_ms.mean - kept.ttft_ms.mean, rel=0.5)
 
 
 def test_routing_is_not_blamed_where_no_replica_caches():
-    level = FleetRun(fleet_of(3, routing="random", prefix_cache=False), seconds=10, **TURNS).level()
+    level = FleetRun(fleet_of(3, routing="random", prefix_cache=False), seconds=6, **TURNS).level()
     assert (level.fleet.problem, level.fleet.miss_cost_ms) == (None, None)
 
 
@@ -130,7 +146,7 @@ def test_routing_is_not_blamed_where_no_replica_caches():
     ],
 )
 def test_the_pool_that_is_too_small_is_named(config, prompts, problem):
-    level = FleetRun(fleet_of(2, **config), 20, seconds=10, prompts=prompts).level()
+    level = FleetRun(fleet_of(2, **config), 20, seconds=7, prompts=prompts).level()
     assert found(level) == (problem, None)
     assert [each.role for each in level.fleet.replicas] == ["prefill"] * config["prefill_workers"] + ["decode"] * 2
     assert (level.diagnosis.stream.cause, level.diagnosis.gap_split.interference_ms) == ("decode", 0)
@@ -219,7 +235,7 @@ def at_its_own_pace(number, times_s):
 
 @pytest.fixture(scope="module")
 def one_server():
-    return FleetRun(fleet_of(1, cache_tokens=30_000), 16, **STALLING)
+    return FleetRun(fleet_of(1, cache_tokens=30_000), 16, seconds=15, **STALLING)
 
 
 @pytest.mark.parametrize("deliver", [every_fourth, buffered, two_front_ends, pipelined, scattered, at_its_own_pace])

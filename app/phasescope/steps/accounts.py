@@ -36,6 +36,8 @@ class StepAccounts:
 
     count: int = 0
     batch_max: Peak = _NO_PEAK
+    context_tokens_max: Peak = _NO_PEAK
+    latest_token_us: Peak = _NO_PEAK
     tokens: int = 0
     tokens_in_step: int = 0  # those that came in a distinct step with nearly all streams in it
 

@@ -50,7 +50,12 @@ def step_ledger(window: Window, parts: StepParts) -> Ledger:
     by_chance_us = returned_us - 2.5 * parts.pace_us  # a moment at which only chance can meet a first token
     return Ledger(
         steps.end_us,
-        {"batch_max": steps.batch, "prompt_tokens_max": parts.prompt_tokens * timed},
+        {
+            "batch_max": steps.batch,
+            "context_tokens_max": steps.context_tokens,
+            "latest_token_us": steps.last_us * ((steps.batch > 0) | (timeline.first_tokens > 0)),
+            "prompt_tokens_max": parts.prompt_tokens * timed,
+        },
         count=(steps.batch > 0) | episodes.holds_prompt,
         tokens=steps.batch,
         tokens_in_step=steps.batch * timeline.in_step,

@@ -33,6 +33,7 @@ _FEWEST_STEPS = 25
 _ALIKE_STEPS = 10  # neighbours share the machine's speed of the moment, and so tell no more than one
 _FEWEST_REQUESTS = 8
 _HELD_SHARE = 0.25  # of its waits; then they are no measure of its speed
+_VARIED = 0.25  # a relative standard deviation of the prompts
 _HARDLY_VARIES = 0.05  # a relative standard deviation of the batch
 
 
@@ -106,9 +107,12 @@ def _stuck(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity | Non
     longest_us = max(each.counters.requests.e2e_us.greatest for each in (own, *peers))
     if own.replica.role == "prefill" or sum(each.counters.requests.finished for each in peers) < _FEWEST_REQUESTS:
         return None
-    silent_us = requests.silence_us.quantiles([0])[0] if len(requests.silence_us) else requests.unanswered_us.greatest
+    # Requests that were due while the level settled are not in its counters, but they are in flight.
+    waited_us = max(requests.silence_us.greatest, requests.unanswered_us.greatest)
     if not requests.output_tokens and own.replica.in_flight >= 1 - _HARDLY_VARIES:
-        silent_us = max(silent_us, own.evidence.length_us)
+        waited_us = own.evidence.length_us
+    latest_us = max(each.evidence.steps.latest_token_us for each in peers)
+    silent_us = min(waited_us, latest_us - own.evidence.steps.latest_token_us)
     if silent_us < 2 * max(HANG_US, longest_us):
         return None
     words = f"has requests, and has sent no token for {milliseconds(silent_us / US_PER_MS)}"
@@ -214,13 +218,23 @@ def _limited(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity | N
     reached = round(median(each.largest_batch for each in peers))
     if not ceiling or reached < max(_SLOWER * max(ceiling, own.largest_batch), ceiling + 2):
         return None
-    if _times(own, peers, lambda each: each.counters.pace.context_a_stream) > _SLOWER:
-        return None  # the same cache holds fewer long requests
+    if _cache_may_be_the_same(own, peers):
+        return None
     limit = {"batch_limit": "a lower batch limit", "kv_cache": "a smaller KV cache"}.get(
         own.replica.diagnosis.start.waits_for or "", "a lower batch limit or a smaller KV cache"
     )
     words = f"has {limit}: it queues requests at {ceiling:,} running, while {_the_others(peers)} ran up to {reached:,}"
     return Oddity("slow_replica", own, "start", reached / ceiling, words, is_limited=True)
+
+
+def _cache_may_be_the_same(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> bool:
+    """It holds fewer long requests than short ones, so where lengths differ, the others must have held more tokens."""
+    lengths = own.replica.input_length
+    varied = lengths is not None and (lengths.stddev or 0) > _VARIED * (lengths.mean or 0)
+    longer = _times(own, peers, lambda each: each.counters.pace.context_a_stream) > _FELT
+    if own.replica.diagnosis.start.waits_for == "batch_limit" or not (varied or longer):
+        return False
+    return _times(own, peers, lambda each: each.evidence.steps.context_tokens_max) > 1 / _SLOWER
 
 
 def _slow_to_start(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity | None:
