@@ -79,15 +79,15 @@ class Script:
         outputs = np.array(sorted(self.outputs, key=lambda row: row[1]), OUTPUT)
         return Batch(us(at), events, outputs).split(us(at))[0]
 
-    def fold(self, at, finished=True, on_request=None):
-        return folded(self.info, [self.batch(at, finished)], on_request)
+    def fold(self, at, finished=True, on_requests=None):
+        return folded(self.info, [self.batch(at, finished)], on_requests)
 
     def summary(self, at):
         return SnapshotBuilder(self.fold(at)).summary()
 
 
-def folded(info, batches, on_request=None):
-    fold = Fold(info, on_request)
+def folded(info, batches, on_requests=None):
+    fold = Fold(info, on_requests)
     for batch in batches:
         fold.add(batch)
     return fold

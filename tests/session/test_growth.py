@@ -40,7 +40,7 @@ class UntilAllSend(Observer):
     def watch(self, run):
         of_the_third = set()
         while len(of_the_third) < self.requests and not run.ended.wait(0.01):
-            of_the_third |= {number for number in list(run.fold.in_flight) if number >= 2 * 10**8}
+            of_the_third |= {number for number in list(run.fold.requests.in_flight) if number >= 2 * 10**8}
 
 
 def grown(monkeypatch, server, stage, observer=None, **kind):

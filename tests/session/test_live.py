@@ -85,7 +85,7 @@ def test_users_who_ran_out_of_requests_do_not_come_back_in_step():
     stages = Stage(Setting(2), requests=2), Stage(Setting(2), requests=2)
     with FakeServer(ttft_s=0.4) as server, live(server.url, *stages, ramp_s=0.4) as run:
         assert run.ended.wait(30)
-    last_due_us = max(flight.due.at_us for flight in run.fold.ended)
+    last_due_us = run.fold.requests.latest_ended().due_us.max()
     assert last_due_us - run.fold.levels.spans[1].start_us > 190_000
 
 

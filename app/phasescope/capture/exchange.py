@@ -206,7 +206,7 @@ class Exchange:
         reader = self._reader
         output_tokens = usage.output_tokens
         if not output_tokens and outcome != NOT_READ:
-            output_tokens = max(1, estimated_tokens(reader.events, self._chars))
+            output_tokens = max(1, int(estimated_tokens(reader.events, self._chars)))
         marks = answer_marks(reader.text, [call["id"] for call in reader.tool_calls])
         return Answer(
             at_us,

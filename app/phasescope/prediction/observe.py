@@ -16,7 +16,6 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.live.snapshot import LevelView
 from phasescope.display import plain
-from phasescope.events import OK
 from phasescope.prediction.fleets import healthy_part, outlier_of, with_workers
 from phasescope.prediction.observed import (
     A_CEILING,
@@ -112,10 +111,11 @@ def observe(
 def _lone_requests(fold: Fold) -> tuple[LoneRequest, ...]:
     """From the idle timings, and from the latest requests of a single user."""
     timed = [*fold.steps.idle.timed] if fold.steps.idle else []
-    for request in fold.ended:
-        single = request.setting.concurrency == 1 and request.alone and not request.due.shared_tokens
-        if single and request.first_us and request.ended and request.ended.outcome == OK and not request.ttft_blurred:
-            timed.append((request.input_tokens, (request.first_us - request.written_us) / 1000))
+    ended = fold.requests.latest_ended()
+    lone = ended[ended.alone & (ended.shared_tokens == 0) & ended.ok & ended.has_ttft]
+    for due_us, tokens, ttft_us in np.transpose([lone.due_us, lone.input_tokens, lone.ttft_us]).tolist():
+        if fold.levels.span_at(due_us).stage.setting.concurrency == 1:
+            timed.append((tokens, ttft_us / 1000))
     return lone_requests(*np.reshape(timed, (-1, 2)).T)
 
 
@@ -190,8 +190,9 @@ def _load_of(level: Level, profile: Profile) -> Load:
 
 
 def _reasoning_shares(fold: Fold) -> tuple[float, ...]:
-    answers = [each for each in fold.ended if each.events and each.ended and each.ended.outcome == OK]
-    shares = tuple(round(each.reasoning_events / each.events, 3) for each in answers[-_SAMPLED_ANSWERS:])
+    ended = fold.requests.latest_ended()
+    answers = ended[ended.answered & ended.ok]
+    shares = tuple(round(each, 3) for each in (answers.reasoning_events / answers.events)[-_SAMPLED_ANSWERS:].tolist())
     return shares if any(shares) else ()
 
 

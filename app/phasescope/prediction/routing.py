@@ -6,8 +6,11 @@ from collections.abc import Iterable, Sequence
 from statistics import mean
 from typing import NamedTuple
 
+import numpy as np
+
 from phasescope.analysis.fold.fold import Fold
-from phasescope.analysis.fold.request import RequestState
+from phasescope.analysis.fold.request_log import LATEST_ENDED
+from phasescope.events import Due
 from phasescope.profile.model import Routing
 
 _FEWEST_CHOICES = 12
@@ -29,25 +32,25 @@ class Routed(NamedTuple):
 
 def routing_in(fold: Fold) -> Routing | None:
     """Of the workers that compute the prompts, or of the decode workers where only one does."""
-    requests = [*fold.ended, *fold.in_flight.values()]
-    several_prefill = len({request.prefill_replica for request in requests} - {""}) > 1
-    routed = [_routed(request, several_prefill) for request in requests]
-    forgot_some = len(fold.ended) == fold.ended.maxlen
-    oldest = fold.ended[0].ended if forgot_some else None
-    routing = routing_of((each for each in routed if each.worker), oldest.at_us if oldest else 0)
+    ended = fold.requests.latest_ended()
+    requests = ended + fold.requests.unfinished()
+    ended_us = np.where(requests.has_ended, requests.ended_us, math.inf)
+    workers = requests.replica
+    if len(set(requests.prefill_replica) - {""}) > 1:
+        ended_us = np.where(requests.answered, requests.first_us, ended_us)
+        workers = requests.prefill_replica
+    routed = map(Routed, requests.written_us.tolist(), ended_us.tolist(), workers, map(_prefixes, requests.due))
+    forgot_some = len(ended) == LATEST_ENDED
+    routing = routing_of((each for each in routed if each.worker), int(ended.ended_us[0]) if forgot_some else 0)
     # Requests that timing could not place make any rule look like chance.
     return None if routing == "random" and fold.replicas.known_by == "timing" else routing
 
 
-def _routed(request: RequestState, to_prefill: bool) -> Routed:
-    due = request.due
-    ended_us = request.ended.at_us if request.ended else math.inf
-    prefixes = [("opening", due.opening)] if due.opening else []
+def _prefixes(due: Due) -> list[object]:
+    prefixes: list[object] = [("opening", due.opening)] if due.opening else []
     if due.conversation is not None:
         prefixes.append(("conversation", due.conversation))
-    if to_prefill:
-        return Routed(request.written_us, request.first_us or ended_us, request.prefill_replica, prefixes)
-    return Routed(request.written_us, ended_us, request.replica, prefixes)
+    return prefixes
 
 
 def routing_of(requests: Iterable[Routed], from_us: int = 0) -> Routing | None:

@@ -43,7 +43,8 @@ def _prefill_runs_elsewhere(total: TimeSlice, config: SchedulerConfig) -> bool:
 
 def _starts_in_step(fold: Fold, samples: Sequence[StepSample]) -> bool:
     """First tokens come with the streams' tokens, so small chunks may hide in that engine's steps."""
-    first_s = np.array([request.first_us / 1e6 for request in fold.ended if request.first_us])
+    ended = fold.requests.latest_ended()
+    first_s = ended.first_us[ended.answered] / 1e6
     offsets = []
     for steps in samples:
         shared = steps.batch > 0

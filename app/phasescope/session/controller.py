@@ -141,7 +141,7 @@ class LoadController:
         return self._began.at_us if self._began else 0
 
     def has_requests_from_before(self, moment_us: int) -> bool:
-        return any(request.due.at_us < moment_us for request in self.fold.in_flight.values())
+        return bool((self.fold.requests.unfinished().due_us < moment_us).any())
 
     async def caught_up(self) -> None:
         """Returns when everything up to now has been folded."""

@@ -94,8 +94,8 @@ def read_baseline(path: Path) -> Baseline:
         return Baseline.of(source.info.label or path.stem, source.builder(source.fold()))
 
 
-def read_fold(path: Path, on_request: RequestSink | None = None) -> Fold:
+def read_fold(path: Path, on_requests: RequestSink | None = None) -> Fold:
     """Raises InputError for a file that does not have every token's time."""
     with reading(path) as source:
         source.events("Reading the requests of a run")
-        return source.fold(on_request)
+        return source.fold(on_requests)

@@ -57,12 +57,12 @@ class Source:
         fix = f"{self.tool_result.more_detail} `phasescope report` shows its figures.".strip()
         raise InputError(f"{purpose} needs the times of all tokens, and {self.path} does not have them. {fix}")
 
-    def fold(self, on_request: RequestSink | None = None) -> Fold:
+    def fold(self, on_requests: RequestSink | None = None) -> Fold:
         """Without every token's time, the fold has the levels and the warnings but no request."""
         with blaming(self.path):
-            if self.recording and on_request is None and self._other_slo is None:  # saved states have judged already
+            if self.recording and on_requests is None and self._other_slo is None:  # saved states have judged already
                 return Checkpoints(self.recording).whole_fold()
-            fold = Fold(self.info, on_request)
+            fold = Fold(self.info, on_requests)
             if self.recording:
                 for batch in self.recording.batches():
                     judged = self._other_slo.in_batch(batch) if self._other_slo else batch

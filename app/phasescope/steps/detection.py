@@ -29,6 +29,7 @@ _STALL_TIMES = 3
 _NOTICEABLE_US = 40_000
 # Two replicas with steps of like length are this far apart in only half of their rounds.
 _DISTINCT_TIMES = 3
+_GREATEST = 2**63 - 1
 
 
 def stall_threshold_us(usual_gap_us: Floats | float) -> Floats:
@@ -36,12 +37,30 @@ def stall_threshold_us(usual_gap_us: Floats | float) -> Floats:
     return threshold_us
 
 
+def stable_order(keys: Integers) -> tuple[Integers, Integers]:
+    """The order that sorts the keys, and the keys in that order."""
+    lowest = int(keys.min(initial=_GREATEST))
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=lowest)) - lowest > _GREATEST >> bits:
+        order = keys.argsort(kind="stable")
+        return order, keys[order]
+    # With its index in each key's low bits, a plain sort does it, several times faster.
+    packed = keys - lowest
+    packed <<= bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    order = packed & (1 << bits) - 1
+    packed >>= bits
+    packed += lowest
+    return order, packed
+
+
 class LaterTokens(NamedTuple):
     """Columns with a row for each output event that is not its request's first."""
 
     at_us: Integers
     gap_us: Integers
-    blurred: Integers  # 1 if the client read it too late to time it
+    blurred: Integers | Flags  # the client read it too late to time it
     context_tokens: Integers  # its request's prompt, and its answer so far
 
 
@@ -70,7 +89,7 @@ class StepFinder:
     def add(self, tokens: LaterTokens) -> Integers:
         """Returns the steps that are now known to be over, with a row for each field of `Steps`."""
         fresh = np.flatnonzero(tokens.gap_us >= CLUMP_US)
-        fresh = fresh[np.argsort(tokens.at_us[fresh], kind="stable")]
+        fresh = fresh[stable_order(tokens.at_us[fresh])[0]]
         table = np.concatenate([self._open, [column[fresh] for column in tokens]], axis=1)
         pending = LaterTokens(*table)
         silence_us = np.diff(pending.at_us, prepend=self._last_us)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from phasescope.events import Usage
 from phasescope.wire.values import count, dig
@@ -91,7 +91,9 @@ def _with_reasoning(usage: Usage, total_tokens: Any) -> Usage:
 
 def possible(usage: Usage, ttft_ms: float = math.inf, whole_ms: float = math.inf) -> Usage:
     """The times are the client's own for the request, which none of the server's can exceed."""
-    usage = without(usage, *(name for name, value in asdict(usage).items() if value is not None and value < 0))
+    for figure in astuple(usage):
+        if figure and figure < 0:
+            usage = without(usage, *(name for name, value in asdict(usage).items() if value == figure))
     if usage.input_tokens is not None and (usage.cached_tokens or 0) > usage.input_tokens:
         usage = without(usage, "cached_tokens")
     if usage.output_tokens is not None and (usage.reasoning_tokens or 0) > usage.output_tokens:

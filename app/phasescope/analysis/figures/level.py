@@ -1,6 +1,5 @@
 """One level of a fold, read as figures, a diagnosis and histograms."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,11 +18,11 @@ from phasescope.analysis.figures.summary import Figures, Level
 from phasescope.analysis.fleet.answer import fleet_answer
 from phasescope.analysis.fleet.level import LevelFleet, as_a_fleet
 from phasescope.analysis.fold import accounting
+from phasescope.analysis.fold.columns import groups
 from phasescope.analysis.fold.counters import Counters, ServerCounters, TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.per_second import SECOND_US
-from phasescope.analysis.fold.request import RequestState
 from phasescope.analysis.live.snapshot import RECENT_S, LevelView, level_view
 from phasescope.profile.model import Setting, Stage
 from phasescope.steps.sample import StepSample
@@ -114,7 +113,9 @@ def _stretch_of_span(fold: Fold, span: Span, from_us: int, fleet: LevelFleet) ->
     slices = [*fold.levels.slices_of(span, from_us), in_flight_slice(fold, from_us, span.end_us)]
     sample = fold.steps.sample(span)
     if span.end_us is None:
-        latest, sample = fleet.open_window or fold.steps.read_open(span, fold.in_flight.values(), from_us, fold.now_us)
+        latest, sample = fleet.open_window or fold.steps.read_open(
+            span, fold.requests.of_window(), from_us, fold.now_us
+        )
         slices.append(latest)
     end_us = span.until(fold.now_us)
     return stretch_of(fold, merged_slices(slices), [span.stage], from_us, end_us, from_us - span.start_us), sample
@@ -229,11 +230,9 @@ def _has_ttft(slices: list[TimeSlice]) -> bool:
 def in_flight_slice(fold: Fold, from_us: int, to_us: int | None) -> TimeSlice:
     """What the requests in flight would add if the run stopped now. Without them, overload would look good."""
     result = TimeSlice()
-    now_us = fold.now_us
-    due_here: defaultdict[int, list[RequestState]] = defaultdict(list)
-    for request in fold.in_flight.values():
-        if from_us <= request.due.at_us and (to_us is None or request.due.at_us < to_us):
-            due_here[request.due.class_index].append(request)
-    for class_index, requests in due_here.items():
-        accounting.count_in_flight(result.classes[class_index], requests, now_us, fold.ratio, fold.steps.idle)
+    requests = fold.requests.unfinished()
+    if requests := requests[(from_us <= requests.due_us) & (to_us is None or requests.due_us < to_us)]:
+        entries = accounting.in_flight(requests, fold.now_us, fold.ratio, fold.steps.idle)
+        for class_index, rows in groups(requests.class_index):
+            entries.post(result.classes[class_index], rows)
     return result

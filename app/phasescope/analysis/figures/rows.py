@@ -1,8 +1,6 @@
 """One flat row for each request, with the figures that the fold counted for it."""
 
 import math
-from array import array
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +11,11 @@ from numpy.typing import NDArray
 
 from phasescope.analysis.figures.level import counted_from_us
 from phasescope.analysis.figures.measure import US_PER_MS
+from phasescope.analysis.fold.columns import NONE, Flags, Floats, Integers, Objects, column_of
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.per_second import SECOND_US
-from phasescope.analysis.fold.request import RequestState
+from phasescope.analysis.fold.request import Requests
 from phasescope.analysis.fold.slo import tpot_us
-from phasescope.analysis.fold.tokens import Credit, finished_us
-from phasescope.events import OK, Ended
 
 
 class RequestRow(Struct, frozen=True, gc=False):
@@ -54,9 +51,7 @@ class RequestRow(Struct, frozen=True, gc=False):
 
 
 _NAMES = RequestRow.__struct_encode_fields__
-_STORED = [name for name in _NAMES if name not in ("level", "settling")]  # those two are known only at the end
-_TEXTS = ("outcome", "error", "counted_by", "replica", "prefill_replica")
-_WHOLE = ("request", "turn", "user", "input_tokens", "output_tokens", "asked_output_tokens")
+_COUNTED_BY = np.array([None, "estimate", "usage"], object)
 _OPTIONAL_TYPES: dict[str, type] = {"level": int, "cached_tokens": int, "good": bool}
 _ROWS_AT_ONCE = 4096
 
@@ -87,91 +82,74 @@ class Rows:
 
 
 class RowCollector:
-    """A fold's `on_request`. It keeps each request as a row of plain numbers, under 200 bytes."""
+    """A fold's `on_requests`. It keeps each request as a row of about 200 bytes."""
 
     def __init__(self) -> None:
-        self._numbers = array("d")
-        self._texts: dict[str | None, int] = {}
-        self._unplaced: deque[tuple[int, RequestState]] = deque()  # each with where its replica is to be written
+        self._parts: list[dict[str, NDArray[Any]]] = []
+        self._texts: dict[str, str] = {}  # so that each is kept once
 
-    def __call__(self, request: RequestState, ended: Ended, credit: Credit | None, broken: list[str] | None) -> None:
-        due = request.due
-        usage = request.usage
-        written_us = request.written_us
-        timed = not request.ttft_blurred
-        first_us = request.first_us if timed else None
-        counted_by = None
-        if credit:
-            counted_by = "usage" if credit.counted else "estimate"
-        each_token_us = last_us = None
-        if credit and ended.outcome == OK:
-            each_token_us = tpot_us(request, credit)
-            last_us = finished_us(request, credit)
-        longest_gap_us = None
-        if request.longest_gap_us > 0 or 0 in request.gaps_us():
-            longest_gap_us = request.longest_gap_us
-        row = (
-            due.request,
-            due.class_index,
-            due.turn,
-            due.user,
-            due.at_us / SECOND_US,
-            self._number_of(ended.outcome),
-            self._number_of(ended.message),
-            request.input_tokens,
-            credit.total if credit else 0,
-            due.output_tokens,
-            usage.cached_tokens,
-            self._number_of(counted_by),
-            _ms(first_us, written_us),
-            _ms(first_us, due.at_us),
-            _ms(request.answer_us if timed else None, written_us),
-            _ms(each_token_us),
-            _ms(last_us, written_us),
-            _ms(longest_gap_us),
-            _ms(request.connect_us),
-            None if broken is None else not broken,
-            usage.queue_ms,
-            usage.prefill_ms,
-            usage.decode_ms,
-            self._number_of(request.replica or None),
-            self._number_of(request.prefill_replica or None),
-        )
-        self._write_replicas()
-        if request.awaits_replica:
-            self._unplaced.append((len(self._numbers) + _STORED.index("replica"), request))
-        self._numbers.extend([math.nan if value is None else value for value in row])
+    def __call__(self, requests: Requests) -> None:
+        self._parts.append(self._columns_of(requests))
 
-    def _write_replicas(self) -> None:
-        while self._unplaced and not self._unplaced[0][1].awaits_replica:
-            place, request = self._unplaced.popleft()
-            self._numbers[place] = self._number_of(request.replica or None)
+    def _columns_of(self, requests: Requests) -> dict[str, NDArray[Any]]:
+        written_us = requests.written_us
+        timed = requests.has_ttft
+        succeeded = requests.ok & requests.answered
+        ends = requests.ended.tolist()
+        # Unlike numpy's, Python's rounding is exact.
+        tpot_ms = np.array([round(each, 6) for each in (tpot_us(requests) / US_PER_MS).tolist()])
+        columns = {
+            "request": requests.number,
+            "class": requests.class_index,
+            "turn": requests.turn,
+            "user": requests.user,
+            "due_s": requests.due_us / SECOND_US,
+            "outcome": self._shared(column_of(ends, "outcome", object)),
+            "error": self._shared(column_of(ends, "message", object)),
+            "input_tokens": requests.input_tokens,
+            "output_tokens": requests.output_tokens,
+            "asked_output_tokens": requests.asked_tokens,
+            "cached_tokens": np.where(requests.cached_tokens == NONE, math.nan, requests.cached_tokens),
+            "counted_by": _COUNTED_BY[requests.answered * (1 + requests.counted)],
+            "ttft_ms": _ms(requests.ttft_us, timed),
+            "scheduled_ttft_ms": _ms(requests.first_us - requests.due_us, timed),
+            "first_answer_ms": _ms(requests.answer_us - written_us, timed & (requests.answer_us != NONE)),
+            "tpot_ms": np.where(succeeded, tpot_ms, math.nan),
+            "e2e_ms": _ms(requests.finished_us - written_us, succeeded),
+            "longest_gap_ms": _ms(requests.longest_gap_us, requests.longest_gap_us >= 0),
+            "connect_ms": _ms(requests.connect_us, requests.connect_us != NONE),
+            "good": np.where(requests.broken == NONE, math.nan, requests.broken == 0),
+            "server_queue_ms": requests.queue_ms,
+            "server_prefill_ms": requests.prefill_ms,
+            "server_decode_ms": requests.decode_ms,
+            "replica": self._shared(requests.replica, empty=None),
+            "prefill_replica": self._shared(requests.prefill_replica, empty=None),
+        }
+        return {name: column.copy() for name, column in columns.items()}  # a view would keep the whole table
 
-    def _number_of(self, text: str | None) -> int:
-        return self._texts.setdefault(text, len(self._texts))
+    def _shared(self, texts: Objects, empty: str | None = "") -> Objects:
+        return np.array([self._texts.setdefault(text, text) if text else empty for text in texts.tolist()], object)
 
     def rows(self, fold: Fold) -> Rows:
         """The requests that have ended, in order of due time. A missing number is NaN."""
-        self._write_replicas()
-        table = np.frombuffer(self._numbers).reshape(-1, len(_STORED))
-        order = np.lexsort((table[:, _STORED.index("request")], table[:, _STORED.index("due_s")]))
-        found: dict[str, NDArray[Any]] = {name: table[order, index] for index, name in enumerate(_STORED)}
-        found |= {name: found[name].astype(np.int64) for name in _WHOLE}
-        texts = np.array(list(self._texts), object)
-        found |= {name: texts[found[name].astype(np.intp)] for name in _TEXTS}
+        parts = [*self._parts, self._columns_of(fold.requests.ended_in_window())]
+
+        def joined(name: str) -> NDArray[Any]:
+            return np.concatenate([part[name] for part in parts])
+
+        order = np.lexsort((joined("request"), joined("due_s")))
+        found = {name: joined(name)[order] for name in parts[0]}
         class_names = np.array([each.name for each in fold.info.profile.classes], object)
-        found["class"] = class_names[found["class"].astype(np.intp)]
-        found["good"][np.isin(found["request"], fold.left_unjudged)] = math.nan
+        found["class"] = class_names[found["class"]]
+        found["good"][np.isin(found["request"], fold.judgements.taken_back)] = math.nan
         found["level"], found["settling"] = _levels_of(fold, found["due_s"])
         if fold.info.source and not fold.info.source.aligned:  # the file has no start times
             found["due_s"][:] = math.nan
         return Rows({name: found[name] for name in _NAMES})
 
 
-def _ms(at_us: float | None, since_us: int = 0) -> float | None:
-    if at_us is None:
-        return None
-    return round((at_us - since_us) / US_PER_MS, 6)
+def _ms(times_us: Integers, where: Flags) -> Floats:
+    return np.where(where, times_us / US_PER_MS, math.nan)
 
 
 def _levels_of(fold: Fold, due_s: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:

@@ -1,83 +1,83 @@
-"""What one request adds to the counters of its replicas."""
+"""What requests add to the counters of their replicas."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Protocol
+
+import numpy as np
 
 from phasescope.analysis.fold import accounting
-from phasescope.analysis.fold.counters import ReplicaCounters, ReplicaKey
-from phasescope.analysis.fold.request import RequestState
-from phasescope.analysis.fold.tokens import Credit, TokenRatio
-from phasescope.events import OK
+from phasescope.analysis.fold.columns import Integers, groups
+from phasescope.analysis.fold.counters import ReplicaCounters, ReplicaKey, TimeSlice
+from phasescope.analysis.fold.entries import Entries
+from phasescope.analysis.fold.request import Requests
+from phasescope.analysis.fold.tokens import TokenRatio
 from phasescope.steps.idle import IdleCurve
 
-CountersAt = Callable[[ReplicaKey, int], ReplicaCounters]  # a replica's, for a moment
 
+class Slices(Protocol):
+    """The fold's `Levels`, or a `Tally`."""
 
-class Outcome(NamedTuple):
-    request: RequestState
-    credit: Credit | None
-    broken: list[str] | None  # the SLO's limits, if it could be judged
+    def grouped(self, moments_us: Integers) -> Iterator[tuple[TimeSlice, Integers]]: ...
 
 
 class Tally:
     """Counters for one stretch of time, which a reader fills for itself."""
 
     def __init__(self, from_us: int, to_us: int | None) -> None:
-        self.replicas: defaultdict[ReplicaKey, ReplicaCounters] = defaultdict(ReplicaCounters)
+        self._within = TimeSlice()
+        self.replicas: defaultdict[ReplicaKey, ReplicaCounters] = self._within.replicas
         self.from_us = from_us
-        self._to_us = to_us
-        self._outside = ReplicaCounters()
+        self._to_us = np.inf if to_us is None else to_us
 
-    def at(self, key: ReplicaKey, moment_us: int) -> ReplicaCounters:
-        within = self.from_us <= moment_us and (self._to_us is None or moment_us < self._to_us)
-        return self.replicas[key] if within else self._outside
-
-
-def keys_of(name: str, request: RequestState) -> list[ReplicaKey]:
-    """The last is that of the replica that computes the prompt."""
-    keys = [ReplicaKey(name, False)]
-    return [*keys, ReplicaKey(request.prefill_replica, True)] if request.prefill_replica else keys
+    def grouped(self, moments_us: Integers) -> Iterator[tuple[TimeSlice, Integers]]:
+        for within, rows in groups((self.from_us <= moments_us) & (moments_us < self._to_us)):
+            yield self._within if within else TimeSlice(), rows
 
 
-def count_ended(
-    at: CountersAt, key: ReplicaKey, outcome: Outcome, context_tokens: int | None, idle: IdleCurve | None
-) -> None:
-    request, credit, broken = outcome
-    ended = request.ended
-    assert ended
-    home = _count_begun(at, key, request).requests
-    accounting.count_end(home, request, ended, credit, context_tokens)
-    accounting.count_reuse(home, request, idle)
-    if broken is not None:
-        accounting.count_ended_judgement(home, ended, broken)
-    if broken:
-        accounting.count_idle_misses(home, request, idle)
-    if credit:
-        accounting.count_streamed(at(key, request.first_us or 0).requests, request, credit)
-    at(key, ended.at_us).requests.finished += ended.outcome == OK
+def by_replica(requests: Requests, rows: Integers) -> Iterator[tuple[ReplicaKey, Integers]]:
+    """A request whose prompt was computed elsewhere counts for both."""
+    for prefills, names in enumerate((requests.replica, requests.prefill_replica)):
+        for name, its_rows in groups(names[rows]):
+            if name:
+                yield ReplicaKey(name, bool(prefills)), rows[its_rows]
 
 
-def count_in_flight(
-    at: CountersAt, named: Iterable[tuple[RequestState, str]], now_us: int, ratio: TokenRatio, idle: IdleCurve | None
-) -> None:
+def count_ended(slices: Slices, requests: Requests, context_tokens: int | None, idle: IdleCurve | None) -> None:
+    entries = accounting.at_end(requests, context_tokens, idle)
+    entries.tally(idle_misses=accounting.idle_misses(requests, idle))
+    _count_begun(slices, requests, entries)
+    _post(accounting.of_streams(requests), slices, requests, requests.first_us, requests.answered.nonzero()[0])
+    _post(Entries(finished=requests.ok), slices, requests, requests.ended_us, np.arange(len(requests)))
+
+
+def count_in_flight(slices: Slices, requests: Requests, now_us: int, ratio: TokenRatio, idle: IdleCurve | None) -> None:
     """As if the run stopped now."""
-    homes: dict[int, tuple[ReplicaCounters, list[RequestState]]] = {}
-    for request, name in named:
-        for key in keys_of(name, request):
-            home = _count_begun(at, key, request)
-            homes.setdefault(id(home), (home, []))[1].append(request)
-    for home, requests in homes.values():
-        accounting.count_in_flight(home.requests, requests, now_us, ratio, idle)
+    if named := requests[requests.replica != ""]:
+        _count_begun(slices, named, accounting.in_flight(named, now_us, ratio, idle))
 
 
-def _count_begun(at: CountersAt, key: ReplicaKey, request: RequestState) -> ReplicaCounters:
-    home = at(key, request.due.at_us)
-    home.requests.sent += 1
-    home.by_class[request.due.class_index] += 1
-    home.conversations += request.due.turn == 1
-    home.prefilled_elsewhere += bool(request.prefill_replica)
-    if request.first_us is not None:
-        accounting.count_first(home.requests, request, request.first_us)
-        at(key, request.first_us).requests.input_tokens += request.input_tokens
-    return home
+def _count_begun(slices: Slices, requests: Requests, more: Entries) -> None:
+    at_first_output = accounting.at_first_output(requests)
+    of_the_replica = Entries(conversations=requests.turn == 1, prefilled_elsewhere=requests.prefill_replica != "")
+    of_the_replica.tally(by_class={index: requests.class_index == index for index, _ in groups(requests.class_index)})
+    for home, rows in _homes(slices, requests, requests.due_us, np.arange(len(requests))):
+        home.requests.sent += len(rows)
+        of_the_replica.post(home, rows)
+        at_first_output.post(home.requests, rows)
+        more.post(home.requests, rows)
+    answered = requests.answered.nonzero()[0]
+    _post(Entries(input_tokens=requests.input_tokens), slices, requests, requests.first_us, answered)
+
+
+def _post(entries: Entries, slices: Slices, requests: Requests, moments_us: Integers, rows: Integers) -> None:
+    for home, its_rows in _homes(slices, requests, moments_us, rows):
+        entries.post(home.requests, its_rows)
+
+
+def _homes(
+    slices: Slices, requests: Requests, moments_us: Integers, rows: Integers
+) -> Iterator[tuple[ReplicaCounters, Integers]]:
+    for time_slice, within in slices.grouped(moments_us[rows]):
+        for key, its_rows in by_replica(requests, rows[within]):
+            yield time_slice.replicas[key], its_rows

@@ -33,7 +33,7 @@ class LevelFleet:
         age_us = fold.now_us - stretches[0][0].start_us
         kept_us = age_us  # one server is tried less and less often
         if self._counted:
-            requests = fold.replicas.kept + len(fold.in_flight)
+            requests = len(fold.requests.window_rows())
             requests *= _TIMING_TIMES if fold.replicas.known_by == "timing" else 1
             kept_us = min(age_us, len(self._counted.replicas) * _KEPT_A_REPLICA_US + requests * _KEPT_A_REQUEST_US)
         self._until_us = fold.now_us + max(_KEPT_US, kept_us)

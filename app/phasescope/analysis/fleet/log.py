@@ -1,32 +1,35 @@
 """The fold's record of replicas.
 
 A request is counted for its replica when it ends. Its tokens and its wait are counted when the window of steps closes,
-since steps need hindsight, and so does telling replicas apart by timing. So the requests of the open window are kept,
+since steps need hindsight, and so does telling replicas apart by timing. So the outputs of the open window are kept,
 unless the window before showed the steps of one engine.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from msgspec import structs
+from numpy.typing import NDArray
 
 from phasescope.analysis.figures.summary import KnownBy, ReplicaChange
 from phasescope.analysis.fleet import counting
-from phasescope.analysis.fleet.counting import CountersAt, Outcome, Tally, keys_of
+from phasescope.analysis.fleet.counting import Slices, Tally
 from phasescope.analysis.fleet.pages import Pages, page_name
 from phasescope.analysis.fleet.parts import Part, Traffic, parts_of
 from phasescope.analysis.fleet.placing import placed
 from phasescope.analysis.fleet.prefixes import PrefixHomes
 from phasescope.analysis.fleet.presence import Presence, in_order
 from phasescope.analysis.fleet.settings import of_one_replica
-from phasescope.analysis.fold.counters import ReplicaCounters, ReplicaKey
+from phasescope.analysis.fold.counters import ReplicaKey
 from phasescope.analysis.fold.levels import Levels, Span
-from phasescope.analysis.fold.request import RequestState
+from phasescope.analysis.fold.request import Requests
+from phasescope.analysis.fold.request_log import RequestLog
 from phasescope.analysis.fold.step_log import Accounted, StepLog
 from phasescope.analysis.fold.tokens import TokenRatio
-from phasescope.events import MAX_REPLICA_NAMES, OK, RunInfo, Served
+from phasescope.events import MAX_REPLICA_NAMES, RunInfo, Served
 from phasescope.steps.engines import Sighting
 from phasescope.steps.sample import NO_STEPS, StepSample
 from phasescope.steps.timeline import STEPS_SEEN_SHARE
@@ -44,12 +47,16 @@ class Split(NamedTuple):
     """A window by replica."""
 
     parts: list[Part]
-    by_timing: Mapping[RequestState, str]
+    by_timing: Mapping[int, str]  # by request number
 
     @property
     def streaming(self) -> list[Accounted]:
         """Between them they have each request once."""
         return [part.accounted for part in self.parts if not part.key.prefills]
+
+    def names_of(self, requests: Requests) -> list[str]:
+        known = zip(requests.number.tolist(), requests.replica.tolist(), strict=True)
+        return [self.by_timing.get(number, name) for number, name in known]
 
 
 _WHOLE = Split([], {})
@@ -70,7 +77,7 @@ class ReplicaLog:
         self._proven = False  # timing has shown several engines in this level
         self._sightings: dict[int, Sighting] = {}
         self.names: Counter[str] = Counter()
-        self._ended: list[Outcome] = []  # in the open window
+        self._named_us = np.inf  # when the first name came
         self._prefixes = PrefixHomes()
         self._presence = {False: Presence(), True: Presence()}  # by whether the pool prefills
         self._samples: dict[tuple[Span, ReplicaKey], StepSample] = {}
@@ -86,14 +93,18 @@ class ReplicaLog:
         return self.names_a_fleet or (self._times and not self.names)
 
     @property
-    def kept(self) -> int:
-        return len(self._ended)
+    def keeps_outputs(self) -> bool:
+        return self._times or bool(self.names)
 
-    def saw_served(self, request: RequestState, served: Served) -> None:
-        self.known_by = served.known_by
-        request.replica = self._admitted(served.replica)
-        elsewhere = request.replica and served.prefill_replica != served.replica
-        request.prefill_replica = self._admitted(served.prefill_replica) if elsewhere else ""
+    def saw_served(self, log: RequestLog, events: Sequence[Served]) -> None:
+        for served in events:
+            row = log.in_flight[served.request]
+            self.known_by = served.known_by
+            name = log.table.replica[row] = self._admitted(served.replica)
+            elsewhere = name and served.prefill_replica != served.replica
+            log.table.prefill_replica[row] = self._admitted(served.prefill_replica) if elsewhere else ""
+            if name and served.at_us < self._named_us:
+                self._named_us = served.at_us
 
     def _admitted(self, name: str) -> str:
         if name and name not in self.names and len(self.names) >= MAX_REPLICA_NAMES:
@@ -103,50 +114,56 @@ class ReplicaLog:
             self.names[name] += 1
         return name
 
-    def saw_first_token(self, request: RequestState, at_us: int) -> None:
-        if request.replica:
-            for name, prefills in keys_of(request.replica, request):
-                self._presence[prefills].saw_first_token(name, at_us, request.due.turn == 1)
-            if request.prefill_replica:
-                self._presence[True].saw_last_token(request.prefill_replica, at_us, at_us, failed=False)
+    def saw_answers(self, started: Requests, ended: Requests) -> None:
+        """The requests that had their first output in a batch, and those that ended."""
+        if self.names:
+            self._note_presence(started, ended[ended.answered & (ended.ended_us >= self._named_us)])
+        if ended:
+            self._count(self._levels, self._prefixes, ended)
 
-    def saw_end(self, outcome: Outcome) -> None:
-        request = outcome.request
-        if self._times or self.names:
-            self._ended.append(outcome)
-            request.awaits_replica = not (request.replica or self.names)
-        if request.replica:
-            self._count(self._counters_at, self._prefixes, outcome, request.replica)
-        if self.names and request.first_us is not None and request.ended:
-            failed = request.ended.outcome != OK and not request.cancelled
-            self._presence[False].saw_last_token(request.replica, request.first_us, request.last_us, failed)
+    def _note_presence(self, started: Requests, ended: Requests) -> None:
+        streaming, prefilling = self._presence[False], self._presence[True]
+        firsts = _listed(started.replica, started.prefill_replica, started.first_us, started.turn == 1)
+        lasts = _listed(ended.replica, ended.first_us, ended.last_us, ended.failed)
+        for index in np.concatenate([started.first_us, ended.ended_us]).argsort(kind="stable").tolist():
+            if index >= len(firsts):
+                streaming.saw_last_token(*lasts[index - len(firsts)])
+                continue
+            name, prefill_name, at_us, begins_conversation = firsts[index]
+            if name:
+                streaming.saw_first_token(name, at_us, begins_conversation)
+            if prefill_name:
+                prefilling.saw_first_token(prefill_name, at_us, begins_conversation)
+                prefilling.saw_last_token(prefill_name, at_us, at_us, failed=False)
 
-    def _counters_at(self, key: ReplicaKey, moment_us: int) -> ReplicaCounters:
-        return self._levels.at(moment_us).replicas[key]
+    def _count(self, slices: Slices, prefixes: PrefixHomes, ended: Requests) -> None:
+        if (is_named := ended.replica != "").any():
+            named = ended[is_named]
+            counting.count_ended(slices, named, self._context_tokens, self._steps.idle)
+            prefixes.count(slices, named, self._steps.idle)
 
-    def _count(self, at: CountersAt, prefixes: PrefixHomes, outcome: Outcome, name: str) -> None:
-        request = outcome.request
-        keys = keys_of(name, request)
-        for key in keys:
-            counting.count_ended(at, key, outcome, self._context_tokens, self._steps.idle)
-        prefixes.count(at(keys[-1], request.due.at_us).prefixes, request, keys[-1].name, self._steps.idle)
+    def _count_placed(self, slices: Slices, prefixes: PrefixHomes, requests: Requests, split: Split) -> None:
+        """Those that ended with no replica."""
+        if split.by_timing:
+            awaiting = requests[requests.has_ended & (requests.replica == "")]
+            awaiting.replica[:] = split.names_of(awaiting)
+            self._count(slices, prefixes, awaiting)
 
-    def close(self, window: Window, whole: Accounted, in_flight: Collection[RequestState], level_ends: bool) -> Split:
-        """Counts the window for its replicas. The result is empty if it is rather to be taken as one server's."""
+    def close(self, window: Window, whole: Accounted, requests: Requests, level_ends: bool) -> Split:
+        """Counts the window for its replicas, and gives its `requests` those that timing has shown.
+
+        The result is empty if it is rather to be taken as one server's.
+        """
         span = self._levels.spans[-1]
-        split = self._split(window, whole, in_flight, level_ends, self._sightings)
-        for outcome in self._ended:
-            if name := split.by_timing.get(outcome.request) if outcome.request.awaits_replica else None:
-                self._count(self._counters_at, self._prefixes, outcome, name)
-            outcome.request.awaits_replica = False
-        for request, name in split.by_timing.items():
-            if request.ended or level_ends or request.events >= _TELLING_EVENTS:
-                request.replica = name
+        split = self._split(window, whole, requests, level_ends, self._sightings)
+        self._count_placed(self._levels, self._prefixes, requests, split)
+        if split.by_timing:
+            is_sure = requests.has_ended | level_ends | (requests.events >= _TELLING_EVENTS)
+            np.copyto(requests.replica, np.array(split.names_of(requests), object), where=is_sure)
         for part in split.parts:
             for from_us, to_us in self._levels.stretches_of(span, window.to_us):
-                part.add_to(self._counters_at(part.key, from_us), from_us, to_us)
+                part.add_to(self._levels.at(from_us).replicas[part.key], from_us, to_us)
             self._samples[span, part.key] = self.sample(span, part.key).followed_by(part.accounted.sample)
-        self._ended = []
         self._prefixes.forget_the_oldest()
         self._proven = (self._proven or bool(split.by_timing)) and not level_ends
         self._times = self._can_time and (level_ends or self._proven or not _is_one_engine(whole))
@@ -155,14 +172,11 @@ class ReplicaLog:
                 presence.begin_level()
         return split if self.may_split or split.by_timing else _WHOLE
 
-    def draft(self, window: Window, in_flight: Collection[RequestState], tally: Tally) -> Split:
+    def draft(self, window: Window, requests: Requests, tally: Tally) -> Split:
         """Adds to `tally` what closing the window now would count, and changes nothing."""
         whole = None if self.names or self._proven else Accounted(window)
-        split = self._split(window, whole, in_flight, True, dict(self._sightings))
-        prefixes = self._prefixes.draft()
-        for outcome in self._ended if split.by_timing else ():
-            if outcome.request.awaits_replica and outcome.request in split.by_timing:
-                self._count(tally.at, prefixes, outcome, split.by_timing[outcome.request])
+        split = self._split(window, whole, requests, True, dict(self._sightings))
+        self._count_placed(tally, self._prefixes.draft(), requests, split)
         for part in split.parts:
             part.add_to(tally.replicas[part.key], tally.from_us, float("inf"))
         return split
@@ -171,28 +185,25 @@ class ReplicaLog:
         self,
         window: Window,
         whole: Accounted | None,
-        in_flight: Collection[RequestState],
+        requests: Requests,
         book_waiting: bool,
         sightings: dict[int, Sighting],
     ) -> Split:
         if not (self.names or self._proven or (self._times and whole and not _is_one_engine(whole))):
             return _WHOLE
-        requests = [each for each in (*(outcome.request for outcome in self._ended), *in_flight) if not each.came_whole]
+        is_kept = ~requests.has_ended | self._times | (requests.ended_us >= self._named_us)
+        requests = requests[is_kept & ~requests.came_whole]
         by_timing = {} if self.names else placed(requests, window.from_us, self._ratio.value, self._proven, sightings)
         if not (by_timing or self.names_a_fleet or len(self.names) == 1):
             return _WHOLE
-
-        def name_of(request: RequestState) -> str:
-            return by_timing.get(request) or request.replica
-
-        streams = [name_of(each) for each in requests if each.events > bool(by_timing)]
+        requests.replica[:] = Split([], by_timing).names_of(requests)
+        streams = requests.replica[requests.events > bool(by_timing)].tolist()
         if 2 * streams.count("") > len(streams):
             return _WHOLE
-        prefill_workers = len({each.prefill_replica for each in requests} - {""}) or self.pages.prefill_workers
+        prefill_workers = len(set(requests.prefill_replica) - {""}) or self.pages.prefill_workers
         config = of_one_replica(window.config, len(set(streams) - {""}), prefill_workers)
-        credits = {outcome.request: outcome.credit for outcome in self._ended}
-        traffic = Traffic(replace(window, config=config), requests, credits, self._ratio.value, book_waiting)
-        split = Split(parts_of(traffic, name_of), by_timing)
+        traffic = Traffic(replace(window, config=config), requests, self._ratio.value, book_waiting)
+        split = Split(parts_of(traffic), by_timing)
         return split if self.names or self._proven or _each_is_one_engine(split) else _WHOLE
 
     def sample(self, span: Span, key: ReplicaKey) -> StepSample:
@@ -205,6 +216,10 @@ class ReplicaLog:
         names = {page_name(name): name for name in self.names}
         restarts = [structs.replace(each, name=names.get(each.name, each.name)) for each in self.pages.restarts]
         return in_order([change for pool in self._presence.values() for change in pool.changes()], restarts)
+
+
+def _listed(*columns: NDArray[Any]) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def _is_one_engine(whole: Accounted) -> bool:

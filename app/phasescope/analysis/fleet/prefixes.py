@@ -5,8 +5,11 @@ from collections.abc import MutableMapping
 from itertools import islice
 from typing import NamedTuple
 
-from phasescope.analysis.fold.counters import PrefixCounts
-from phasescope.analysis.fold.request import RequestState
+from phasescope.analysis.fleet.counting import Slices
+from phasescope.analysis.fold.columns import NONE
+from phasescope.analysis.fold.counters import PrefixCounts, ReplicaKey
+from phasescope.analysis.fold.request import Requests
+from phasescope.events import Due
 from phasescope.steps.idle import IdleCurve
 
 _MOST_KEPT = 40_000  # prefixes; beyond it, the half that was used longest ago is forgotten
@@ -17,6 +20,14 @@ Key = tuple[str, int]
 class _Homes(NamedTuple):
     latest: str
     tokens: dict[str, int]  # how much of the prefix each replica has been sent
+
+
+class _Prompt(NamedTuple):
+    due: Due
+    tokens: int
+    cached_tokens: int
+    ttft_us: int
+    blurred: bool
 
 
 class PrefixHomes:
@@ -31,23 +42,30 @@ class PrefixHomes:
         if len(self._known) > _MOST_KEPT:
             self._known = dict(islice(self._known.items(), _MOST_KEPT // 2, None))
 
-    def count(self, counts: PrefixCounts, request: RequestState, replica: str, idle: IdleCurve | None) -> None:
-        """For a request that has ended, with the replica that computed its prompt."""
-        due = request.due
-        if request.first_us is None:
-            return
+    def count(self, slices: Slices, requests: Requests, idle: IdleCurve | None) -> None:
+        """For requests that have ended, in that order. Each counts for the replica that computed its prompt."""
+        homes = {row: home for home, rows in slices.grouped(requests.due_us) for row in rows.tolist()}
+        columns = requests.due, requests.input_tokens, requests.cached_tokens, requests.ttft_us, requests.ttft_blurred
+        prompts = list(map(_Prompt, *(column.tolist() for column in columns)))
+        for row in requests.answered.nonzero()[0].tolist():
+            elsewhere = requests.prefill_replica[row]
+            key = ReplicaKey(elsewhere or requests.replica[row], bool(elsewhere))
+            self._follow(homes[row].replicas[key].prefixes, prompts[row], key.name, idle)
+
+    def _follow(self, counts: PrefixCounts, prompt: _Prompt, replica: str, idle: IdleCurve | None) -> None:
+        due = prompt.due
         # Older recordings number no conversations, but there a user has one at a time.
         conversation = ("user", due.user) if due.conversation is None else ("conversation", due.conversation)
         opening = ("opening", due.opening)
         earlier = self._known.get(conversation if due.turn > 1 else opening)
-        shared = min(due.shared_tokens, request.input_tokens)
-        if earlier and shared and not request.ttft_blurred:
+        shared = min(due.shared_tokens, prompt.tokens)
+        if earlier and shared and not prompt.blurred:
             had = max(self._had(opening, replica), self._had(conversation, replica) * (due.turn > 1))
-            _count(counts, request, shared, min(had, shared), earlier.latest == replica, idle)
+            _count(counts, prompt, shared, min(had, shared), earlier.latest == replica, idle)
         if due.turn == 1 and due.opening:
-            self._note(opening, replica, shared or request.input_tokens, afresh=False)
+            self._note(opening, replica, shared or prompt.tokens, afresh=False)
         if due.conversation is not None or (due.user >= 0 and not due.opening):
-            self._note(conversation, replica, request.input_tokens + due.output_tokens, afresh=due.turn == 1)
+            self._note(conversation, replica, prompt.tokens + due.output_tokens, afresh=due.turn == 1)
 
     def _had(self, key: Key, replica: str) -> int:
         homes = self._known.get(key)
@@ -59,20 +77,15 @@ class PrefixHomes:
         self._known[key] = _Homes(replica, (homes.tokens if homes else {}) | {replica: tokens})
 
 
-def _count(
-    counts: PrefixCounts, request: RequestState, shared: int, had: int, stayed: bool, idle: IdleCurve | None
-) -> None:
-    told = request.usage.cached_tokens
-    cached = had if told is None else min(told, shared)
-    ttft_us = (request.first_us or 0) - request.written_us
+def _count(counts: PrefixCounts, prompt: _Prompt, shared: int, had: int, stayed: bool, idle: IdleCurve | None) -> None:
+    told = prompt.cached_tokens
+    cached = had if told == NONE else min(told, shared)
     if stayed or 2 * cached >= shared:
-        counts.kept_ttft_us.add(ttft_us)
-        counts.kept_told += told is not None
-        counts.kept_hits += 2 * (told or 0) >= shared
+        counts.kept_ttft_us.add(prompt.ttft_us)
+        counts.kept_told += told != NONE
+        counts.kept_hits += 2 * told >= shared
         return
-    counts.apart_ttft_us.add(ttft_us)
-    if idle and request.input_tokens <= idle.reach_tokens:
+    counts.apart_ttft_us.add(prompt.ttft_us)
+    if idle and prompt.tokens <= idle.reach_tokens:
         counts.priced += 1
-        counts.cost_us += max(
-            0, idle.cost_us(request.input_tokens, cached) - idle.cost_us(request.input_tokens, shared)
-        )
+        counts.cost_us += max(0, idle.cost_us(prompt.tokens, cached) - idle.cost_us(prompt.tokens, shared))

@@ -78,11 +78,12 @@ def counted_in(fold: Fold, stretches: Sequence[tuple[Span, int]]) -> Counted | N
         tally = Tally(from_us, span.end_us)
         split = None
         if span.end_us is None and log.may_split:
-            window = fold.steps.window(span, fold.in_flight.values(), fold.now_us, book_waiting=True)
-            split = log.draft(window, fold.in_flight.values(), tally)
-        by_timing = split.by_timing if split else {}
-        named = [(each, name) for each in fold.in_flight.values() if (name := by_timing.get(each) or each.replica)]
-        counting.count_in_flight(tally.at, named, fold.now_us, fold.ratio, fold.steps.idle)
+            of_window = fold.requests.of_window()
+            split = log.draft(fold.steps.window(span, of_window, fold.now_us, book_waiting=True), of_window, tally)
+        in_flight = fold.requests.unfinished()
+        if split:
+            in_flight.replica[:] = split.names_of(in_flight)
+        counting.count_in_flight(tally, in_flight, fold.now_us, fold.ratio, fold.steps.idle)
         tallies.append(tally.replicas)
         for part in split.parts if split else ():
             samples[part.key] = log.sample(span, part.key).followed_by(part.accounted.sample)

@@ -36,15 +36,11 @@ def shows_one_page(fold: Fold, levels: Sequence[Level]) -> bool:
 def loads_now(fold: Fold) -> dict[str, ReplicaLoad]:
     if not fold.replicas.names_a_fleet:
         return {}
-    waiting: Counter[str] = Counter()
-    streaming: Counter[str] = Counter()
-    for request in fold.in_flight.values():
-        if request.first_us is None:
-            waiting.update((request.replica, request.prefill_replica))
-        else:
-            streaming[request.replica] += 1
+    requests = fold.requests.unfinished()
+    waiting = Counter([*requests.replica[~requests.answered], *requests.prefill_replica[~requests.answered]])
+    streaming = Counter(requests.replica[requests.answered])
     # Until its first token, a request may be in either pool. Only the metrics say which.
-    for name in {request.prefill_replica for request in fold.in_flight.values()}:
+    for name in set(requests.prefill_replica):
         page = fold.replicas.pages.latest.get(page_name(name))
         if page and page.running is not None and page.waiting is not None:
             waiting[name] = min(waiting[name], round(page.running + page.waiting))

@@ -1,12 +1,13 @@
-"""What one request adds to the counters at its first output, while it is in flight, and at its end."""
+"""What requests add to the counters at their first output, while they are in flight, and at their end."""
 
-from collections.abc import Sequence
+import numpy as np
 
-from phasescope.analysis.fold.counters import CacheCounts, Counters
-from phasescope.analysis.fold.request import RequestState
-from phasescope.analysis.fold.slo import broken_limits, hangs, tpot_us, tpot_with_silence_us
-from phasescope.analysis.fold.tokens import Credit, TokenRatio, credit_for, finished_us
-from phasescope.events import CANCELLED, HUNG_UP, OK, Ended
+from phasescope.analysis.fold.columns import NONE, Flags, Integers, column_of, rounded
+from phasescope.analysis.fold.entries import Entries
+from phasescope.analysis.fold.request import Requests
+from phasescope.analysis.fold.slo import hangs, judge, misses_of, tpot_us, tpot_with_silence_us
+from phasescope.analysis.fold.tokens import TokenRatio, credit
+from phasescope.profile.model import LIMIT_NAMES
 from phasescope.steps.idle import IdleCurve
 from phasescope.wire.reader import OTHER_MODEL
 
@@ -24,248 +25,219 @@ _LENGTH_SLACK_TOKENS = 2
 _IDLE_NOISE = 1.1  # an idle timing is a single sample
 
 
-def count_first(counters: Counters, request: RequestState, first_us: int) -> None:
-    if request.ttft_blurred:
-        counters.blurred_ttfts += 1
-    else:
-        counters.ttft_us.add(first_us - request.written_us)
-        counters.scheduled_ttft_us.add(first_us - request.due.at_us)
+def at_first_output(requests: Requests) -> Entries:
+    entries = Entries()
+    entries.add(blurred_ttfts=requests.ttft_blurred)
+    entries.sample(requests.has_ttft, ttft_us=requests.ttft_us, scheduled_ttft_us=requests.first_us - requests.due_us)
+    return entries
 
 
-def count_outcome(counters: Counters, request: RequestState, ended: Ended) -> None:
-    if ended.outcome == OK:
-        counters.ok += 1
-    elif request.cancelled:
-        counters.cancelled += 1
-    else:
-        counters.failed += 1
+def at_end(requests: Requests, context_tokens: int | None, curve: IdleCurve | None) -> Entries:
+    entries = of_judgements(requests)
+    answered = requests.answered
+    shareable = _shareable_tokens(requests)
+    entries.add(
+        ok=requests.ok,
+        cancelled=requests.cancelled,
+        failed=requests.failed,
+        ok_good=requests.ok & (requests.broken == 0),
+        clipped=requests.clipped,
+        answered_prompt_tokens=requests.input_tokens * answered,
+        shareable_tokens=shareable * answered,
+    )
+    entries.sample(requests.sent_us != NONE, input_length=requests.input_tokens)
+    entries.sample(requests.connect_us != NONE, connect_us=requests.connect_us)
+    _count_other_models(entries, requests)
+    if not requests.ok.all():
+        given_up = requests.timed_out | (requests.cancelled & ~(requests.hung_up & answered))
+        _count_unfinished(entries, requests, given_up)
+    _count_ttft_by_kind(entries, requests, curve)
+    succeeded = requests.ok & answered
+    _count_answers(entries, requests, succeeded)
+    _count_lengths(entries, requests, succeeded)
+    _count_prompts(entries, requests, succeeded, context_tokens)
+    entries.add(unasked_cached_tokens=np.maximum(0, requests.cached_tokens - shareable) * succeeded)
+    return entries
 
 
-def count_end(
-    counters: Counters, request: RequestState, ended: Ended, credit: Credit | None, context_tokens: int | None
-) -> None:
-    """`credit` is None for a request with no output."""
-    count_outcome(counters, request, ended)
-    counters.clipped += request.due.clipped
-    if request.sent_us is not None:
-        counters.input_length.add(request.input_tokens)
-    if ended.other_model:
-        by_model = counters.fallbacks if ended.outcome == OTHER_MODEL else counters.aliases
-        by_model[ended.other_model] += 1
-    if request.connect_us is not None:
-        counters.connect_us.add(request.connect_us)
-    if ended.outcome in (CANCELLED, "timeout") or (ended.outcome == HUNG_UP and credit is None):
-        count_unfinished(counters, [request], ended.at_us)
-        if credit:
-            count_hang(counters, request, credit, ended.at_us)
-    if credit is None:
-        return
-    counters.answered_prompt_tokens += request.input_tokens
-    counters.shareable_tokens += _shareable_tokens(request)
-    if not request.ttft_blurred:
-        _count_ttft_by_kind(counters, request)
-    if ended.outcome == OK:
-        _count_answer(counters, request, credit)
-        _count_prompt(counters, request, context_tokens)
+def in_flight(requests: Requests, now_us: int, ratio: TokenRatio, idle: IdleCurve | None) -> Entries:
+    """As if the run stopped now. It changes `requests` accordingly."""
+    requests.stop_at(now_us)
+    credit(requests, ratio)
+    judge(requests)
+    entries = of_judgements(requests)
+    entries.sample(requests.cancelled, input_length=requests.expected_tokens)
+    _count_unfinished(entries, requests, requests.cancelled)
+    entries.tally(idle_misses=idle_misses(requests, idle))
+    return entries
 
 
-def count_in_flight(
-    counters: Counters, requests: Sequence[RequestState], now_us: int, ratio: TokenRatio, idle: IdleCurve | None
-) -> None:
-    counters.input_length.extend([request.due.input_tokens for request in requests])
-    count_unfinished(counters, requests, now_us)
-    for request in requests:
-        credit = None
-        if request.first_us is not None and (request.slo or hangs(request, now_us)):
-            credit = credit_for(request, None, ratio)
-            count_hang(counters, request, credit, now_us)
-        broken = broken_limits(request, request.slo, credit, CANCELLED, now_us) if request.slo else None
-        if broken is not None:
-            count_judgement(counters, broken)
-        if broken:
-            count_idle_misses(counters, request, idle)
+def of_streams(requests: Requests) -> Entries:
+    """Of answered requests that have ended, for the time of their first output."""
+    entries = Entries()
+    entries.add(streamed_tokens=requests.first_tokens + requests.later_tokens, streamed_events=requests.events)
+    _count_cached(entries, requests)
+    return entries
 
 
-def count_unfinished(counters: Counters, requests: Sequence[RequestState], now_us: int) -> None:
+def of_judgements(requests: Requests) -> Entries:
+    entries = Entries()
+    entries.add(good=requests.broken == 0, bad=requests.broken > 0)
+    entries.tally(misses=misses_of(requests))
+    return entries
+
+
+def _count_other_models(entries: Entries, requests: Requests) -> None:
+    ends = requests.ended.tolist()
+    models = column_of(ends, "other_model", object)
+    if names := [name for name in dict.fromkeys(models.tolist()) if name]:
+        fell_back = column_of(ends, "outcome", object) == OTHER_MODEL
+        entries.tally(
+            fallbacks={name: (models == name) & fell_back for name in names},
+            aliases={name: (models == name) & ~fell_back for name in names},
+        )
+
+
+def _count_unfinished(entries: Entries, requests: Requests, unfinished: Flags) -> None:
     """How long requests had waited when they were last seen. The true times are at least these."""
-    unanswered = [request for request in requests if request.first_us is None]
-    streaming = [request for request in requests if request.first_us is not None]
-    counters.unanswered_us.extend([now_us - request.began_us for request in unanswered])
-    counters.silence_us.extend([max(0, now_us - request.last_us) for request in streaming])
-    counters.unfinished_e2e_us.extend([now_us - request.written_us for request in requests])
+    now_us = requests.ended_us
+    entries.sample(unfinished & ~requests.answered, unanswered_us=now_us - requests.began_us)
+    entries.sample(unfinished & requests.answered, silence_us=now_us - requests.last_us)
+    entries.sample(unfinished, unfinished_e2e_us=now_us - requests.written_us)
+    # A healthy answer's TPOT so far may yet fall, so only that of one which hangs stands as a lower bound.
+    entries.sample(unfinished & hangs(requests), unfinished_tpot_ns=rounded(tpot_with_silence_us(requests) * 1000))
 
 
-def count_hang(counters: Counters, request: RequestState, credit: Credit, now_us: int) -> None:
-    """A healthy answer's TPOT so far may yet fall, so only that of one which hangs stands as a lower bound."""
-    if hangs(request, now_us):
-        counters.unfinished_tpot_ns.add(round(tpot_with_silence_us(request, credit, now_us) * 1000))
+def _count_cached(entries: Entries, requests: Requests) -> None:
+    told = requests.cached_tokens != NONE
+    entries.add(
+        cached_tokens=requests.cached_tokens * told,
+        reported_prompt_tokens=requests.input_tokens * told,
+        unreported_prompt_tokens=requests.input_tokens * (~told & requests.ok & (requests.told_input_tokens > 0)),
+    )
 
 
-def count_cached(counts: CacheCounts, request: RequestState) -> None:
-    cached = request.usage.cached_tokens
-    if cached is not None:
-        counts.cached_tokens += cached
-        counts.reported_prompt_tokens += request.input_tokens
-    elif request.usage.input_tokens and request.ended and request.ended.outcome == OK:
-        counts.unreported_prompt_tokens += request.input_tokens
+def _count_answers(entries: Entries, requests: Requests, succeeded: Flags) -> None:
+    entries.sample(succeeded, e2e_us=requests.finished_us - requests.written_us)
+    each_us = tpot_us(requests)
+    entries.sample(succeeded & ~np.isnan(each_us), tpot_ns=rounded(np.fmax(each_us, 0) * 1000))
+    bogus_output = (requests.told_output_tokens > 0) & ~requests.counted
+    entries.add(
+        unmatched_answers=succeeded & ~requests.matched,
+        ok_counted=succeeded & requests.counted,
+        ok_estimated=succeeded & ~requests.counted,
+        bogus_usages=succeeded & (bogus_output | requests.impossible),
+    )
 
 
-def count_streamed(counters: Counters, request: RequestState, credit: Credit) -> None:
-    counters.streamed_tokens += credit.first + credit.later
-    counters.streamed_events += request.events
-    count_cached(counters, request)
-
-
-def _count_answer(counters: Counters, request: RequestState, credit: Credit) -> None:
-    counters.e2e_us.add(finished_us(request, credit) - request.written_us)
-    each_us = tpot_us(request, credit)
-    if each_us is not None:
-        counters.tpot_ns.add(round(each_us * 1000))
-    counters.unmatched_answers += not credit.matched
-    if credit.counted:
-        counters.ok_counted += 1
-    else:
-        counters.ok_estimated += 1
-    usage = request.usage
-    bogus_output = bool(usage.output_tokens) and not credit.counted
-    counters.bogus_usages += bogus_output or usage.impossible
-    _count_length(counters, request, credit)
-
-
-def _count_length(counters: Counters, request: RequestState, credit: Credit) -> None:
-    asked = request.due.output_tokens
-    counters.output_length.add(credit.own)
-    if not asked:  # an application's answers have no length to be held against
-        return
-    counters.asked_tokens += asked
+def _count_lengths(entries: Entries, requests: Requests, succeeded: Flags) -> None:
+    asked = requests.asked_tokens
+    own = requests.own_tokens
+    entries.sample(succeeded, output_length=own)
+    aimed = succeeded & (asked != 0)  # an application's answers have no length to be held against
     slack = _LENGTH_SLACK_SHARE * asked + _LENGTH_SLACK_TOKENS
     # An estimate from the text can be off by half, so it shows only a gross miss.
-    if credit.counted:
-        shortest = asked - slack
-        longest = asked + slack
-    else:
-        shortest = (asked - slack) / 2
-        longest = (asked + slack) * 2
+    leeway = np.where(requests.counted, 1, 2)
     # Some servers leave reasoning out of the limit, and a tool call ends an answer by design.
-    reasoning = max(request.usage.reasoning_tokens or 0, request.reasoning_events)
-    counters.long_answers += credit.own - reasoning > longest
-    counters.short_answers += credit.own < shortest and not request.untimed.tool_call
+    reasoning = np.maximum(requests.reasoning_tokens, requests.reasoning_events)
+    entries.add(
+        asked_tokens=asked * aimed,
+        long_answers=aimed & (own - reasoning > (asked + slack) * leeway),
+        short_answers=aimed & (own < (asked - slack) / leeway) & ~requests.tool_call,
+    )
 
 
-def _count_prompt(counters: Counters, request: RequestState, context_tokens: int | None) -> None:
+def _count_prompts(entries: Entries, requests: Requests, succeeded: Flags, context_tokens: int | None) -> None:
     """Holds the server's count of a prompt against what was meant to be sent."""
-    due = request.due
-    counted = request.usage.input_tokens
-    if counted and _was_cut(request, counted, context_tokens):
-        counters.prompts_cut += 1
-    elif counted and due.synthetic:
-        counters.aimed_input_tokens += due.input_tokens
-        counters.landed_input_tokens += counted
-    counters.unasked_cached_tokens += max(0, (request.usage.cached_tokens or 0) - _shareable_tokens(request))
+    told = succeeded & (requests.told_input_tokens > 0)
+    cut = _was_cut(requests, context_tokens)
+    aimed = told & ~cut & requests.synthetic
+    entries.add(
+        prompts_cut=told & cut,
+        aimed_input_tokens=requests.expected_tokens * aimed,
+        landed_input_tokens=requests.told_input_tokens * aimed,
+    )
 
 
-def _reusable_tokens(request: RequestState) -> int:
-    due = request.due
-    if not due.synthetic and due.shared_tokens >= due.input_tokens:
-        return request.input_tokens  # a repeated row, whose length was only estimated
-    return min(due.shared_tokens, request.input_tokens)
+def _reusable_tokens(requests: Requests) -> Integers:
+    # The length of a repeated row was only estimated.
+    repeated = ~requests.synthetic & (requests.shared_tokens >= requests.expected_tokens)
+    return np.where(repeated, requests.input_tokens, np.minimum(requests.shared_tokens, requests.input_tokens))
 
 
-def _shareable_tokens(request: RequestState) -> int:
+def _shareable_tokens(requests: Requests) -> Integers:
     """The most that the cache may rightly hold of a prompt."""
-    due = request.due
-    reusable = _reusable_tokens(request)
-    if not due.synthetic:  # its shared part may be as far from the estimate as the whole is
-        reusable = max(reusable, due.shared_tokens * request.input_tokens // max(1, due.input_tokens))
-    return min(reusable + TEMPLATE_TOKENS, request.input_tokens)
+    # The shared part of a dataset's prompt may be as far from the estimate as the whole is.
+    scaled = requests.shared_tokens * requests.input_tokens // np.maximum(1, requests.expected_tokens)
+    reusable = np.maximum(_reusable_tokens(requests), scaled * ~requests.synthetic)
+    shareable: Integers = np.minimum(reusable + TEMPLATE_TOKENS, requests.input_tokens)
+    return shareable
 
 
-def _was_cut(request: RequestState, counted: int, context_tokens: int | None) -> bool:
-    far_shorter = counted < _CUT_PROMPT_SHARE * request.due.input_tokens - TEMPLATE_TOKENS
-    if far_shorter and request.due.synthetic:
-        return True
+def _was_cut(requests: Requests, context_tokens: int | None) -> Flags:
+    counted = requests.told_input_tokens
+    far_shorter = counted < _CUT_PROMPT_SHARE * requests.expected_tokens - TEMPLATE_TOKENS
     if context_tokens is None:
-        return False
+        return far_shorter & requests.synthetic
     # The length of a dataset's prompt is only estimated, so it takes this second sign.
     low, high = _HALVED_CONTEXT_SHARES
-    halved = low * context_tokens <= counted <= high * context_tokens
-    return counted >= context_tokens or (far_shorter and halved)
+    halved = (low * context_tokens <= counted) & (counted <= high * context_tokens)
+    return (counted >= context_tokens) | (far_shorter & (requests.synthetic | halved))
 
 
-def _count_ttft_by_kind(counters: Counters, request: RequestState) -> None:
-    length = request.input_tokens
-    cached = request.usage.cached_tokens
-    ttft_us = (request.first_us or 0) - request.written_us
-    if request.answer_us is not None:
-        counters.first_answer_us.add(request.answer_us - request.written_us)
-    band = counters.by_length[(length * length).bit_length()]
-    turn = counters.by_turn[min(request.due.turn, LAST_TURN)]
+def _count_ttft_by_kind(entries: Entries, requests: Requests, curve: IdleCurve | None) -> None:
+    timed = requests.has_ttft
+    ttft_us = requests.ttft_us
+    length = requests.input_tokens
+    entries.sample(timed & (requests.answer_us != NONE), first_answer_us=requests.answer_us - requests.written_us)
+    _, half_octave = np.frexp(np.square(length, dtype=float))
+    band = entries.keyed("by_length", timed, half_octave)
+    turn = entries.keyed("by_turn", timed, np.minimum(requests.turn, LAST_TURN))
     for group in (band, turn):
-        group.ttft_us.add(ttft_us)
-        group.input_tokens += length
-    count_cached(turn, request)
-    if cached is None:
-        return
-    if cached >= (request.due.shared_tokens / 2 or max(length / 2, TEMPLATE_TOKENS)):
-        counters.ttft_hit_us.add(ttft_us)
-    elif request.may_hit:  # or a class of short, unshared prompts would make misses look fast
-        counters.ttft_miss_us.add(ttft_us)
+        group.sample(timed, ttft_us=ttft_us)
+        group.add(input_tokens=length)
+    _count_cached(turn, requests)
+    _count_reuse(turn, requests, curve)
+    told = timed & (requests.cached_tokens != NONE)
+    shared = requests.shared_tokens
+    hit = requests.cached_tokens >= np.where(shared, shared / 2, np.maximum(length / 2, TEMPLATE_TOKENS))
+    entries.sample(told & hit, ttft_hit_us=ttft_us)
+    # Without `may_hit`, a class of short, unshared prompts would make misses look fast.
+    entries.sample(told & ~hit & requests.may_hit, ttft_miss_us=ttft_us)
 
 
-def count_reuse(counters: Counters, request: RequestState, curve: IdleCurve | None) -> None:
-    """What a prefix cache could have saved this request, and what it cost where the cache did not."""
-    if request.first_us is None or request.ttft_blurred:
-        return
-    turn = counters.by_turn[min(request.due.turn, LAST_TURN)]
-    length = request.input_tokens
-    reusable = _reusable_tokens(request)
-    turn.reusable_tokens += reusable
-    cached = request.usage.cached_tokens or 0
-    if cached >= reusable or not request.usage.input_tokens:  # no miss, or one that was cut off before its usage
-        turn.costed_requests += 1
-    elif curve and length <= curve.reach_tokens:
-        turn.costed_requests += 1
-        turn.miss_cost_us += max(0, curve.cost_us(length, cached) - curve.cost_us(length, reusable))
+def _count_reuse(turn: Entries, requests: Requests, curve: IdleCurve | None) -> None:
+    """What a prefix cache could have saved each request, and what it cost where the cache did not."""
+    length = requests.input_tokens
+    reusable = _reusable_tokens(requests)
+    cached = np.maximum(0, requests.cached_tokens)
+    missed = (cached < reusable) & (requests.told_input_tokens > 0)  # or it was cut off before its usage
+    priced = missed & (curve is not None and length <= curve.reach_tokens)
+    turn.add(reusable_tokens=reusable, costed_requests=~missed | priced)
+    if curve and priced.any():
+        cost_us = rounded(curve.costs_us(length, cached)) - rounded(curve.costs_us(length, reusable))
+        turn.add(miss_cost_us=np.maximum(0, cost_us) * priced)
 
 
-def count_judgement(counters: Counters, broken: list[str], times: int = 1) -> None:
-    """`broken` names the SLO limits that the request broke."""
-    if broken:
-        counters.bad += times
-    else:
-        counters.good += times
-    for limit in broken:
-        counters.misses[limit] += times
-
-
-def count_ended_judgement(counters: Counters, ended: Ended, broken: list[str]) -> None:
-    count_judgement(counters, broken)
-    counters.ok_good += ended.outcome == OK and not broken
-
-
-def count_idle_misses(counters: Counters, request: RequestState, idle: IdleCurve | None) -> None:
-    """For a request that missed its SLO, the limits that it would have broken on the idle server too.
+def idle_misses(requests: Requests, idle: IdleCurve | None) -> dict[str, Flags]:
+    """For the requests that missed their SLO, the limits that they would have broken on the idle server too.
 
     Each time is the better of the idle server's and the request's own, so that the noise of neither condemns it.
     """
-    if not (idle and request.slo):
-        return
-    cached = request.usage.cached_tokens
-    if cached is None:
-        cached = request.due.shared_tokens
-    start_us = idle.floor_us + idle.cost_us(request.input_tokens, cached)
-    if request.first_us is not None:
-        start_us = min(start_us, request.first_us - request.written_us)
-    gaps = max(0, request.events - 1)
-    gap_us = min(idle.gap_us, request.span_us / max(1, gaps))
+    bad = requests.broken > 0
+    if not (idle and bad.any()):
+        return {}
+    cached = np.where(requests.cached_tokens == NONE, requests.shared_tokens, requests.cached_tokens)
+    start_us = idle.floor_us + rounded(idle.costs_us(requests.input_tokens, cached))
+    start_us = np.where(requests.answered, np.minimum(start_us, requests.ttft_us), start_us)
+    gaps = np.maximum(0, requests.events - 1)
+    gap_us = np.minimum(idle.gap_us, requests.span_us / np.maximum(1, gaps))
     best_us = {
         "ttft": start_us,
-        "first_answer": start_us + min(gaps, request.reasoning_events) * gap_us,
+        "first_answer": start_us + np.minimum(gaps, requests.reasoning_events) * gap_us,
         "tpot": gap_us / idle.tokens_per_event,
         "itl": gap_us,
         "stall": gap_us,
         "e2e": start_us + gaps * gap_us,
     }
-    for name, limit_ms in request.slo.limits().items():
-        if best_us[name] > _IDLE_NOISE * 1000 * limit_ms:
-            counters.idle_misses[name] += 1
+    return {name: bad & (best_us[name] > _IDLE_NOISE * 1000 * requests.limit_ms(name)) for name in LIMIT_NAMES}

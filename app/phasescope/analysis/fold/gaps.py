@@ -1,177 +1,143 @@
-"""The vectorised part of the fold: a batch's output events to gaps, and to the requests that they belong to."""
+"""A batch's output events to gaps, and to the requests that they belong to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
-from numpy.typing import NDArray
 
+from phasescope.analysis.fold.columns import NONE, Integers, lengths_between, ranges
 from phasescope.analysis.fold.counters import Counters
-from phasescope.analysis.fold.histogram import Integers
-from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, NO_GAP, ROW, RequestState
+from phasescope.analysis.fold.per_second import stretch_starts
+from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, NO_GAP, ROW, Requests
+from phasescope.analysis.fold.request_log import RequestLog
 from phasescope.batch import Outputs
-from phasescope.steps.detection import LaterTokens
+from phasescope.steps.detection import LaterTokens, stable_order
 
 _INT32_MAX = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class ArrivalGroup:
-    """The output events of one class in one cell of time."""
-
-    cell: int
-    class_index: int
-    first_events: int
-    stream_us: int
-    gaps_us: Integers  # one for each event
-
-    @property
-    def events(self) -> int:
-        return len(self.gaps_us)
-
-    def count_gaps(self, counters: Counters) -> None:
-        true_gaps_us = self.gaps_us[self.gaps_us != NO_GAP]
-        counters.itl_us.add_many(true_gaps_us)
-        counters.blurred_gaps += self.events - len(true_gaps_us) - self.first_events
-
-
-@dataclass(frozen=True)
 class Arrivals:
-    """Columns with a row for each output event."""
+    """Columns with a row for each output event, by request."""
 
     at_us: Integers
-    class_index: Integers
-    first: NDArray[np.bool_]
     since_us: Integers  # since the request's previous event; 0 for its first
     gap_us: Integers  # the same, but NO_GAP where it is no true gap
     context_tokens: Integers  # its request's prompt, and its events so far
-    started: list[RequestState]  # the requests whose first output is among them
+    # With a row for each request:
+    starts: Integers  # of its events
+    class_index: Integers
+    opening: Integers  # which of them have their first output here
+    started: Integers  # the rows of those in the table
 
-    def later_tokens(self) -> LaterTokens:
-        later = ~self.first
-        blurred = (self.gap_us[later] == NO_GAP).astype(np.int64)
-        return LaterTokens(self.at_us[later], self.since_us[later], blurred, self.context_tokens[later])
-
-    def grouped(self, cell: Integers) -> Iterator[ArrivalGroup]:
-        """`cell` gives each event's second or time slice."""
-        classes = int(self.class_index.max()) + 1
-        keys = cell * classes + self.class_index
-        if keys.min() == keys.max():
-            yield self._group(*divmod(int(keys[0]), classes), slice(None))
-            return
-        order = _stable_order(keys)
-        for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-            yield self._group(*divmod(int(keys[rows[0]]), classes), rows)
-
-    def _group(self, cell: int, class_index: int, rows: Integers | slice) -> ArrivalGroup:
-        first_events = int(np.count_nonzero(self.first[rows]))
-        return ArrivalGroup(cell, class_index, first_events, int(self.since_us[rows].sum()), self.gap_us[rows])
+    def tokens(self) -> LaterTokens:
+        """With the first events, which take no part in steps since their gaps are 0."""
+        return LaterTokens(self.at_us, self.since_us, self.gap_us == NO_GAP, self.context_tokens)
 
 
-def take_in(outputs: Outputs, in_flight: Mapping[int, RequestState]) -> Arrivals:
-    """Sorts the events by request, so that `starts` and `ends` bound the rows of each of the `owners`."""
-    order = _stable_order(outputs["request"])
-    number = outputs["request"][order]
+class Stretches:
+    """Columns with a row for the arrivals of one request within one second and one time slice."""
+
+    def __init__(self, arrivals: Arrivals, cuts_us: Sequence[int]) -> None:
+        self._gap_us = arrivals.gap_us
+        self._starts = starts = stretch_starts(arrivals.at_us, arrivals.starts, cuts_us)
+        self.at_us = arrivals.at_us[starts]
+        self.class_index = arrivals.class_index[arrivals.starts.searchsorted(starts, "right") - 1]
+        self.events = lengths_between(starts, len(arrivals.at_us))
+        self.first_events = np.zeros(len(starts), np.int64)
+        self.first_events[starts.searchsorted(arrivals.starts[arrivals.opening])] = 1
+        self.stream_us: Integers = np.add.reduceat(arrivals.since_us, starts)
+
+    def count_gaps(self, counters: Counters, rows: Integers) -> None:
+        gaps_us = self._gap_us
+        if len(rows) < len(self._starts):
+            gaps_us = gaps_us[ranges(self._starts[rows], self.events[rows])]
+        true_gaps_us = gaps_us[gaps_us != NO_GAP]
+        counters.itl_us.add_many(true_gaps_us)
+        counters.blurred_gaps += len(gaps_us) - len(true_gaps_us) - int(self.first_events[rows].sum())
+
+
+def take_in(outputs: Outputs, log: RequestLog) -> Arrivals:
+    """Sorts the events by request, so that each of `rows` has those from its place in `starts` to that in `lasts`."""
+    table = log.table
+    order, number = stable_order(outputs["request"])
     at_us = outputs["at_us"][order]
     chars = outputs["chars"][order]
+    starts = np.concatenate([[0], (number[1:] != number[:-1]).nonzero()[0] + 1])
+    events = lengths_between(starts, len(number))
+    lasts = starts + events - 1
+    rows = log.rows_of(number[starts].tolist())
+
+    before_us = _shifted(at_us, starts, table.last_us[rows])
     doubt_us = outputs["doubt_us"][order]
-    starts = np.flatnonzero(np.diff(number, prepend=-1))
-    ends = np.append(starts[1:], len(number))
-    owners = list(map(in_flight.__getitem__, number[starts].tolist()))
-
-    before_us = np.roll(at_us, 1)
-    before_us[starts] = _column(owners, "last_us")
-    doubt_before_us = np.roll(doubt_us, 1)
-    doubt_before_us[starts] = _column(owners, "last_doubt_us")
-    first = before_us < 0
     # Doubt about one event spoils the gaps on both its sides.
-    since_us, gap_us = gaps_between(before_us, at_us, np.maximum(doubt_us, doubt_before_us))
+    spoilt_us = np.maximum(doubt_us, _shifted(doubt_us, starts, table.last_doubt_us[rows]))
+    since_us, gap_us = gaps_between(before_us, at_us, spoilt_us)
+    context_tokens = ranges(table.input_tokens[rows] + table.events[rows], events)
 
-    context_before = _column(owners, "input_tokens") + _column(owners, "events")
-    context_tokens = np.repeat(context_before - starts, ends - starts) + np.arange(len(number))
-
-    rows = np.empty(len(number), ROW)
-    rows["at_us"] = at_us
-    rows["chars"] = chars
-    rows["gap_us"] = np.minimum(gap_us, _INT32_MAX)
-    packed = rows.tobytes()
-    for request, start, end, events, last_us, last_doubt_us, longest_us, size in zip(
-        owners,
-        (starts * ROW.itemsize).tolist(),
-        (ends * ROW.itemsize).tolist(),
-        (ends - starts).tolist(),
-        at_us[ends - 1].tolist(),
-        doubt_us[ends - 1].tolist(),
-        np.maximum.reduceat(gap_us, starts).tolist(),
-        np.add.reduceat(chars, starts).tolist(),
-        strict=True,
-    ):
-        request.rows += packed[start:end]
-        request.events += events
-        request.last_us = last_us
-        request.last_doubt_us = last_doubt_us
-        request.chars += size
-        if longest_us > request.longest_gap_us:
-            request.longest_gap_us = longest_us
-
-    opening = np.flatnonzero(first[starts])
-    started = [owners[index] for index in opening.tolist()]
-    _note_first_outputs(started, outputs[order[starts[opening]]])
+    opening = (table.events[rows] == 0).nonzero()[0]
+    started = rows[opening]
+    _note_first_outputs(table, started, outputs[order[starts[opening]]])
+    _keep_outputs(table, rows, starts, at_us, chars, gap_us)
+    table.events[rows] += events
+    table.chars[rows] += np.add.reduceat(chars, starts)
+    table.last_us[rows] = at_us[lasts]
+    table.last_doubt_us[rows] = doubt_us[lasts]
+    table.longest_gap_us[rows] = np.maximum(table.longest_gap_us[rows], np.maximum.reduceat(gap_us, starts))
     if outputs["running"].any():
-        _note_running_counts(owners, starts, outputs["running"][order])
-    if outputs["reasoning"].any() or any(map(attrgetter("reasoning_events"), owners)):
-        _note_reasoning(owners, starts, outputs["reasoning"][order], at_us, chars)
-
-    class_index = np.repeat(_column(owners, "due.class_index"), ends - starts)
-    return Arrivals(at_us, class_index, first, since_us, gap_us, context_tokens, started)
+        running = np.maximum.reduceat(outputs["running"][order], starts)
+        table.last_running[rows] = np.maximum(table.last_running[rows], running)
+    answer_us = at_us[starts]
+    if outputs["reasoning"].any():
+        answer_us = _note_reasoning(table, rows, starts, outputs["reasoning"][order], at_us, chars)
+    table.answer_us[rows] = np.where(table.answer_us[rows] == NONE, answer_us, table.answer_us[rows])
+    return Arrivals(at_us, since_us, gap_us, context_tokens, starts, table.class_index[rows], opening, started)
 
 
 def gaps_between(before_us: Integers, at_us: Integers, doubt_us: Integers) -> tuple[Integers, Integers]:
     """The columns `since_us` and `gap_us`. `before_us` is negative for a request's first event."""
     first = before_us < 0
-    since_us = np.where(first, 0, at_us - before_us)
-    blurred = since_us < CLEAR_OF_DOUBT * doubt_us
-    return since_us, np.where(first | blurred, NO_GAP, since_us)
+    since_us = at_us - before_us
+    since_us[first] = 0
+    gap_us = since_us.copy()
+    gap_us[first | (since_us < CLEAR_OF_DOUBT * doubt_us)] = NO_GAP
+    return since_us, gap_us
 
 
-def _stable_order(keys: Integers) -> Integers:
-    above = keys - keys.min()
-    if above.max() < 2**16:  # numpy sorts 16-bit keys by radix, several times faster
-        return np.argsort(above.astype(np.uint16), kind="stable")
-    return np.argsort(above, kind="stable")
+def _shifted(values: Integers, starts: Integers, before_starts: Integers) -> Integers:
+    """The value of each event's predecessor."""
+    before = np.empty_like(values)
+    before[1:] = values[:-1]
+    before[starts] = before_starts
+    return before
 
 
-def _column(owners: list[RequestState], name: str) -> Integers:
-    return np.fromiter(map(attrgetter(name), owners), np.int64, len(owners))
+def _note_first_outputs(table: Requests, rows: Integers, firsts: Outputs) -> None:
+    table.first_us[rows] = firsts["at_us"]
+    table.first_running[rows] = firsts["running"]
+    table.first_doubt_us[rows] = firsts["doubt_us"]
+    table.outputs[rows] = np.fromiter((bytearray() for _ in range(len(rows))), object)
 
 
-def _note_first_outputs(started: list[RequestState], firsts: Outputs) -> None:
-    for request, (_, at_us, _, running, doubt_us, reasoning) in zip(started, firsts.tolist(), strict=True):
-        request.first_us = at_us
-        request.first_running = running
-        request.first_doubt_us = doubt_us
-        if not reasoning:
-            request.answer_us = at_us
-
-
-def _note_running_counts(owners: list[RequestState], starts: Integers, running: Integers) -> None:
-    for request, count in zip(owners, np.maximum.reduceat(running, starts).tolist(), strict=True):
-        request.last_running = max(request.last_running, count)
+def _keep_outputs(
+    table: Requests, rows: Integers, starts: Integers, at_us: Integers, chars: Integers, gap_us: Integers
+) -> None:
+    kept = np.empty(len(at_us), ROW)
+    kept["at_us"] = at_us
+    kept["chars"] = chars
+    kept["gap_us"] = np.minimum(gap_us, _INT32_MAX)
+    packed = kept.view(np.uint8).data
+    bounds = [*(starts * ROW.itemsize).tolist(), len(packed)]
+    for outputs, start, end in zip(table.outputs[rows].tolist(), bounds, bounds[1:], strict=False):
+        outputs += packed[start:end]
 
 
 def _note_reasoning(
-    owners: list[RequestState], starts: Integers, reasoning: Integers, at_us: Integers, chars: Integers
-) -> None:
+    table: Requests, rows: Integers, starts: Integers, reasoning: Integers, at_us: Integers, chars: Integers
+) -> Integers:
+    """Returns the time of each request's first event here that is not reasoning, or NONE."""
+    table.reasoning_events[rows] += np.add.reduceat(reasoning, starts)
+    table.reasoning_chars[rows] += np.add.reduceat(reasoning * chars, starts)
     never = np.iinfo(np.int64).max
-    for request, events, size, answer_us in zip(
-        owners,
-        np.add.reduceat(reasoning, starts).tolist(),
-        np.add.reduceat(reasoning * chars, starts).tolist(),
-        np.minimum.reduceat(np.where(reasoning, never, at_us), starts).tolist(),
-        strict=True,
-    ):
-        request.reasoning_events += events
-        request.reasoning_chars += size
-        if request.answer_us is None and answer_us != never:
-            request.answer_us = answer_us
+    answer_us = np.minimum.reduceat(np.where(reasoning, never, at_us), starts)
+    return np.where(answer_us == never, NONE, answer_us)

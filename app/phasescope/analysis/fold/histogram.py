@@ -1,6 +1,7 @@
 """Percentiles within 0.1% of exact, in memory that does not grow with the number of samples."""
 
 import math
+from array import array
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 # A bucket's middle is within 0.075% of anything in it.
 _LOG_WIDTH = math.log(1.0015)
-_FOLD_AT = 2048  # single samples wait in a list until there are this many, since numpy is slow for a few
+_FOLD_AT = 2048  # samples wait until there are this many, since numpy is slow for a few
 
 Integers = NDArray[np.int64]
 
@@ -24,7 +25,7 @@ class Histogram:
     def __init__(self) -> None:
         self._buckets: NDArray[np.uint16] = _NO_BUCKETS
         self._counts: Integers = _NO_COUNTS
-        self._loose: list[int] = []
+        self._loose = array("q")
         self._count = self._total = self._max = 0
         self._min = 2**63
 
@@ -39,8 +40,14 @@ class Histogram:
             self.compact()
 
     def add_many(self, values: Integers) -> None:
-        if not len(values):
+        if len(values) >= _FOLD_AT:
+            self._fold_in(values)
             return
+        self._loose.frombytes(values.astype(np.int64, copy=False).tobytes())
+        if len(self._loose) >= _FOLD_AT:
+            self.compact()
+
+    def _fold_in(self, values: Integers) -> None:
         values = np.maximum(values, 0)
         self._count += len(values)
         self._total += int(values.sum())
@@ -53,8 +60,8 @@ class Histogram:
     def compact(self) -> None:
         if self._loose:
             loose = self._loose
-            self._loose = []
-            self.add_many(np.array(loose, np.int64))
+            self._loose = array("q")
+            self._fold_in(np.frombuffer(loose, np.int64))
 
     @staticmethod
     def merged(parts: Iterable["Histogram"]) -> "Histogram":

@@ -12,14 +12,16 @@ merged as soon as they can no longer hold the cut, which leaves two for each lev
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from msgspec.structs import replace
 
+from phasescope.analysis.fold.columns import Integers, groups
 from phasescope.analysis.fold.counters import TimeSlice, merged, packed, unpacked
-from phasescope.analysis.fold.request import RequestState
-from phasescope.events import LONG_PROMPT_USER, LevelBegan
+from phasescope.analysis.fold.request import Requests
+from phasescope.events import LONG_PROMPT_USER, Due, LevelBegan
 from phasescope.profile.model import Setting, Stage
 
 # From a quarter of a second to months, each a quarter more than the last: the cut is at most a fifth early.
@@ -87,6 +89,13 @@ class Levels:
             found = self._slices[index] = unpacked(found)
         return found
 
+    def grouped(self, moments_us: Integers) -> Iterator[tuple[TimeSlice, Integers]]:
+        """The slices that hold these moments, each with the indexes of its own."""
+        earliest_us = int(moments_us.min(initial=self.starts_us[-1]))
+        cuts_us = np.array(self.starts_us[bisect_right(self.starts_us, earliest_us) :], np.int64)
+        for _, rows in groups(cuts_us.searchsorted(moments_us, "right")):
+            yield self.at(int(moments_us[rows[0]])), rows
+
     def span_at(self, moment_us: int) -> Span:
         return self.spans[bisect_right(self._span_starts_us, moment_us) - 1]
 
@@ -134,7 +143,7 @@ class Levels:
             return span.settled_us, True
         return self.starts_us[bisect_right(self.starts_us, half_us) - 1], False
 
-    def begin(self, event: LevelBegan, in_flight: Sequence[RequestState]) -> None:
+    def begin(self, event: LevelBegan, in_flight: Sequence[Due]) -> None:
         previous = None
         if self.spans:
             previous = self.spans[-1]
@@ -154,13 +163,15 @@ class Levels:
         self._await_settling(event.stage.setting, previous, in_flight)
         self._check_settled(event.at_us)
 
-    def _await_settling(self, setting: Setting, previous: Span | None, in_flight: Sequence[RequestState]) -> None:
+    def _await_settling(self, setting: Setting, previous: Span | None, in_flight: Sequence[Due]) -> None:
         users = users_of(setting)
         if previous and previous.sent == previous.stage.requests:  # its users ran out of requests, and start anew
-            self._warm_users &= {request.due.user for request in in_flight}
+            self._warm_users &= {due.user for due in in_flight}
         self._warm_users = {user for user in self._warm_users if user < users}
         self._cold_users = users - len(self._warm_users)
-        self._leaving = {request.due.request for request in in_flight if _out_of_place(request, setting, users)}
+        self._leaving = {
+            due.request for due in in_flight if _out_of_place(due, self.span_at(due.at_us).stage.setting, setting)
+        }
         if previous is None or _load_of(previous.stage.setting) != _load_of(setting):
             self._filling = setting.open_loop and not setting.paused
             self._opener = None
@@ -169,32 +180,48 @@ class Levels:
         while self._offsets_us and self.spans[-1].start_us + self._offsets_us[-1] <= now_us:
             self._start_slice(self.spans[-1].start_us + self._offsets_us.pop())
 
-    def saw_due(self, request: RequestState, in_flight: int) -> None:
+    def saw_dues(self, requests: Requests, in_flight: Integers) -> None:
+        """`in_flight` is how many there were with each."""
         span = self.spans[-1]
-        if request.due.user == LONG_PROMPT_USER:
-            span.long_prompts.append((request.due.at_us, request.due.input_tokens))
-            return
-        span.sent += 1
-        span.most_in_flight = max(span.most_in_flight, in_flight)
-        if self._opener is None:
-            self._opener = request.due.request
+        is_long = requests.user == LONG_PROMPT_USER
+        span.long_prompts += [(due.at_us, due.input_tokens) for due in requests.due[is_long]]
+        if len(own := (~is_long).nonzero()[0]):
+            span.sent += len(own)
+            span.most_in_flight = max(span.most_in_flight, int(in_flight[own].max()))
+            if self._opener is None:
+                self._opener = int(requests.number[own[0]])
 
-    def saw_answer(self, request: RequestState, at_us: int) -> None:
-        """Its first output, or its end if it had none."""
-        user = request.due.user
-        if self._cold_users and 0 <= user < len(self._warm_users) + self._cold_users and user not in self._warm_users:
+    def saw_answers(self, started: Requests, ended: Requests) -> None:
+        """The requests that had their first output in a batch, and those that ended."""
+        if ended and len(abandoned_us := ended.ended_us[ended.hung_up | ended.timed_out]):
+            self.spans[-1].disturbed = True
+            self._disturbed_us = int(abandoned_us[-1])
+        if not (started or ended) or self.spans[-1].settled_us is not None:
+            return
+        # The end of a request with no output is its answer, unless phasescope cancelled it.
+        in_vain = ~ended.answered & (ended.hung_up | ~ended.cancelled)
+        answers_us = np.concatenate([started.first_us, ended.ended_us[in_vain]]).tolist()
+        users = np.concatenate([started.user, ended.user[in_vain]]).tolist()
+        steps_us = [at_us for at_us, user in sorted(zip(answers_us, users, strict=True)) if self._warms(user)]
+        ends = zip(ended.ended_us.tolist(), ended.number.tolist(), strict=True)
+        steps_us += [at_us for at_us, number in ends if self._was_awaited(number)]
+        if steps_us:
+            self.advance(max(steps_us))
+            self._check_settled(max(steps_us) + 1)
+
+    def _warms(self, user: int) -> bool:
+        is_cold = 0 <= user < len(self._warm_users) + self._cold_users and user not in self._warm_users
+        if is_cold:
             self._warm_users.add(user)
             self._cold_users -= 1
-            self._check_settled(at_us + 1)
+        return is_cold
 
-    def saw_end(self, request: RequestState, at_us: int, abandoned: bool) -> None:
-        if abandoned:
-            self.spans[-1].disturbed = True
-            self._disturbed_us = at_us
-        self._leaving.discard(request.due.request)
-        if request.due.request == self._opener:
-            self._filling = False
-        self._check_settled(at_us + 1)
+    def _was_awaited(self, request: int) -> bool:
+        """Notes its end."""
+        awaited = request in self._leaving or (self._filling and request == self._opener)
+        self._leaving.discard(request)
+        self._filling &= request != self._opener
+        return awaited
 
     def _check_settled(self, at_us: int) -> None:
         span = self.spans[-1]
@@ -256,9 +283,9 @@ def _load_of(setting: Setting) -> Setting:
     return replace(setting, slo=None, simulator={})
 
 
-def _out_of_place(request: RequestState, setting: Setting, users: int) -> bool:
-    if request.due.user == LONG_PROMPT_USER:
+def _out_of_place(due: Due, its_setting: Setting, setting: Setting) -> bool:
+    if due.user == LONG_PROMPT_USER:
         return False
     if setting.open_loop:
-        return _load_of(request.setting) != _load_of(setting)
-    return not 0 <= request.due.user < users or workload_of(request.setting) != workload_of(setting)
+        return _load_of(its_setting) != _load_of(setting)
+    return not 0 <= due.user < users_of(setting) or workload_of(its_setting) != workload_of(setting)

@@ -1,6 +1,6 @@
 """Counts for each second of the run, by class."""
 
-import math
+import copy
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from phasescope.analysis.fold.columns import Flags, Integers, groups, rounded
 from phasescope.analysis.fold.counters import TimeSlice
-from phasescope.analysis.fold.tokens import Piece
 
 SECOND_US = 1_000_000
 
@@ -28,23 +28,48 @@ _AS_IN_COUNTERS = (
 )
 
 
+class Moments:
+    """Columns with a row for each thing that happened to a request of some class."""
+
+    def __init__(self, class_index: Integers, at_us: Integers) -> None:
+        self.by_class = groups(class_index)
+        self.at_us = at_us
+        self.second = at_us // SECOND_US
+
+    def at(self, at_us: Integers) -> "Moments":
+        """Other moments of the same requests."""
+        other = copy.copy(self)
+        other.at_us = at_us
+        other.second = at_us // SECOND_US
+        return other
+
+
+def stretch_starts(at_us: Integers, stream_starts: Integers, cuts_us: Sequence[int]) -> Integers:
+    """Of the output events of several streams, those that are their stream's first in a second or after a cut."""
+    cell = at_us // SECOND_US
+    if cuts_us:
+        cell += np.searchsorted(cuts_us, at_us, "right")
+    begins = np.empty(len(cell), bool)
+    np.not_equal(cell[1:], cell[:-1], out=begins[1:])
+    begins[stream_starts] = True
+    return begins.nonzero()[0]
+
+
 class SecondSums:
     """One amount, summed for each second."""
 
     def __init__(self) -> None:
         self._by_class: defaultdict[int, array[int]] = defaultdict(partial(array, "q"))
 
-    def add(self, class_index: int, second: int, amount: int) -> None:
-        try:
-            self._by_class[class_index][second] += amount
-        except IndexError:
-            self.reaching(class_index, second)[second] += amount
-
-    def reaching(self, class_index: int, second: int) -> "array[int]":
-        column = self._by_class[class_index]
-        if len(column) <= second:
-            column.frombytes(bytes(column.itemsize * (second + _SPARE_SECONDS - len(column))))
-        return column
+    def add(self, moments: Moments, amounts: Integers, places: Integers | None = None) -> None:
+        """The places are the moments' seconds, unless they are given."""
+        places = moments.second if places is None else places
+        last = int(places.max())
+        for class_index, rows in moments.by_class:
+            column = self._by_class[class_index]
+            if len(column) <= last:
+                column.frombytes(bytes(column.itemsize * (last + _SPARE_SECONDS - len(column))))
+            np.add.at(np.frombuffer(column, np.int64), places[rows], amounts[rows])
 
     def read(self, class_index: int | None, first: int, end: int) -> Floats:
         """None stands for all classes together."""
@@ -62,11 +87,10 @@ class SecondMeans:
     def __init__(self) -> None:
         self._changes = SecondSums()
 
-    def change(self, class_index: int, at_us: int, by: int) -> None:
-        second, into_us = divmod(at_us, SECOND_US)
-        column = self._changes.reaching(class_index, second + 1)
-        column[second] += by * (SECOND_US - into_us)
-        column[second + 1] += by * into_us
+    def change(self, moments: Moments, by: Integers | int) -> None:
+        into_us = moments.at_us - moments.second * SECOND_US
+        self._changes.add(moments, by * (SECOND_US - into_us))
+        self._changes.add(moments, by * into_us, moments.second + 1)
 
     def read(self, class_index: int | None, end: int) -> Floats:
         means: Floats = self._changes.read(class_index, 0, end).cumsum() / SECOND_US
@@ -79,21 +103,19 @@ class SecondMoments:
     def __init__(self) -> None:
         self._sums = SecondSums()  # three entries a second
 
-    def add(self, class_index: int, second: int, sample: int) -> None:
-        at = 3 * second
-        column = self._sums.reaching(class_index, at + 2)
-        column[at] += 1
-        column[at + 1] += sample
-        column[at + 2] += sample * sample
+    def add(self, due: Moments, samples: Integers, where: Flags) -> None:
+        if where.any():
+            for power in range(3):
+                self._sums.add(due, samples**power * where, 3 * due.second + power)
 
     def read(self, class_index: int | None, first: int, end: int) -> Floats:
         """A row for each second."""
         return self._sums.read(class_index, 3 * first, 3 * end).reshape(-1, 3)
 
 
-def in_logs(time_us: float) -> int:
+def in_logs(time_us: Integers | Floats) -> Integers:
     """Hundredths of its logarithm, so that one long wait does not outweigh all the others."""
-    return round(100 * math.log1p(max(time_us, 0)))
+    return rounded(100 * np.log1p(np.maximum(time_us, 0)))
 
 
 class PerSecond:
@@ -113,18 +135,6 @@ class PerSecond:
         self.log_ttft = SecondMoments()
         self.log_tpot = SecondMoments()
         self.bad = SecondMoments()
-
-    def credit(self, class_index: int, pieces: Sequence[Piece]) -> None:
-        """Turns pending events into tokens. No piece may span two seconds."""
-        last = pieces[-1].at_us // SECOND_US
-        pending = self.pending_events.reaching(class_index, last)
-        output = self.output_tokens.reaching(class_index, last)
-        timed = self.timed_tokens.reaching(class_index, last)
-        for piece in pieces:
-            second = piece.at_us // SECOND_US
-            pending[second] -= piece.events
-            output[second] += piece.tokens
-            timed[second] += piece.timed_tokens
 
     def tokens(self, class_index: int | None, first: int, end: int, tokens_per_event: float) -> tuple[Floats, Floats]:
         """All output tokens, and the timed ones. The events of unfinished requests count at `tokens_per_event`."""

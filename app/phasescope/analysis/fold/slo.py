@@ -4,10 +4,10 @@ A request that has not finished is judged on lower bounds: the wait for its firs
 its latest. It breaks a limit as soon as a bound does, so a server that hangs cannot pass.
 """
 
-from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, RequestState
-from phasescope.analysis.fold.tokens import Credit, finished_us
-from phasescope.events import CANCELLED, HUNG_UP, OK
-from phasescope.profile.model import Slo
+import numpy as np
+
+from phasescope.analysis.fold.columns import NONE, Flags, Floats, Integers
+from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, NO_GAP, Requests, Streams
 
 FAILED = "failed"
 TURNED_AWAY = "turned_away"
@@ -17,111 +17,109 @@ NO_ANSWER = "no_answer"  # it ended in its reasoning, before the limit on the fi
 HANG_US = 2_000_000
 # The mean or the p95 of fewer gaps than this says little about an answer that was cut short.
 _TELLING_EVENTS = 8
+_GAP_BITS = 42  # which hold any silence
+
+MISSES = ("ttft", "e2e", "first_answer", NO_ANSWER, "stall", "tpot", "itl", FAILED)
+_BITS = {name: 1 << index for index, name in enumerate(MISSES)}
 
 
-def tpot_us(request: RequestState, credit: Credit) -> float | None:
-    if request.first_us is None or credit.later < 1 or not credit.matched:
-        return None
-    span_us = request.span_us
-    if span_us < CLEAR_OF_DOUBT * request.first_doubt_us or span_us < CLEAR_OF_DOUBT * request.last_doubt_us:
-        return None
-    return span_us / credit.later
+def tpot_us(requests: Requests) -> Floats:
+    """NaN for a request that has none."""
+    span_us = requests.span_us
+    clear = span_us >= CLEAR_OF_DOUBT * np.maximum(requests.first_doubt_us, requests.last_doubt_us)
+    timed = (requests.later_tokens >= 1) & requests.matched & clear
+    return span_us / np.where(timed, requests.later_tokens, np.nan)
 
 
-def tpot_with_silence_us(request: RequestState, credit: Credit, now_us: int) -> float:
-    """The TPOT so far of an unfinished answer, if its next token came now."""
-    return (request.span_us + now_us - request.last_us) / (credit.later + 1)
+def tpot_with_silence_us(requests: Requests) -> Floats:
+    """The TPOT so far of an unfinished answer, if its next token came at its end."""
+    return (requests.ended_us - requests.first_us) / (requests.later_tokens + 1)
 
 
-def hangs(request: RequestState, now_us: int) -> bool:
-    """Whether an unfinished answer has been silent for long, and for longer than it streamed."""
-    silence_us = now_us - request.last_us
-    return silence_us >= HANG_US and silence_us >= request.span_us
+def hangs(requests: Requests) -> Flags:
+    """Whether an unfinished answer had been silent for long, and for longer than it streamed."""
+    silence_us = requests.ended_us - requests.last_us
+    return requests.answered & ~requests.ok & (silence_us >= np.maximum(HANG_US, requests.span_us))
 
 
-def broken_limits(
-    request: RequestState, slo: Slo, credit: Credit | None, outcome: str, now_us: int
-) -> list[str] | None:
-    """The limits that it broke: none for a good request. None if it cannot be judged."""
-    if outcome not in (OK, CANCELLED, HUNG_UP):
-        return [FAILED]
-    finished = outcome == OK
-    first_us = now_us
-    if request.first_us is not None:
-        first_us = request.first_us - request.first_doubt_us
-    last_us = now_us
-    if finished and credit:
-        last_us = finished_us(request, credit) - request.last_doubt_us
-    broken = []
-    if _exceeds(first_us - request.began_us, slo.ttft_ms):
-        broken.append("ttft")
-    if _exceeds(last_us - request.began_us, slo.e2e_ms):
-        broken.append("e2e")
-    if slo.first_answer_ms is not None:
-        broken += _first_answer_misses(request, slo.first_answer_ms, last_us, finished)
-    if credit is None:
-        return broken or None
-    silence_us = 0 if finished else now_us - request.last_us
-    if _exceeds(max(request.longest_gap_us, silence_us), slo.stall_ms):
-        broken.append("stall")
+def misses_of(requests: Requests) -> dict[str, Flags]:
+    broken = np.maximum(requests.broken, 0)
+    any_broke = np.bitwise_or.reduce(broken)
+    return {name: broken & bit > 0 for name, bit in _BITS.items() if any_broke & bit}
 
-    hanging = not finished and hangs(request, now_us)
-    slow = []
-    if slo.tpot_ms is not None and _exceeds(_least_tpot_us(request, credit, silence_us), slo.tpot_ms):
-        slow.append("tpot")
-    if slo.itl_ms is not None and _breaks_itl(request, slo.itl_ms, silence_us, hanging):
-        slow.append("itl")
-    awaits_answer = slo.first_answer_ms is not None and request.answer_us is None
-    if hanging:
-        return broken + slow or None
-    if slow and not finished and request.events < _TELLING_EVENTS:
-        return broken or None
+
+def judge(requests: Requests) -> None:
+    """Fills in the limits that credited requests broke."""
+    if not requests.has_slo.any():
+        return
+    answered = requests.answered
+    finished = requests.ok
+    began_us = requests.began_us
+    first_us = np.where(answered, requests.first_us - requests.first_doubt_us, requests.ended_us)
+    last_us = np.where(finished & answered, requests.finished_us - requests.last_doubt_us, requests.ended_us)
+    silence_us = (requests.ended_us - requests.last_us) * ~finished
+    awaits_answer = (requests.answer_us == NONE) & ~np.isnan(requests.first_answer_limit_ms)
+    late_answer = _exceeds(_answer_us(requests, last_us) - began_us, requests.first_answer_limit_ms)
+    stalled = _exceeds(np.maximum(requests.longest_gap_us, silence_us), requests.stall_limit_ms)
+    broken = (
+        _BITS["ttft"] * _exceeds(first_us - began_us, requests.ttft_limit_ms)
+        + _BITS["e2e"] * _exceeds(last_us - began_us, requests.e2e_limit_ms)
+        + _BITS["first_answer"] * late_answer
+        + _BITS[NO_ANSWER] * (finished & awaits_answer & ~late_answer)
+        + _BITS["stall"] * (answered & stalled)
+    )
+
+    hanging = hangs(requests)
+    slow = _BITS["tpot"] * _exceeds(_least_tpot_us(requests, silence_us), requests.tpot_limit_ms)
+    slow += _BITS["itl"] * _breaks_itl(requests, silence_us, hanging)
+    telling = answered & (finished | hanging | (requests.events >= _TELLING_EVENTS))
+    broken += slow * telling
     # Without a TPOT, the limit is known to be met only if the whole request was quick enough.
-    if not credit.matched and _exceeds((last_us - request.written_us) / credit.own, slo.tpot_ms):
-        return broken + slow or None
-    if awaits_answer:
-        return broken + slow or None
-    return broken + slow
+    whole_us = (last_us - requests.written_us) / np.maximum(1, requests.own_tokens)
+    may_be_slow = ~requests.matched & _exceeds(whole_us, requests.tpot_limit_ms)
+    may_be_bad = ~answered | hanging | (slow > 0) | may_be_slow | awaits_answer
+    broken[may_be_bad & (broken == 0)] = NONE
+    broken[requests.failed] = _BITS[FAILED]
+    requests.broken[:] = np.where(requests.has_slo, broken, NONE)
 
 
-def _first_answer_misses(request: RequestState, limit_ms: float, last_us: int, finished: bool) -> list[str]:
-    answer_us = last_us if request.answer_us is None else request.answer_us
-    if answer_us == request.first_us:
-        answer_us -= request.first_doubt_us
-    if _exceeds(answer_us - request.began_us, limit_ms):
-        return ["first_answer"]
-    return [NO_ANSWER] if finished and request.answer_us is None else []
+def _answer_us(requests: Requests, last_us: Integers) -> Integers:
+    """The earliest that the answer may have begun."""
+    answer_us: Integers = np.where(requests.answer_us == NONE, last_us, requests.answer_us)
+    answer_us -= requests.first_doubt_us * (answer_us == requests.first_us)
+    return answer_us
 
 
-def _exceeds(value_us: float, limit_ms: float | None) -> bool:
-    return limit_ms is not None and value_us > limit_ms * 1000
+def _exceeds(value_us: Integers | Floats, limit_ms: Floats) -> Flags:
+    return value_us > limit_ms * 1000
 
 
-def _least_tpot_us(request: RequestState, credit: Credit, silence_us: int) -> float:
-    if not credit.matched:
-        return request.span_us / credit.own
-    measured_us = tpot_us(request, credit) or 0
-    if not silence_us:
-        return measured_us
-    return max(measured_us, tpot_with_silence_us(request, credit, request.last_us + silence_us))
+def _least_tpot_us(requests: Requests, silence_us: Integers) -> Floats:
+    measured_us = np.fmax(tpot_us(requests), tpot_with_silence_us(requests) * (silence_us != 0))
+    return np.where(requests.matched, measured_us, requests.span_us / np.maximum(1, requests.own_tokens))
 
 
-def _breaks_itl(request: RequestState, limit_ms: float, silence_us: int, hanging: bool) -> bool:
+def _breaks_itl(requests: Requests, silence_us: Integers, hanging: Flags) -> Flags:
     """By the p95 of its gaps. A hang breaks the limit although it is one gap, since no more may ever follow."""
-    silent_too_long = _exceeds(silence_us, limit_ms)
-    if silent_too_long and hanging:
-        return True
-    if not silent_too_long and not _exceeds(request.longest_gap_us, limit_ms):
-        return False
-    gaps_us = [gap for gap in request.gaps_us() if gap >= 0]
-    if silent_too_long:
-        gaps_us.append(silence_us)
-    return _exceeds(_p95(sorted(gaps_us)), limit_ms)
+    limit_ms = requests.itl_limit_ms
+    silent_too_long = requests.answered & _exceeds(silence_us, limit_ms)
+    breaks = silent_too_long & hanging
+    if len(rows := ((silent_too_long | _exceeds(requests.longest_gap_us, limit_ms)) & ~breaks).nonzero()[0]):
+        streams = Streams(requests, rows)
+        gaps_us = streams.gap_us.astype(np.int64)
+        gaps_us[streams.starts] = np.where(silent_too_long, silence_us, NO_GAP)[rows]  # a first event has no gap
+        breaks[rows] = _exceeds(_p95_of_each(gaps_us, streams.events), limit_ms[rows])
+    return breaks
 
 
-def _p95(ascending: list[int]) -> float:
-    """As numpy interpolates it, without the cost of an array for each request."""
-    rank, part = divmod(0.95 * (len(ascending) - 1), 1)
-    below = ascending[int(rank)]
-    above = ascending[min(int(rank) + 1, len(ascending) - 1)]
-    return below * (1 - part) + above * part
+def _p95_of_each(gaps_us: Integers, events: Integers) -> Floats:
+    """As numpy interpolates it. One sort orders the gaps of all the streams."""
+    true = gaps_us != NO_GAP
+    stream = np.arange(len(events)).repeat(events)[true]
+    ascending = np.sort(stream << _GAP_BITS | gaps_us[true]) & (1 << _GAP_BITS) - 1
+    counts = np.bincount(stream, minlength=len(events))
+    ends = counts.cumsum()
+    rank, part = np.divmod(0.95 * (counts - 1), 1)
+    below = ends - counts + rank.astype(np.int64)
+    p95_us: Floats = ascending[below] * (1 - part) + ascending[np.minimum(below + 1, ends - 1)] * part
+    return p95_us

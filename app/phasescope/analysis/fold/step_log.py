@@ -6,14 +6,14 @@ check. Its accounts are then added to the time slices, and it is forgotten. The 
 reader, as if the run stopped now.
 """
 
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from phasescope.analysis.fold.columns import NONE, Flags, Integers
 from phasescope.analysis.fold.counters import TimeSlice, merged
 from phasescope.analysis.fold.levels import Levels, Span
-from phasescope.analysis.fold.request import RequestState
+from phasescope.analysis.fold.request import Requests
 from phasescope.batch import Batch
 from phasescope.events import LevelBegan, RunInfo
 from phasescope.profile.model import Setting
@@ -34,9 +34,8 @@ from phasescope.steps.window import NOT_BOOKED, NOT_TOLD, Prompts, Window
 _CHECK_EVERY_US = 10_000_000
 _FULL_STEPS = 1000
 _FULL_PROMPTS = 2000
+_FULL_REQUESTS = 50_000  # that have ended. Refusals make neither steps nor prompts, and must not pile up.
 _REFIT_EVERY_S = 2  # the costs of an open level, which would take a fifth of each snapshot
-
-_WIDTH = len(Prompts._fields)
 
 
 class Accounted:
@@ -71,46 +70,17 @@ class StepLog:
         self._samples: dict[Span, StepSample] = {}
         self._groups: dict[Span, tuple[StepGroup, ...]] = {}  # of the levels that have ended and showed steps
         self._open_costs: tuple[object, ShownCosts | None] = (None, None)
-        self._streaming = 0
         self.aligned = info.source is None or info.source.aligned  # or the requests' start times are made up
-        self._open_window(0)
+        self.window_from_us = 0
+        self._closed_us = NONE
+        self._steps = no_steps()
 
     def config_at(self, setting: Setting) -> SchedulerConfig:
         """The simulator's limits can be changed during a run."""
         return with_switches(self.config, setting.simulator)
 
-    def _open_window(self, from_us: int) -> None:
-        self.window_from_us = from_us
-        self._steps = no_steps()
-        self._prompts = array("d")  # rows of `Prompts`, one after the other
-        self._row_starts: dict[int, int] = {}  # by request, until it ends
-        self._streaming_before = self._streaming
-        self._stream_ends_us = array("d")
-
     def add_tokens(self, tokens: LaterTokens) -> None:
         self._steps = np.concatenate([self._steps, self._finder.add(tokens)], axis=1)
-
-    def saw_first_token(self, request: RequestState, at_us: int) -> None:
-        if request.came_whole:  # its wait is no prefill
-            return
-        self._streaming += 1
-        self._row_starts[request.due.request] = len(self._prompts)
-        self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
-
-    def saw_end(self, request: RequestState, at_us: int) -> None:
-        if request.first_us is None:
-            if not request.refused:
-                self._prompts.extend(_prompt_row(request, request.due.at_us, at_us))
-            return
-        if request.came_whole:
-            return
-        self._streaming -= 1
-        self._stream_ends_us.append(request.stream_end_us)
-        start = self._row_starts.pop(request.due.request, None)
-        if start is not None:  # the reply's usage has more to say of it
-            self._prompts[start : start + _WIDTH] = array(
-                "d", _prompt_row(request, request.due.at_us, request.first_us)
-            )
 
     def closings(self, batch: Batch, after_us: int) -> Iterator[tuple[int, bool]]:
         """The moments in a batch at which a window may close, and whether each is the last of a level."""
@@ -119,9 +89,15 @@ class StepLog:
         moments |= {event.at_us - 1: True for event in batch.events if type(event) is LevelBegan and event.at_us}
         return iter(sorted(moments.items()))
 
-    @property
-    def full(self) -> bool:
-        return self._steps.shape[1] >= _FULL_STEPS or len(self._prompts) >= _FULL_PROMPTS * _WIDTH
+    def is_full(self, requests: Requests) -> bool:
+        """`requests` are those of the open window, here and below."""
+        prompts = np.count_nonzero(self._wait_ended(requests))
+        ended = np.count_nonzero(requests.has_ended)
+        return bool(self._steps.shape[1] >= _FULL_STEPS or prompts >= _FULL_PROMPTS or ended >= _FULL_REQUESTS)
+
+    def _wait_ended(self, requests: Requests) -> Flags:
+        """In the open window. The wait for an answer that came whole is no prefill."""
+        return (requests.wait_end_us > self._closed_us) & ~(requests.refused | requests.came_whole)
 
     def close(self, levels: Levels, window: Window, replicas: Sequence[Accounted], level_ends: bool) -> None:
         """`replicas` are the accounts of the window: of each replica, or else of the one server."""
@@ -133,7 +109,8 @@ class StepLog:
         self._samples[span] = self.sample(span).followed_by(typical_sample(replicas))
         if level_ends and span.is_level and any(each.shows_steps for each in replicas):
             self._groups[span] = self._samples[span].groups()
-        self._open_window(window.to_us)
+        self.window_from_us = self._closed_us = window.to_us
+        self._steps = no_steps()
 
     def sample(self, span: Span) -> StepSample:
         """Of the windows that have been closed."""
@@ -156,66 +133,49 @@ class StepLog:
         groups = [group for groups in alike[1 - MOST_LEVELS :] for group in groups]
         return shown_costs(sample, groups, self.idle, self.config_at(setting))
 
-    def read_open(
-        self, span: Span, in_flight: Iterable[RequestState], from_us: int, now_us: int
-    ) -> tuple[TimeSlice, StepSample]:
+    def read_open(self, span: Span, requests: Requests, from_us: int, now_us: int) -> tuple[TimeSlice, StepSample]:
         """What the open window adds to its level from `from_us` on, and that level's latest steps."""
-        accounted = Accounted(self.window(span, in_flight, now_us, book_waiting=True))
+        accounted = Accounted(self.window(span, requests, now_us, book_waiting=True))
         time_slice = TimeSlice()
         accounted.add_to(time_slice, from_us, np.inf)
         return time_slice, self.sample(span).followed_by(accounted.sample)
 
-    def window(self, span: Span, in_flight: Iterable[RequestState], now_us: int, book_waiting: bool) -> Window:
+    def window(self, span: Span, requests: Requests, now_us: int, book_waiting: bool) -> Window:
         """Requests that still wait are booked at their age with `book_waiting`, and else in a later window."""
-        rows = self._prompts[:]
-        for request in in_flight:
-            if request.first_us is None:
-                rows.extend(_prompt_row(request, request.due.at_us if book_waiting else NOT_BOOKED, now_us))
+        wait_end_us = requests.wait_end_us
+        answered = requests.answered
+        over = self._wait_ended(requests).nonzero()[0]
+        over = over[np.lexsort(((requests.number * answered)[over], ~answered[over], wait_end_us[over]))]
+        rows = np.concatenate([over, (wait_end_us == NONE).nonzero()[0]])
         config = self.config_at(span.stage.setting)
-        prompts = _as_prompts(rows, config)
+        prompts = prompts_of(requests, rows, now_us, book_waiting, config)
         idle = self.idle
         if idle and idle_was_busy(idle, prompts):
             idle = None
-        ends_us = np.array(self._stream_ends_us)
+        streamed = answered & ~requests.came_whole
+        streaming_before = int(np.count_nonzero(streamed & (requests.first_us <= self._closed_us)))
+        ends_us = requests.stream_end_us[streamed & requests.has_ended].astype(float)
         steps = Steps(*self._steps)
-        return Window(self.window_from_us, now_us, steps, prompts, self._streaming_before, ends_us, idle, config)
+        return Window(self.window_from_us, now_us, steps, prompts, streaming_before, ends_us, idle, config)
 
 
-def prompts_of(requests: Iterable[RequestState], window: Window, book_waiting: bool) -> Prompts:
-    """Some of a window's prompts."""
-    rows = array("d")
-    for request in requests:
-        until_us = request.wait_end_us
-        due_us = request.due.at_us if book_waiting or until_us is not None else NOT_BOOKED
-        rows.extend(_prompt_row(request, due_us, window.to_us if until_us is None else until_us))
-    return _as_prompts(rows, window.config)
-
-
-def _as_prompts(rows: "array[float]", config: SchedulerConfig) -> Prompts:
-    prompts = Prompts(*np.frombuffer(rows).reshape(-1, _WIDTH).T.copy())
-    whole_blocks = prompts.shared_tokens - prompts.shared_tokens % (config.block_tokens or 1)
-    return prompts._replace(shared_tokens=whole_blocks)  # a cache shares no less than a block
-
-
-def _prompt_row(request: RequestState, due_us: int, until_us: int) -> tuple[float, ...]:
-    """In the order of the fields of `Prompts`."""
-    usage = request.usage
-    sent_us = until_us if request.sent_us is None else request.sent_us
-    return (
-        due_us,
-        sent_us,
-        (sent_us - request.due.at_us) * request.setting.open_loop,
-        until_us,
-        request.first_us is not None,
-        request.ttft_blurred,
-        request.alone,
-        request.input_tokens,
-        min(request.due.shared_tokens, request.input_tokens),
-        _told(usage.cached_tokens),
-        _told(usage.queue_ms, 1000),
-        _told(usage.prefill_ms, 1000),
-    )
-
-
-def _told(value: float | None, unit: int = 1) -> float:
-    return NOT_TOLD if value is None else value * unit
+def prompts_of(requests: Requests, rows: Integers, now_us: int, book_waiting: bool, config: SchedulerConfig) -> Prompts:
+    waits = requests.wait_end_us == NONE
+    until_us = np.where(waits, now_us, requests.wait_end_us)
+    sent_us = np.where(requests.sent_us == NONE, until_us, requests.sent_us)
+    shared = np.minimum(requests.shared_tokens, requests.input_tokens)
+    columns = {
+        "due_us": np.where(waits & (not book_waiting), NOT_BOOKED, requests.due_us),
+        "sent_us": sent_us,
+        "capped_us": (sent_us - requests.due_us) * requests.open_loop,
+        "until_us": until_us,
+        "answered": requests.answered,
+        "blurred": requests.ttft_blurred,
+        "alone": requests.alone,
+        "tokens": requests.input_tokens,
+        "shared_tokens": shared - shared % (config.block_tokens or 1),  # a cache shares no less than a block
+        "cached_tokens": np.maximum(requests.cached_tokens, NOT_TOLD),
+        "told_queue_us": np.fmax(requests.queue_ms * 1000, NOT_TOLD),
+        "told_prefill_us": np.fmax(requests.prefill_ms * 1000, NOT_TOLD),
+    }
+    return Prompts(**{name: column[rows].astype(float) for name, column in columns.items()})

@@ -2,7 +2,7 @@
 
 An event is not a token: a server may send several tokens in one, or count tokens that it never sends. The true count
 comes only with the usage at the end of the reply. Until then a request's events are pending, and count at the ratio
-of tokens to events that finished requests have shown. At its end a request gets a `Credit`, which is then spread back
+of tokens to events that finished requests have shown. At its end a request gets a credit, which is then spread back
 over the moments at which its events arrived. So throughput follows the tokens' arrival, and not the end of requests.
 
 TPOT may divide the time from the first event to the last only by the tokens that were made in it. So a credit sets
@@ -11,13 +11,14 @@ and tokens that were not streamed for having no text) and beside it (other choic
 says exactly where each token lies. Without one, tokens may be left over that nothing places: then there is no TPOT.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from phasescope.analysis.fold.request import RequestState
-from phasescope.events import OK, Ended
+import numpy as np
+
+from phasescope.analysis.fold.columns import Flags, Floats, Integers, lengths_between, rounded
+from phasescope.analysis.fold.per_second import stretch_starts
+from phasescope.analysis.fold.request import Requests, Streams
 
 _CHARS_PER_TOKEN = 4  # of English text
 _LONGEST_MEAN_TOKEN = 8  # events no longer than this, on average, are single tokens
@@ -31,45 +32,18 @@ _ALWAYS_POSSIBLE_TOKENS = 4096  # this many unseen tokens are believed, however 
 _UNPLACED_SHARE = 0.1  # of an answer's tokens; more than this would move its TPOT by more than run-to-run noise
 
 
-def estimated_tokens(events: int, chars: int) -> int:
-    if chars <= _LONGEST_MEAN_TOKEN * events:
-        return events
-    return round(chars / _CHARS_PER_TOKEN)
+def estimated_tokens(events: Integers | int, chars: Integers | int) -> Integers:
+    return np.where(chars <= _LONGEST_MEAN_TOKEN * events, events, rounded(chars / _CHARS_PER_TOKEN))
 
 
-@dataclass(slots=True)
-class Credit:
-    first: int  # in the first event
-    later: int  # in all other events: the tokens that were timed
-    hidden: int = 0  # never streamed, like some models' reasoning; it counts at the first event
-    ending: int = 0  # made after the last event: the end of sequence, and tokens with no text
-    counted: bool = False  # by the server
-    beside: int = 0  # of the other choices, with `n` above 1
-    matched: bool = True  # `later` is known to be what was made between the first event and the last
-    tail_us: int = 0  # how long the server went on making tokens after the last event
+class Pieces(NamedTuple):
+    """Columns with a row for each part of a request that arrived between two moments."""
 
-    @property
-    def own(self) -> int:
-        """The length of one answer."""
-        return self.first + self.later + self.hidden + self.ending
-
-    @property
-    def total(self) -> int:
-        return self.own + self.beside
-
-
-def finished_us(request: RequestState, credit: Credit) -> int:
-    """When a successful request's last token was made."""
-    return request.last_us + credit.tail_us
-
-
-class Piece(NamedTuple):
-    """The part of a request that arrived between two moments."""
-
-    at_us: int  # of its first event
-    events: int
-    tokens: int
-    timed_tokens: int
+    request: Integers  # its row
+    at_us: Integers  # of its first event
+    events: Integers
+    tokens: Integers
+    timed_tokens: Integers
 
 
 class TokenRatio:
@@ -77,156 +51,142 @@ class TokenRatio:
 
     def __init__(self, prior: float) -> None:
         self.value = prior
-        self.known = prior > 1
         self._tokens = 0
         self._events = 0
 
-    def learn(self, request: RequestState, credit: Credit) -> None:
-        self._tokens += credit.first + credit.later + credit.beside
-        self._events += request.events
-        self.value = max(1, self._tokens / self._events)
-        self.known = True
+    def learn(self, tokens: Integers, events: Integers) -> Floats:
+        """Returns the ratio as it stood after each of these requests, or 0 while it was not known."""
+        tokens = self._tokens + tokens.cumsum()
+        events = self._events + events.cumsum()
+        prior = self.value if self.value > 1 else 0
+        values = np.where(events > 0, np.maximum(1, tokens / np.maximum(1, events)), prior)
+        self._tokens = int(tokens[-1])
+        self._events = int(events[-1])
+        self.value = float(values[-1]) or self.value
+        return values
 
 
-def credit_for(request: RequestState, ended: Ended | None, ratio: TokenRatio) -> Credit:
-    """For a request with at least one output event; `ended` is None while it streams."""
-    if request.usage.output_tokens == 0 and not request.chars:  # an empty answer, by both its count and its text
-        return Credit(0, 0, counted=True)
-    events = request.events
-    finished = ended is not None and ended.outcome == OK
-    choices = 1 + request.untimed.other_events / events
-    running = _running_count(request)
-    reported = request.usage.output_tokens or round(running * choices)
-    if reported and _believable(request, reported, choices):
-        own = max(1, round(reported / choices))
-        if running > own:  # it contradicts the usage, which has the last word
-            running = 0
-        credit = _placed(request, own, running, finished)
-        credit.beside = reported - own
-        return credit
-    if not finished and ratio.known and choices == 1:
-        tokens = round(events * ratio.value)
-    else:
-        tokens = estimated_tokens(events, request.chars)
-    first = tokens if events == 1 else 1
-    return Credit(first, tokens - first, beside=round(tokens * (choices - 1)))
+def credit(requests: Requests, ratio: TokenRatio) -> None:
+    """Fills in the credits of requests that have ended, in that order. Those that finished teach the ratio."""
+    events = requests.events
+    choices = 1 + requests.other_events / np.maximum(1, events)
+    running = _running_count(requests)
+    reported = np.where(requests.told_output_tokens > 0, requests.told_output_tokens, rounded(running * choices))
+    # An answer that is empty by both its count and its text has no tokens.
+    has_tokens = requests.answered & ((requests.told_output_tokens != 0) | (requests.chars != 0))
+    placed = has_tokens & (reported > 0) & _believable(requests, reported, choices)
+    estimated = has_tokens & ~placed
+    own = np.maximum(1, rounded(reported / choices))
+    # A running count that contradicts the usage is dropped.
+    _place(requests, placed, own, running * (running <= own))
+    requests.counted[:] = requests.answered & ~estimated
+
+    by_text = estimated_tokens(events, requests.chars) * estimated
+    requests.beside_tokens[:] = np.where(placed, reported - own, rounded(by_text * (choices - 1)))
+    streamed = requests.first_tokens + requests.later_tokens + by_text + requests.beside_tokens
+    each_event = ratio.learn(streamed * requests.ok, events * requests.ok)
+    if estimated.any():
+        by_ratio = ~requests.ok & (each_event > 0) & (choices == 1)
+        tokens = np.where(by_ratio, rounded(events * each_event), by_text)
+        first = np.where(events == 1, tokens, 1)
+        np.copyto(requests.first_tokens, first, where=estimated)
+        np.copyto(requests.later_tokens, tokens - first, where=estimated)
 
 
-def _running_count(request: RequestState) -> int:
+def _running_count(requests: Requests) -> Integers:
     """The stream's latest count. 0 if it has none that rose with the events, as a true one does."""
-    rise = request.last_running - request.first_running
-    if request.last_running < request.events or rise < (request.events - 1) / 2:
-        return 0
-    return request.last_running
+    rise = requests.last_running - requests.first_running
+    return requests.last_running * ((requests.last_running >= requests.events) & (2 * rise >= requests.events - 1))
 
 
-def _believable(request: RequestState, reported: int, choices: float) -> bool:
-    events = request.events
+def _believable(requests: Requests, reported: Integers, choices: Floats) -> Flags:
+    events = requests.events
+    chars = requests.chars
     own = reported / choices
-    if own < events / 2 and request.chars > _MOST_CHARS_PER_TOKEN * own:
-        return False
-    if own <= events + request.chars:
-        return True
-    answer = own - (request.usage.reasoning_tokens or 0) / choices
-    if answer > max(request.due.output_tokens + 1, events + request.chars):  # past both the limit and the text
-        return False
-    unseen = own - events - _MOST_TOKENS_PER_CHAR * request.chars
-    elapsed_s = (request.last_us + request.untimed.tail_us - request.written_us) / 1e6
-    return unseen <= max(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
+    too_few = (own < events / 2) & (chars > _MOST_CHARS_PER_TOKEN * own)
+    within_text = own <= events + chars
+    answer = own - np.maximum(0, requests.reasoning_tokens) / choices
+    within_limit = answer <= np.maximum(requests.asked_tokens + 1, events + chars)
+    unseen = own - events - _MOST_TOKENS_PER_CHAR * chars
+    elapsed_s = (requests.last_us + requests.tail_us - requests.written_us) / 1e6
+    within_time = unseen <= np.maximum(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
+    believable: Flags = ~too_few & (within_text | (within_limit & within_time))
+    return believable
 
 
-def _placed(request: RequestState, tokens: int, running: int, finished: bool) -> Credit:
+def _place(requests: Requests, placed: Flags, tokens: Integers, running: Integers) -> None:
     """Places the tokens that the server counted for one answer before, among and after its events."""
-    events = request.events
-    hidden = _hidden_reasoning(request, tokens)
+    events = requests.events
+    hidden = _hidden_reasoning(requests, tokens)
     streamed = tokens - hidden
-    ending = 0
-    tail_us = 0
-    if running and request.first_running:
-        ending = max(0, streamed - running)
-        first = max(1, request.first_running - hidden)
-    else:
-        first = 1 + max(0, min(request.untimed.blanks_before, streamed - events))
-        if finished:
-            ending = _tokens_in_tail(request, streamed - first + 1)
-        if ending:
-            tail_us = request.untimed.tail_us
-        stopped = finished and request.ended and request.ended.stopped
-        if stopped and streamed > events:
-            ending = max(1, ending)
+    by_count = (running != 0) & (requests.first_running != 0)
+    blanks = np.maximum(0, np.minimum(requests.blanks_before, streamed - events))
+    first = np.where(by_count, np.maximum(1, requests.first_running - hidden), 1 + blanks)
+    in_tail = _tokens_in_tail(requests, streamed - first + 1) * (placed & requests.ok & ~by_count)
+    end_of_sequence = requests.ok & requests.stopped & (streamed > events)
+    ending = np.where(by_count, np.maximum(0, streamed - running), np.maximum(in_tail, end_of_sequence))
     streamed -= ending
-    if events == 1 or first > streamed:
-        first = streamed
-    credit = Credit(first, streamed - first, hidden, ending, counted=True, tail_us=tail_us)
-    if finished and not (running and request.first_running and events > 1):
-        _set_aside_unplaced(request, credit)
-    return credit
+    first = np.where(events == 1, streamed, np.minimum(first, streamed))
+    requests.first_tokens[:] = first * placed
+    requests.later_tokens[:] = (streamed - first) * placed
+    requests.hidden_tokens[:] = hidden * placed
+    requests.ending_tokens[:] = ending * placed
+    requests.made_after_us[:] = requests.tail_us * (in_tail > 0)
+    _set_aside_unplaced(requests, placed & requests.ok & ~(by_count & (events > 1)))
 
 
-def _tokens_in_tail(request: RequestState, tokens: int) -> int:
+def _tokens_in_tail(requests: Requests, tokens: Integers) -> Integers:
     """vLLM's Responses and Messages send nothing for a token with no text, so an answer may end in silence."""
-    tail_us = request.untimed.tail_us
-    if not tail_us:
-        return 0
-    by_time = round((tokens - 1) * tail_us / (request.span_us + tail_us))
-    not_in_text = tokens - estimated_tokens(request.events, request.chars)
-    return max(0, min(by_time, not_in_text))
+    tail_us = requests.tail_us
+    by_time = rounded((tokens - 1) * tail_us / np.maximum(1, requests.span_us + tail_us))
+    not_in_text = tokens - estimated_tokens(requests.events, requests.chars)
+    in_tail: Integers = np.maximum(0, np.minimum(by_time, not_in_text))
+    return in_tail
 
 
-def _set_aside_unplaced(request: RequestState, credit: Credit) -> None:
-    """Marks a credit whose tokens may not have been made between its events, and times only what the text shows."""
-    events = request.events
-    streamed = credit.first + credit.later
+def _set_aside_unplaced(requests: Requests, unsure: Flags) -> None:
+    """Marks credits whose tokens may not have been made between their events, and times only what the text shows."""
+    events = requests.events
+    later = requests.later_tokens
+    streamed = requests.first_tokens + later
     slack = 1 + _UNPLACED_SHARE * streamed
-    if events == 1:
-        credit.matched = streamed == 1
-    elif events - streamed > slack:
-        credit.matched = not request.has_blank_events  # some of which were pings
-    elif credit.later - (events - 1) > slack and (request.untimed.tool_call or credit.later > request.chars):
-        credit.matched = False
-        credit.hidden += credit.later - (events - 1)
-        credit.later = events - 1
+    spare = later - (events - 1)
+    all_at_once = unsure & (events == 1) & (streamed != 1)
+    held_back = unsure & (spare > slack) & (requests.tool_call | (later > requests.chars))
+    requests.matched[:] = ~(all_at_once | held_back)
+    requests.hidden_tokens[:] += spare * held_back
+    requests.later_tokens[:] -= spare * held_back
+    if len(too_few := (unsure & (events - streamed > slack)).nonzero()[0]):
+        streams = Streams(requests, too_few)
+        # Some of its blank events were pings.
+        requests.matched[too_few] &= np.logical_and.reduceat(streams.chars != 0, streams.starts)
 
 
-def _hidden_reasoning(request: RequestState, reported: int) -> int:
+def _hidden_reasoning(requests: Requests, reported: Integers) -> Integers:
     """The reasoning tokens that the server counted, where it streamed none of them or only a summary."""
-    counted = request.usage.reasoning_tokens
-    if not counted:
-        return 0
-    shown = estimated_tokens(request.reasoning_events, request.reasoning_chars)
-    if counted <= 2 * shown:
-        return 0
-    return max(0, min(counted - shown, reported - request.events))
+    counted = requests.reasoning_tokens
+    shown = estimated_tokens(requests.reasoning_events, requests.reasoning_chars)
+    return np.where(counted > 2 * shown, np.maximum(0, np.minimum(counted - shown, reported - requests.events)), 0)
 
 
-def pieces_of(request: RequestState, credit: Credit, cuts_us: Sequence[int]) -> list[Piece]:
-    """Splits a request at ascending moments. A stretch with no event gives no piece."""
-    times_us = request.times_us()
-    events = request.events
-    if not cuts_us:
-        return [Piece(times_us[0], events, credit.total, credit.later)]
-    chars = None
-    if credit.later > events - 1:  # events differ in size, so their text tells which of them carried the tokens
-        chars = request.chars_so_far()
-    done = 0
-    done_tokens = 0
-    done_timed = 0
-    pieces = []
-    for cut_us in (*cuts_us, request.last_us + 1):
-        upto = bisect_left(times_us, cut_us, done)
-        if upto == done:
-            continue
-        if upto == events:
-            timed = credit.later
-            tokens = credit.total
-        else:
-            if chars is None:
-                timed = credit.later * (upto - 1) // (events - 1)
-            else:
-                timed = int(credit.later * (chars[upto - 1] - chars[0]) // max(1, chars[-1] - chars[0]))
-            tokens = credit.hidden + credit.first + timed + credit.beside * upto // events
-        pieces.append(Piece(times_us[done], upto - done, tokens - done_tokens, timed - done_timed))
-        done = upto
-        done_tokens = tokens
-        done_timed = timed
-    return pieces
+def pieces_of(requests: Requests, cuts_us: Sequence[int]) -> Pieces:
+    """Splits credited requests at each whole second, and at these moments. A stretch with no event gives no piece."""
+    streams = Streams(requests, np.arange(len(requests)))
+    starts = stretch_starts(streams.at_us, streams.starts, cuts_us)
+    lengths = lengths_between(starts, len(streams.at_us))
+    row = streams.starts.searchsorted(starts, "right") - 1
+    first = streams.starts[row]
+    events = requests.events[row]
+    later = requests.later_tokens[row]
+
+    upto = starts + lengths - first
+    timed = later * (upto - 1) // np.maximum(1, events - 1)
+    # Where events differ in size, their text tells which of them carried the tokens.
+    if (by_text := later > events - 1).any():
+        chars, all_chars = streams.chars_between(first + 1, first + np.array([upto, events]))
+        timed = np.where(by_text, later * chars // np.maximum(1, all_chars), timed)
+    at_first = (requests.hidden_tokens + requests.first_tokens)[row]
+    tokens = at_first + timed + requests.beside_tokens[row] * upto // events
+    so_far = np.where(upto == events, [requests.output_tokens[row], later], [tokens, timed])
+    so_far[:, 1:] -= so_far[:, :-1] * (starts != first)[1:]
+    return Pieces(row, streams.at_us[starts], lengths, *so_far)

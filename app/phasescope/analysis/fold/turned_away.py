@@ -2,10 +2,11 @@
 
 from bisect import bisect_right
 from itertools import pairwise
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 
 from phasescope.analysis.fold.levels import Levels, users_of
-from phasescope.events import OK, Ended
+from phasescope.analysis.fold.request import Requests
+from phasescope.events import Ended
 from phasescope.profile.model import Setting
 
 _OWN_PAUSE_US = 100_000  # a user's first back-off is phasescope's choice, and says nothing of the server
@@ -17,17 +18,27 @@ class TurnedAway:
     def __init__(self, levels: Levels) -> None:
         self._levels = levels
         self._waits_us: dict[int, tuple[int, int]] = {}  # by user: from when it is uncounted, and its latest end
-        self._due_us: dict[int, int] = {}  # by user, of its latest request
 
-    def saw_end(self, user: int, ended: Ended, cancelled: bool) -> None:
-        if ended.outcome == OK or cancelled or self._due_us.get(user) == ended.at_us:  # the last went on at once
+    def saw(self, due: Requests, ended: Requests) -> None:
+        """The requests that became due in a batch, and those that ended."""
+        if not (self._waits_us or (ended and ended.failed.any())):
             return
+        failed = ended.failed
+        dues = list(zip(due.due_us.tolist(), due.user.tolist(), strict=True))
+        went_on_at_once = set(dues)
+        failures = zip(ended.ended_us[failed].tolist(), ended.user[failed].tolist(), ended.ended[failed], strict=True)
+        for at_us, user, failure in sorted([*((*each, None) for each in dues), *failures], key=itemgetter(0)):
+            if failure is None:
+                self._saw_due(user, at_us)
+            elif (at_us, user) not in went_on_at_once:
+                self._saw_failure(user, failure)
+
+    def _saw_failure(self, user: int, ended: Ended) -> None:
         if 0 <= user < users_of(self._levels.spans[-1].stage.setting):
             until_us = ended.at_us + max(ended.retry_after_us, _LONGEST_BACKOFF_US)
             self._waits_us[user] = (ended.at_us + _OWN_PAUSE_US, until_us)
 
-    def saw_due(self, user: int, at_us: int) -> None:
-        self._due_us[user] = at_us
+    def _saw_due(self, user: int, at_us: int) -> None:
         if user in self._waits_us:
             from_us, until_us = self._waits_us.pop(user)
             self._count(from_us, min(until_us, at_us))

@@ -126,8 +126,8 @@ class SnapshotBuilder:
         spans = fold.levels.spans
         if fold.finished or not spans:
             return set()
-        due_us = (request.due.at_us for request in fold.in_flight.values())
-        return {spans[-1], *(fold.levels.span_at(at_us) for at_us in due_us if at_us < spans[-1].start_us)}
+        due_us = fold.requests.unfinished().due_us
+        return {spans[-1], *(fold.levels.span_at(at_us) for at_us in due_us[due_us < spans[-1].start_us].tolist())}
 
     def snapshot(self, view_options: ViewOptions = ViewOptions()) -> Snapshot:  # noqa: B008 - it is frozen
         fold = self._fold
@@ -151,7 +151,7 @@ class SnapshotBuilder:
             told = withheld_story(withheld, levels[-1])
             cautions = [cache_warning(levels[-1].label, (self._baseline.name, "this run"), withheld, levels[-1])]
         usual_gap_ms = ITL_P50.read(current.figures).number if current else None
-        waiting = sum(request.first_us is None for request in fold.in_flight.values())
+        waiting = int((~fold.requests.unfinished().answered).sum())
         whole = self._whole_run(class_index)
         return Snapshot(
             info=fold.info,
@@ -162,7 +162,7 @@ class SnapshotBuilder:
             slo=fold.slo_for(self._setting(), class_index),
             warming_up=span is not None and span.warmup,
             waiting=waiting,
-            streaming=len(fold.in_flight) - waiting,
+            streaming=fold.in_flight - waiting,
             requests=Requests(fold.totals.sent, fold.totals.ok, fold.totals.failed, fold.totals.cancelled),
             levels=levels,
             level_views=views,
