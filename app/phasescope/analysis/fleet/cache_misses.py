@@ -44,7 +44,7 @@ def cache_misses(prefixes: PrefixCounts, miss_us: float | None, whole: Evidence)
     totals = wait_totals(whole)
     start_us = ((totals.overhead_us + totals.prefill_us) or totals.whole_us) / max(1, whole.waits.count)
     mean_us = mean_cost_us(prefixes, miss_us, whole)
-    if max(prefixes.moved, apart) < _MOVED_SHARE * sharing or mean_us < _COSTLY_SHARE * start_us:
+    if prefixes.moved < _MOVED_SHARE * sharing or mean_us < _COSTLY_SHARE * start_us:
         return None
     evidence = (
         f"{percent(apart / sharing)} of the requests that share a prefix went to a replica that lacked it. Each lost "

@@ -12,6 +12,7 @@ from phasescope.analysis.fold.request import Requests
 from phasescope.events import Due
 from phasescope.steps.idle import IdleCurve
 
+_NEARLY_ALL = 0.85  # a cache leaves out the last block
 _MOST_KEPT = 40_000  # prefixes; beyond it, the half that was used longest ago is forgotten
 
 Key = tuple[str, int]
@@ -80,7 +81,8 @@ class PrefixHomes:
 def _count(counts: PrefixCounts, prompt: _Prompt, shared: int, had: int, stayed: bool, idle: IdleCurve | None) -> None:
     told = prompt.cached_tokens
     cached = had if told == NONE else min(told, shared)
-    if stayed or 2 * cached >= shared:
+    counts.moved += not stayed
+    if stayed or cached >= _NEARLY_ALL * shared:
         counts.kept_ttft_us.add(prompt.ttft_us)
         counts.kept_told += told != NONE
         counts.kept_hits += 2 * told >= shared
