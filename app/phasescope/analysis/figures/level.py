@@ -190,7 +190,7 @@ def read_level(
         start_s=spans[0].start_us / SECOND_US,
         duration_s=duration_us / SECOND_US,
         settle_s=(duration_us - stretch.period.length_us) / SECOND_US,
-        settled=all(counted_from_us(fold, span)[1] and not span.disturbed for span in spans),
+        settled=setting.captured or all(counted_from_us(fold, span)[1] and not span.disturbed for span in spans),
         repeats=len(spans),
         classes=classes,
         server=evidence.metrics,
