@@ -37,6 +37,10 @@ class Batch:
         outputs = np.concatenate([np.ascontiguousarray(batch.outputs).view(np.int64) for batch in batches])
         return Batch(batches[-1].watermark_us, events, outputs.view(OUTPUT))
 
+    def grouped(self) -> "Batch":
+        """With each request's outputs side by side, as recording and folding take them quickest."""
+        return Batch(self.watermark_us, self.events, self.outputs.take(grouping_order(self.outputs)))
+
     def split(self, at_us: int) -> tuple["Batch", "Batch"]:
         """What happened up to and at `at_us`, in order of time, and the rest."""
         early = self.outputs["at_us"] <= at_us
@@ -45,6 +49,11 @@ class Batch:
         before = Batch(at_us, events, self.outputs.compress(early))
         after = Batch(self.watermark_us, later, self.outputs.compress(~early))
         return before, after
+
+
+def grouping_order(outputs: Outputs) -> NDArray[np.intp]:
+    # 16-bit keys sort by radix. Requests that share a key merely stay interleaved, each in its own order.
+    return outputs["request"].astype(np.uint16).argsort(kind="stable")
 
 
 def no_outputs() -> Outputs:

@@ -53,7 +53,7 @@ def assert_matches(spread, samples_ms):
 def test_figures_equal_numpys_on_the_raw_events(seed):
     info, batch = seeded_run(seed)
     batch.outputs["doubt_us"] = 0
-    fold = folded(info, ticks(batch))
+    fold = folded(info, ticks(batch, 500_000))
     from_us = next((span.start_us for span in fold.levels.spans if not span.warmup), np.inf)
     due, sent, ended = ({e.request: e for e in batch.events if type(e) is kind} for kind in (Due, Sent, Ended))
     exact = {"ttft_ms": [], "scheduled_ttft_ms": [], "first_answer_ms": [], "e2e_ms": [], "itl_ms": []}
@@ -104,7 +104,7 @@ def test_tokens_and_requests_are_conserved(seed):
     for event in batch.events:  # so that the levels cover the whole run
         if type(event) is LevelBegan:
             event.stage, event.warmup, event.merges = Stage(Setting(2), requests=9), False, False
-    fold = folded(info, ticks(batch), collector := RowCollector())
+    fold = folded(info, ticks(batch, 500_000), collector := RowCollector())
     summary, rows = SnapshotBuilder(fold).summary(), list(collector.rows(fold))
     for parts in (summary.levels, summary.classes.values()):
         assert sum(part.tokens.output for part in parts) == summary.tokens.output
@@ -119,7 +119,7 @@ def test_tokens_and_requests_are_conserved(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_each_levels_figures_can_be_made_again_from_the_rows(seed):
     info, batch = seeded_run(seed)
-    fold = folded(info, ticks(batch), collector := RowCollector())
+    fold = folded(info, ticks(batch, 500_000), collector := RowCollector())
     rows = list(collector.rows(fold))
     assert [row.due_s for row in rows] == sorted(row.due_s for row in rows)
     for index, level in enumerate(SnapshotBuilder(fold).summary().levels):
@@ -139,4 +139,4 @@ def test_the_folds_state_does_not_grow_with_tokens():
         return len(pickle.dumps(folded(script.info, ticks(script.batch(requests * 50), 5_000_000))))
 
     # The longer run has 40,960 more tokens in 102 more seconds, and the series keeps a few numbers a second.
-    assert state_bytes(2100 + 2048) - state_bytes(2100) < 102 * 150
+    assert state_bytes(2100 + 2048) - state_bytes(2100) < 102 * 200

@@ -32,3 +32,13 @@ def test_a_worker_that_is_gone_holds_nothing_back():
     merger.add(1, report(100, 70))
     assert merger.retire(0) == 30
     assert times(merger.release()) == [20, 35, 70]
+
+
+def test_forty_workers_make_no_more_batches_than_a_few():
+    merger, released = Merger(40), []
+    for at_us in range(1, 401):  # ten rounds of reports
+        merger.add(at_us % 40, report(at_us, at_us))
+        released += filter(None, [merger.release()])
+    assert len(released) <= 20
+    assert [at_us for batch in released for at_us in times(batch)] == list(range(1, merger.released_us + 1))
+    assert merger.released_us >= 400 - 60

@@ -60,7 +60,7 @@ class LaterTokens(NamedTuple):
 
     at_us: Integers
     gap_us: Integers
-    blurred: Integers | Flags  # the client read it too late to time it
+    blurred: Flags  # the client read it too late to time it
     context_tokens: Integers  # its request's prompt, and its answer so far
 
 
@@ -82,52 +82,59 @@ class StepFinder:
     """Takes tokens as they come. How they are divided between calls changes nothing."""
 
     def __init__(self) -> None:
-        self._open = np.empty((len(LaterTokens._fields), 0), np.int64)  # the latest step, which may yet grow
+        nothing = np.empty(0, np.int64)
+        self._open = LaterTokens(nothing, nothing, np.empty(0, bool), nothing)  # the latest step, which may yet grow
         self._ends_us = np.zeros(2, np.int64)  # of the two steps before that one
         self._last_us = 0  # the latest token of those steps
 
     def add(self, tokens: LaterTokens) -> Integers:
         """Returns the steps that are now known to be over, with a row for each field of `Steps`."""
-        fresh = np.flatnonzero(tokens.gap_us >= CLUMP_US)
-        fresh = fresh[stable_order(tokens.at_us[fresh])[0]]
-        table = np.concatenate([self._open, [column[fresh] for column in tokens]], axis=1)
-        pending = LaterTokens(*table)
-        silence_us = np.diff(pending.at_us, prepend=self._last_us)
-        *starts, latest = _step_starts(pending, silence_us)
-        self._open = table[:, latest:].copy()
+        fresh = (tokens.gap_us >= CLUMP_US).nonzero()[0]
+        order, at_us = stable_order(tokens.at_us[fresh])
+        fresh = fresh[order]
+        columns = at_us, *(column[fresh] for column in tokens[1:])
+        pending = LaterTokens._make(map(np.concatenate, zip(self._open, columns, strict=True)))
+        silence_us = pending.at_us - np.concatenate([[self._last_us], pending.at_us])[:-1]
+        previous_us = pending.at_us - pending.gap_us
+        *starts, latest = _step_starts(pending, silence_us, previous_us)
+        self._open = LaterTokens._make(column[latest:].copy() for column in pending)
         if not starts:
             return no_steps()
-        over = LaterTokens(*table[:, :latest])
-        steps = self._measure(over, silence_us[:latest], np.array(starts))
-        self._ends_us = np.append(self._ends_us, steps.end_us)[-2:]
+        over = LaterTokens._make(column[:latest] for column in pending)
+        steps = self._measure(over, silence_us[:latest], previous_us[:latest], np.array(starts))
+        self._ends_us = np.concatenate([self._ends_us, steps.end_us])[-2:]
         self._last_us = int(steps.last_us[-1])
         return np.array(steps)
 
-    def _measure(self, tokens: LaterTokens, silence_us: Integers, starts: Integers) -> Steps:
-        batch = np.diff(starts, append=len(tokens.at_us))
+    def _measure(self, tokens: LaterTokens, silence_us: Integers, previous_us: Integers, starts: Integers) -> Steps:
+        """`previous_us` is each stream's token before. It overwrites `silence_us`."""
+        batch = np.concatenate([starts[1:], [len(tokens.at_us)]]) - starts
         end_us = tokens.at_us[starts]
-        earlier_ends_us = np.append(self._ends_us, end_us)
-        previous_us = tokens.at_us - tokens.gap_us
+        earlier_ends_us = np.concatenate([self._ends_us, end_us])
         start_us = np.maximum(earlier_ends_us[1:-1], np.minimum.reduceat(previous_us, starts))
 
+        late = ((tokens.gap_us > _NOTICEABLE_US) & ~tokens.blurred).nonzero()[0]
+        step = starts.searchsorted(late, "right") - 1
+        lost_us = start_us[step] - previous_us[late]
         # One missed step may be the network's doing, so an absence is at least two.
-        lost_us = np.repeat(start_us, batch) - previous_us
-        absent = (previous_us < np.repeat(earlier_ends_us[:-2], batch)) & (lost_us > _NOTICEABLE_US)
-        absent &= tokens.blurred == 0
+        absent = (previous_us[late] < earlier_ends_us[step]) & (lost_us > _NOTICEABLE_US)
+        absent_us, returned_us = np.zeros((2, len(starts)), np.int64)
+        np.add.at(absent_us, step, lost_us * absent)
+        np.maximum.at(returned_us, step, tokens.at_us[late] * absent)
 
-        inner_silence_us = silence_us.copy()
-        inner_silence_us[starts] = 0
-        distinct = silence_us[starts] >= _DISTINCT_TIMES * np.maximum.reduceat(inner_silence_us, starts)
+        silence_before_us = silence_us[starts]
+        silence_us[starts] = 0
+        distinct = silence_before_us >= _DISTINCT_TIMES * np.maximum.reduceat(silence_us, starts)
         return Steps(
             start_us=start_us,
             end_us=end_us,
             last_us=tokens.at_us[starts + batch - 1],
             batch=batch,
             context_tokens=np.add.reduceat(tokens.context_tokens, starts),
-            blurred=np.add.reduceat(tokens.blurred, starts),
+            blurred=np.bincount(starts.searchsorted(tokens.blurred.nonzero()[0], "right") - 1, minlength=len(starts)),
             distinct=distinct.astype(np.int64),
-            absent_us=np.add.reduceat(lost_us * absent, starts),
-            returned_us=np.maximum.reduceat(tokens.at_us * absent, starts),
+            absent_us=absent_us,
+            returned_us=returned_us,
         )
 
 
@@ -135,13 +142,13 @@ def no_steps() -> Integers:
     return np.empty((len(Steps._fields), 0), np.int64)
 
 
-def _step_starts(tokens: LaterTokens, silence_us: Integers) -> list[int]:
+def _step_starts(tokens: LaterTokens, silence_us: Integers, previous_us: Integers) -> list[int]:
     """The index of each step's earliest token."""
     count = len(tokens.at_us)
     after_silence = [*np.flatnonzero(2 * silence_us > tokens.gap_us).tolist(), count]
     # Views, since they are searched once for each step and numpy's set-up would cost more than the search.
     at_us = np.ascontiguousarray(tokens.at_us).data
-    latest_previous_us = np.maximum.accumulate(tokens.at_us - tokens.gap_us).data
+    latest_previous_us = np.maximum.accumulate(previous_us).data
     starts = [0]
     while starts[-1] < count:
         start = starts[-1]

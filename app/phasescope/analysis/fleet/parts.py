@@ -113,8 +113,8 @@ class _Tokens:
         self._tokens, self._timed_tokens = (column.repeat(events)[kept] for column in sizes)
 
     def later(self) -> LaterTokens:
-        columns = self._at_us, self._since_us, (self._gap_us == NO_GAP).astype(np.int64), self._context_tokens
-        return LaterTokens(*(column[self._later] for column in columns))
+        columns = self._at_us, self._since_us, self._gap_us == NO_GAP, self._context_tokens
+        return LaterTokens._make(column[self._later] for column in columns)
 
     def add_to(self, replica: ReplicaCounters, from_us: float, to_us: float) -> None:
         within = (self._at_us >= from_us) & (self._at_us < to_us)

@@ -15,6 +15,7 @@ Objects = NDArray[np.object_]
 Groups = list[tuple[Any, Integers]]  # each key with its rows
 
 NONE = -1  # in a column of times or counts
+_FEW_GROUPS = 3  # so many are found by a pass each, and any others in one loop
 
 Kind = TypeVar("Kind", bound=np.generic)
 
@@ -80,13 +81,18 @@ def rounded(values: ArrayLike) -> Integers:
 
 def groups(keys: NDArray[Any]) -> Groups:
     """In the order in which the keys first appear."""
-    listed = keys.tolist()
-    if listed and listed.count(listed[0]) == len(listed):
-        return [(listed[0], np.arange(len(listed)))]
-    found = defaultdict(list)
-    for row, key in enumerate(listed):
-        found[key].append(row)
-    return [(key, np.array(rows)) for key, rows in found.items()]
+    found: Groups = []
+    rows = np.arange(len(keys))
+    while len(rows) and len(found) < _FEW_GROUPS:
+        same = keys == keys[0]
+        if np.count_nonzero(same) == len(rows):
+            return [*found, (keys.item(0), rows)]
+        found.append((keys.item(0), rows[same]))
+        keys, rows = keys[~same], rows[~same]
+    others = defaultdict(list)
+    for key, row in zip(keys.tolist(), rows.tolist(), strict=True):
+        others[key].append(row)
+    return found + [(key, np.array(its_rows)) for key, its_rows in others.items()]
 
 
 def ranges(starts: Integers, lengths: Integers) -> Integers:

@@ -60,19 +60,18 @@ class Stretches:
 def take_in(outputs: Outputs, log: RequestLog) -> Arrivals:
     """Sorts the events by request, so that each of `rows` has those from its place in `starts` to that in `lasts`."""
     table = log.table
-    order, number = stable_order(outputs["request"])
+    order, starts, numbers = _by_request(outputs["request"])
     at_us = outputs["at_us"][order]
     chars = outputs["chars"][order]
-    starts = np.concatenate([[0], (number[1:] != number[:-1]).nonzero()[0] + 1])
-    events = lengths_between(starts, len(number))
+    events = lengths_between(starts, len(order))
     lasts = starts + events - 1
-    rows = log.rows_of(number[starts].tolist())
+    rows = log.rows_of(numbers.tolist())
 
-    before_us = _shifted(at_us, starts, table.last_us[rows])
     doubt_us = outputs["doubt_us"][order]
     # Doubt about one event spoils the gaps on both its sides.
-    spoilt_us = np.maximum(doubt_us, _shifted(doubt_us, starts, table.last_doubt_us[rows]))
-    since_us, gap_us = gaps_between(before_us, at_us, spoilt_us)
+    spoilt_us = _shifted(doubt_us, starts, table.last_doubt_us[rows])
+    np.maximum(spoilt_us, doubt_us, out=spoilt_us)
+    since_us, gap_us = gaps_between(_shifted(at_us, starts, table.last_us[rows]), at_us, spoilt_us)
     context_tokens = ranges(table.input_tokens[rows] + table.events[rows], events)
 
     opening = (table.events[rows] == 0).nonzero()[0]
@@ -102,6 +101,23 @@ def gaps_between(before_us: Integers, at_us: Integers, doubt_us: Integers) -> tu
     gap_us = since_us.copy()
     gap_us[first | (since_us < CLEAR_OF_DOUBT * doubt_us)] = NO_GAP
     return since_us, gap_us
+
+
+def _by_request(number: Integers) -> tuple[Integers, Integers, Integers]:
+    """The order that sorts events by request, where each request then starts, and its number.
+
+    A request's events mostly come in a few runs, so those are what is sorted.
+    """
+    heads = _changes(number)
+    order, numbers = stable_order(number[heads])
+    lengths = lengths_between(heads, len(number))[order]
+    first_runs = _changes(numbers)
+    return ranges(heads[order], lengths), (lengths.cumsum() - lengths)[first_runs], numbers[first_runs]
+
+
+def _changes(values: Integers) -> Integers:
+    """Where each run of equal values begins."""
+    return np.concatenate([[True], values[1:] != values[:-1]]).nonzero()[0]
 
 
 def _shifted(values: Integers, starts: Integers, before_starts: Integers) -> Integers:

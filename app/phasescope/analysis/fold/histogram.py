@@ -48,14 +48,22 @@ class Histogram:
             self.compact()
 
     def _fold_in(self, values: Integers) -> None:
-        values = np.maximum(values, 0)
+        least = int(values.min())
+        if least < 0:
+            values = np.maximum(values, 0)
         self._count += len(values)
         self._total += int(values.sum())
-        self._min = min(self._min, int(values.min()))
+        self._min = min(self._min, max(0, least))
         self._max = max(self._max, int(values.max()))
-        # Zero has bucket 0 to itself.
-        buckets = (np.log(np.maximum(values, 1)) / _LOG_WIDTH).astype(np.intp) + (values > 0)
-        self._store([self._buckets, buckets], [self._counts, np.ones(len(values), np.int64)])
+        buckets = _SMALL_BUCKETS.take(values, mode="clip")
+        if self._max >= len(_SMALL_BUCKETS):
+            large = (values >= len(_SMALL_BUCKETS)).nonzero()[0]
+            buckets[large] = _buckets_of(values[large])
+        dense = np.bincount(buckets, minlength=int(self._buckets[-1]) + 1 if len(self._buckets) else 0)
+        dense[self._buckets] += self._counts
+        used = (dense > 0).nonzero()[0]
+        self._buckets = used.astype(np.uint16)
+        self._counts = dense[used]
 
     def compact(self) -> None:
         if self._loose:
@@ -132,5 +140,12 @@ class Histogram:
         return self.quantiles([0.5])[0]
 
 
+def _buckets_of(values: Integers) -> NDArray[np.uint16]:
+    """Zero has bucket 0 to itself."""
+    buckets: NDArray[np.uint16] = (np.log(np.maximum(values, 1)) / _LOG_WIDTH).astype(np.uint16) + (values > 0)
+    return buckets
+
+
+_SMALL_BUCKETS = _buckets_of(np.arange(2**17))  # of most gaps, since a look-up is quicker than a logarithm
 _NO_BUCKETS = np.empty(0, np.uint16)
 _NO_COUNTS = np.empty(0, np.int64)

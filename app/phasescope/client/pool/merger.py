@@ -10,10 +10,11 @@ class Merger:
     def __init__(self, workers: int) -> None:
         self._watermarks_us = dict.fromkeys(range(workers), -1)
         self._held = [Batch(-1, [], no_outputs())]
+        self._next_release_us = 0
         self.released_us = -1
 
     def add(self, worker: int, batch: Batch) -> None:
-        self._held.append(batch)
+        self._held.append(batch.grouped())
         self._watermarks_us[worker] = batch.watermark_us
 
     def insert(self, event: Event) -> None:
@@ -31,9 +32,13 @@ class Merger:
     def release(self, up_to_us: int | None = None) -> Batch | None:
         if up_to_us is None:
             up_to_us = min(self._watermarks_us.values(), default=-1)
+            if up_to_us < self._next_release_us:
+                return None
         if up_to_us <= self.released_us:
             return None
         released, rest = Batch.joined(self._held).split(up_to_us)
         self._held = [rest]
         self.released_us = up_to_us
+        # A batch costs as much as it has streams. So it takes half a round of reports, however many workers there are.
+        self._next_release_us = (up_to_us + max(self._watermarks_us.values(), default=up_to_us)) // 2
         return released

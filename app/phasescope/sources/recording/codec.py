@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import OUTPUT, Batch, grouping_order
 from phasescope.events import Event, RunInfo
 
 APPLICATION_ID = int.from_bytes(b"PHSC")
@@ -66,9 +66,8 @@ class Fingerprint:
 
 def encode_batch(batch: Batch) -> bytes:
     """Groups the outputs by request, so that most differences are a stream's own small gaps."""
-    # 16-bit keys sort by radix. Requests that share a key merely stay interleaved, each in its own order.
-    order = np.argsort(batch.outputs["request"].astype(np.uint16), kind="stable")
-    columns = [_pack(batch.outputs[name][order], stepped) for name, stepped in _COLUMNS.items()]
+    order = grouping_order(batch.outputs)
+    columns = [_pack(batch.outputs[name], order, stepped) for name, stepped in _COLUMNS.items()]
     return zlib.compress(_ENCODER.encode((batch.events, len(order), columns)), 1)
 
 
@@ -83,7 +82,8 @@ def decode_batch(data: bytes, watermark_us: int) -> Batch:
     outputs = np.zeros(stored.rows, OUTPUT)
     for (name, stepped), packed in zip(_COLUMNS.items(), stored.columns, strict=True):
         if packed:
-            outputs[name] = _unpack(packed, stored.rows, stepped)
+            values = _unpack(packed, stored.rows)
+            outputs[name] = values.cumsum(dtype=np.int64) if stepped else values
     return Batch(watermark_us, stored.events, outputs)
 
 
@@ -95,26 +95,30 @@ def _inflate(data: bytes) -> bytes:
     return unpacked
 
 
-def _pack(values: NDArray[np.int64], stepped: bool) -> bytes:
+def _pack(values: NDArray[np.int64], order: NDArray[np.intp], stepped: bool) -> bytes:
     """All lowest bytes, then all second bytes, as far as any is used: like bytes side by side compress well."""
     if not values.any():
         return b""
+    values = values[order]
     if stepped:
-        values = np.diff(values, prepend=0)
-    zigzag = ((values << 1) ^ (values >> 63)).astype("<u8")  # small negative numbers stay small
+        values[1:] -= values[:-1].copy()
+    zigzag = ((values << 1) ^ (values >> 63)).view("<u8")  # small negative numbers stay small
     width = (int(zigzag.max()).bit_length() + 7) // 8
     return zigzag.view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes()
 
 
-def _unpack(packed: bytes, rows: int, stepped: bool) -> NDArray[np.int64]:
+def _unpack(packed: bytes, rows: int) -> NDArray[np.signedinteger]:
+    """In the narrowest type that holds them, which is the quickest."""
     planes = np.frombuffer(packed, np.uint8).reshape(-1, rows)
     if len(planes) > 8:
         raise ValueError("a column wider than 64 bits")
-    zigzag = np.zeros(rows, "<u8")
-    for index, plane in enumerate(planes):
-        zigzag.view(np.uint8)[index::8] = plane
-    values = (zigzag >> 1).astype(np.int64) ^ -(zigzag & 1).astype(np.int64)
-    return values.cumsum() if stepped else values
+    width = 1 << (len(planes) - 1).bit_length()
+    zigzag = planes[-1].astype(f"u{width}")
+    for plane in planes[-2::-1]:
+        zigzag <<= 8
+        zigzag |= plane
+    values: NDArray[np.signedinteger] = ((zigzag >> 1) ^ -(zigzag & 1)).view(f"i{width}")
+    return values
 
 
 def encode_info(info: RunInfo) -> str:

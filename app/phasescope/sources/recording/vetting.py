@@ -1,13 +1,25 @@
 """A recording may come from anyone: its text is made plain, and its times and sizes are bounded."""
 
+from operator import attrgetter
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from phasescope.batch import Batch
 from phasescope.display import plain
-from phasescope.events import Ended, Identified, LevelBegan, Notice, Pulse, RunInfo, Searched, Served, ServerReading
+from phasescope.events import (
+    Due,
+    Ended,
+    Identified,
+    LevelBegan,
+    Notice,
+    Pulse,
+    RunInfo,
+    Searched,
+    Sent,
+    Served,
+    ServerReading,
+)
 from phasescope.profile.model import MAX_PROFILE_BYTES, MAX_RATE, MAX_USERS, Stage
 
 MAX_LENGTH_DAYS = 31  # the analysis keeps a few numbers for every second up to the latest time that it sees
@@ -63,12 +75,14 @@ def count_levels(batch: Batch) -> int:
 
 def vet(batch: Batch, longest_us: int = MAX_LENGTH_US) -> None:
     """Makes the text plain in place. Raises ValueError for a time or a size that no run has."""
-    times_us = [batch.watermark_us, *(event.at_us for event in batch.events)]
-    if len(batch.outputs):
-        times_us += [np.min(batch.outputs["at_us"]), np.max(batch.outputs["at_us"])]
+    times_us = [batch.watermark_us, *map(attrgetter("at_us"), batch.events)]
+    if len(arrivals_us := batch.outputs["at_us"].copy()):  # side by side, they are searched several times faster
+        times_us += [arrivals_us.min(), arrivals_us.max()]
     if min(times_us) < -longest_us or max(times_us) > longest_us:
         raise ValueError(f"a time beyond {longest_us / DAY_US:.0f} × 24 hours, the limit for a file of this size")
     for index, event in enumerate(batch.events):
+        if type(event) is Due or type(event) is Sent:
+            continue
         if type(event) is Ended:
             event.outcome = _plain(event.outcome)
             event.message = _plain(event.message)
