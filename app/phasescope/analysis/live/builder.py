@@ -314,11 +314,13 @@ class SnapshotBuilder:
         if not (search and search.best and at_best):
             return None
         throughput = at_best[-1].throughput
+        config = reported_config(fold.steps.config, at_best)
         capacity = Capacity(
             by=search.by,
             best=search.best,
             range=search.range,
-            replicas_tested=reported_config(fold.steps.config, at_best).workers,
+            replicas_tested=config.workers,
+            prefill_workers_tested=config.prefill_pool,
             output_tok_s=throughput.output_tok_s,
             input_tok_s=throughput.input_tok_s,
         )
