@@ -94,7 +94,7 @@ async def test_the_coach_and_the_keys_lead_through_a_slow_replica_routing_and_po
             dial.run(seconds)
         switches = dial.setting().simulator
         assert (switches["routing"], switches["replicas"], switches["prefill_workers"]) == ("least_loaded", 3, 1)
-        text = await after(pilot, *["down"] * 4)
+        text = await after(pilot, *["down"] * 3)
         assert "1 prefill + 3 decode" in text and "▸ worker-4  D" in row_of(text, "moved")
         assert "slow: worker-3" in await after(pilot, "up", "S")
         assert "no prefill worker" in await after(pilot, "D", "D")

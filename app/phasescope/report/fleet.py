@@ -114,9 +114,11 @@ def extremes(fleet: Fleet, most: int) -> list[int]:
 def size_text(fleet: Fleet) -> str:
     pools = pools_of(fleet)
     present = _present(fleet)
+    text = counted(len(present), "replica")
     if pools and all(replica.role for replica in present):
-        return " + ".join(f"{len(pool.workers)} {pool.role}" for pool in pools)
-    return counted(len(present), "replica")
+        text = " + ".join(f"{len(pool.workers)} {pool.role}" for pool in pools)
+    left = sum(_absence(fleet, replica) == "left" for replica in fleet.replicas)
+    return f"{text} and {left} that left" if left else text
 
 
 def known_text(fleet: Fleet) -> str:

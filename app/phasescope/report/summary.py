@@ -92,8 +92,6 @@ def _fleet(levels: Sequence[Level], width: int) -> list[str]:
     lines += grid(fleets.replicas_table(fleet, width // 5, terse=width < 120).with_rows(shown), width)
     if len(shown) < len(fleet.replicas):
         lines += paragraph(f"{len(fleet.replicas) - len(shown):,} more have loads in between. --html has all.", width)
-    if fleet.outlier and fleet.outlier != fleets.names_in(fleet, width // 5)[fleet.outlier]:
-        lines += paragraph(plain(fleet.outlier), width, f"{fleets.ODD} ")
     changes = [change for each in levels if each.fleet for change in each.fleet.changes]
     told = [fleets.change_text(change, plain(change.name)) for change in changes[:_MAX_REPLICAS]]
     if len(told) < len(changes):

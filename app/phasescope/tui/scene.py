@@ -108,7 +108,8 @@ class Scene:
         def claim(index: int) -> tuple[bool, ...]:
             replica = fleet.replicas[index]
             chosen = replica.name == choices.replica
-            return chosen, chosen and replica.role == choices.role, replica.name == fleet.outlier
+            in_telling_pool = (replica.role == "prefill") == (fleet.problem == "prefill_pool")
+            return chosen, chosen and replica.role == choices.role, replica.name == fleet.outlier, in_telling_pool
 
         return max(range(len(fleet.replicas)), key=claim)
 

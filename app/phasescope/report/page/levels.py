@@ -11,7 +11,7 @@ from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.analysis.live.story import story
 from phasescope.display import counted, dotted, milliseconds, percent_against, plain
 from phasescope.report.charts import ITL_CHART, TTFT_CHART, Axis, Label, brief, brief_ms, upright_axis
-from phasescope.report.fleet import slowed_by
+from phasescope.report.fleet import pools_of, slowed_by
 from phasescope.report.page.distributions import latency_figure
 from phasescope.report.page.headline import Headline
 from phasescope.report.page.markup import Html, tag, tag_unless_empty
@@ -43,6 +43,8 @@ def server_time(levels: Sequence[Level]) -> Html:
         parts = [bar_part(name, share, f"{name} {share:.0%}") for name, share in shares.items()]
         rows.append((plain(level.label), parts or tag("small", sentences.NO_STEPS), ""))
     notes = [legend((name, f"{name}: {meaning}") for name, meaning in _TIME_PARTS.items() if name in named)]
+    if any(level.fleet and pools_of(level.fleet) for level in levels):
+        notes.append(tag("p.notes", "Where prefill has workers of its own, this is the time of the decode pool."))
     if not all(level.steps for level in levels):
         notes.append(tag("p.notes", sentences.NO_STEPS_REASON))
     return bar_chart(rows, notes)

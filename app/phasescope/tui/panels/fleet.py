@@ -67,9 +67,9 @@ def draw(canvas: Canvas, scene: Scene) -> None:
 
 def _answer(level: Level, fleet: Fleet, width: int) -> list[Line]:
     advice = verdicts.first_advice(level, width)
-    answer = verdicts.answer(level, width)
     if fleet.problem is None:
-        return in_whole_clauses(answer, width, _ANSWER_ROWS) + advice
+        return verdicts.findings(level, width, _ANSWER_ROWS) + advice
+    answer = verdicts.answer(level, width)
     if not level.diagnosis.limit:  # the rest of its answer is in the badge
         answer = [Text(with_short_names(plain(fleet.evidence, 800), fleet, replicas.name_limit(width)), "strong")]
     badge = [Text(f" {PROBLEMS[fleet.problem].upper()} ", "badge-bad"), Text(" ")]
@@ -126,8 +126,15 @@ def _draw_below(canvas: Canvas, scene: Scene, replica: Replica) -> None:
     lines = _detail(replica, inside.width, inside.height)
     inside.write_lines(lines)
     sample = scene.snapshot.level_views[-1].replica_steps.get(replica.name)
-    if sample and len(sample.end_s) and inside.height - len(lines) > _STEP_CHART_ROWS:
-        steps.draw_charts(inside.part(0, len(lines) + 1), sample)
+    chart = inside.part(0, len(lines) + 1)
+    if chart.height < _STEP_CHART_ROWS:
+        return
+    if replica.role == "prefill":
+        chart.say(sentences.NO_STEPS, "Steps are read from tokens, and a prefill worker streams none.")
+    elif sample and len(sample.end_s):
+        steps.draw_charts(chart, sample)
+    else:
+        chart.say(sentences.NO_STEPS)
 
 
 def _detail(replica: Replica, width: int, height: int) -> list[Line]:

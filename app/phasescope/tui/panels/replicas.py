@@ -13,7 +13,8 @@ from phasescope.tui.scene import Scene
 STRIP_ROWS = len(GAUGES) + 1
 
 _WORDY_FROM_WIDTH = 120
-_NAME_SHARE = 5  # names take up to one in this many columns, as do the three bars each to one in _BAR_SHARE
+# A name, and each bar, takes at most the width divided by these.
+_NAME_SHARE = 5
 _BAR_SHARE = 13
 # Columns are at least this wide, so that they stand still as the figures change.
 _FEWEST_DIGITS = 4
@@ -58,8 +59,13 @@ def _column(column: Column, bar_width: int, *, wordy: bool) -> TextColumn:
     digits = max(_FEWEST_DIGITS, *(len(cell.text) for cell in column.cells))
     for line, cell in zip(cells, column.cells, strict=True):
         line[0] = line[0]._replace(text=cell.text.rjust(digits) + (cell.mark or " "))
-        line.append(Text(("▆" * round((cell.bar or 0) * bar_width)).ljust(bar_width), column.phase))
+        line.append(Text(_row_bar(cell.bar or 0, bar_width), column.phase))
     return TextColumn(title, cells, ink=column.phase, left=True)
+
+
+def _row_bar(share: float, cells: int) -> str:
+    sliver = "▏" if share and cells else ""  # so that a small figure does not look missing
+    return ("▆" * round(share * cells) or sliver).ljust(cells)
 
 
 def _role_ink(role: str) -> str:

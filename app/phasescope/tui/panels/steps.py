@@ -6,6 +6,7 @@ from phasescope.analysis import sentences
 from phasescope.analysis.figures.summary import Level
 from phasescope.display import counted, milliseconds
 from phasescope.report.charts import Label, brief, brief_ms, upright_axis
+from phasescope.report.fleet import pools_of
 from phasescope.steps.sample import Singles, StepSample
 from phasescope.tui.draw.canvas import Canvas
 from phasescope.tui.draw.chart import GUTTER, draw_bars, draw_upright
@@ -27,11 +28,12 @@ _GLYPHS = {
 
 
 def draw_server_time(canvas: Canvas, scene: Scene) -> None:
+    divided = scene.fleet and pools_of(scene.fleet)  # then the steps are those of the workers that stream
     if canvas.height >= _FRAMED_FROM_HEIGHT:
-        inside = canvas.framed("Where the server's time goes", "accent-strong")
+        inside = canvas.framed(f"Where the {'decode pool' if divided else 'server'}'s time goes", "accent-strong")
         inside.write(0, 0, _time_bar(scene.level, inside.width))
         return
-    label = [Text(" Server time ", "accent-strong")]
+    label = [Text(" Decode pool " if divided else " Server time ", "accent-strong")]
     canvas.write(0, 0, [*label, *_time_bar(scene.level, canvas.width - width_of(label) - 1)])
 
 

@@ -33,7 +33,7 @@ def draw(canvas: Canvas, scene: Scene) -> None:
         frame = canvas.part(width=canvas.width // 2)
         _draw_advice(canvas.part(frame.width), diagnosis)
     inside = frame.framed("Verdict", "strong", plain(level.label))
-    inside.write_lines((_findings if wide else _in_brief)(level, inside.width, inside.height))
+    inside.write_lines((findings if wide else _in_brief)(level, inside.width, inside.height))
     if wide and diagnosis.ttft_split:
         frame.footnote([Text(f"mean TTFT: {sentences.sum_text(diagnosis.ttft_split.parts_ms())}", "muted")])
 
@@ -79,10 +79,10 @@ def _draw_advice(canvas: Canvas, diagnosis: Diagnosis) -> None:
 
 def _in_brief(level: Level, width: int, height: int) -> list[Line]:
     advice = first_advice(level, width)
-    return _findings(level, width, height - len(advice)) + advice
+    return findings(level, width, height - len(advice)) + advice
 
 
-def _findings(level: Level, width: int, height: int) -> list[Line]:
+def findings(level: Level, width: int, height: int) -> list[Line]:
     """The answer, then the evidence for each phase. Where room is short, each has a row before either has two."""
     diagnosis = level.diagnosis
     lines = in_whole_clauses(answer(level, width), width, height)
