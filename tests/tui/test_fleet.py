@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.summary import ReplicaChange
 from phasescope.profile.model import Slo
+from phasescope.report.fleet import replicas_table
 from phasescope.report.page.run import run_page
 from phasescope.report.short_names import short_names
 from phasescope.report.summary import summary_table
@@ -94,10 +95,17 @@ async def test_the_coach_and_the_keys_lead_through_a_slow_replica_routing_and_po
             dial.run(seconds)
         switches = dial.setting().simulator
         assert (switches["routing"], switches["replicas"], switches["prefill_workers"]) == ("least_loaded", 3, 1)
-        text = await after(pilot, *["down"] * 3)
-        assert "1 prefill + 3 decode" in text and "▸ worker-4  D" in row_of(text, "moved")
-        assert "slow: worker-3" in await after(pilot, "up", "S")
+        text = await after(pilot, "down", "down")
+        assert "1 prefill + 3 decode" in text and "worker-4  P" in text and "▸ worker-3  D" in text
+        assert "slow: worker-3" in await after(pilot, "S")
         assert "no prefill worker" in await after(pilot, "D", "D")
+
+
+@pytest.mark.parametrize(("index", "word"), [(0, "▲ UNDERUSED"), (1, "▲ OVERLOADED")])
+def test_uneven_load_says_which_way_the_odd_one_is_off(index, word):
+    shown = finished().summary.levels[-1].fleet
+    uneven = replace(shown, problem="uneven_load", outliers=[shown.replicas[index].name])
+    assert replicas_table(uneven, 15).rows()[index][-1].text == word
 
 
 @pytest.mark.parametrize("count", [2, 64])

@@ -76,18 +76,12 @@ class Pool(NamedTuple):
         return text
 
 
-def _absence(fleet: Fleet, replica: Replica) -> str:
-    """Why it gets no more requests, if it does not. One that changed pools has a row in each while it finishes."""
-    changes = [change.kind for change in fleet.changes if change.name == replica.name]
-    if changes[-1:] == ["left"]:
-        return "left"
-    if not replica.requests.sent and any(each.name == replica.name and each.requests.sent for each in fleet.replicas):
-        return "moved"
-    return ""
+def _has_left(fleet: Fleet, replica: Replica) -> bool:
+    return [change.kind for change in fleet.changes if change.name == replica.name][-1:] == ["left"]
 
 
 def _present(fleet: Fleet) -> list[Replica]:
-    return [replica for replica in fleet.replicas if not _absence(fleet, replica)]
+    return [replica for replica in fleet.replicas if not _has_left(fleet, replica)]
 
 
 def pools_of(fleet: Fleet) -> list[Pool]:
@@ -117,7 +111,7 @@ def size_text(fleet: Fleet) -> str:
     text = counted(len(present), "replica")
     if pools and all(replica.role for replica in present):
         text = " + ".join(f"{len(pool.workers)} {pool.role}" for pool in pools)
-    left = sum(_absence(fleet, replica) == "left" for replica in fleet.replicas)
+    left = len(fleet.replicas) - len(present)
     return f"{text} and {left} that left" if left else text
 
 
@@ -206,11 +200,18 @@ def _details(fleet: Fleet) -> Iterator[Column]:
     yield from slo_column(replicas, ESSENTIAL)
 
 
+def _oddity(fleet: Fleet, replica: Replica) -> str:
+    if fleet.problem == "slow_replica":
+        return "SLOW"
+    usual = fmean(each.in_flight for each in fleet.replicas if each.role == replica.role)
+    return "OVERLOADED" if replica.in_flight >= usual else "UNDERUSED"
+
+
 def _verdict(fleet: Fleet, replica: Replica, *, terse: bool) -> Cell:
     if replica.name in fleet.outliers:
-        return Cell(f"{ODD} {'SLOW' if fleet.problem == 'slow_replica' else 'OVERLOADED'}", tone="bad")
-    if absence := _absence(fleet, replica):
-        return Cell(absence)
+        return Cell(f"{ODD} {_oddity(fleet, replica)}", tone="bad")
+    if _has_left(fleet, replica):
+        return Cell("left")
     if replica.requests.failed:
         return Cell("errors", tone="bad")
     if not (replica.requests.sent or replica.in_flight):

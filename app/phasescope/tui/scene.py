@@ -20,7 +20,7 @@ class Choices:
     trade_off: int = 0  # how often its charts were switched
     selected: int | None = None  # a row of the levels view; None follows the newest
     replica: str | None = None  # a row of the fleet view, by name; None follows the odd one
-    role: Role | None = None  # of that row, since a worker that changes pools has two
+    role: Role | None = None  # of that row, since a worker that serves both pools has two
 
 
 @dataclass(frozen=True)
