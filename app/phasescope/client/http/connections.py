@@ -26,6 +26,7 @@ _KEEP_ALIVE_US = 4_000_000  # many servers close an idle connection after 5 s
 _SWEEP_EVERY_S = 0.5
 _STALE_WITHIN_US = 2_000_000  # a connection that lasted longer was alive, and a retry would hide that wait
 _CONNECTING_SHARE = 0.01  # the most of its time that a closed loop's user spends on replacing its connection
+_US_A_REPLACEMENT = 250_000  # in a closed loop. Each costs as much as a hundred tokens.
 # A connection that is closed in the usual way blocks its port for a minute, and a host has about 28,000 ports.
 _US_A_CLOSE = 1_000_000 // 15
 _CLOSES_AT_ONCE = 100
@@ -52,6 +53,7 @@ class Connections:
         self._owned: set[Connection] = set()  # those that carry a later turn of their conversation
         self._opening: set[asyncio.Task[None]] = set()
         self._closes_paid_until_us = -_CLOSES_AT_ONCE * _US_A_CLOSE
+        self._next_replacement_us = 0
         self._sweep: asyncio.TimerHandle | None = None
 
     def send(self, exchange: Exchange) -> None:
@@ -123,16 +125,24 @@ class Connections:
             return
         is_arrival = exchange.user == NO_USER
         has_successor = is_arrival and was_owned  # which was opened after the first turn
-        has_paid_off = connection.connect_us <= _CONNECTING_SHARE * (self._clock.now_us() - connection.opened_us)
         if may_go_on(exchange.prompt):
             self._keep(connection, (route.endpoint.url, exchange.prompt.session))
-        elif has_successor or (self._has_ports() and (is_arrival or has_paid_off)):
+        elif has_successor or (self._has_ports() and (is_arrival or self._takes_turn_to_replace(connection))):
             self._close(connection)
         else:
             self._keep(connection, (route.endpoint.url, None))
             return
         if is_arrival and not has_successor:  # an open loop's TTFT would count the wait for a connection
             self._start(self._open_ahead(route))
+
+    def _takes_turn_to_replace(self, connection: Connection) -> bool:
+        """In a closed loop, whose many users already have as many connections."""
+        now_us = self._clock.now_us()
+        has_paid_off = connection.connect_us <= _CONNECTING_SHARE * (now_us - connection.opened_us)
+        if now_us < self._next_replacement_us or not has_paid_off:
+            return False
+        self._next_replacement_us = now_us + _US_A_REPLACEMENT
+        return True
 
     def _keep(self, connection: Connection, key: _Key) -> None:
         self._idle.setdefault(key, deque()).append((connection, self._clock.now_us()))

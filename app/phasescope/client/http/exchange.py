@@ -222,7 +222,7 @@ class Exchange:
             doubts_us[-1] = 0  # the timestamp belongs to the last event
         for (chars, running, reasoning), own_doubt_us in zip(outputs, doubts_us, strict=True):
             outbox.outputs += ROW.pack(self.request, self.last_us, chars, running, own_doubt_us, reasoning)
-        outbox.clumps += len(outputs) > 1 and not sent_together
+        outbox.clumps += len(outputs) > 1 and not sent_together and self._clock.was_prompt(at_us)
 
     def _wind_up(self, arrived_us: int | None, is_last: bool) -> None:
         """The answer is whole. What may still come is its usage, the end marker and the end of the body."""

@@ -45,6 +45,7 @@ _EPOLLOUT = 4
 
 READ_BYTES = 32 * 1024  # asyncio takes 256 KiB, anew for each read and for good on each TLS connection
 CONTROL_BYTES = 64
+LONGEST_NAP_US = 4000
 
 Ready = list[tuple[selectors.SelectorKey, int]]
 Control = list[tuple[int, int, bytes]]  # what the kernel says of a read
@@ -92,6 +93,10 @@ class LoopClock(selectors.DefaultSelector):
         """How much earlier an event of this poll may have come, after `previous_us`. 0 if that is tolerated."""
         doubt_us = at_us - max(self.blind_from_us, previous_us)
         return doubt_us if doubt_us > (_DOUBT_KERNEL_TIMED_US if kernel_timed else _DOUBT_SELF_TIMED_US) else 0
+
+    def was_prompt(self, at_us: int) -> bool:
+        """Whether what arrived then has waited for no more than a nap."""
+        return at_us - self.blind_from_us <= 2 * LONGEST_NAP_US
 
     def select(self, timeout: float | None = None) -> Ready:
         caught_up = not self.left_unread

@@ -184,7 +184,7 @@ class QuickPath:
         outbox = self._outbox
         sent_together = socket.read_one_packet()
         doubt_us = 0 if sent_together else self._clock.doubt_us(socket.arrived_us, stream.last_us, kernel_timed=True)
-        outbox.clumps += not sent_together
+        outbox.clumps += not sent_together and self._clock.was_prompt(socket.arrived_us)
         stream.last_us = max(socket.arrived_us, stream.last_us, outbox.earliest_us)
         stream.left_at_count = stream.left = stream.left - len(events)
         for each, text in zip(decoded, texts, strict=True):

@@ -14,7 +14,7 @@ class Outbox:
     def __init__(self) -> None:
         self.events: list[Event] = []
         self.outputs = bytearray()
-        self.clumps = 0  # reads that held output events of several packets
+        self.clumps = 0  # reads that held output events of several packets, although the worker was not late
         self.earliest_us = 0  # nothing may be dated before this, since a watermark has promised so
 
     def take(self, watermark_us: int) -> tuple[list[Event], bytes]:
