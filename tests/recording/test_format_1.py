@@ -1,7 +1,4 @@
-"""Recordings of format 1 must go on giving the same figures.
-
-`python -m tests.recording.test_format_1` makes the recording and its figures again, from made-up events.
-"""
+"""Recordings of format 1 must go on giving the same figures. This one is of made-up events."""
 
 import json
 from pathlib import Path
@@ -9,7 +6,6 @@ from pathlib import Path
 import msgspec
 
 from phasescope.sources.results import read_results
-from tests.scripted_runs import record, seeded_run, ticks
 
 RECORDING = Path(__file__).with_name("format_1.db")
 EXPECTED = RECORDING.with_suffix(".json")
@@ -30,10 +26,3 @@ def test_format_1_gives_the_figures_it_always_gave():
 
 def test_the_batch_limit_of_a_recording_without_settings_is_kept():
     assert read_results(RECORDING.parents[2] / "profiles" / "llama-cpp.db").summary.target.config.batch_limit == 4
-
-
-if __name__ == "__main__":
-    RECORDING.unlink(missing_ok=True)
-    info, batch = seeded_run(1)
-    record(RECORDING, info, ticks(batch))
-    EXPECTED.write_text(json.dumps(figures(), indent=1) + "\n")

@@ -36,7 +36,9 @@ TERMS = {
 
 
 def target_text(summary: Summary) -> str:
-    return " @ ".join(plain(part, 200) for part in (summary.target.model, summary.target.url) if part)
+    target = summary.target
+    text = " @ ".join(plain(part, 200) for part in (target.model, target.url) if part)
+    return f"{text} and {len(target.more_urls)} more" if target.more_urls else text
 
 
 def later_warnings(summary: Summary) -> list[RunWarning]:

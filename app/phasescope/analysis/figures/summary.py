@@ -266,6 +266,7 @@ class TargetSummary(Struct, frozen=True):
     context_tokens: int | None
     config: SchedulerConfig = field(default_factory=SchedulerConfig)  # what the server says of its own settings
     predicted: bool = False  # the figures come from a fitted model, and none was measured
+    more_urls: tuple[str, ...] = ()  # where the load went to several addresses
 
 
 class Second(Struct, frozen=True):

@@ -17,6 +17,8 @@ def title(scene: Scene, width: int) -> list[Line]:
     name = [Text("phase", "prefill-strong"), Text("scope", "decode-strong")]
     model = [Text(plain(target.model or ""), "strong")]
     host = plain(target.url or "").split("://")[-1].split("/")[0]
+    if target.more_urls:
+        host += f" +{len(target.more_urls)}"
     where = [*model, Text(f" @ {host}" if target.model else host, "muted")] if host else model
     badge = []
     server = []
