@@ -88,6 +88,7 @@ def test_the_first_name_is_an_alias_until_the_asked_one_comes(asked, accepted):
         ("Internal error", True, True),
         ("Internal error", False, False),
         ("The KV cache is full", True, False),
+        ("Stream error: error reading a body from connection", True, False),
     ],
 )
 def test_ignore_eos_is_not_blamed_for_an_error_with_another_cause(message, mid_answer, blamed):

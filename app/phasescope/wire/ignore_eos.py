@@ -23,7 +23,8 @@ _STOPS = ("stop", "stop_token_ids", "stop_regex")
 _HARMONY_MODEL = re.compile("gpt[-_]?oss", re.IGNORECASE)
 _PARSER_SIGNS = re.compile("unexpected token|harmony|grammar|FSM|pars(e|ing)", re.IGNORECASE)
 _OTHER_CAUSES = re.compile(
-    "overload|queue|capacity|memory|cache|context|busy|abort|time.?out|timed out|shut|dead|died|finish reason",
+    "overload|queue|capacity|memory|cache|context|busy|abort|time.?out|timed out|shut|dead|died|finish reason"
+    "|connect|upstream|backend|worker|response body",  # a router that lost its worker
     re.IGNORECASE,
 )
 
