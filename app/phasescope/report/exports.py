@@ -1,9 +1,7 @@
 """Results for other programs."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
@@ -13,6 +11,7 @@ from phasescope.analysis.figures.rows import RequestRow
 from phasescope.display import plain
 
 _ROWS_AT_ONCE = 2048
+_NEEDS_QUOTES = re.compile('[,"\\r\\n]')
 # A spreadsheet may also start a cell after a semicolon, where that is its separator.
 _FORMULA_START = re.compile(r'(^|;)(?=[ "]*[-=+@＝＋－＠])')
 
@@ -26,17 +25,20 @@ def csv_pieces(rows: Iterable[RequestRow]) -> Iterator[str]:
     yield ",".join(RequestRow.__struct_encode_fields__) + "\n"
     remaining = iter(rows)
     while some := list(islice(remaining, _ROWS_AT_ONCE)):
-        piece = io.StringIO()
-        csv.writer(piece, lineterminator="\n").writerows(map(_cell, msgspec.structs.astuple(row)) for row in some)
-        yield piece.getvalue()
+        columns = map(_cells, zip(*map(msgspec.structs.astuple, some), strict=True))
+        yield "\n".join(map(",".join, zip(*columns, strict=True))) + "\n"
 
 
-def _cell(value: object) -> object:
+def _cells(column: Sequence[object]) -> list[str]:
+    """A column is of one type, so that is looked at only once."""
+    if isinstance(next((value for value in column if value is not None), ""), str | bool):
+        return list(map(_word, column))
+    return ["" if value is None else repr(value) for value in column]
+
+
+@lru_cache(maxsize=1024)
+def _word(value: str | bool | None) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
-    return _inert(value) if isinstance(value, str) else value
-
-
-@lru_cache(maxsize=256)
-def _inert(text: str) -> str:
-    return _FORMULA_START.sub(r"\1'", plain(text))
+    text = _FORMULA_START.sub(r"\1'", plain(value or ""))
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

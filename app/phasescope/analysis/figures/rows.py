@@ -165,8 +165,9 @@ def _levels_of(fold: Fold, due_s: NDArray[np.float64]) -> tuple[NDArray[np.float
 
 
 def _cells(name: str, column: NDArray[Any]) -> list[Any]:
+    if column.dtype == np.float64:
+        missing = np.isnan(column)
+        column = np.where(missing, 0, column).astype(_OPTIONAL_TYPES.get(name, float)).astype(object)
+        column[missing] = None
     values: list[Any] = column.tolist()
-    if column.dtype != np.float64:
-        return values
-    kind = _OPTIONAL_TYPES.get(name, float)
-    return [None if math.isnan(value) else kind(value) for value in values]
+    return values
