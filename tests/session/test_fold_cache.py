@@ -75,9 +75,9 @@ def test_damaged_states_and_a_folder_that_others_can_write_to_are_passed_over(ru
 
 
 def test_states_are_thinned_to_their_room(run, cache, monkeypatch):
-    monkeypatch.setattr(fold_cache, "_MOST_BYTES_A_RECORDING", 150_000)
+    monkeypatch.setattr(fold_cache, "_MOST_BYTES_A_RECORDING", 500_000)
     read_once(run[0])
-    assert 0 < sum(state.stat().st_size for state in cache.glob("*/*")) <= 150_000
+    assert 0 < sum(state.stat().st_size for state in cache.glob("*/*")) <= 500_000
 
 
 def test_a_run_saves_states_under_its_recording_s_name_and_a_short_one_saves_none(tmp_path, cache, monkeypatch):

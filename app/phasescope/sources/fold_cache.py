@@ -1,6 +1,6 @@
 """Saved states of the folds of long recordings, in the user's cache folder.
 
-A state is saved after each third of a second of folding, during the run or when a recording is first read. They are
+A state is saved after about each second of folding, during the run or when a recording is first read. They are
 pickles, so they never travel with a recording: only a folder that nobody else can write to is ever read. A recording's
 states are found by its contents and by the code that folded it, so none can be stale. They may be deleted at any time.
 """
@@ -23,8 +23,8 @@ from phasescope.analysis.fold.fold import Fold
 from phasescope.batch import Batch
 
 # Folding is counted in tokens.
-WORK_APART = 800_000
-_WORK_OF_AN_EVENT = 70
+WORK_APART = 4_000_000
+_WORK_OF_AN_EVENT = 35
 _MOST_BYTES_A_RECORDING = 2**28  # beyond it, every other state goes
 _MOST_BYTES = 2**30  # beyond it, the recordings that were opened longest ago go
 _FOLDING_CODE = (
@@ -93,7 +93,8 @@ class FoldCache:
     def _save(self, fold: Fold) -> None:
         folder = self._folder = self._folder or self._new_folder()
         draft = folder / f"{os.getpid()}.draft"
-        draft.write_bytes(zlib.compress(pickle.dumps(fold, pickle.HIGHEST_PROTOCOL), 1))
+        # Only for its checksum: compressing a state would take as long as a tenth of the folding.
+        draft.write_bytes(zlib.compress(pickle.dumps(fold, pickle.HIGHEST_PROTOCOL), level=0))
         draft.replace(folder / f"{fold.now_us}.fold")
         self.times_us = sorted({*self.times_us, fold.now_us})
         if _bytes_in(folder) > _MOST_BYTES_A_RECORDING:

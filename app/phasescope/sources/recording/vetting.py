@@ -8,6 +8,7 @@ import msgspec
 from phasescope.batch import Batch
 from phasescope.display import plain
 from phasescope.events import (
+    OK,
     Due,
     Ended,
     Identified,
@@ -84,9 +85,10 @@ def vet(batch: Batch, longest_us: int = MAX_LENGTH_US) -> None:
         if type(event) is Due or type(event) is Sent:
             continue
         if type(event) is Ended:
-            event.outcome = _plain(event.outcome)
-            event.message = _plain(event.message)
-            event.other_model = _plain(event.other_model)
+            if event.outcome != OK or event.message or event.other_model:
+                event.outcome = _plain(event.outcome)
+                event.message = _plain(event.message)
+                event.other_model = _plain(event.other_model)
         elif type(event) is Served:
             event.replica = _plain(event.replica)
             event.prefill_replica = _plain(event.prefill_replica)
