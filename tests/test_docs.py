@@ -65,6 +65,7 @@ def prepared(line, url, folder):
         words += ["--duration", "0.1s", "--listen", "0"]
     if words[0] == "predict":
         words += ["--output-tokens", "4"]
+        words += ["--slo", "ttft=1ms"] if "--slo" in words else []  # the search for a limit ends at its first load
     if words[0] == "probe":
         words.append("--idle-only")  # tests/cli/test_probe.py loads the batch
     return shlex.join(words)
@@ -80,8 +81,10 @@ def test_a_command_runs(line, phasescope, tmp_path):
         words = [f"no-such-program {word}" if "{port}" in word else word for word in shlex.split(line)]
         assert "could not be run" in phasescope(prepared(shlex.join(words), "", tmp_path), status=3).out
         return
-    with FakeServer(ttft_s=0, gap_s=0) as server:
-        command = prepared(line, server.url, tmp_path)
+    with FakeServer(ttft_s=0, gap_s=0) as server, FakeServer(ttft_s=0, gap_s=0) as replica:
+        command = prepared(line, server.url, tmp_path).replace(
+            f"{server.url} {server.url}", f"{server.url} {replica.url}"
+        )
         started = phasescope.start(command + (" --port 0" if line.startswith("simulate") else ""), summary=False)
         if line.startswith("simulate"):
             assert started.process.stdout.readline().startswith("http://127.0.0.1:")

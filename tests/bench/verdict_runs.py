@@ -93,6 +93,7 @@ class IdleClient:
         self._setup, self._rng, self._now_s = setup, rng, 0
         self.clock = SimpleNamespace(now_us=lambda: us(self._now_s))
         self.route = SimpleNamespace(endpoint=SimpleNamespace(vendor=None))
+        self.replicas = set()
         self._pauses = Freezes(rng, setup.paused_share, setup.fault_s, 60)
 
     def text(self, words):

@@ -18,7 +18,7 @@ def test_a_closed_loop_has_its_users_and_its_requests(phasescope, workers):
     assert (run["tokens.output"], run["tokens.counted_by"], run["client.workers"]) == (52, "usage", workers)
     assert run["tokens.input"] == sum(7 + len(request.words) for request in server.requests)
     assert run["ttft_ms.min"] >= 399
-    assert run["connect_ms.count"] == 5
+    assert run["connect_ms.count"] >= 5  # one for each user, and any that replace them
 
 
 def test_an_open_loop_keeps_its_schedule_on_any_number_of_workers(phasescope, tmp_path):

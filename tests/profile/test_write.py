@@ -93,6 +93,7 @@ def profiles(folder, traced):
         simulator=st.fixed_dictionaries({}, optional={"chunked_prefill": st.booleans(), "batch_limit": st.just(1)}),
         slo=st.none() | slos(),
         paused=st.booleans(),
+        captured=st.just(False),
     )
     prompt = every_field(model.LongPrompt, after_s=st.sampled_from([0, 0.001]), input_tokens=tokens)
     stage = every_field(

@@ -66,7 +66,7 @@ def test_a_key_takes_the_dial_from_the_stages_and_quick_moves_make_one_level(tmp
 
 
 def test_a_sweep_doubles_the_load_until_throughput_stops_rising_and_stays_there(monkeypatch):
-    monkeypatch.setattr(schedules, "level_length_s", lambda _: 1)
+    monkeypatch.setattr(schedules, "level_length_s", lambda *_: 1)
     with FakeServer(slots=2, gap_s=0.01) as server, live(server.url, Stage(Setting(1))) as run:
         run.sweep()
         until(lambda: run.status().schedule_step == "sweep")
