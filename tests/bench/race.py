@@ -2,13 +2,14 @@
 
     uv run python -m tests.bench.race --streams 512 --rounds 3 phasescope vllm aiperf
 
-Any other name is phasescope again, on another kind of traffic: the choices are under --help.
+`bare` is a Python loop that only reads and parses. Any other name is phasescope on another kind of traffic.
 The server has one core, and all of a client's processes share another. The peers and a tokenizer
 for them are downloaded on first use, about 1.5 GB in all.
 """
 
 import argparse
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -49,6 +50,12 @@ def phasescope(flags, url, streams):
         return result["ttft_ms"]["p50"], result["ttft_ms"]["p99"], result["itl_ms"]["p99"], result["itl_ms"]["count"]
 
     return [PHASESCOPE, *command.split()], "result.json", read
+
+
+def bare(url, streams):
+    """The floor for any Python client. It measures nothing."""
+    script = Path(__file__).with_name("bare_client.py")
+    return [sys.executable, script, *map(str, (url, streams, WAVES, ANSWER_TOKENS))], None, None
 
 
 def vllm(url, streams):
@@ -94,7 +101,8 @@ def aiperf(url, streams):
     return [program, *command.split()], "profile_export_aiperf.json", read
 
 
-TOOLS = {name: partial(phasescope, flags) for name, (flags, _) in TRAFFIC.items()} | {"vllm": vllm, "aiperf": aiperf}
+TOOLS = {name: partial(phasescope, flags) for name, (flags, _) in TRAFFIC.items()}
+TOOLS |= {tool.__name__: tool for tool in (bare, vllm, aiperf)}
 
 
 def measure(name, streams):
@@ -114,7 +122,8 @@ def measure(name, streams):
             log.seek(0)
             sys.exit(f"{name} failed: {log.read().decode(errors='replace')[-400:]}")
         truth, stolen = server.truth(), stolen_share()
-        ttft_p50, ttft_p99, itl_p99, gaps = read(json.loads(Path(folder, result_file).read_text()))
+        figures = read(json.loads(Path(folder, result_file).read_text())) if read else [math.nan] * 4
+    ttft_p50, ttft_p99, itl_p99, gaps = figures
     steady = [sample for sample in samples if 0.1 < sample[0] / truth["tokens"] < 0.9]
     (first_tokens, first), (last_tokens, last) = steady[0], steady[-1]
     return {

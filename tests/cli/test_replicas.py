@@ -35,7 +35,8 @@ def test_several_addresses_get_conversations_in_turn_and_keep_them(phasescope):
     authority.issue_cert("127.0.0.1").configure_cert(context)
     with FakeServer(**QUICK) as one, FakeServer(ssl=context, **QUICK) as other:
         flags = "-n 12 --turns 3 --ca-cert ca.pem --session-header X-Session --save-profile again.toml"
-        phasescope(f"run {one.url}?key=hunter22 {other.url} {BARE} {SHORT} {flags}")
+        result = phasescope(f"run {one.url}?key=hunter22 {other.url} {BARE} {SHORT} {flags}")
+    assert result["target.more_urls"] == [f"{other.url}/v1/chat/completions"]
     for server in (one, other):
         assert sorted(Counter(map(conversation_of, server.requests)).values()) == [3, 3]
     assert not any("hunter22" in request.path for request in other.requests)

@@ -293,6 +293,7 @@ class SnapshotBuilder:
                 fold.server,
                 info.context_tokens,
                 reported_config(fold.steps.config, levels),
+                more_urls=target.more_urls or (),
             ),
             levels=levels,
             classes=stretch.figures_by_class(figures),

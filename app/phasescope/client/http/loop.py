@@ -163,8 +163,9 @@ class LoopClock(selectors.DefaultSelector):
         for descriptor, happened in ready:
             if happened == _EPOLLIN and descriptor in streams:
                 stream = streams[descriptor]
+                receive = stream.receive
                 try:
-                    read = stream.receive(READ_BYTES, CONTROL_BYTES)
+                    read = receive(READ_BYTES, CONTROL_BYTES)
                 except OSError:
                     pass
                 else:

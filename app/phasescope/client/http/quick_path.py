@@ -19,7 +19,6 @@ from phasescope.wire.reader import UNREADABLE, Skipped
 
 _MOST_EVENTS = 256  # of one loan, which bounds the text that it holds
 _MOST_LEADS = 10_000
-_JSON_BEGINS = ord("{")
 
 
 class Loan(NamedTuple):
@@ -92,52 +91,41 @@ class Stream:
         return Skipped(loan.form, events, text, self.counted) if events else None
 
 
-class _ChunkLengths(dict[bytes, int]):
-    """By what precedes an event's JSON in a chunk, the length of that whole chunk. 0 for any other bytes."""
-
-    def __init__(self, framing: type[JsonLines]) -> None:
-        self._lead = re.compile(rb"(0{0,8}[0-9a-fA-F]{1,3})\r\n" + framing.lead)  # too short to fill a read
-
-    def __missing__(self, lead: bytes) -> int:
-        found = self._lead.fullmatch(lead)
-        if not found:
-            return 0
-        if len(self) >= _MOST_LEADS:
-            self.clear()
-        self[lead] = len(found[1]) + int(found[1], 16) + 2 * len(b"\r\n")
-        return self[lead]
-
-
 class QuickPath:
     def __init__(self, clock: LoopClock, outbox: Outbox, framing: type[JsonLines]) -> None:
         self._clock = clock
         self._outbox = outbox
-        self._lengths = _ChunkLengths(framing)
+        self._lead = re.compile(rb"(0{0,8}[0-9a-fA-F]{1,3})\r\n" + framing.lead)  # of a chunk too short to fill a read
+        self._lengths: dict[bytes, int] = {}  # of whole chunks, by what precedes their JSON
 
     def take(self, reads: list[Read]) -> None:
         origin_ns = self._clock.wall_origin_ns  # None while timestamps would mislead
         earliest_us = self._outbox.earliest_us
         outputs = self._outbox.outputs
-        lengths = self._lengths
+        known_length = self._lengths.get
         row = ROW.pack
         second = second_us = carry_ns = 0
         for stream, (received, control, _, _) in reads:
-            data = stream.decrypt(received) if stream.decrypt else received
-            start = data.find(_JSON_BEGINS)
-            if not (stream.left and control and origin_ns and start > 0):
+            # Python is slow to call what a slot holds, unless that is first put in a variable.
+            decrypt = stream.decrypt
+            data = received if decrypt is None else decrypt(received)
+            if not (stream.left and control and origin_ns):
                 stream.take_other(data, len(received), control)
                 continue
-            if lengths[data[:start]] != len(data):
+            lead = data.partition(b"{")[0]
+            if known_length(lead) != len(data) and self._length_after(lead) != len(data):
                 if not self._take_clump(stream, data, len(received), control):
                     stream.take_other(data, len(received), control)
                 continue
-            event = data[start:]  # to JSON, the line ends after it are white space
+            event = data.removeprefix(lead)  # to JSON, the line ends after it are white space
+            decode = stream.decode
             try:
-                decoded = stream.decode(event)
+                decoded = decode(event)
             except UNREADABLE:
                 stream.take_other(data, len(received), control)
                 continue
-            text = stream.text_of(decoded)
+            text_of = stream.text_of
+            text = text_of(decoded)
             if "<" in text:  # it may begin a tag around reasoning
                 stream.take_other(data, len(received), control)
                 continue
@@ -151,30 +139,38 @@ class QuickPath:
             stream.last_us = at_us
             stream.left -= 1
             running = 0
-            if stream.count_of:
-                running = stream.count_of(decoded)
+            if (count_of := stream.count_of) is not None:
+                running = count_of(decoded)
                 stream.counted = event
             if stream.texts is not None:
                 stream.texts.append(text)
             outputs += row(stream.request, at_us, len(text), running, 0, stream.reasoning)
+
+    def _length_after(self, lead: bytes) -> int | None:
+        """Of the chunk that begins so, if an ordinary event's JSON comes next."""
+        if lead not in self._lengths and (found := self._lead.fullmatch(lead)):
+            if len(self._lengths) >= _MOST_LEADS:
+                self._lengths.clear()
+            self._lengths[lead] = len(found[1]) + int(found[1], 16) + 2 * len(b"\r\n")
+        return self._lengths.get(lead)
 
     def _take_clump(self, stream: Stream, data: bytes, size: int, control: Control) -> bool:
         """Several events in one read. If these cost more than single ones, a worker that fell behind would stay so."""
         events: list[bytes] = []
         end = 0
         while end < len(data):
-            start = data.find(_JSON_BEGINS, end)
-            length = self._lengths[data[end:start]]
-            end += length
-            if start < 0 or not length or end > len(data) or len(events) == stream.left:
+            start = data.find(b"{", end)
+            length = self._length_after(data[end:start]) if start > 0 else None
+            if length is None or end + length > len(data) or len(events) == stream.left:
                 return False
+            end += length
             events.append(data[start:end])
         try:
             decoded = list(map(stream.decode, events))
         except UNREADABLE:
             return False
         texts = list(map(stream.text_of, decoded))
-        if "<" in "".join(texts):
+        if not texts or "<" in "".join(texts):
             return False
 
         socket = stream.socket
