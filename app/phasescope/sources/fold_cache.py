@@ -25,6 +25,7 @@ from phasescope.batch import Batch
 # Folding is counted in tokens.
 WORK_APART = 4_000_000
 _WORK_OF_AN_EVENT = 35
+_USUAL_STATE_BYTES = 2**22  # that of a thousand streams. A larger one waits longer, so that saving keeps its share.
 _MOST_BYTES_A_RECORDING = 2**28  # beyond it, every other state goes
 _MOST_BYTES = 2**30  # beyond it, the recordings that were opened longest ago go
 _FOLDING_CODE = (
@@ -47,6 +48,7 @@ class FoldCache:
         self._name = _folder_name(fingerprint) if fingerprint else f"unfinished-{os.urandom(8).hex()}"
         self._work_apart = work_apart
         self._work = 0
+        self._state_bytes = 0
         self._folder: Path | None = None
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self.times_us: list[int] = []
@@ -59,7 +61,8 @@ class FoldCache:
     def count(self, fold: Fold, batch: Batch) -> None:
         """After each batch that takes the fold beyond the states that are saved."""
         self._work += len(batch.outputs) + _WORK_OF_AN_EVENT * len(batch.events)
-        if self._work >= self._work_apart or (fold.finished and self.times_us):
+        apart = self._work_apart * max(1, self._state_bytes / _USUAL_STATE_BYTES)
+        if self._work >= apart or (fold.finished and self.times_us):
             self._work = 0
             with contextlib.suppress(OSError):
                 self._save(fold)
@@ -94,7 +97,7 @@ class FoldCache:
         folder = self._folder = self._folder or self._new_folder()
         draft = folder / f"{os.getpid()}.draft"
         # Only for its checksum: compressing a state would take as long as a tenth of the folding.
-        draft.write_bytes(zlib.compress(pickle.dumps(fold, pickle.HIGHEST_PROTOCOL), level=0))
+        self._state_bytes = draft.write_bytes(zlib.compress(pickle.dumps(fold, pickle.HIGHEST_PROTOCOL), level=0))
         draft.replace(folder / f"{fold.now_us}.fold")
         self.times_us = sorted({*self.times_us, fold.now_us})
         if _bytes_in(folder) > _MOST_BYTES_A_RECORDING:
