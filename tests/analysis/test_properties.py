@@ -9,13 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phasescope.analysis.figures.rows import RowCollector
+from phasescope.analysis.fold import step_log
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.fold.histogram import Histogram
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
-from phasescope.events import OK, Due, Ended, LevelBegan, Sent
+from phasescope.events import NO_USER, OK, Due, Ended, LevelBegan, Sent, ServerReading
 from phasescope.profile.model import Setting, Stage
-from tests.scripted_runs import Script, comparable, cut, folded, seeded_run, ticks
+from tests.scripted_runs import Script, comparable, cut, folded, seeded_run, ticks, us
 
 SEEDS = range(25)
 LENSES = (ViewOptions(streams=20), ViewOptions(recent=True), ViewOptions("rag", pinned=0))
@@ -129,6 +130,23 @@ def test_each_levels_figures_can_be_made_again_from_the_rows(seed):
             assert_matches(getattr(level, name), [value for row in own if (value := getattr(row, name)) is not None])
         judged = [row.good for row in own if row.good is not None]
         assert (level.slo and level.slo.attainment) == (pytest.approx(np.mean(judged), rel=1e-5) if judged else None)
+
+
+def test_refused_requests_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(step_log, "_FULL_REQUESTS", 100)
+    script = Script().level(0, rate=10)
+    for due in range(0, 45_000, 100):
+        script.request(due, end=due + 5, outcome="http_429", user=NO_USER)
+    fold = script.fold(45_000, finished=False, on_requests=(collector := RowCollector()))
+    assert len(fold.requests.of_window()) < 100
+    assert len(collector.rows(fold)) == fold.totals.failed == 450
+
+
+def test_other_traffic_counts_from_the_first_token_in_a_batch_of_any_length():
+    script = Script().level(0, 1, requests=1).request(0, [1500, 2500])
+    script.events += [ServerReading(us(1000), 9, 0), ServerReading(us(2000), 3, 0)]
+    for batches in ([script.batch(3000)], ticks(script.batch(3000), 500_000)):
+        assert SnapshotBuilder(folded(script.info, batches)).summary().levels[0].server.other_requests == 2
 
 
 def test_the_folds_state_does_not_grow_with_tokens():
