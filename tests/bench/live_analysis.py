@@ -1,9 +1,10 @@
 """The share of a core that folding and reading a live run takes, at 1,000 streams of 50 tokens a second.
 
-python -m tests.bench.live_analysis
+python -m tests.bench.live_analysis [CASE...]
 """
 
 import random
+import sys
 import time
 
 import numpy as np
@@ -52,8 +53,8 @@ def whole_run(in_step, replicas, named):
 
 
 def main():
-    for title, case in CASES.items():
-        info, whole = whole_run(*case)
+    for title in sys.argv[1:] or CASES:
+        info, whole = whole_run(*CASES[title])
         seconds = cut(whole, range(0, whole.watermark_us, 10**6))
         batches = [each for second in seconds for each in cut(second, _ticks(second.watermark_us))]
         fold = Fold(info)
