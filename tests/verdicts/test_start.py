@@ -289,3 +289,12 @@ def test_a_nearly_empty_cache_is_not_blamed_for_a_batch_below_its_limit():
     found = diagnosis(script, server="sglang", config=SchedulerConfig(batch_limit=500))
     assert found.start.waits_for is None
     assert [each.action for each in found.advice] == ["add replicas"]
+
+
+@pytest.mark.parametrize(("floor", "cause"), [(60, "overhead"), (700, "unclear")])
+def test_a_long_floor_is_not_called_normal_where_the_idle_server_was_not_timed(floor, cause):
+    script = Script().level(0, 1, requests=19)
+    for index in range(19):
+        length = 50 + 100 * (index % 5)
+        script.request(1000 * index, answer(1000 * index + floor + length / 10), length=length)
+    assert diagnosis(script).start.cause == cause

@@ -120,6 +120,10 @@ def _largest_part(evidence: Evidence, totals: WaitTotals, cause: StartCause, sha
     if evidence.idle and not evidence.idle_was_busy:  # requests that have only just been sent would lower the mean
         floor_ms = evidence.idle.floor_ms
     floor = milliseconds(floor_ms)
+    tpot = evidence.figures.tpot_ms
+    if (evidence.idle is None or evidence.idle_was_busy) and tpot and floor_ms > _usual_floor_ms(tpot.mean or 0):
+        reason = "the idle server was not timed, so it may be the path or prefill"
+        return Verdict("unclear", f"{share} is {floor} that does not grow with the prompt; {reason}.")
     if path_is_slow(evidence):
         return Verdict(cause, f"{share} is outside the model: even a tiny prompt takes {floor}.")
     return Verdict(cause, f"{share} is the normal floor of {floor}, for the network and the model's first step.")
@@ -143,7 +147,11 @@ def path_is_slow(evidence: Evidence) -> bool:
         return True
     if idle.floor_model_ms is not None:
         return idle.floor_ms > _USUAL_PATH_MS + 2 * idle.floor_model_ms
-    return idle.floor_ms > _USUAL_PATH_MS + _USUAL_FLOOR_STEPS * (idle.token_ms or idle.floor_ms)
+    return idle.floor_ms > _usual_floor_ms(idle.token_ms or idle.floor_ms)
+
+
+def _usual_floor_ms(token_ms: float) -> float:
+    return _USUAL_PATH_MS + _USUAL_FLOOR_STEPS * token_ms
 
 
 def _is_a_long_prompt_alone(evidence: Evidence) -> bool:
@@ -152,9 +160,8 @@ def _is_a_long_prompt_alone(evidence: Evidence) -> bool:
     tpot = evidence.figures.tpot_ms
     if evidence.idle or waits.overhead_us or waits.alone < (1 - _NOISE_SHARE) * waits.count or not (tpot and tpot.mean):
         return False
-    usual_floor_ms = _USUAL_PATH_MS + _USUAL_FLOOR_STEPS * tpot.mean
     is_long = waits.computed_tokens > _LONG_PROMPT_TOKENS * waits.count
-    return is_long and waits.wait_us / waits.count / US_PER_MS > 2 * usual_floor_ms
+    return is_long and waits.wait_us / waits.count / US_PER_MS > 2 * _usual_floor_ms(tpot.mean)
 
 
 def _holds_whole_answers(evidence: Evidence) -> bool:
