@@ -173,6 +173,12 @@ def test_each_replica_gets_the_page_with_its_name(all_full):
     assert [each.server.running for each in (level, *level.fleet.replicas)] == [3] * 4
 
 
+@pytest.mark.parametrize(("running", "is_a_fleet"), [(4, True), (12, False)])
+def test_timing_yields_to_one_engine_whose_page_has_all_requests(one_slow, running, is_a_fleet):
+    pages = [replace(each, running=running) for each in readings("")]
+    assert bool(one_slow.level(named=False, more=pages).fleet) == is_a_fleet
+
+
 def test_pages_of_different_replicas_are_dropped():
     script = Script().level(0, 1).request(0, range(100, 3000, 100))
     script.events += [*readings("")[:2], ServerReading(2_500_000, mixed_up=True)]

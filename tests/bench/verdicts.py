@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from phasescope.analysis.diagnosis.verdicts import Verdict
+from phasescope.analysis.figures.summary import Fleet
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from tests.bench.verdict_runs import Run
@@ -29,6 +30,7 @@ class Case:
     truth: str
     verdict: Verdict
     waited_for: str
+    fleet: Fleet | None  # it is always one server
 
     @property
     def outcome(self):
@@ -44,8 +46,8 @@ def cases_for(seed):
     (level,) = SnapshotBuilder(fold).summary().levels
     start, stream, waited_for = true_causes(run, level.settle_s)
     return [
-        Case(run.setup, "start", start, level.diagnosis.start, waited_for),
-        Case(run.setup, "stream", stream, level.diagnosis.stream, waited_for),
+        Case(run.setup, "start", start, level.diagnosis.start, waited_for, level.fleet),
+        Case(run.setup, "stream", stream, level.diagnosis.stream, waited_for, level.fleet),
     ]
 
 
@@ -95,6 +97,7 @@ def main():
     cases = [case for seed in seeds for case in cases_for(seed)]
     print(f"SIMULATED: {len(seeds)} set-ups of the {options.half} half\n")
     report(cases)
+    print(f"Taken for a fleet: {sorted({case.setup.seed for case in cases if case.fleet}) or 'none'}")
     for case in cases:
         wrong_queue = case.verdict.cause == "queue" and (case.verdict.waits_for or NONE) != case.waited_for
         if options.misses and (case.outcome != "right" or wrong_queue):

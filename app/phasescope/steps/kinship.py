@@ -23,6 +23,7 @@ _SPELL_STEPS = 4
 _STILL_STEPS = 0.15
 _FEWEST_SPELLS = 8
 _SCATTERED = 0.6  # the length of the mean of phases on the unit circle
+_IN_TIME = 0.5  # the mean cosine of the offset; chance gives 0
 _OTHER_PACE = 1.25
 _FEWEST_TICKS = 8
 _FEWEST_TURNS = 40
@@ -40,6 +41,8 @@ def kinship_of(one: Group, other: Group, firsts_us: Integers, one_token_a_tick: 
     stalls_tell = shared + apart >= _TELLING_STEPS
     if min(len(ticks_us), len(others_us)) < _FEWEST_TICKS:
         return (shared - apart) * stalls_tell
+    if apart >= _TELLING_STEPS and _keep_time(ticks_us, others_us, other.pace_us):
+        return shared + _HINT * len(ticks_us)  # a preempted stream stalls alone, but it comes back in time
     lead = np.interp(ticks_us, others_us, np.arange(len(others_us))) - np.arange(len(ticks_us))  # in steps
     if len(lead) >= _FEWEST_TURNS and np.ptp(lead[1:-1]) < 1 and apart >= _TELLING_STEPS:
         return shared + apart  # they take turns even through stalls, as the batches in a pipeline do
@@ -91,6 +94,13 @@ def _offsets_us(moments_us: Integers, ticks_us: Integers) -> Integers:
     later_us, earlier_us = ticks_us[after] - moments_us, ticks_us[np.maximum(0, after - 1)] - moments_us
     offsets_us: Integers = np.where(np.abs(later_us) < np.abs(earlier_us), later_us, earlier_us)
     return offsets_us
+
+
+def _keep_time(ticks_us: Integers, others_us: Integers, pace_us: float) -> bool:
+    """On average, whenever both run. A stall on one of two engines leaves them at any offset."""
+    offsets = _offsets_us(ticks_us, others_us) / pace_us
+    both_run = offsets[np.abs(offsets) <= 0.5]
+    return len(both_run) > 0 and bool(np.cos(2 * np.pi * both_run).mean() > _IN_TIME)
 
 
 def _drifts(lead: Floats) -> bool:

@@ -29,7 +29,7 @@ from phasescope.analysis.fold.request import Requests
 from phasescope.analysis.fold.request_log import RequestLog
 from phasescope.analysis.fold.step_log import Accounted, StepLog
 from phasescope.analysis.fold.tokens import TokenRatio
-from phasescope.events import MAX_REPLICA_NAMES, RunInfo, Served
+from phasescope.events import MAX_REPLICA_NAMES, RunInfo, Served, ServerReading
 from phasescope.steps.engines import Sighting
 from phasescope.steps.sample import NO_STEPS, StepSample
 from phasescope.steps.timeline import STEPS_SEEN_SHARE
@@ -37,6 +37,10 @@ from phasescope.steps.window import Window
 
 # With this share of the tokens in whole, distinct steps there is one engine. A large one beside a small one has less.
 _ONE_ENGINE_SHARE = 0.9
+_FEWEST_IN_FLIGHT = 3
+_ON_THE_WAY = 0.1  # of the requests, to or from the server at a reading
+_FEWEST_READINGS = 3
+_MOSTLY = 0.7
 _TELLING_EVENTS = 8  # a stream with fewer may be placed better once it has more
 # More names than this are those of replicas only once they recur. A header may just as well name each request.
 _FEW_NAMES = 16
@@ -75,6 +79,7 @@ class ReplicaLog:
         self._can_time = steps.aligned and not is_predicted
         self._times = self._can_time  # the open window is to be tried
         self._proven = False  # timing has shown several engines in this level
+        self._has_all: Counter[bool] = Counter()  # this level's readings, by whether they count all our requests
         self._sightings: dict[int, Sighting] = {}
         self.names: Counter[str] = Counter()
         self._named_us = np.inf  # when the first name came
@@ -95,6 +100,17 @@ class ReplicaLog:
     @property
     def keeps_outputs(self) -> bool:
         return self._times or bool(self.names)
+
+    def saw_reading(self, reading: ServerReading, in_flight: int) -> None:
+        """Of the whole server. One engine that has all of our requests leaves none for another."""
+        engines = max(reading.replicas, self._steps.config.replicas or 1)
+        if engines == 1 and reading.running is not None and in_flight >= _FEWEST_IN_FLIGHT:
+            missing = abs(in_flight - reading.running - (reading.waiting or 0))
+            self._has_all[missing <= _ON_THE_WAY * in_flight] += 1
+
+    @property
+    def _page_has_all(self) -> bool:
+        return self._has_all[True] >= max(_FEWEST_READINGS, _MOSTLY * self._has_all.total())
 
     def saw_served(self, log: RequestLog, events: Sequence[Served]) -> None:
         for served in events:
@@ -168,6 +184,7 @@ class ReplicaLog:
         self._proven = (self._proven or bool(split.by_timing)) and not level_ends
         self._times = self._can_time and (level_ends or self._proven or not _is_one_engine(whole))
         if level_ends:
+            self._has_all.clear()
             for presence in self._presence.values():
                 presence.begin_level()
         return split if self.may_split or split.by_timing else _WHOLE
@@ -189,7 +206,8 @@ class ReplicaLog:
         book_waiting: bool,
         sightings: dict[int, Sighting],
     ) -> Split:
-        if not (self.names or self._proven or (self._times and whole and not _is_one_engine(whole))):
+        may_be_several = self._times and whole and not (_is_one_engine(whole) or self._page_has_all)
+        if not (self.names or self._proven or may_be_several):
             return _WHOLE
         is_kept = ~requests.has_ended | self._times | (requests.ended_us >= self._named_us)
         requests = requests[is_kept & ~requests.came_whole]

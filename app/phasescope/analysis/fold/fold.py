@@ -202,6 +202,7 @@ class Fold:
 
     def _read_server(self, reading: ServerReading, counters: ServerCounters) -> None:
         self.readings.add(reading, counters)
+        self.replicas.saw_reading(reading, self._others.ours_at(reading.at_us))
         others = self._others.running(reading)
         if others is not None:
             counters.other_requests.add(others)

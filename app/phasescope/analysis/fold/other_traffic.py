@@ -60,6 +60,10 @@ class OtherTraffic:
         self._most_since_reading = max([self._most_since_reading, *self._peaks[self._read_rises : rises]])
         self._read_rises = rises
 
+    def ours_at(self, moment_us: int) -> int:
+        """As the server would count them, at a moment of the latest batch."""
+        return self._written.at(moment_us) * self._choices
+
     def running(self, reading: ServerReading) -> float | None:
         """How many of the running requests are not ours. Ours are taken to wait as much as theirs do."""
         self._read_rises_until(int(self._written.rises_us.searchsorted(reading.at_us, "right")))
