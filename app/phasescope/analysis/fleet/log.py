@@ -37,6 +37,7 @@ from phasescope.steps.window import Window
 
 # With this share of the tokens in whole, distinct steps there is one engine. A large one beside a small one has less.
 _ONE_ENGINE_SHARE = 0.9
+_MOST_ABSENT_SHARE = 0.03  # of the streams' time. A few misplaced streams give half as much.
 _FEWEST_IN_FLIGHT = 3
 _ON_THE_WAY = 0.1  # of the requests, to or from the server at a reading
 _FEWEST_READINGS = 3
@@ -246,6 +247,10 @@ def _is_one_engine(whole: Accounted) -> bool:
 
 
 def _each_is_one_engine(split: Split) -> bool:
+    """Streams that are held up one by one also fall out of step. But they do so within each supposed replica too."""
     timelines = [accounted.parts.timeline for accounted in split.streaming]
+    streams_us = sum(timeline.steps.batch @ timeline.duration_us for timeline in timelines)
+    if sum(timeline.steps.absent_us.sum() for timeline in timelines) > _MOST_ABSENT_SHARE * streams_us:
+        return False
     tokens = [(timeline.steps.batch.sum(), timeline.shows_prompts) for timeline in timelines]
     return bool(sum(count for count, shown in tokens if shown) > STEPS_SEEN_SHARE * sum(count for count, _ in tokens))
