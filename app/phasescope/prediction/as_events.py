@@ -37,7 +37,7 @@ from phasescope.steps.idle import idle_timings
 from phasescope.version import __version__
 
 _CHARS_PER_TOKEN = 4
-_BATCH_US = 10_000_000  # the fold cuts its batches here anyway
+_OUTPUTS_A_BATCH = 20_000  # each batch costs the fold some milliseconds, and each cut within one a pass over it
 _LONGEST_IDLE_TOKENS = 131_072
 _MOST_IDLE_S = 3600  # of one virtual run
 
@@ -170,8 +170,7 @@ def _outputs(trips: list[Trip], first_number: int, reasoning_shares: Sequence[fl
 
 
 def _batches(events: list[Event], outputs: Outputs, end_us: int) -> Iterator[Batch]:
-    first_mark_us = (events[0].at_us // _BATCH_US + 1) * _BATCH_US
-    marks_us = [*range(first_mark_us, end_us, _BATCH_US), end_us]
+    marks_us = sorted({*outputs["at_us"][_OUTPUTS_A_BATCH::_OUTPUTS_A_BATCH].clip(max=end_us).tolist(), end_us})
     event_cuts = [0, *np.searchsorted([event.at_us for event in events], marks_us, "right").tolist()]
     output_cuts = [0, *np.searchsorted(outputs["at_us"], marks_us, "right").tolist()]
     for index, mark_us in enumerate(marks_us):

@@ -87,6 +87,11 @@ class StepFinder:
         self._ends_us = np.zeros(2, np.int64)  # of the two steps before that one
         self._last_us = 0  # the latest token of those steps
 
+    @property
+    def open_moments(self) -> int:
+        """The most steps that the tokens it holds back may yet make."""
+        return len(np.unique(self._open.at_us))
+
     def add(self, tokens: LaterTokens) -> Integers:
         """Returns the steps that are now known to be over, with a row for each field of `Steps`."""
         fresh = (tokens.gap_us >= CLUMP_US).nonzero()[0]

@@ -94,7 +94,13 @@ class Fold:
     def add(self, batch: Batch, unread_until_us: int = 0) -> None:
         """A promise not to read the fold before `unread_until_us` spares it the last seconds' counters until then."""
         self._books.will_be_read_at(max(batch.watermark_us, unread_until_us))
+        fills_us = None
         for at_us, level_ends in self.steps.closings(batch, self.now_us):
+            if not level_ends:  # each split costs milliseconds, which is most of the work under a light load
+                fills_us = fills_us or self.steps.earliest_full_us(batch, len(self.requests.window_rows()))
+                if at_us < fills_us:
+                    continue
+            fills_us = None
             early, batch = batch.split(at_us)
             self._add_in_window(early)
             if not self.finished and (level_ends or self.steps.is_full(self.requests.of_window())):

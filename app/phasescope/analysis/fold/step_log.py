@@ -15,7 +15,7 @@ from phasescope.analysis.fold.counters import TimeSlice, merged
 from phasescope.analysis.fold.levels import Levels, Span
 from phasescope.analysis.fold.request import Requests
 from phasescope.batch import Batch
-from phasescope.events import LevelBegan, RunInfo
+from phasescope.events import Due, LevelBegan, RunInfo
 from phasescope.profile.model import Setting
 from phasescope.servers.config import SchedulerConfig
 from phasescope.servers.simulator import with_switches
@@ -88,6 +88,16 @@ class StepLog:
         moments = dict.fromkeys(range(first_check_us, batch.watermark_us + 1, _CHECK_EVERY_US), False)
         moments |= {event.at_us - 1: True for event in batch.events if type(event) is LevelBegan and event.at_us}
         return iter(sorted(moments.items()))
+
+    def earliest_full_us(self, batch: Batch, requests: int) -> int:
+        """With that many `requests` in the open window. No step shares its time, and no request has two prompts."""
+        steps = self._steps.shape[1] + self._finder.open_moments
+        moments_us = np.unique(batch.outputs["at_us"]).tolist()
+        dues_us = sorted(event.at_us for event in batch.events if type(event) is Due)
+        earliest_us = batch.watermark_us + 1
+        for times_us, room in ((moments_us, _FULL_STEPS - steps), (dues_us, _FULL_PROMPTS - requests)):
+            earliest_us = min([earliest_us, *times_us[room - 1 : room]]) if room > 0 else 0
+        return earliest_us
 
     def is_full(self, requests: Requests) -> bool:
         """`requests` are those of the open window, here and below."""
