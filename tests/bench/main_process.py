@@ -34,7 +34,11 @@ def with_one_worker(folder, seconds):
         flags = f"--concurrency {recording.STREAMS} --duration {SETTLE_S + seconds + 1}s --output-tokens 200"
         words = f"run {server.url} --headless --no-preflight --model metronome --input-tokens 128 {flags}".split()
         with subprocess.Popen(
-            [PHASESCOPE, *words], cwd=folder, stdout=subprocess.DEVNULL, preexec_fn=on_core(-1)
+            [PHASESCOPE, *words],
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            preexec_fn=on_core(-1),
         ) as run:
             samples = []
             for wait_s in (SETTLE_S, seconds):

@@ -23,8 +23,8 @@ TABLES = (
     "CREATE TABLE chunk (id INTEGER PRIMARY KEY, until_us INTEGER NOT NULL, crc INTEGER NOT NULL, data BLOB NOT NULL)",
 )
 
-# A chunk holds half a second, and the main process can take about two million tokens a second. So these are more
-# than a run can put in one, and the writer splits what a stalled run has piled up.
+# A chunk holds half a second, and the main process can take about a million tokens a second. So these are several
+# times what a run can put in one, and the writer splits what a stalled run has piled up.
 MAX_CHUNK_OUTPUTS = 2_000_000
 MAX_CHUNK_EVENTS = 300_000
 MAX_CHUNK_BYTES = 2**25  # unpacked
