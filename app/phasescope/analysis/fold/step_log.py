@@ -95,7 +95,8 @@ class StepLog:
         moments_us = np.unique(batch.outputs["at_us"]).tolist()
         dues_us = sorted(event.at_us for event in batch.events if type(event) is Due)
         earliest_us = batch.watermark_us + 1
-        for times_us, room in ((moments_us, _FULL_STEPS - steps), (dues_us, _FULL_PROMPTS - requests)):
+        most_requests = min(_FULL_PROMPTS, _FULL_REQUESTS)
+        for times_us, room in ((moments_us, _FULL_STEPS - steps), (dues_us, most_requests - requests)):
             earliest_us = min([earliest_us, *times_us[room - 1 : room]]) if room > 0 else 0
         return earliest_us
 
