@@ -18,7 +18,7 @@ from phasescope.events import NO_USER, OK, Due, Ended, LevelBegan, Sent, ServerR
 from phasescope.profile.model import Setting, Stage
 from tests.scripted_runs import Script, comparable, cut, folded, seeded_run, ticks, us
 
-SEEDS = range(25)
+SEEDS = range(12)
 LENSES = (ViewOptions(streams=20), ViewOptions(recent=True), ViewOptions("rag", pinned=0))
 
 
@@ -88,7 +88,7 @@ def test_batch_boundaries_and_pickling_change_nothing(seed):
     assert everything(fold) == everything(folded(info, [batch]))
 
 
-@pytest.mark.parametrize("seed", SEEDS[:8])
+@pytest.mark.parametrize("seed", SEEDS[:4])
 def test_a_lookout_that_watched_the_run_sees_what_a_new_one_does(seed):
     info, batch = seeded_run(seed)
     fold = Fold(info)

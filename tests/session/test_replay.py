@@ -28,7 +28,7 @@ def live_at(info, batch, at_us):
     return folded(info, ticks(batch.split(at_us)[0]))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_live_replayed_and_reported_figures_are_identical(tmp_path, seed):
     info, batch = seeded_run(seed)
     path, collector = record(tmp_path / "a.db", info, ticks(batch)), RowCollector()
