@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from phasescope.steps.cost import StepCost
 
-# Fitted to published timings on eight H100s; see docs/simulator.md.
+# Fitted to published timings on eight H100s; see docs/accuracy.md.
 LLAMA_70B = StepCost(
     step_ms=29.6,
     stream_ms=0.285,

@@ -1,6 +1,9 @@
 """The file format: what marks a SQLite file as a recording, its tables, and a batch as bytes.
 
-docs/recordings.md describes it. An output event takes a few bytes.
+`run` has one row, with the RunInfo as JSON. `chunk` has a row for each commit, whose `data` is zlib-compressed
+MessagePack: `[events, rows, columns]`. An event is an array of a tag and the fields of its record in events.py. Times
+are microseconds from the run's start. The columns describe `rows` output events, in a few bytes each. Their numbers are
+zigzag-coded, and an empty column is all zeros. Formats 1 and 2 are laid out alike.
 """
 
 import hashlib
