@@ -8,7 +8,7 @@ import trustme
 
 from phasescope.cli.commands.run import run
 from phasescope.cli.options import consent
-from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.arguments import with_arguments
 from phasescope.cli.options.flags import flags_from
 from phasescope.cli.options.specs import run_spec
 from phasescope.errors import InputError
@@ -26,10 +26,9 @@ def confirm(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(answer or b"")))
         parsed = run.make_context("run", [str(tmp_path / "sent.toml"), *words]).params
         words = parsed.pop("words")
-        flags = flags_from(parsed)
-        arguments = sort_arguments(words, flags)
-        spec = run_spec(arguments, flags)
-        consent.confirm_sending(spec.profile, find_routes(spec.profile.target, spec.api_key), arguments, flags)
+        flags = with_arguments(flags_from(parsed), words)
+        spec = run_spec(flags)
+        consent.confirm_sending(spec.profile, find_routes(spec.profile.target, spec.api_key), flags)
         return capsys.readouterr().err
 
     monkeypatch.delenv("PHASESCOPE_API_KEY", raising=False)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from phasescope.cli.commands.run import run
 from phasescope.cli.group import phasescope as commands
 from phasescope.cli.group import run_command_line
-from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.arguments import with_arguments
 from phasescope.cli.options.flags import flags_from
 from phasescope.cli.options.overrides import bounded_for_headless
 from phasescope.cli.options.specs import run_spec
@@ -26,7 +26,7 @@ def profile_of(line):
     parsed = run.make_context("run", shlex.split(line)).params
     words = parsed.pop("words")
     flags = flags_from(parsed)
-    return run_spec(sort_arguments(words, flags), flags).profile
+    return run_spec(with_arguments(flags, words)).profile
 
 
 @pytest.mark.parametrize(

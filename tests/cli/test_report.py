@@ -9,7 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from phasescope.cli.commands.report import report
-from phasescope.cli.output.results import Outputs, check_paths, deliver, write_text
+from phasescope.cli.options.flags import Flags
+from phasescope.cli.output.results import check_paths, deliver, write_text
 from phasescope.errors import InputError
 from phasescope.sources.results import read_results
 from tests.finished_runs import mixed, record, refusing, sweep
@@ -103,7 +104,7 @@ def test_one_failed_output_costs_no_other(capsys):
         raise OSError(28, "No space left on device")
 
     Path("a.csv").write_text("earlier")
-    assert not deliver(Outputs("a.json", "a.csv", "a.html"), mixed().summary, mixed().snapshot, rows())
+    assert not deliver(Flags(json="a.json", csv="a.csv", html="a.html"), mixed().summary, mixed().snapshot, rows())
     printed = capsys.readouterr()
     assert "TTFT" in printed.out
     assert "a.csv could not be written: no space left" in printed.err

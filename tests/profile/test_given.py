@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from phasescope.cli.commands.run import run
-from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.arguments import with_arguments
 from phasescope.cli.options.flags import flags_from
 from phasescope.cli.options.specs import run_spec
 from phasescope.profile.model import Profile, Uniform, is_given
@@ -18,7 +18,7 @@ def resolved(tmp_path):
         parsed = run.make_context("run", [str(tmp_path / "p.toml"), "localhost", *words]).params
         words = parsed.pop("words")
         flags = flags_from(parsed)
-        return run_spec(sort_arguments(words, flags), flags).profile
+        return run_spec(with_arguments(flags, words)).profile
 
     return resolved
 

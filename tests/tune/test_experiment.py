@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from phasescope.cli.commands.tune import tune as tune_command
-from phasescope.cli.options.arguments import sort_arguments
+from phasescope.cli.options.arguments import with_arguments
 from phasescope.cli.options.flags import flags_from
 from phasescope.cli.options.tune_spec import tune_spec
 from phasescope.errors import InputError
@@ -40,7 +40,7 @@ def starts(folder):
 def spec_for(words):
     parsed = tune_command.make_context("tune", words).params
     words = parsed.pop("words")
-    return tune_spec(sort_arguments(words, flags_from(parsed)), flags_from(parsed))
+    return tune_spec(with_arguments(flags_from(parsed), words))
 
 
 def is_alive(process_id):

@@ -1,18 +1,15 @@
 """Executes a RunSpec for the command line: shows it, writes its results and gives the exit status."""
 
 import dataclasses
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from phasescope.analysis.figures.capacity import Sizing
-from phasescope.cli.options.arguments import Arguments
 from phasescope.cli.options.consent import confirm_sending
 from phasescope.cli.options.flags import Flags
 from phasescope.cli.options.overrides import bounded_for_headless
-from phasescope.cli.output.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
+from phasescope.cli.output.progress import PROGRESS_EVERY_S, Progress, progress_line
 from phasescope.cli.output.results import check_paths, deliver_run, write_text
 from phasescope.cli.output.streams import path_of
 from phasescope.cli.output.terminal import (
@@ -24,7 +21,6 @@ from phasescope.cli.output.terminal import (
 )
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, PhasescopeError
 from phasescope.profile.model import Profile
-from phasescope.profile.options import files_named
 from phasescope.session.routes import find_routes
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
@@ -36,11 +32,11 @@ if TYPE_CHECKING:
     from phasescope.sources.results import Results
 
 
-def launch(spec: RunSpec, arguments: Arguments, flags: Flags) -> int:
+def launch(spec: RunSpec, flags: Flags) -> int:
     """Returns the exit status."""
-    _check_outputs(spec, arguments, flags)
+    check_paths(flags.outputs, [*flags.inputs(spec.profile), *filter(None, [spec.baseline])])
     routes = find_routes(spec.profile.target, spec.api_key) if spec.profile.target.url else ()
-    confirm_sending(spec.profile, routes, arguments, flags)
+    confirm_sending(spec.profile, routes, flags)
     is_paid = any(route.endpoint.vendor for route in routes)  # then a missing bound is refused, not assumed
     ends_by_hand = wants_dashboard(flags) and spec.profile.repeat == 1
     if not (ends_by_hand or spec.search or is_paid):
@@ -53,7 +49,7 @@ def show_and_deliver(measure: Callable[["_TerminalObserver"], "Results"], flags:
     with interruptions() as interruption, Progress() as progress:
         observer = _TerminalObserver(flags, progress, interruption)
         results = measure(observer)
-        delivered = deliver_run(flags.outputs, results, Sizing(flags.wanted, flags.price), ascii_only=flags.ascii)
+        delivered = deliver_run(flags, results)
         if results.recording:
             progress.say(f"Recorded in {results.recording}")
         if flags.save_profile and results.profile:
@@ -125,19 +121,10 @@ class _TerminalObserver(Observer):
             self.crash = crash
 
     def _show_progress(self, run: "Running") -> None:
-        logged_s = time.monotonic()
         while not (run.ended.wait(PROGRESS_EVERY_S) or self._interruption.signal_number):
-            if self._progress.rewrites or time.monotonic() - logged_s >= LOG_LINE_EVERY_S:
+            if self._progress.is_due:
                 self._progress.show(progress_line(run.snapshot(), run.status()))
-                logged_s = time.monotonic()
         self._progress.clear()
-
-
-def _check_outputs(spec: RunSpec, arguments: Arguments, flags: Flags) -> None:
-    read = [Path(path) for _, path in files_named(spec.profile)]
-    read += filter(None, [arguments.source, spec.baseline])
-    written = flags.outputs.by_flag() | {"--record": flags.record, "--save-profile": flags.save_profile}
-    check_paths(written, read)
 
 
 def _save_profile(profile: Profile, path: Path) -> None:

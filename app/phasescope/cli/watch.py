@@ -4,12 +4,11 @@ import math
 import os
 import sys
 import textwrap
-import time
 
 from phasescope.capture.from_metrics import UNKNOWNS, description_of, profile_text, watch_server
 from phasescope.cli.options.flags import Flags
 from phasescope.cli.options.overrides import target_with_flags
-from phasescope.cli.output.progress import LOG_LINE_EVERY_S, Progress
+from phasescope.cli.output.progress import Progress
 from phasescope.cli.output.results import check_paths, write_text
 from phasescope.cli.output.streams import STANDARD_OUTPUT, path_of, width_of
 from phasescope.cli.output.terminal import interruptions
@@ -31,23 +30,20 @@ _FLAGS = (
 )
 
 
-def save_served_profile(address: str, typed_path: str, flags: Flags) -> int:
+def save_served_profile(typed_path: str, flags: Flags) -> int:
     """Gives the exit status. With no duration it watches until Ctrl-C."""
     if unused := [name for name in flags.given if name not in _FLAGS]:
         raise InputError(f"--save-profile only reads the server's metrics, so {unused[0]} has no use. Drop it.")
     path = path_of(typed_path)
     if typed_path not in STANDARD_OUTPUT and os.path.lexists(path):
         raise InputError(f"--save-profile {typed_path} exists, and a capture overwrites nothing. Choose another name.")
-    check_paths({"--save-profile": typed_path}, [])
-    (route,) = find_routes(target_with_flags(Target(), (address,), flags), None)
+    check_paths(flags.outputs, [])
+    (route,) = find_routes(target_with_flags(Target(), flags), None)
     duration_s = flags.load.duration_s or math.inf
-    shown_s = -math.inf
 
     def on_round(served: Served) -> bool:
-        nonlocal shown_s
         interruption.defer()
-        if progress.rewrites or time.monotonic() - shown_s >= LOG_LINE_EVERY_S:
-            shown_s = time.monotonic()
+        if progress.is_due:
             seen = f"{clock(served.watched_s)}, {counted(served.prompts.count, 'request')}"
             progress.show(f"Watching the server's metrics: {seen}. Ctrl-C ends it and saves the profile.")
         return interruption.signal_number is None

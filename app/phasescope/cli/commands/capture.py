@@ -1,5 +1,6 @@
 """The `capture` command."""
 
+import dataclasses
 import os
 import re
 from functools import partial
@@ -8,12 +9,11 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from phasescope.cli.options.arguments import Arguments
 from phasescope.cli.options.click_options import CommandWithHeadings
-from phasescope.cli.options.flags import capture_flags, flags_from, under
+from phasescope.cli.options.flags import capture_flags, flags_from, output_path, under
 from phasescope.cli.options.overrides import with_flags
 from phasescope.cli.options.specs import spec_of
-from phasescope.cli.output.results import check_paths, output_path
+from phasescope.cli.output.results import check_paths
 from phasescope.cli.output.streams import STANDARD_OUTPUT, path_of
 from phasescope.errors import InputError
 from phasescope.profile import parsers
@@ -63,7 +63,7 @@ def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **p
     from phasescope.capture.live import Listen, capture_traffic
     from phasescope.cli.launch import show_and_deliver
 
-    flags = flags_from(parsed)
+    flags = dataclasses.replace(flags_from(parsed), urls=(address,))
     if flags.save_profile:
         from phasescope.cli.watch import save_served_profile
 
@@ -71,7 +71,7 @@ def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **p
             raise InputError(
                 "--save-profile reads the server's metrics, and needs no --listen or --trace. Give one way."
             )
-        raise click.exceptions.Exit(save_served_profile(address, flags.save_profile, flags))
+        raise click.exceptions.Exit(save_served_profile(flags.save_profile, flags))
     if not (listen and trace):
         raise InputError(
             "Give a port for the application and a file to write: --listen 9000 --trace day.jsonl. "
@@ -82,8 +82,8 @@ def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **p
     if trace.lower().endswith((".gz", ".csv", ".parquet")):
         raise InputError(f"--trace {trace} would be plain JSON Lines, which its name denies. End it with .jsonl.")
     written = Profile(name="capture", trace=parsers.storable_path(os.path.realpath(path_of(trace))))
-    profile = with_flags(written, Arguments(urls=(address,)), flags)
+    profile = with_flags(written, flags)
     profile = replace(profile, stages=(Stage(Setting(speed=1, captured=True), flags.load.duration_s),))
     spec = spec_of(profile, ExternalServer(), flags)
-    check_paths(flags.outputs.by_flag() | {"--record": flags.record, "--trace": trace}, [])
+    check_paths(flags.outputs | {"--trace": trace}, [])
     raise click.exceptions.Exit(show_and_deliver(partial(capture_traffic, spec, Listen(*listen)), flags))

@@ -4,12 +4,15 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
 from phasescope.analysis.compare.comparison import compare_runs
 from phasescope.cli.options.arguments import recording_path
-from phasescope.cli.output.results import Pieces, check_paths, output_flag, output_option, publish
+from phasescope.cli.options.click_options import click_option
+from phasescope.cli.options.flags import ASCII_TABLE, flags_from, output_flag
+from phasescope.cli.output.results import Pieces, check_paths, publish
 from phasescope.errors import BAD_INPUT, SLO_MISSED, InputError
 from phasescope.report.comparison import comparison_table
 from phasescope.report.exports import json_text
@@ -39,19 +42,12 @@ def _limit(_context: click.Context, _option: click.Parameter, text: str | None) 
     type=click.Path(readable=False),
     callback=lambda _, __, typed: tuple(map(recording_path, typed)),
 )
-@output_option(output_flag("json", "the comparison as JSON"))
-@output_option(output_flag("html", "a self-contained page with the curves overlaid"))
+@click_option(output_flag("json", "the comparison as JSON"))
+@click_option(output_flag("html", "a self-contained page with the curves overlaid"))
 @click.option("--class", "class_name", metavar="NAME", help="Compare one class of the mix alone.")
 @click.option("--max-regression", metavar="10%", callback=_limit, help="Fail if a run is this much worse than A.")
-@click.option("--ascii", "ascii_only", is_flag=True, help="Keep the table to ASCII.")
-def compare(
-    recordings: Sequence[Path],
-    json_path: str | None,
-    html_path: str | None,
-    class_name: str | None,
-    max_regression: float | None,
-    ascii_only: bool,
-) -> None:
+@click_option(ASCII_TABLE)
+def compare(recordings: Sequence[Path], class_name: str | None, max_regression: float | None, **parsed: Any) -> None:
     """Set recordings side by side, level by level. The first is the baseline.
 
     Any of them may be the result of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels.
@@ -67,20 +63,20 @@ def compare(
       phasescope compare before.db after.db --html change.html
       phasescope compare main.db branch.db --max-regression 10%
     """
-
+    flags = flags_from(parsed)
     if not 2 <= len(recordings) <= len(LETTERS):
         raise InputError(
             f"compare takes 2 to {len(LETTERS)} recordings and was given {len(recordings)}. "
             "Try: phasescope compare before.db after.db"
         )
-    check_paths({"--json": json_path, "--html": html_path}, recordings)
+    check_paths(flags.outputs, recordings)
     runs = [read_for_comparison(path, class_name, with_requests=max_regression is not None) for path in recordings]
     comparison = compare_runs(runs, max_regression, class_name)
     documents: list[tuple[str | None, Pieces]] = [
-        (json_path, lambda: [json_text(comparison)]),
-        (html_path, lambda: [comparison_page(comparison, runs)]),
+        (flags.json, lambda: [json_text(comparison)]),
+        (flags.html, lambda: [comparison_page(comparison, runs)]),
     ]
-    written = publish(partial(comparison_table, comparison, runs), documents, ascii_only)
+    written = publish(partial(comparison_table, comparison, runs), documents, flags.ascii)
     if comparison.gate and comparison.gate.regressions:
         raise click.exceptions.Exit(SLO_MISSED)
     if not written or (comparison.gate and not comparison.gate.passed):

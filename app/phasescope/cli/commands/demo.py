@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from phasescope.cli.options.arguments import sort_arguments, words_argument
+from phasescope.cli.options.arguments import with_arguments, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
 from phasescope.cli.options.flags import FLEET, LIKE, flags_from, run_flags, under
 
@@ -31,6 +31,5 @@ def demo(words: tuple[str, ...], **parsed: Any) -> None:
     from phasescope.cli.launch import launch
     from phasescope.cli.options.specs import demo_spec
 
-    flags = flags_from(parsed)
-    arguments = sort_arguments(words, flags)
-    raise click.exceptions.Exit(launch(demo_spec(arguments, flags), arguments, flags))
+    flags = with_arguments(flags_from(parsed), words)
+    raise click.exceptions.Exit(launch(demo_spec(flags), flags))

@@ -8,9 +8,8 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import Sizing
 from phasescope.analysis.figures.splits import Splits
-from phasescope.cli.options.arguments import Arguments, load_profile, recording_path, sort_sources, words_argument
+from phasescope.cli.options.arguments import load_profile, recording_path, sort_sources, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
 from phasescope.cli.options.flags import Flags, flags_from, predict_flags
 from phasescope.cli.options.overrides import with_flags
@@ -31,7 +30,6 @@ from phasescope.prediction.sizing import search_for, stages_around, with_sizing
 from phasescope.prediction.splits import find_splits
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Setting, Stage
-from phasescope.profile.options import files_named
 from phasescope.session.spec import check_searchable, has_slo
 from phasescope.sources.model_file import is_model_file, model_toml
 from phasescope.sources.models import model_from, read_measured
@@ -68,32 +66,29 @@ def predict(words: tuple[str, ...], **parsed: Any) -> None:
 
 def _run_prediction(words: Sequence[str], flags: Flags) -> int:
     """Returns the exit status."""
-    sources, arguments = sort_sources(words, flags, is_model_file)
-    profile = load_profile(arguments.source) if arguments.source else None
+    sources, flags = sort_sources(words, flags, is_model_file)
+    profile = load_profile(flags.source) if flags.source else None
     later = _later_run(flags, profile)
-    read = [*sources, *filter(None, [arguments.source, later])]
-    read += [Path(path) for _, path in files_named(with_flags(profile or Profile(), arguments, _files_of(flags)))]
-    check_paths(flags.outputs.by_flag() | {"--save-model": flags.save_model}, read)
+    inputs = flags.inputs(with_flags(profile or Profile(), _files_of(flags)))
+    check_paths(flags.outputs, [*sources, *inputs, *filter(None, [later])])
     with Progress() as progress:
-        if progress.rewrites:
-            progress.show("Fitting the model")
+        progress.show_on_terminal("Fitting the model")
         model = model_from(sources)
         if flags.save_model:
             path = path_of(flags.save_model)
             write_text(path, model_toml(model, path.parent.resolve()))
         model = model.changed(changes_to(model.deployment.config, flags.set))
-        if progress.rewrites:
-            progress.show("Predicting")
+        progress.show_on_terminal("Predicting")
         capacity = None
         splits = None
         if later:
             observations, measured = read_measured(later)
             _check_count(len(observations.levels))
-            base = with_flags(Profile(slo=observations.workload.slo), arguments, flags)
+            base = with_flags(Profile(slo=observations.workload.slo), flags)
             predicted = predict_against(model, observations, measured, base)
             summary = predicted.summary
         else:
-            demand = _demand(model, profile, arguments, flags)
+            demand = _demand(model, profile, flags)
             check_files(demand.profile)
             stages = _stages(demand.profile, flags, own=profile is None)
             if _asks_for_capacity(demand.profile, profile, flags):
@@ -104,8 +99,8 @@ def _run_prediction(words: Sequence[str], flags: Flags) -> int:
                 stages = stages_around(search.limit, setting, capacity)
             predicted = predict_levels(model, demand, stages)
             summary = with_effects(predicted.summary, model, demand)
-    summary = replace(with_sizing(summary, capacity, Sizing(flags.wanted, flags.price)), splits=splits)
-    delivered = deliver(flags.outputs, summary, predicted.snapshot, None, ascii_only=flags.ascii)
+    summary = replace(with_sizing(summary, capacity, flags.sizing), splits=splits)
+    delivered = deliver(flags, summary, predicted.snapshot, None)
     return 0 if delivered else BAD_INPUT
 
 
@@ -113,8 +108,7 @@ def _search(
     model: ServerModel, demand: Demand, setting: Setting, flags: Flags, progress: Progress
 ) -> tuple[Splits | None, LimitSearch]:
     def show(workers: str) -> None:
-        if progress.rewrites:
-            progress.show(f"Predicting {workers}")
+        progress.show_on_terminal(f"Predicting {workers}")
 
     if not flags.split:
         return None, search_for(flags.wanted, model, demand, search_by(flags), setting)
@@ -142,7 +136,7 @@ def _files_of(flags: Flags) -> Flags:
     return Flags(top={"trace": flags.top.get("trace")}, every_class=named)
 
 
-def _demand(model: ServerModel, profile: Profile | None, arguments: Arguments, flags: Flags) -> Demand:
+def _demand(model: ServerModel, profile: Profile | None, flags: Flags) -> Demand:
     demand = own_demand(model)
     if profile:
         demand = Demand(profile, demand.context_tokens)
@@ -151,7 +145,7 @@ def _demand(model: ServerModel, profile: Profile | None, arguments: Arguments, f
         demand = dataclasses.replace(demand, prompts=None)
     if "trace" in flags.top or fields.keys() & {"output_tokens", "dataset"}:
         demand = dataclasses.replace(demand, answers=None)
-    chosen = with_flags(demand.profile, arguments, flags)
+    chosen = with_flags(demand.profile, flags)
     shapes = [replace(kind, name="") for kind in chosen.classes]
     if shapes.count(shapes[0]) == len(shapes) > 1:  # the flags have made a table's shapes all alike
         stages = tuple(replace(stage, setting=replace(stage.setting, mix={})) for stage in chosen.stages)

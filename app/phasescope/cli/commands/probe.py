@@ -1,22 +1,20 @@
 """The `probe` command."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
 from phasescope.cli.options.click_options import OUTPUT_HEADING, CommandWithHeadings
-from phasescope.cli.options.flags import ASCII, HEADLESS, IDLE_ONLY, RECORD, SERVER, flags_from, under
+from phasescope.cli.options.flags import ASCII, HEADLESS, IDLE_ONLY, RECORD, SERVER, flags_from, output_flag, under
 from phasescope.cli.options.overrides import target_with_flags
 from phasescope.cli.options.specs import recording_of
 from phasescope.cli.output.progress import Progress
-from phasescope.cli.output.results import check_paths, output_flag, publish
+from phasescope.cli.output.results import check_paths, publish
 from phasescope.cli.output.terminal import Interruption, interruptions, pause_for_reading
 from phasescope.errors import BAD_INPUT, RUN_FAILED, InputError
 from phasescope.probe.procedure import ProbeObserver, probe_server
 from phasescope.profile.model import Profile, Setting, Stage, Target
-from phasescope.profile.options import files_named
 from phasescope.report.exports import json_text
 from phasescope.report.probe import probe_table
 from phasescope.session.spec import RunSpec
@@ -42,12 +40,12 @@ def probe(address: str | None, **parsed: Any) -> None:
     `phasescope predict last` predicts other loads. The server should be idle.
     """
     flags = flags_from(parsed)
-    if bool(address) == ("url" in flags.target):
+    if bool(address) == bool(flags.urls):
         raise InputError("Give one server address, such as 127.0.0.1:8000. With no server, try `phasescope simulate`.")
-    target = target_with_flags(Target(), (address or flags.target["url"],), flags)
+    target = target_with_flags(Target(address), flags)
     profile = Profile(name="probe", target=target, stages=(Stage(Setting(1)),), **flags.top)
     spec = RunSpec(profile, api_key=flags.api_key, recording=recording_of(flags))
-    check_paths({"--json": flags.json, "--record": flags.record}, [Path(path) for _, path in files_named(profile)])
+    check_paths(flags.outputs, flags.inputs(profile))
     with interruptions() as interruption, Progress() as progress:
         summary = probe_server(spec, _TerminalObserver(progress, interruption), flags.idle_only)
         progress.clear()

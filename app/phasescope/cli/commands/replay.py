@@ -52,8 +52,7 @@ def replay(context: click.Context, /, words: tuple[str, ...], **parsed: Any) -> 
 
 
 def _play(path: Path, flags: Flags) -> int:
-
-    check_paths(flags.outputs.by_flag(), [path])
+    check_paths(flags.outputs, [path])
     with interruptions() as interruption:
         baseline = None
         if flags.baseline:
@@ -64,7 +63,7 @@ def _play(path: Path, flags: Flags) -> int:
                 interruption.defer()
                 show_dashboard(player, flags, interruption)
         results = read_results(path, baseline, with_rows=flags.csv is not None)
-        delivered = deliver_run(flags.outputs, results, ascii_only=flags.ascii)
+        delivered = deliver_run(flags, results)
     if interruption.exit_status:
         return interruption.exit_status
     return 0 if delivered else BAD_INPUT

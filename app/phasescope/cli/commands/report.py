@@ -1,16 +1,19 @@
 """The `report` command."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from phasescope.cli.options.arguments import recording_path
-from phasescope.cli.options.flags import OTHER_SLO, under
-from phasescope.cli.output.results import Outputs, check_paths, deliver_run, output_options
+from phasescope.cli.options.click_options import OUTPUT_HEADING
+from phasescope.cli.options.flags import ASCII_TABLE, CSV, HTML, JSON, OTHER_SLO, flags_from, output_flag, under
+from phasescope.cli.output.results import check_paths, deliver_run
 from phasescope.errors import BAD_INPUT
-from phasescope.profile.model import Slo
 from phasescope.sources.other_slo import OtherSlo
 from phasescope.sources.results import read_results
+
+_VLLM_JSON = output_flag("vllm-json", "each level in the JSON format of `vllm bench serve`")
 
 
 @click.command()
@@ -23,18 +26,8 @@ from phasescope.sources.results import read_results
     callback=lambda _, __, typed: [recording_path(each) for each in typed],
 )
 @under("SLO", *OTHER_SLO)
-@output_options
-@click.option("--ascii", "ascii_only", is_flag=True, help="Keep the table to ASCII.")
-def report(
-    files: list[Path],
-    slo: Slo | None,
-    attainment: float | None,
-    json_path: str | None,
-    csv_path: str | None,
-    html_path: str | None,
-    vllm_json_path: str | None,
-    ascii_only: bool,
-) -> None:
+@under(OUTPUT_HEADING, JSON, CSV, HTML, _VLLM_JSON, ASCII_TABLE)
+def report(files: list[Path], **parsed: Any) -> None:
     """Print a recording's summary again, or export it. No server is needed.
 
     FILE may also be the result of `vllm bench serve`, aiperf or GuideLLM, or a CSV table of levels.
@@ -51,10 +44,9 @@ def report(
       phasescope report sweep/*.json
       phasescope report run.db --json - | jq .ttft_ms.p95
     """
-
-    outputs = Outputs(json_path, csv_path, html_path, vllm_json_path)
-    check_paths(outputs.by_flag(), files)
-    other_slo = None if slo is None and attainment is None else OtherSlo(slo, attainment)
-    results = read_results(files[0], with_rows=csv_path is not None, followed_by=files[1:], other_slo=other_slo)
-    if not deliver_run(outputs, results, ascii_only=ascii_only):
+    flags = flags_from(parsed)
+    check_paths(flags.outputs, files)
+    other_slo = None if flags.slo is None and flags.attainment is None else OtherSlo(flags.slo, flags.attainment)
+    results = read_results(files[0], with_rows=flags.csv is not None, followed_by=files[1:], other_slo=other_slo)
+    if not deliver_run(flags, results):
         raise click.exceptions.Exit(BAD_INPUT)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from phasescope.cli.options.arguments import sort_arguments, words_argument
+from phasescope.cli.options.arguments import with_arguments, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
 from phasescope.cli.options.flags import SEARCH, SEARCH_LIKE, flags_from, run_flags, under
 
@@ -27,8 +27,7 @@ def search(words: tuple[str, ...], **parsed: Any) -> None:
     the predicted limit. A profile gives the workload and the SLO.
     """
     from phasescope.cli.launch import launch
-    from phasescope.cli.options.specs import search_spec
+    from phasescope.cli.options.specs import as_search, run_spec
 
-    flags = flags_from(parsed)
-    arguments = sort_arguments(words, flags)
-    raise click.exceptions.Exit(launch(search_spec(arguments, flags), arguments, flags))
+    flags = with_arguments(flags_from(parsed), words)
+    raise click.exceptions.Exit(launch(as_search(run_spec(flags), flags), flags))

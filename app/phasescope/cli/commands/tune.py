@@ -1,23 +1,19 @@
 """The `tune` command."""
 
-import time
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
 
-from phasescope.cli.options.arguments import sort_arguments, words_argument
+from phasescope.cli.options.arguments import with_arguments, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
 from phasescope.cli.options.flags import Flags, flags_from, tune_flags
 from phasescope.cli.options.tune_spec import tune_spec
-from phasescope.cli.output.progress import LOG_LINE_EVERY_S, PROGRESS_EVERY_S, Progress, progress_line
+from phasescope.cli.output.progress import PROGRESS_EVERY_S, Progress, progress_line
 from phasescope.cli.output.results import Pieces, check_paths, publish
 from phasescope.cli.output.terminal import Interruption, interruptions, show_dashboard, wants_dashboard
 from phasescope.display import clock, counted, plain
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED
-from phasescope.profile.options import files_named
 from phasescope.report.exports import json_text
 from phasescope.report.page.tune import tuning_page
 from phasescope.report.tune import tuning_text
@@ -46,14 +42,12 @@ def tune(words: tuple[str, ...], **parsed: Any) -> None:
     run in alternation, for as many rounds as --repeat says or else as it takes. Without --try, it chooses the flags
     itself on vLLM, SGLang and llama.cpp. The same command resumes an experiment that was interrupted.
     """
-    raise click.exceptions.Exit(_run_experiment(words, flags_from(parsed)))
+    raise click.exceptions.Exit(_run_experiment(with_arguments(flags_from(parsed), words)))
 
 
-def _run_experiment(words: Sequence[str], flags: Flags) -> int:
-    arguments = sort_arguments(words, flags)
-    spec = tune_spec(arguments, flags)
-    read = [Path(path) for _, path in files_named(spec.search.profile)]
-    check_paths(flags.outputs.by_flag(), [*read, *filter(None, [arguments.source])])
+def _run_experiment(flags: Flags) -> int:
+    spec = tune_spec(flags)
+    check_paths(flags.outputs | {"--record": None}, flags.inputs(spec.search.profile))  # here --record is a folder
     with interruptions() as interruption, Progress() as progress:
         experiment = Experiment(spec, wants_dashboard(flags))
         folder = experiment.journal.folder
@@ -96,16 +90,14 @@ def _exit_status(outcome: Outcome) -> int:
 def _show_progress(experiment: Experiment, progress: Progress, interruption: Interruption) -> None:
     """A line stays for each trial."""
     told: set[tuple[str, int]] = set()
-    logged_s = time.monotonic()
     while not (experiment.ended.wait(PROGRESS_EVERY_S) or interruption.signal_number):
         for setup in experiment.outcome.setups:
             for trial in setup.trials:
                 if (setup.name, trial.round) not in told:
                     told.add((setup.name, trial.round))
                     progress.say(_trial_line(setup, trial))
-        if progress.rewrites or time.monotonic() - logged_s >= LOG_LINE_EVERY_S:
+        if progress.is_due:
             progress.show(_progress_line(experiment))
-            logged_s = time.monotonic()
     progress.clear()
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from phasescope.cli.output.streams import is_database, path_of, tell_user
 from phasescope.errors import InputError
 from phasescope.profile import values
 from phasescope.profile.bundled import bundled_folder, bundled_names, bundled_path
-from phasescope.profile.model import Profile, Slo
+from phasescope.profile.model import Profile
 from phasescope.profile.spelling import suggestion
 
 RUNS = Path("runs")
@@ -26,20 +26,11 @@ _PLAINLY_AN_ADDRESS = re.compile(r"://|:[0-9]+(/|\?|$)")
 _RECORDING_ENDINGS = (".db", ".sqlite", ".sqlite3")
 
 
-@dataclass(frozen=True)
-class Arguments:
-    source: Path | None = None  # a profile, or a recording whose load is sent again
-    urls: tuple[str, ...] = ()
-    goodput: tuple[Slo, ...] = ()  # `--goodput ttft:500 tpot:50` is typed as several words
-
-
-def sort_arguments(words: Sequence[str], flags: Flags) -> Arguments:
+def with_arguments(flags: Flags, words: Sequence[str]) -> Flags:
     """They may be typed in any order."""
     files: list[Path] = []
-    urls: list[str] = []
-    goodput: list[Slo] = []
-    if "url" in flags.target:
-        urls.append(flags.target["url"])
+    urls = list(flags.urls)
+    goodput = list(flags.goodput)  # `--goodput ttft:500 tpot:50` is typed as several words
     for word in words:
         _refuse_empty(word)
         if flags.goodput and _is_goodput(word):
@@ -60,10 +51,10 @@ def sort_arguments(words: Sequence[str], flags: Flags) -> Arguments:
                     "An argument is neither a file nor an address with its port, such as gpu2:8000. "
                     "A flag takes several values with commas between them, and no spaces."
                 )
-    return Arguments(next(iter(files), None), tuple(urls), tuple(goodput))
+    return replace(flags, source=next(iter(files), None), urls=tuple(urls), goodput=tuple(goodput))
 
 
-def sort_sources(words: Sequence[str], flags: Flags, is_model: Callable[[Path], bool]) -> tuple[list[Path], Arguments]:
+def sort_sources(words: Sequence[str], flags: Flags, is_model: Callable[[Path], bool]) -> tuple[list[Path], Flags]:
     """For `predict`: a .toml file that is no saved model is the profile, as is a bundled profile's name."""
     sources = []
     others = []
@@ -83,7 +74,7 @@ def sort_sources(words: Sequence[str], flags: Flags, is_model: Callable[[Path], 
             "Give something that was measured: a recording, another tool's result, a table of levels or a saved "
             "model. After `phasescope probe URL`, that is `last`."
         )
-    return sources, sort_arguments(others, flags)
+    return sources, with_arguments(flags, others)
 
 
 def refuse_misspelt_profile(word: str) -> None:

@@ -99,11 +99,11 @@ def parameter_name(flag: Flag) -> str:
     return flag.name.removeprefix("--").replace("-", "_")
 
 
-def click_option(flag: Flag, heading: str = OUTPUT_HEADING, parameter: str | None = None) -> Decorator:
+def click_option(flag: Flag, heading: str = OUTPUT_HEADING) -> Decorator:
     kind: dict[str, Any] = {"is_flag": True}
     if flag.metavar:
         kind = {"type": _ParsedValue(flag), "metavar": flag.metavar, "multiple": flag.repeats}
-    names = [*flag.names.split(), parameter or parameter_name(flag)]
+    names = [*flag.names.split(), parameter_name(flag)]
     return click.option(*names, cls=_ClickOption, heading=heading, help=flag.help, **kind)
 
 

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-from phasescope.cli.options.arguments import Arguments
 from phasescope.cli.options.flags import Flags
 from phasescope.cli.output.progress import can_ask
 from phasescope.cli.output.streams import tell_user
@@ -19,13 +18,13 @@ from phasescope.wire.address import is_loopback
 _LONGEST_SHOWN = 5000  # characters. An address or a path is shown whole, since its end may be what matters.
 
 
-def confirm_sending(profile: Profile, routes: Sequence[Route], arguments: Arguments, flags: Flags) -> None:
+def confirm_sending(profile: Profile, routes: Sequence[Route], flags: Flags) -> None:
     """Before any request. With no route, the load goes to the simulator. Raises InputError without consent."""
     files = dict.fromkeys(files_named(profile))
-    chose_address = routes and not arguments.urls
+    chose_address = routes and not flags.urls
     chose_files = any(not _typed(option, flags) for option, _ in files)
     chose_insecure = profile.target.insecure and "--insecure" not in flags.given
-    if arguments.source is None or not (chose_address or chose_files or chose_insecure):
+    if flags.source is None or not (chose_address or chose_files or chose_insecure):
         return
     lines = [("server", route.endpoint.shown) for route in routes] or [("server", "the simulator, on this machine")]
     lines += [(option.key, path) for option, path in files]
@@ -35,7 +34,7 @@ def confirm_sending(profile: Profile, routes: Sequence[Route], arguments: Argume
         lines.append(("API key", _credentials(routes, flags)))
     if profile.target.insecure:
         lines.append(("insecure", "the server's certificate is not checked"))
-    tell_user(f"{plain(str(arguments.source))} sets up this run:\n")
+    tell_user(f"{plain(str(flags.source))} sets up this run:\n")
     for label, value in lines:
         tell_user(f"  {label:9} {plain(value, _LONGEST_SHOWN)}\n")
     remote = [route for route in routes if not is_loopback(urlsplit(route.endpoint.url).hostname or "")]

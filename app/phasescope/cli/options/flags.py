@@ -1,4 +1,4 @@
-"""The flags of the commands that send load, as one typed value.
+"""A command line as one typed value.
 
 Flags that are profile keys come from the table in profile/options.py. The others are listed here, and each has a
 field of its name in `Flags`.
@@ -9,14 +9,15 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from phasescope.analysis.figures.capacity import Sizing
 from phasescope.cli.options.click_options import OUTPUT_HEADING, Decorator, click_option, combined, parameter_name
 from phasescope.cli.options.server_settings import Settings, server_settings
-from phasescope.cli.output.results import CSV, HTML, JSON, Outputs, output_path
 from phasescope.profile import parsers, values
-from phasescope.profile.model import Setting, Slo
-from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, Section
+from phasescope.profile.model import Profile, Setting, Slo
+from phasescope.profile.options import BY_HELP_HEADING, OPTIONS, Flag, Option, Section, files_named
 from phasescope.servers.simulator import MAX_POOL
 
 MAX_WORKERS = 1024
@@ -44,6 +45,8 @@ class LoadFlags:
 @dataclass(frozen=True)
 class Flags:
     given: tuple[str, ...] = ()  # the names of the flags that were typed, such as "--dataset"
+    source: Path | None = None  # from the arguments: a profile, or a recording whose load is sent again
+    urls: tuple[str, ...] = ()  # from --url and the arguments
 
     top: ModelFields = field(default_factory=dict)
     target: ModelFields = field(default_factory=dict, repr=False)
@@ -79,6 +82,7 @@ class Flags:
     json: str | None = None
     csv: str | None = None
     html: str | None = None
+    vllm_json: str | None = None
     record: str | None = None
     no_record: bool = False
     save_profile: str | None = None
@@ -89,17 +93,29 @@ class Flags:
     theme: str | None = None
 
     @property
-    def outputs(self) -> Outputs:
-        return Outputs(self.json, self.csv, self.html)
+    def outputs(self) -> dict[str, str | None]:
+        """By flag, the files to write as they were typed. "-" is standard output."""
+        names = ("json", "csv", "html", "vllm_json", "record", "save_profile", "save_model")
+        return {_flag_name(name): getattr(self, name) for name in names}
+
+    @property
+    def sizing(self) -> Sizing:
+        return Sizing(self.wanted, self.price)
+
+    def inputs(self, profile: Profile) -> list[Path]:
+        """The files that no output may overwrite."""
+        return [*(Path(path) for _, path in files_named(profile)), *filter(None, [self.source])]
 
 
 def flags_from(parsed: Mapping[str, Any]) -> Flags:
     """From click's parameters, which go no further than this."""
     given = {name: value for name, value in parsed.items() if _was_given(value)}
-    names = tuple(f"--{name.replace('_', '-')}" for name in given)
+    names = tuple(map(_flag_name, given))
     for keyword, name in (("for", "wanted"), ("try", "tries")):
         if keyword in given:
             given[name] = given.pop(keyword)
+    if "url" in given:
+        given["urls"] = (given.pop("url"),)
     by_section: dict[Section, dict[str, Any]] = {section: {} for section in Section}
     for option in OPTIONS:
         if option.flag and parameter_name(option.flag) in given:
@@ -113,6 +129,10 @@ def flags_from(parsed: Mapping[str, Any]) -> Flags:
         **by_section[Section.SLO],
         **given,
     )
+
+
+def _flag_name(parameter: str) -> str:
+    return f"--{parameter.replace('_', '-')}"
 
 
 def _was_given(value: object) -> bool:
@@ -157,8 +177,14 @@ def _flags_of(options: Iterable[Option]) -> list[Flag]:
     return flags
 
 
-def _load_flags_but(*names: str) -> list[Flag]:
-    return [flag for flag in _flags_of(BY_HELP_HEADING["Load"]) if flag.name not in names]
+def output_path(typed: str) -> str:
+    """Checked, but kept as typed: "-" and a closing slash mean something."""
+    parsers.typed_path(typed)
+    return typed
+
+
+def output_flag(name: str, what: str) -> Flag:
+    return Flag(f"--{name}", "FILE", f"Write {what}; - is standard output.", output_path)
 
 
 # fmt: off
@@ -200,7 +226,7 @@ SEARCH_LIKE = replace(LIKE, help="Start at the limit that these measurements, or
 _LIMITS = Flag(
     "--slo", "LIMITS",
     "Such as ttft=500ms,tpot=50ms,errors=1%; also first_answer, e2e, itl and stall. `off` drops a profile's.", _slo)
-_SLO = (_LIMITS, Flag("--goodput", "LIMITS", "", values.goodput_limits, repeats=True))
+_GOODPUT = Flag("--goodput", "LIMITS", "", values.goodput_limits, repeats=True)
 OTHER_SLO = (
     replace(_LIMITS, help="Judge the run by these limits, in place of its own."), *_flags_of(BY_HELP_HEADING["SLO"]))
 SERVER = (
@@ -228,9 +254,13 @@ _RECORDING = (
     _LABEL,
     Flag("--save-profile", "FILE", "Write the run as a profile, with a stage for each load level.", output_path),
 )
+JSON = output_flag("json", "the summary as JSON")
+CSV = output_flag("csv", "a row for each request")
+HTML = output_flag("html", "a self-contained page with charts")
 IDLE_ONLY = Flag("--idle-only", None, "Only time the idle server. Nothing is recorded.")
 HEADLESS = Flag("--headless", None, "No dashboard: print progress on standard error, then the summary table.")
 ASCII = Flag("--ascii", None, "Draw without Unicode.")
+ASCII_TABLE = replace(ASCII, help="Keep the table to ASCII.")
 _DISPLAY = (HEADLESS, ASCII, Flag("--theme", "NAME", "dark or light.", partial(parsers.choice, ("dark", "light"))))
 SCREEN = (
     Flag("--baseline", "RUN.db", "Show an earlier recording, or another tool's result, beside this run.", str),
@@ -244,16 +274,20 @@ def under(heading: str, *flags: Flag) -> Decorator:
     return combined(click_option(flag, heading) for flag in flags)
 
 
-run_flags = combined(
+_LOAD = _flags_of(BY_HELP_HEADING["Load"])
+_workload_flags = under("Workload", *_flags_of(BY_HELP_HEADING["Workload"]))
+_slo_flags = under("SLO", _LIMITS, _GOODPUT, *_flags_of(BY_HELP_HEADING["SLO"]))
+_sending_flags = combined(
     [
-        under("Load", *_flags_of(BY_HELP_HEADING["Load"])),
-        under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
-        under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
+        under("Load", *_LOAD),
+        _workload_flags,
+        _slo_flags,
         under("Server", *SERVER, *_PREFLIGHT_AND_METRICS),
         under("Scale", *_SCALE),
-        under(OUTPUT_HEADING, JSON, CSV, HTML, *_RECORDING, *SCREEN),
     ]
 )
+
+run_flags = combined([_sending_flags, under(OUTPUT_HEADING, JSON, CSV, HTML, *_RECORDING, *SCREEN)])
 
 _CAPTURE_DURATION = Flag("--duration -d", "T", "End after this long, such as 4h.", values.positive_duration_s)
 _ADD_NOTHING_TO_A_REQUEST = ("--ca-cert", "--insecure", "--metrics", "--gpu-metrics")
@@ -261,7 +295,7 @@ _ADD_NOTHING_TO_A_REQUEST = ("--ca-cert", "--insecure", "--metrics", "--gpu-metr
 capture_flags = combined(
     [
         under("Capture", _CAPTURE_DURATION),
-        under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
+        _slo_flags,
         under(
             "Server", *(flag for flag in (*SERVER, *_PREFLIGHT_AND_METRICS) if flag.name in _ADD_NOTHING_TO_A_REQUEST)
         ),
@@ -273,11 +307,7 @@ tune_flags = combined(
     [
         under("Experiment", *_TUNE),
         under("Search", *SEARCH),
-        under("Load", *_flags_of(BY_HELP_HEADING["Load"])),
-        under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
-        under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
-        under("Server", *SERVER, *_PREFLIGHT_AND_METRICS),
-        under("Scale", *_SCALE),
+        _sending_flags,
         under(OUTPUT_HEADING, JSON, HTML, _TUNE_FOLDER, *_DISPLAY),
     ]
 )
@@ -286,9 +316,9 @@ predict_flags = combined(
     [
         under("Model", *_MODEL),
         under("Capacity", _BY, *_SIZING, _SPLIT),
-        under("Load", *_load_flags_but("--repeat")),
-        under("Workload", *_flags_of(BY_HELP_HEADING["Workload"])),
-        under("SLO", *_SLO, *_flags_of(BY_HELP_HEADING["SLO"])),
+        under("Load", *(flag for flag in _LOAD if flag.name != "--repeat")),
+        _workload_flags,
+        _slo_flags,
         under(OUTPUT_HEADING, JSON, HTML, replace(HEADLESS, help=""), ASCII),
     ]
 )

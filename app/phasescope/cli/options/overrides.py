@@ -6,7 +6,6 @@ that imply or exclude one another, and the load flags, which make stages.
 
 from msgspec.structs import replace
 
-from phasescope.cli.options.arguments import Arguments
 from phasescope.cli.options.flags import Flags, LoadFlags
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform, is_given, with_given
@@ -16,15 +15,15 @@ from phasescope.wire.headers import merged
 DEFAULT_LEVEL_S = 30
 
 
-def with_flags(profile: Profile, arguments: Arguments, flags: Flags, default_users: int = 1) -> Profile:
+def with_flags(profile: Profile, flags: Flags, default_users: int = 1) -> Profile:
     """The profile that will run. Its last stage may have no bound."""
     had_trace = bool(profile.trace)
     profile = replace(
         profile,
         **flags.top,
         classes=_classes(profile.classes, flags),
-        target=target_with_flags(profile.target, arguments.urls, flags),
-        slo=_slo(profile.slo, arguments, flags),
+        target=target_with_flags(profile.target, flags),
+        slo=_slo(profile.slo, flags),
     )
     if "--burstiness" in flags.given and "--arrival" not in flags.given:
         profile = replace(profile, arrival="gamma")
@@ -35,12 +34,12 @@ def with_flags(profile: Profile, arguments: Arguments, flags: Flags, default_use
     return profile
 
 
-def target_with_flags(target: Target, urls: tuple[str, ...], flags: Flags) -> Target:
+def target_with_flags(target: Target, flags: Flags) -> Target:
     """Headers and the extra body add to the profile's."""
     fields = dict(flags.target)
     fields["headers"] = merged(target.headers, dict(fields.get("headers", ())))
     fields["extra_body"] = target.extra_body | fields.get("extra_body", {})
-    return replace(target, **fields).at(*(urls or target.urls))
+    return replace(target, **fields).at(*(flags.urls or target.urls))
 
 
 def bounded_for_headless(profile: Profile) -> Profile:
@@ -69,12 +68,12 @@ def _classes(classes: tuple[RequestClass, ...], flags: Flags) -> tuple[RequestCl
     return classes
 
 
-def _slo(slo: Slo, arguments: Arguments, flags: Flags) -> Slo:
+def _slo(slo: Slo, flags: Flags) -> Slo:
     if flags.attainment is not None:
         slo = replace(slo, attainment=flags.attainment)
     if flags.slo or flags.goodput:
         slo = Slo(attainment=slo.attainment)
-        for limits in (*flags.goodput, *arguments.goodput, flags.slo or Slo()):
+        for limits in (*flags.goodput, flags.slo or Slo()):
             slo = slo.overlaid(limits)
     return slo
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from phasescope.cli.options.arguments import RUNS, Arguments, load_profile, recording_path, refuse_misspelt_profile
+from phasescope.cli.options.arguments import RUNS, load_profile, recording_path, refuse_misspelt_profile
 from phasescope.cli.options.flags import Flags
 from phasescope.cli.options.overrides import with_flags
 from phasescope.cli.output.streams import path_of
@@ -22,18 +22,18 @@ from phasescope.workload.validate import with_trace_user
 _DEMO_USERS = 8  # for each replica: enough for the streams to slow one another visibly
 
 
-def run_spec(arguments: Arguments, flags: Flags) -> RunSpec:
-    profile = load_profile(arguments.source)
-    if not (arguments.urls or profile.target.url):
+def run_spec(flags: Flags) -> RunSpec:
+    profile = load_profile(flags.source)
+    if not (flags.urls or profile.target.url):
         raise InputError("Give the server's address, such as 127.0.0.1:8000. With no server, try `phasescope demo`.")
-    return spec_of(with_flags(profile, arguments, flags), ExternalServer(), flags)
+    return spec_of(with_flags(profile, flags), ExternalServer(), flags)
 
 
-def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
-    if arguments.urls:
-        refuse_misspelt_profile(arguments.urls[0])
+def demo_spec(flags: Flags) -> RunSpec:
+    if flags.urls:
+        refuse_misspelt_profile(flags.urls[0])
         raise InputError("`demo` starts its own simulated server. To load yours, use `phasescope run`.")
-    profile = load_profile(arguments.source)
+    profile = load_profile(flags.source)
     profile = replace(profile, target=Target(extra_body=profile.target.extra_body))
     config = DEFAULTS
     cost = SERVED_COST
@@ -43,12 +43,8 @@ def demo_spec(arguments: Arguments, flags: Flags) -> RunSpec:
         config, cost = simulator_like(flags.like)
     typed = {name: getattr(flags, name) for name in FLEET_SWITCHES if getattr(flags, name) is not None}
     config = with_switches(config, typed)
-    profile = with_flags(profile, arguments, flags, _DEMO_USERS * (config.replicas or 1))
+    profile = with_flags(profile, flags, _DEMO_USERS * (config.replicas or 1))
     return spec_of(profile, SimulatedServer(config, cost), flags)
-
-
-def search_spec(arguments: Arguments, flags: Flags) -> RunSpec:
-    return as_search(run_spec(arguments, flags), flags)
 
 
 def as_search(spec: RunSpec, flags: Flags) -> RunSpec:

@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import Sizing
-from phasescope.cli.options.arguments import RUNS, Arguments, load_profile
+from phasescope.cli.options.arguments import RUNS, load_profile
 from phasescope.cli.options.consent import confirm_sending
 from phasescope.cli.options.flags import Flags
 from phasescope.cli.options.overrides import with_flags
@@ -25,7 +24,7 @@ from phasescope.tune.spec import WARMUP_S, TuneSpec
 from phasescope.workload.validate import check_files
 
 
-def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
+def tune_spec(flags: Flags) -> TuneSpec:
     if sys.platform == "win32":
         raise InputError("`tune` needs Linux or macOS to end a server with all its children. Run it in WSL.")
     if flags.serve is None:
@@ -35,21 +34,21 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
     command.launcher.refuse_unstoppable(command.words)
     if not (grid or command.takes_flags):
         raise InputError("No flag can be added inside `sh -c`. Give --try, or a script that passes its arguments on.")
-    profile = load_profile(arguments.source)
+    profile = load_profile(flags.source)
     # The address is the started server's, and never one that a file names.
     profile = replace(profile, target=profile.target.at())
-    if len(arguments.urls) > 1:
+    if len(flags.urls) > 1:
         raise InputError("`tune` starts one server. Give one address, or none.")
-    if not arguments.urls and (started_at := _url_in(command)):
-        arguments = dataclasses.replace(arguments, urls=(started_at,))
-    profile = with_flags(profile, arguments, flags)
+    if not flags.urls and (started_at := _url_in(command)):
+        flags = dataclasses.replace(flags, urls=(started_at,))
+    profile = with_flags(profile, flags)
     if not is_given(profile, "warmup_s") and "--warmup" not in flags.given:
         profile = replace(profile, warmup_s=WARMUP_S)
     check_files(profile)  # before a server has taken minutes to start
     origin = port = None
     if profile.target.url:
         (route,) = find_routes(profile.target, flags.api_key)
-        confirm_sending(profile, [route], arguments, flags)
+        confirm_sending(profile, [route], flags)
         url = urlsplit(route.endpoint.root)
         origin = f"{url.scheme}://{url.netloc}"
         port = url.port
@@ -65,7 +64,7 @@ def tune_spec(arguments: Arguments, flags: Flags) -> TuneSpec:
         start_timeout_s=flags.start_timeout,
         start_timeout_given="--start-timeout" in flags.given,
         rounds=profile.repeat if profile.repeat > 1 or "--repeat" in flags.given else None,
-        sizing=Sizing(flags.wanted, flags.price),
+        sizing=flags.sizing,
         runs=RUNS,
         folder=path_of(flags.record) if flags.record else None,
     )

@@ -1,7 +1,9 @@
 """Progress on standard error: one line that is rewritten on a terminal, and a line now and then in a log."""
 
+import math
 import os
 import sys
+import time
 from typing import TYPE_CHECKING, TextIO
 
 from phasescope.cli.output.streams import tell_user, width_of
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from phasescope.session.control import Status
 
 PROGRESS_EVERY_S = 0.1
-LOG_LINE_EVERY_S = 5
+_LOG_LINE_EVERY_S = 5
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -29,6 +31,7 @@ class Progress:
     def __init__(self) -> None:
         self.rewrites = is_terminal(sys.stderr)
         self._shown = ""
+        self._shown_s = -math.inf
 
     def __enter__(self) -> "Progress":
         return self
@@ -36,7 +39,17 @@ class Progress:
     def __exit__(self, *_: object) -> None:
         self.clear()
 
+    @property
+    def is_due(self) -> bool:
+        """For a line that keeps changing."""
+        return self.rewrites or time.monotonic() - self._shown_s >= _LOG_LINE_EVERY_S
+
+    def show_on_terminal(self, text: str) -> None:
+        if self.rewrites:
+            self.show(text)
+
     def show(self, text: str) -> None:
+        self._shown_s = time.monotonic()
         if text == self._shown:
             return
         self._shown = text
@@ -53,6 +66,7 @@ class Progress:
     def clear(self) -> None:
         if self._shown and self.rewrites:
             tell_user("\r\x1b[K")
+        self._shown_s = time.monotonic()
         self._shown = ""
 
 

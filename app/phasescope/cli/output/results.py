@@ -4,15 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.capacity import Sizing, sized
-from phasescope.cli.options.click_options import Decorator, click_option, combined, parameter_name
+from phasescope.analysis.figures.capacity import sized
+from phasescope.cli.options.flags import Flags
 from phasescope.cli.output.streams import (
     STANDARD_OUTPUT,
     check_writable,
@@ -24,8 +23,6 @@ from phasescope.cli.output.streams import (
     write,
 )
 from phasescope.errors import InputError
-from phasescope.profile.options import Flag
-from phasescope.profile.parsers import typed_path
 
 if TYPE_CHECKING:
     from phasescope.analysis.figures.rows import RequestRow
@@ -34,41 +31,6 @@ if TYPE_CHECKING:
     from phasescope.sources.results import Results
 
 Pieces = Callable[[], Iterable[str]]
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """Paths as they were typed. "-" is standard output."""
-
-    json: str | None = None
-    csv: str | None = None
-    html: str | None = None
-    vllm_json: str | None = None
-
-    def by_flag(self) -> dict[str, str | None]:
-        return {"--json": self.json, "--csv": self.csv, "--html": self.html, "--vllm-json": self.vllm_json}
-
-
-def output_path(typed: str) -> str:
-    """Checked, but kept as typed: "-" and a closing slash mean something."""
-    typed_path(typed)
-    return typed
-
-
-def output_flag(name: str, what: str) -> Flag:
-    return Flag(f"--{name}", "FILE", f"Write {what}; - is standard output.", output_path)
-
-
-def output_option(flag: Flag) -> Decorator:
-    """For a command that names its parameters: --json gives it `json_path`."""
-    return click_option(flag, parameter=f"{parameter_name(flag)}_path")
-
-
-JSON = output_flag("json", "the summary as JSON")
-CSV = output_flag("csv", "a row for each request")
-HTML = output_flag("html", "a self-contained page with charts")
-VLLM_JSON = output_flag("vllm-json", "each level in the JSON format of `vllm bench serve`")
-output_options = combined(map(output_option, [JSON, CSV, HTML, VLLM_JSON]))
 
 
 def check_paths(paths: Mapping[str, str | Path | None], protected: Iterable[Path]) -> None:
@@ -96,38 +58,31 @@ def write_text(path: Path, text: str) -> None:
     write(path, [text])
 
 
-def deliver_run(outputs: Outputs, results: "Results", sizing: Sizing | None = None, *, ascii_only: bool) -> bool:
+def deliver_run(flags: Flags, results: "Results") -> bool:
     """For what was measured. Its advice gets its predicted effects here, so every output has them."""
     from phasescope.sources.advice_effects import with_predicted_effects
 
     summary = with_predicted_effects(results.summary, results.fold)
-    if summary.capacity and sizing:
-        summary = replace(summary, capacity=sized(summary.capacity, sizing))
-    return deliver(outputs, summary, results.snapshot, results.rows, ascii_only=ascii_only)
+    if summary.capacity:
+        summary = replace(summary, capacity=sized(summary.capacity, flags.sizing))
+    return deliver(flags, summary, results.snapshot, results.rows)
 
 
-def deliver(
-    outputs: Outputs,
-    summary: "Summary",
-    snapshot: "Snapshot",
-    rows: "Iterable[RequestRow] | None",
-    *,
-    ascii_only: bool = False,
-) -> bool:
+def deliver(flags: Flags, summary: "Summary", snapshot: "Snapshot", rows: "Iterable[RequestRow] | None") -> bool:
     """Writes every output and prints the table. False if something could not be written. Only CSV needs `rows`."""
     from phasescope.report.exports import csv_pieces, json_text
     from phasescope.report.page.run import run_page
     from phasescope.report.summary import summary_table
     from phasescope.report.vllm_json import vllm_json_text
 
-    assert rows is not None or outputs.csv is None, "the rows were not collected"
+    assert rows is not None or flags.csv is None, "the rows were not collected"
     documents: list[tuple[str | None, Pieces]] = [
-        (outputs.json, lambda: [json_text(summary)]),
-        (outputs.csv, lambda: csv_pieces(rows or ())),
-        (outputs.html, lambda: [run_page(summary, snapshot)]),
-        (outputs.vllm_json, lambda: [vllm_json_text(summary, snapshot.info.profile)]),
+        (flags.json, lambda: [json_text(summary)]),
+        (flags.csv, lambda: csv_pieces(rows or ())),
+        (flags.html, lambda: [run_page(summary, snapshot)]),
+        (flags.vllm_json, lambda: [vllm_json_text(summary, snapshot.info.profile)]),
     ]
-    return publish(partial(summary_table, summary), documents, ascii_only)
+    return publish(partial(summary_table, summary), documents, flags.ascii)
 
 
 def publish(
