@@ -24,7 +24,8 @@ def test_a_suspension_is_left_out_and_brings_no_burst(phasescope):
     assert server.requests[before + 50].at - server.requests[before].at > 0.5
     assert "held_up" in result.warnings
     assert [level["throughput"]["output_tok_s"] for level in result["levels"]] == pytest.approx([50, 50], rel=0.2)
-    assert 40 < result["throughput.output_tok_s"] < 70  # with the time of the suspension, it would be under 30
+    # With the time of the suspension it would be under 30, and with a burst after it about 60.
+    assert result["throughput.output_tok_s"] == pytest.approx(50, rel=0.12)
 
 
 def test_ctrl_c_while_a_worker_starts_is_an_interruption(phasescope):

@@ -9,7 +9,7 @@ from phasescope.client.http.loop import LoopClock
 from phasescope.client.pool.messages import GivePlaces, PlacesGiven, Setup
 from phasescope.client.worker.outbox import Outbox
 from phasescope.client.worker.sender import Sender
-from phasescope.events import LONG_PROMPT_USER, Notice
+from phasescope.events import LONG_PROMPT_USER, SUSPENDED_US, Notice
 from phasescope.pacing.drive import PAUSED, Drive, Reply, Reshare, Send, UserHandedOver
 from phasescope.pacing.memory import PromptMemory
 from phasescope.pacing.policy import LoadPolicy
@@ -109,7 +109,8 @@ class Driver:
 
     def _send_what_is_due(self) -> None:
         now_us = self._clock.now_us()
-        if self._resumed_us != self._clock.resumed_us:  # what was due during a suspension would come as one burst
+        # What was due during a suspension would come as one burst. The clock learns of one only at its next poll.
+        if self._resumed_us != self._clock.resumed_us or now_us - self._clock.polled_us > SUSPENDED_US:
             self._resumed_us = self._clock.resumed_us
             self.policy.open.pacer.delay_to(now_us)
         for send in self.policy.take_due(now_us):
