@@ -162,13 +162,14 @@ class SearchResult(Struct, frozen=True):
     # With --repeat, each search's best load (0 if it had none), and their 95% confidence interval.
     repeats: tuple[float | int, ...] = ()
     interval: tuple[float, float] | None = None
+    upper_bound: bool = False  # its levels were too short for the users' pauses, so the limit may be any lower load
 
     @property
     def range(self) -> tuple[float, float | None]:
         """The bracket, widened by how much repeated searches differed."""
         best = self.best or 0
         low, high = self.interval or (best, best)
-        return min(low, best), self.first_failing and max(high, self.first_failing)
+        return 0 if self.upper_bound else min(low, best), self.first_failing and max(high, self.first_failing)
 
 
 class Searched(_Event, tag=9):

@@ -1,3 +1,4 @@
+import json
 import resource
 
 from tests.fake_server import FakeServer
@@ -33,6 +34,20 @@ def test_a_server_that_slows_down_gets_low_confidence(phasescope):
         run = phasescope(f"search {server.url} {BARE} --max 2 -n 24 --output-tokens 3 --slo ttft=20s --attainment 50%")
     assert (run["search.best"], run["search.confidence"]) == (2, "low")
     assert "the server changed during the search. At 1 user, TPOT p50 went from" in run["search.message"]
+
+
+def test_levels_shorter_than_a_traces_pauses_give_only_an_upper_bound(phasescope, tmp_path):
+    rows = (
+        {"session_id": 0, "timestamp": turn, "delay": 20_000 * (turn % 40 == 39), "input_length": 4, "output_length": 2}
+        for turn in range(80)
+    )
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with FakeServer(ttft_s=0, gap_s=0) as server:
+        line = f"search {server.url} {BARE} --trace t.jsonl --users 40 --max 40 -d 0.6s --slo ttft=9s --for 80users"
+        run = phasescope(f"{line} --attainment 10%")
+    assert (run["search.best"], run["search.confidence"], run["search.upper_bound"]) == (40, "low", True)
+    assert run["capacity.replicas_range"][1] is None
+    assert "Give --duration 40s" in next(each["message"] for each in run["warnings"] if each["kind"] == "short_level")
 
 
 def test_a_hopeless_level_is_cut_short(phasescope):

@@ -199,6 +199,12 @@ class TraceUser(Struct, frozen=True):
     request_s: float  # how long a request took, on average
     pause_s: float  # the mean, after an answer
     recorded_users: float  # so many of them send as much as the trace did
+    long_pause_s: float = 0  # within a session. All but a few requests follow a shorter one.
+
+    @property
+    def shortest_level_s(self) -> float:
+        """The first half of it is too early for a history to have been evicted during a long pause."""
+        return 2 * self.long_pause_s
 
 
 class Profile(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Schedules set the load when the user does not. Each is a coroutine that holds one level after another."""
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
@@ -96,6 +97,8 @@ def cycle_s(controller: LoadController, setting: Setting) -> float:
 
 def level_length_s(controller: LoadController, setting: Setting) -> float:
     length_s = _REQUESTS_PER_USER * cycle_s(controller, setting)
+    if trace_user := controller.plan.setup.profile.trace_user:
+        length_s = max(length_s, math.ceil(trace_user.shortest_level_s))
     return round(min(max(length_s, SHORTEST_LEVEL_S), LONGEST_LEVEL_S), 1)
 
 

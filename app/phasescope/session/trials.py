@@ -15,6 +15,7 @@ from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.figures.capacity import load_text
 from phasescope.analysis.figures.catalog import TPOT_P50, TTFT_P50
 from phasescope.analysis.figures.intervals import share_range
+from phasescope.analysis.figures.searches import TOO_SHORT
 from phasescope.analysis.figures.slo import errors_text
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.display import counted, percent
@@ -48,6 +49,7 @@ class Trial:
     longest_silence_s: float = 0  # with requests in flight, and no token for any of them
     client_error: str | None = None  # why the client could not send some of the requests
     sent_nothing: bool = False  # all of its users were in a pause
+    too_short: bool = False  # for its users' pauses
 
     @property
     def passed(self) -> bool:
@@ -256,13 +258,18 @@ class Trials:
         if self.outages:
             loads = " and ".join(map(self.label, self.outages))
             message += f" At {loads}, a first attempt missed the SLO in what looks like an outage, and a second met it."
-        return SearchResult(self.by, best_load, failing_load, True, confidence, message)
+        return SearchResult(self.by, best_load, failing_load, True, confidence, message, upper_bound=self._is_bound)
+
+    @property
+    def _is_bound(self) -> bool:
+        return self.best is not None and self.best.too_short
 
     def _finding(self) -> str:
         best = self.best
         failing = self.failing
         if not failing:
-            return f"Every load up to {self.label(self.most)} met the SLO, so the limit is higher."
+            conclusion = "" if self._is_bound else ", so the limit is higher"
+            return f"Every load up to {self.label(self.most)} met the SLO{conclusion}."
         why = failing.shortfall
         if not best and self.floor:
             return f"No load that would matter met the SLO: at {self.label(failing.load)}, {why}."
@@ -280,6 +287,8 @@ class Trials:
                 f"the server changed during the search. At {self.label(self.counted[0].load)}, {drift}. "
                 "Search again when nothing else uses it."
             )
+        if self._is_bound:
+            return "low", TOO_SHORT
         ends = [trial for trial in (self.best, self.failing) if trial]
         unsure = [trial for trial in ends if not trial.significant]
         if not unsure and len(ends) == 2:

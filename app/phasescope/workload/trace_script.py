@@ -25,7 +25,7 @@ from phasescope.workload.trace_formats import TraceRow
 _MOST_ROWS = 100_000
 _MOST_HASH_IDS = 16_000_000
 
-_LONG_PAUSE_S = 180  # no level lasts longer by default
+_RARE_SHARE = 0.02  # of the requests; too few to use up what an SLO allows
 _SAMPLED_OPENINGS = 500
 _COMMON_SHARE = 0.1  # of the sessions. What fewer of them open with may be a document, or one person's history.
 # How long an answer took, where the trace does not tell.
@@ -72,10 +72,12 @@ class Script:
             for turn in self.turns:
                 turn.pause_s = mean_pause_s(kind.think_time_s)
         self.turn_ends_s = list(accumulate(turn.request_s + turn.pause_s for turn in self.turns))
+        pauses_s = sorted((0 if turn.ends_session else turn.pause_s for turn in self.turns), reverse=True)
         self.user = TraceUser(
             request_s=round(fmean(turn.request_s for turn in self.turns), 3),
             pause_s=round(fmean(turn.pause_s for turn in self.turns), 3),
             recorded_users=round(self.turn_ends_s[-1] / span_s, 2),
+            long_pause_s=round(pauses_s[int(_RARE_SHARE * len(pauses_s))], 3),
         )
 
     def common_blocks(self, row: TraceRow) -> int:
@@ -91,11 +93,8 @@ class Script:
         if not self.has_own_pauses:
             sentences.append("The think time takes the place of its pauses.")
         elif self.user.pause_s:
-            longest_s = max(turn.pause_s for turn in self.turns)
-            longest = duration_in_words(longest_s)
+            longest = duration_in_words(max(turn.pause_s for turn in self.turns))
             sentences.append(f"They pause for {duration_in_words(self.user.pause_s)} on average, and up to {longest}.")
-            if longest_s > _LONG_PAUSE_S:
-                sentences.append("Only a level longer than a pause can show a history being evicted during it.")
         else:
             sentences.append("It has no pauses; give --think-time to add some.")
         if self.has_own_pauses and self._has_guessed_pauses:

@@ -13,6 +13,8 @@ from phasescope.events import SearchResult
 _HIGH_CONFIDENCE_WIDTH = 1.25
 _MEDIUM_CONFIDENCE_WIDTH = 2
 
+TOO_SHORT = "the levels were too short for the users' pauses, so the true limit may be far lower."
+
 
 def result_of_repeats(results: Sequence[SearchResult]) -> SearchResult:
     """The median search stands for all, or the lower of two, so the answer is a load that was really measured."""
@@ -35,6 +37,8 @@ def result_of_repeats(results: Sequence[SearchResult]) -> SearchResult:
     else:
         message += f"Its 95% confidence interval is {interval[0]:g} to {interval[1]:g}."
     result = replace(median, repeats=bests, interval=interval, message=message, confidence="low")
+    if median.upper_bound:
+        return replace(result, message=f"{message} Confidence is low: {TOO_SHORT}")
     if high <= _HIGH_CONFIDENCE_WIDTH * low:
         return replace(result, confidence="high")
     if high <= _MEDIUM_CONFIDENCE_WIDTH * low:

@@ -11,7 +11,7 @@ from phasescope.analysis.fold.counters import COMFORTABLE_CPU, ClientCounters, C
 from phasescope.analysis.fold.levels import Span
 from phasescope.analysis.fold.slo import HANG_US
 from phasescope.display import counted, milliseconds, number, percent, plain
-from phasescope.events import IdleTimings
+from phasescope.events import IdleTimings, RunInfo
 from phasescope.profile.model import Profile
 from phasescope.workload.lengths import think_time_of
 
@@ -120,6 +120,26 @@ def _unasked_cached_share(requests: Counters, server: ServerCounters) -> float:
     unasked_share = (figures.cache_hit_share or 0) - meant_share
     # The readings do not cover the same requests exactly, which matters as far as some share and others do not.
     return unasked_share if unasked_share > meant_share / 2 else 0
+
+
+def too_short_for_pauses(level: Level, info: RunInfo) -> bool:
+    """A trace's users begin with their histories cached, and only time can evict them."""
+    user = info.profile.trace_user
+    if not (user and info.config.caches_prefixes):
+        return False
+    return (level.duration_s or 0) / (level.repeats or 1) < user.shortest_level_s
+
+
+def short_levels(levels: Sequence[Level], info: RunInfo) -> Iterator[RunWarning]:
+    """A level that missed its SLO would have missed it with evictions too."""
+    user = info.profile.trace_user
+    if user and any(too_short_for_pauses(each, info) and not (each.slo and each.slo.met is False) for each in levels):
+        yield RunWarning(
+            "short_level",
+            f"Users come back after pauses of {number(user.long_pause_s)} s, by when the server may have evicted their "
+            "history. A level was too short to show that, so its figures may be too good. "
+            f"Give --duration {math.ceil(user.shortest_level_s)}s.",
+        )
 
 
 def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:

@@ -12,6 +12,7 @@ from phasescope.analysis.figures.capacity import Capacity, think_time_text, with
 from phasescope.analysis.figures.catalog import ITL_P50
 from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of, without_suspensions
 from phasescope.analysis.figures.measure import spread, tidy
+from phasescope.analysis.figures.searches import TOO_SHORT
 from phasescope.analysis.figures.summary import (
     ClientFigures,
     ErrorGroup,
@@ -21,7 +22,7 @@ from phasescope.analysis.figures.summary import (
     Summary,
     TargetSummary,
 )
-from phasescope.analysis.figures.warnings import load_not_reached, other_traffic, warnings_for
+from phasescope.analysis.figures.warnings import load_not_reached, other_traffic, short_levels, warnings_for
 from phasescope.analysis.fleet.level import LevelFleet
 from phasescope.analysis.fleet.whole_run import fleet_warnings, loads_now, reported_config, shows_one_page
 from phasescope.analysis.fold.counters import TimeSlice, merged_slices
@@ -263,6 +264,8 @@ class SnapshotBuilder:
         notices = [RunWarning(kind, message) for kind, message in fold.health.notices.items()]
         not_reached = filter(None, (load_not_reached(span, fold.info.profile) for span in fold.levels.spans))
         of_the_levels = [*other_traffic(levels, fold.info.idle), *fleet_warnings(fold, levels)]
+        if fold.finished:
+            of_the_levels += short_levels(levels, fold.info)
         return notices + list(not_reached)[-1:] + of_the_levels
 
     def _errors(self) -> list[ErrorGroup]:
@@ -324,5 +327,6 @@ class SnapshotBuilder:
             prefill_workers_tested=config.prefill_pool,
             output_tok_s=throughput.output_tok_s,
             input_tok_s=throughput.input_tok_s,
+            message=f"This is an upper bound: {TOO_SHORT}" if search.upper_bound else "",
         )
         return with_pauses_said(capacity, fold.info.profile)
