@@ -116,6 +116,20 @@ async def test_a_balancer_that_shows_different_replicas_is_noticed():
     assert "balancer" in warning and pages[-1][""].mixed_up
 
 
+def test_readings_take_no_turn_of_a_round_robin_balancer(phasescope):
+    """A reading between each two requests would always see one replica, and leave the other all the load."""
+    read_at = []
+
+    def page(request):
+        read_at.append(len(server.requests))
+        request.answer(200, b"vllm:num_preemptions_total %d" % (900, 5)[len(read_at) % 2])
+
+    with FakeServer(pages={"/metrics": page}, ttft_s=0, gap_s=0) as server:
+        outcome = phasescope(f"run {server.url} -n 3 --think-time 0.1s --output-tokens 2 --no-record")
+    assert max(read_at) <= len(server.requests) - 3
+    assert any("balancer" in warning["message"] for warning in outcome["warnings"])
+
+
 async def test_workers_that_join_or_restart_behind_a_router_add_no_rise_to_the_sum():
     rounds = [{"a": 50}, {"a": 51}, {"a": 52, "b": 900}, {"a": 53, "b": 901}, {"a": 0, "b": 902}, {"a": 1, "b": 3}]
     totals = itertools.chain(rounds, itertools.repeat(rounds[-1]))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.client.metrics.addresses import PageAddress
+from phasescope.client.metrics.scraper import is_balanced
 from phasescope.display import capitalized, counted, milliseconds, number, plain
 from phasescope.errors import ServerError
 from phasescope.events import IdleTimings
@@ -27,7 +28,7 @@ from phasescope.preflight.negotiation import (
     wants_longer_answer,
     with_other_limit,
 )
-from phasescope.preflight.other_traffic import count_other_requests
+from phasescope.preflight.other_traffic import METRICS_TIMEOUT_S, count_other_requests
 from phasescope.profile.model import Profile, RequestClass
 from phasescope.servers.engines import NAMES_BY_SERVER_HEADER, engine_named
 from phasescope.wire.faults import Fault
@@ -80,7 +81,9 @@ async def preflight(
     http.dialect = replace(http.dialect, counts_cached=engine_named(facts.server).counts_cached)
     longest_prompt = facts.max_input_tokens or facts.context_tokens
     idle, calibration = await time_idle(client, profile, longest_prompt, first, progress)
-    if idle and replicas and engine_named(facts.server).metrics:
+    has_metrics = bool(replicas and engine_named(facts.server).metrics)
+    balanced = has_metrics and await is_balanced(replicas, METRICS_TIMEOUT_S)
+    if idle and has_metrics:
         idle = replace(idle, other_requests=await count_other_requests(client, replicas))
     await try_ignore_eos(client, profile, facts, idle, progress)
     calibration = replace(calibration, context_tokens=facts.context_tokens, max_input_tokens=facts.max_input_tokens)
@@ -100,7 +103,7 @@ async def preflight(
     if caveats := dialect_notes(http.api, http.dialect) + _caveats(facts, first) + class_notes:
         notes.append(" ".join(caveats))
     return Findings(
-        http.model, facts.server, facts.context_tokens, facts.config, http.dialect, calibration, idle, notes
+        http.model, facts.server, facts.context_tokens, facts.config, http.dialect, calibration, idle, notes, balanced
     )
 
 

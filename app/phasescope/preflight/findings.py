@@ -18,3 +18,4 @@ class Findings:
     calibration: Calibration = field(default_factory=Calibration)
     idle: IdleTimings | None = None
     notes: list[str] = field(default_factory=list)
+    balanced_metrics: bool = False  # each reading comes from another replica

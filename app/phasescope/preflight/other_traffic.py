@@ -7,7 +7,7 @@ from phasescope.client.metrics.addresses import PageAddress
 from phasescope.client.metrics.scraper import scrape_once
 from phasescope.workload.text import MIN_WORDS
 
-_TIMEOUT_S = 2
+METRICS_TIMEOUT_S = 2
 
 
 async def count_other_requests(client: SingleRequestClient, pages: Sequence[PageAddress]) -> int | None:
@@ -21,7 +21,7 @@ async def count_other_requests(client: SingleRequestClient, pages: Sequence[Page
 
 
 async def _requests_on(pages: Sequence[PageAddress]) -> int | None:
-    page = await scrape_once(pages, _TIMEOUT_S)
+    page = await scrape_once(pages, METRICS_TIMEOUT_S)
     if page is None or page.reading.running is None:
         return None
     return round(page.reading.running + (page.reading.waiting or 0))

@@ -209,7 +209,9 @@ class LiveRun:
         self._publish()
         self._follow(_planned_schedule)
         await asyncio.sleep(0)  # lets the first level begin
-        metrics = read_server_metrics(self._plan.spec, self._plan.setup.routes, self.fold, self._controller.tell)
+        plan = self._plan
+        tell = self._controller.tell
+        metrics = read_server_metrics(plan.spec, plan.setup.routes, self.fold, tell, balanced=plan.balanced_metrics)
         helpers = [asyncio.create_task(metrics)]
         if self._new_worker:
             helpers.append(asyncio.create_task(grow_with_the_load(self._controller.pool, self._new_worker)))

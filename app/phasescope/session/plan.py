@@ -36,6 +36,7 @@ class Plan:
     server: Server  # as the preflight identified it
     switches: SwitchValues  # the server's, as they stand at the start
     allowance: Allowance | None  # only for a paid API
+    balanced_metrics: bool = False
 
 
 def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
@@ -67,7 +68,7 @@ def make_plan(spec: RunSpec, progress: Callable[[str], None]) -> Plan:
     sent = replace(profile, target=replace(info.profile.target, model=found.model))
     salts_cache = engine_named(info.server).takes_cache_salt
     setup = Setup(routes, sent, found.dialect, found.calibration, secrets.randbits(62), salts_cache)
-    return Plan(spec, setup, info, server, switches, allowance)
+    return Plan(spec, setup, info, server, switches, allowance, found.balanced_metrics)
 
 
 def _with_class_secrets(routes: Sequence[Route], profile: Profile) -> tuple[Route, ...]:

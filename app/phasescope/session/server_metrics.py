@@ -17,14 +17,19 @@ _FIRST_AFTER_S = 0.05  # the first requests leave before any of this work
 
 
 async def read_server_metrics(
-    spec: RunSpec, routes: Sequence[Route], fold: Fold, add: Callable[[Callable[[int], Event]], None]
+    spec: RunSpec,
+    routes: Sequence[Route],
+    fold: Fold,
+    add: Callable[[Callable[[int], Event]], None],
+    *,
+    balanced: bool = False,
 ) -> None:
     """Until it is cancelled. `add` gives an event its time, and puts it among the others."""
     await asyncio.sleep(_FIRST_AFTER_S)
     # With no preflight this loads aiohttp, for longer than the loop may be held up.
     await asyncio.to_thread(importlib.import_module, "phasescope.client.metrics.gpu_scraper")
     from phasescope.client.metrics.gpu_scraper import scrape_gpus
-    from phasescope.client.metrics.scraper import scrape
+    from phasescope.client.metrics.scraper import give_up_behind_balancer, scrape
 
     def tell(reading: ServerReading | GpuReading) -> None:
         add(lambda at_us: replace(reading, at_us=at_us))
@@ -48,6 +53,9 @@ async def read_server_metrics(
             warn(f"The metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")
 
     pages = pages_of(routes, spec.metrics_urls, os.environ, fold.info.profile.target.model)
+    if balanced:
+        give_up_behind_balancer(tell_all, warn_of_server)
+        pages = []
     exporters = exporters_of(routes, spec.gpu_metrics_urls, os.environ)
     typed = spec.metrics_urls is not None
     await asyncio.gather(

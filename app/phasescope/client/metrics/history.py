@@ -15,6 +15,11 @@ class MixedUp(Exception):
     """One address has shown the pages of different replicas."""
 
 
+def fell(earlier: ServerReading, later: ServerReading) -> bool:
+    pairs = [(getattr(earlier, name), getattr(later, name)) for name in COUNTERS]
+    return any(before is not None and after is not None and after < before for before, after in pairs)
+
+
 class _Replica:
     def __init__(self) -> None:
         self.fell = False  # at the latest reading
@@ -24,9 +29,8 @@ class _Replica:
 
     def follow(self, page: MetricsPage, now_s: float, restart_s: float) -> ServerReading:
         """One fall is a restart. A second soon after means that the pages come from different replicas."""
-        pairs = [(getattr(self._previous, name), getattr(page.reading, name)) for name in COUNTERS]
+        self.fell = fell(self._previous, page.reading)
         self._previous = page.reading
-        self.fell = any(before is not None and after is not None and after < before for before, after in pairs)
         if self.fell:
             if now_s - self._fell_s < restart_s:
                 raise MixedUp

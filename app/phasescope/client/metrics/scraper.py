@@ -8,7 +8,7 @@ from msgspec import structs
 
 from phasescope.client.metrics.addresses import PageAddress
 from phasescope.client.metrics.fetcher import FetchFailed, PageFetcher, metrics_session
-from phasescope.client.metrics.history import CounterHistory, MixedUp
+from phasescope.client.metrics.history import CounterHistory, MixedUp, fell
 from phasescope.client.metrics.page import MetricsPage, read_page, summed
 from phasescope.events import ServerReading
 
@@ -17,10 +17,7 @@ EVERY_S = 1.0
 _ATTEMPTS = 5  # some servers write no metrics until they have served a request
 _TOGETHER_ROUNDS = 2  # gauges read further apart than this describe no one moment
 _RESTART_ROUNDS = 10
-_BALANCER_WARNING = (
-    "The server's counters keep falling back, as when a load balancer shows a different replica each time, "
-    "so its figures are left out. Give each replica's page with --metrics."
-)
+_READS_IN_A_ROW = 6
 
 OnReadings = Callable[[list[ServerReading], str | None], None]  # with the name of the engine that they are of
 
@@ -40,6 +37,23 @@ async def scrape_once(addresses: Sequence[PageAddress], timeout_s: float) -> Met
             return (await asyncio.wait_for(_fetch_all(fetchers), timeout_s)).whole
         except TimeoutError:
             return None
+
+
+async def is_balanced(addresses: Sequence[PageAddress], timeout_s: float) -> bool:
+    """Whether a balancer deals the readings out to its replicas, which must have served some requests.
+
+    A reading would then take a request's turn. Those of a run can fall in step with the load and always see one
+    replica, so these follow one another at once.
+    """
+    before = None
+    for _ in range(_READS_IN_A_ROW):
+        page = await scrape_once(addresses, timeout_s)
+        if page is None or page.reading == before:
+            break
+        if before and fell(before, page.reading):
+            return True
+        before = page.reading
+    return False
 
 
 async def scrape(
@@ -70,13 +84,20 @@ async def scrape(
             try:
                 readings = history.readings(result.replicas, result.whole, began_s)
             except MixedUp:
-                on_readings([ServerReading(0, mixed_up=True)], None)
-                warn(_BALANCER_WARNING)
+                give_up_behind_balancer(on_readings, warn)
                 return
             if readings:
                 on_readings(readings, result.whole.server if result.whole else None)
             await asyncio.sleep(max(EVERY_S / 4, began_s + every_s - loop.time()))
             every_s = EVERY_S
+
+
+def give_up_behind_balancer(on_readings: OnReadings, warn: Callable[[str], None]) -> None:
+    on_readings([ServerReading(0, mixed_up=True)], None)
+    warn(
+        "The server's counters fall back from one reading to the next, as when a load balancer shows a different "
+        "replica each time, so its figures are left out. Give each replica's page with --metrics."
+    )
 
 
 async def _fetch_all(fetchers: Sequence[PageFetcher[MetricsPage]]) -> _Round:
