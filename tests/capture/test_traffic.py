@@ -143,6 +143,15 @@ def test_lengths_that_the_server_does_not_give_are_estimated_and_marked(app):
     assert [event.kind for event in app.events(Notice)] == ["estimated_lengths"]
 
 
+def test_the_answers_show_how_the_server_splits_another_language(app):
+    """This server takes a token for each character of it."""
+    sentence = "почему небо голубое днём "
+    answer = b"".join(chunk(content=letter) for letter in sentence * 4) + chunk("stop") + DONE
+    for prompt in (sentence * 40, words(500) + sentence * 20):
+        app.reply(app.send({"messages": [user(prompt)]}), answer)
+    assert [row["input_length"] for row in app.rows] == pytest.approx([1000, 1000], rel=0.07)
+
+
 @pytest.mark.parametrize(
     ("status", "body", "then", "outcome", "rows"),
     [

@@ -43,6 +43,8 @@ class Answer:
     is_counted: bool = False  # by the server
     can_be_kept: bool = False  # it is whole, and has no reasoning that a history would leave out
     marks: list[bytes] = field(default_factory=list)
+    text: str = ""  # if the whole answer is streamed text
+    chunks: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -93,6 +95,9 @@ class Conversations:
         if answer.input_tokens:
             turn.input_tokens = answer.input_tokens
             self._prefixes.learn_token_size(shape, answer.input_tokens)
+        elif answer.text and not shape.stored_response:
+            self._prefixes.learn_from_answer(answer.text, answer.chunks)
+            turn.input_tokens, _ = self._prefixes.estimate(shape, None)
         turn.ids = self._prefixes.add(shape, turn.input_tokens, answer.cached_tokens, _inherited(turn, shape, answer))
         turn.keeps_answer = _keeps_answer(turn, answer.cached_tokens)
         turn.keepable_tokens = (answer.output_tokens or 0) if answer.can_be_kept else 0

@@ -216,6 +216,8 @@ class Exchange:
             is_counted=bool(usage.output_tokens),
             can_be_kept=outcome == OK and reader.answer_events == reader.events and not usage.reasoning_tokens,
             marks=[*marks, self._response_mark] if self._response_mark else marks,
+            text=reader.text if self.was_streamed and not reader.has_tool_call else "",
+            chunks=reader.answer_events,
         )
 
 

@@ -35,6 +35,8 @@ class Prefixes:
         self._next_id = 0
         self._counted_size = 0.0  # the estimates of the prompts that the server counted
         self._counted_tokens = 0
+        self._foreign_size = 0.0  # the estimates of the answers that were not English
+        self._missed_tokens = 0.0  # by those
         self._cache_block_tokens = 0  # the server's, as far as its cached counts show
 
     def estimate(self, shape: PromptShape, history: Prefix | None) -> tuple[int, int]:
@@ -43,8 +45,18 @@ class Prefixes:
         if history:
             stretches, prefix = 0, history
         new_size = shape.size - _size_of(shape, stretches)
-        correction = self._counted_tokens / self._counted_size if self._counted_size else 1
-        return min(max(1, round(prefix.tokens + new_size * correction)), MAX_TOKENS), round(prefix.tokens)
+        if self._counted_size:
+            new_size *= self._counted_tokens / self._counted_size
+        elif self._missed_tokens > 0:
+            new_size += sum(shape.foreign[stretches:]) * self._missed_tokens / self._foreign_size
+        return min(max(1, round(prefix.tokens + new_size)), MAX_TOKENS), round(prefix.tokens)
+
+    def learn_from_answer(self, text: str, chunks: int) -> None:
+        shape = PromptShape()
+        shape.extend(text, b"")
+        if sum(shape.foreign) > shape.size / 2:
+            self._foreign_size += shape.size
+            self._missed_tokens += chunks - shape.size
 
     def learn_token_size(self, shape: PromptShape, counted_tokens: int) -> None:
         if shape.size and not shape.stored_response:

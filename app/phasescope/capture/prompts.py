@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from phasescope.capture.token_estimate import tokens_by_byte
+from phasescope.capture.token_estimate import foreign_letters, tokens_by_byte
 from phasescope.wire.messages import SYSTEM_ROLES, text_of
 from phasescope.wire.values import dig, json_text, objects
 
@@ -37,6 +37,7 @@ class PromptShape:
 
     ends: list[float] = field(default_factory=list)  # of each stretch, in estimated tokens from the start
     digests: list[bytes] = field(default_factory=list)  # of all that lies before each end
+    foreign: list[float] = field(default_factory=list)  # each stretch's estimated tokens, or 0 if it looks English
     earlier_prompt: bytes = b""  # the digest of what lies before its last answer
     earlier_answer: list[bytes] = field(default_factory=list)  # that answer's marks
     stored_response: bytes = b""  # the mark of a response that the server keeps, and this prompt goes on from
@@ -52,6 +53,7 @@ class PromptShape:
             return
         sizes = np.add.reduceat(tokens_by_byte(data), starts).clip(min=1)
         self.ends += (self.size + sizes.cumsum()).tolist()
+        self.foreign += (sizes * np.logical_or.reduceat(foreign_letters(data), starts)).tolist()
         chained = self.digests[-1] if self.digests else seed
         for start in starts:
             chained = blake2b(chained + data[start : start + _STRETCH_BYTES], digest_size=12).digest()

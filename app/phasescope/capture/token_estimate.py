@@ -2,6 +2,7 @@
 
 Four bytes a token is right for English, but gives 40% of the tokens in JSON, of which an agent's prompts are full. So
 each kind of byte has a weight, fitted to Mistral's Tekken on prose, code, JSON and four other languages.
+Tokenizers differ most in those, so the answers correct that part: a streamed chunk holds at least one token.
 """
 
 import string
@@ -20,6 +21,14 @@ _TOKENS[0xC0:0xE0] = 0.25  # the first of two, as in Cyrillic
 _TOKENS[0xE0:] = 0.77  # the first of more, as in Chinese
 
 _MERGES_IN_RUNS = np.array([byte < 0x80 and not chr(byte).isalnum() for byte in range(256)])  # indents, rules
+
+_STARTS_A_LETTER = np.zeros(256, bool)  # of another alphabet, or with an accent
+_STARTS_A_LETTER[0xC3:0xF0] = True
+_STARTS_A_LETTER[0xE2] = False  # dashes, quotes and arrows
+
+
+def foreign_letters(text: bytes) -> NDArray[np.bool_]:
+    return _STARTS_A_LETTER[np.frombuffer(text, np.uint8)]
 
 
 def tokens_by_byte(text: bytes) -> NDArray[np.float64]:

@@ -24,7 +24,7 @@ _WARNINGS = {
     "not_streamed": "got the answer whole, not streamed. TTFT, ITL, TPOT and the verdicts leave such requests out.",
     "estimated_lengths": (
         "got no token counts from the server, so the trace has estimates. They can be off by a tenth, and by more "
-        "for text that is not English. Have the application set stream_options.include_usage."
+        "for a language that no answer was in. Have the application set stream_options.include_usage."
     ),
     "prompt_not_read": (
         "had a prompt that phasescope cannot read, being no JSON, over 32 MiB, or compressed with other than gzip. "
