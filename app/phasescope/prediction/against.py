@@ -73,7 +73,9 @@ def _warnings(model: ServerModel, later: Observations, measured: Summary) -> Ite
     if difference := how_servers_differ(replace(fitted, config=config), later) or _how_fleets_differ(config, later):
         message = f"The model and {name} are of different servers: {difference}. Give a changed flag with --set."
         yield RunWarning("servers_differ", message)
-    if measured.source and not all(level.load.rate for level in later.levels):
+    if measured.source and not all(
+        level.load.rate or level.load.users == 1 or level.opens_at_once for level in later.levels
+    ):
         message = (
             f"{name} probably counts the moment at which all its users began together, and a prediction is of the "
             "steady state. That raises its mean and its tail of TTFT, most of all with few requests for each user."

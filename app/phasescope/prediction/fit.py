@@ -31,6 +31,7 @@ _EFFORT = Effort(requests=320, tokens=300_000, steps=12_000, cools_down=False)
 _USUAL_NOISE = 0.03
 _PROVEN_GAIN = 9  # in the loss: three standard deviations
 _FAR_LONGER = 2
+_ADMISSIONS = (1, 2, 3)  # in steps
 _CLEARLY_BETTER = 0.8  # a guessed limit must cut the error to this share
 
 
@@ -52,7 +53,7 @@ def fit(observations: Observations) -> ServerModel:
     config = with_default_limits(config.overlaid(guessed), observations)
     reruns = [rerun(Deployment(cost, config), level, _EFFORT) for level in levels]
     corrected = cost_fit(observations, config, corrections_from(reruns, cost, config), bends=bends)
-    deployment = Deployment(completed(corrected.solve(cost)), config)
+    deployment = _with_admission_of_waves(Deployment(completed(corrected.solve(cost)), config), levels)
     return ServerModel(deployment, _misfit(deployment, observations), observations, (*inferred, *guessed.known()))
 
 
@@ -62,6 +63,16 @@ def _bends(observations: Observations, config: SchedulerConfig) -> bool:
         return True
     straight, bent = (cost_fit(observations, config, bends=bends) for bends in (False, True))
     return straight.loss(straight.solve()) - bent.loss(bent.solve()) > _PROVEN_GAIN
+
+
+def _with_admission_of_waves(deployment: Deployment, levels: Sequence[MeasuredLevel]) -> Deployment:
+    """The steps that a returning user misses decide how many come back together, which no formula tells."""
+    waves = [level for level in levels if level.has_waves]
+    if not waves or any(level.load.users != 1 and not level.has_waves for level in levels):
+        return deployment
+    tried = [Deployment(replace(deployment.cost, admission_steps=each), deployment.config) for each in _ADMISSIONS]
+    largest = max(waves, key=lambda level: level.streams)  # a wave of a few users breaks up by chance
+    return min(deployment, *tried, key=lambda each: abs(_errors(each, largest)[0] or 0))
 
 
 def _thinned(levels: Sequence[MeasuredLevel]) -> tuple[MeasuredLevel, ...]:

@@ -2,7 +2,7 @@
 
 The formulas are only near what the scheduler gives, but they are smooth and a thousand times quicker. So the fit moves
 along them, and corrects them by the scheduler. They take the batch from the level's own rate and gap, by Little's law,
-so they hold under any batch limit and have no pole at saturation. They know nothing of a queue for admission.
+so they hold under any batch limit and have no pole at saturation. They know nothing of waves, or of a full batch.
 """
 
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def cost_fit(
     groups = [group for level in levels for group in level.steps]
     quickest_ms = min([level.timings.gap_ms for level in levels] + [group.duration_ms for group in groups])
     figures_ms = _figures_ms(levels)
-    figures_ms[[observations.queued(level) for level in levels], TTFT_MEAN:] = np.nan
+    figures_ms[[observations.queued(level) or level.has_waves for level in levels], TTFT_MEAN:] = np.nan
     stated = ~np.isnan(figures_ms)
     errors = np.array([_errors(level, quickest_ms) for level in levels])
     formula = level_formula(levels, config)

@@ -5,6 +5,7 @@ in its steady state. Its load first goes on until the batch has filled and the u
 after that is counted. How long each part lasts follows from a rough estimate of one request's time.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ _MOST_TOKENS = 20_000_000
 
 _SAMPLED_PROMPTS = 128
 _FEWEST_REQUESTS = 32
+_LONGEST_BURST = 1500  # requests
 _BUSIEST = 0.9  # an open loop's share of the server's time, for the estimate alone
 _OVERLOAD_BACKLOG = 4  # times the planned requests. An overload needs no more to show itself.
 # In requests' times.
@@ -111,6 +113,7 @@ class LevelRun:
         self._demand = demand
         self._stages = stages
         self._is_steady = is_steady(stages[0])
+        self._may_evict = deployment.config.caches_prefixes and deployment.config.cache_tokens is not None
         for stage in stages:
             self.lengths = _sampled_lengths(deployment, demand, stage.setting)
             self.request_time = RequestTime.of(deployment, self.lengths)
@@ -189,6 +192,8 @@ class LevelRun:
             request_s = max(time.with_in_flight(users), time.alone_s + lengths.think_time_s)
             rate = users / request_s
             warm_up_s = _CLOSED_WARM_UP * request_s
+            if profile.trace_user and self._may_evict:
+                warm_up_s = max(warm_up_s, profile.trace_user.long_pause_s)
         batch = min(max(1, rate * (request_s - lengths.think_time_s) / replicas), time.largest_batch)
         requests = min(effort.requests, effort.tokens / lengths.answer, effort.steps * batch / lengths.answer)
         counted_s = max(max(_FEWEST_REQUESTS, requests) / rate, request_s)
@@ -198,7 +203,8 @@ class LevelRun:
             whole_s = warm_up_s + counted_s
             shortened = max(min(1, _OVERLOAD_BACKLOG * effort.requests / (rate * whole_s)), 2 * time.alone_s / whole_s)
             return _Parts(0, shortened * warm_up_s, shortened * counted_s, 0, rate)
-        return _Parts(request_s, max(warm_up_s, profile.warmup_s), counted_s, cool_down_s, rate)
+        ramp_s = 0 if begins_in_a_wave(profile, setting, lengths) else request_s
+        return _Parts(ramp_s, max(warm_up_s, profile.warmup_s), counted_s, cool_down_s, rate)
 
     def _expected_requests(self, stage: Stage) -> float:
         parts = self._parts
@@ -220,12 +226,16 @@ def is_steady(stage: Stage) -> bool:
     return not (stage.bounded or stage.setting.speed)
 
 
+def begins_in_a_wave(profile: Profile, setting: Setting, lengths: Lengths) -> bool:
+    return profile.ramp_s == 0 and not setting.open_loop and setting.load > 1 and lengths.keep_waves
+
+
 def rerun(deployment: Deployment, level: MeasuredLevel, effort: Effort) -> MeasuredLevel:
     """A measured level, as the model would have measured it."""
     deployment = Deployment(deployment.cost, level.layout.put_in(deployment.config))
-    demand, _ = as_measured(level, Profile())
+    demand, stage = as_measured(level, Profile())
     users = level.load.users and max(1, round(level.load.users * level.load_share))
-    stage = Stage(Setting(users, level.load.rate and level.load.rate * level.load_share))
+    stage = replace(stage, setting=Setting(users, level.load.rate and level.load.rate * level.load_share))
     (readout,) = LevelRun(deployment, demand, [stage], effort).readouts_on(deployment)
     return replace(level_of(readout, level.load, deployment), load_share=level.load_share)
 
@@ -238,15 +248,24 @@ def level_of(readout: Readout, load: Load, deployment: Deployment) -> MeasuredLe
 
 
 def as_measured(level: MeasuredLevel, base: Profile) -> tuple[Demand, Stage]:
-    """The level's load, with the lengths that it really had."""
+    """The level's load, with the lengths and the start that it really had."""
     load = level.load
     lengths = level.lengths
     kind = RequestClass(think_time_s=lengths.think_time_s)
-    profile = replace(
-        base, classes=(kind,), trace=None, trace_user=UNSET, arrival=load.arrival, burstiness=load.burstiness
-    )
+    profile = replace(base, classes=(kind,), trace=None, trace_user=UNSET, ramp_s=None)
+    profile = replace(profile, arrival=load.arrival, burstiness=load.burstiness)
     demand = Demand(profile, None, lengths.prompts, lengths.answers, lengths.cached_share)
-    return demand, Stage(Setting(load.users, load.rate))
+    stage = Stage(Setting(load.users, load.rate))
+    if level.opens_at_once and level.requests:
+        return opened_at_once(demand, stage, level.requests)
+    return demand, stage
+
+
+def opened_at_once(demand: Demand, stage: Stage, requests: int) -> tuple[Demand, Stage]:
+    """As other tools run a closed loop. More requests would take long, and change little."""
+    requests = min(requests, max(_LONGEST_BURST, 2 * (stage.setting.concurrency or 1)))
+    profile = replace(demand.profile, ramp_s=0, warmup_s=0)
+    return dataclasses.replace(demand, profile=profile), Stage(stage.setting, requests=requests)
 
 
 def load_of(setting: Setting, profile: Profile, readout: Readout) -> Load:

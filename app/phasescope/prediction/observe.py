@@ -163,6 +163,8 @@ def _measured(
     if layout.workers > 1:
         layout = replace(layout, routing=config.routing)
     measured = MeasuredLevel(load, lengths, timings, level.requests.ok or None, layout=layout, load_share=load_share)
+    if (fold.info.source or profile.ramp_s == 0) and finished and not load.rate and load.users != 1:
+        measured = replace(measured, opens_at_once=True)
     if level.fleet and level.fleet.problem == PREFILL_POOL:
         measured = replace(measured, waits_for=PREFILL_POOL)
     if not (has_token_times and fold.steps.aligned):

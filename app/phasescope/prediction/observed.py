@@ -49,6 +49,11 @@ class Lengths(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
         return sum(self.answers) / STRATA
 
     @property
+    def keep_waves(self) -> bool:
+        """Users who begin together keep coming back together, since their answers are of one length."""
+        return self.answers[STRATA // 4] == self.answers[-1] and not self.think_time_s
+
+    @property
     def cached_share(self) -> float:
         """A prompt's last token is always computed."""
         return min(0.999, self.cached_tokens / self.prompt)
@@ -123,6 +128,7 @@ class MeasuredLevel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     index: int = 0  # among the levels of its source
     layout: Layout = Layout()
     load_share: Annotated[float, Meta(gt=0, le=1)] = 1  # that those workers had, where an odd one is left out
+    opens_at_once: bool = False  # its users all began at one moment, which its figures include, as with other tools
     # The rest needs token times.
     steps: tuple[StepGroup, ...] = ()
     shows_steps: bool | None = None
@@ -135,6 +141,10 @@ class MeasuredLevel(Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     def streams(self) -> float:
         """The mean batch of a replica, by Little's law."""
         return self.timings.requests_s * (self.lengths.answer - 1) * self.timings.gap_ms / 1000
+
+    @property
+    def has_waves(self) -> bool:
+        return self.opens_at_once and self.lengths.keep_waves
 
 
 class Identity(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -14,10 +14,19 @@ from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.events import MAX_REPLICA_NAMES
 from phasescope.prediction.as_events import VirtualFold
 from phasescope.prediction.caveats import assumptions, basis_text, distance_text, doubts_about
-from phasescope.prediction.level_run import Effort, LevelRun, is_steady, level_of, load_of
+from phasescope.prediction.level_run import (
+    Effort,
+    LevelRun,
+    begins_in_a_wave,
+    is_steady,
+    level_of,
+    load_of,
+    opened_at_once,
+)
 from phasescope.prediction.limits import other_limits
 from phasescope.prediction.observed import MeasuredLevel
 from phasescope.prediction.ranges import NINE_IN_TEN, Uncertainty, ranges_of
+from phasescope.prediction.readout import Readout
 from phasescope.prediction.server_model import Deployment, ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Setting, Stage
@@ -26,6 +35,11 @@ FULL_EFFORT = Effort(requests=400, tokens=300_000, steps=30_000)
 QUICK_EFFORT = Effort(requests=300, tokens=100_000, steps=10_000)  # where many levels are tried
 
 _ABOUT_THE_RUN_ITSELF = ("unanswered",)  # warnings that a virtual level earns only by being cut off
+_WAVES = RunWarning(
+    "waves",
+    "The users begin together and get answers of one length, as in other tools' runs, so they come back in waves. "
+    "That raises TTFT far above what people see. Give a range of --output-tokens, or a --think-time.",
+)
 
 
 @dataclass(frozen=True)
@@ -81,14 +95,15 @@ def quick_level(
 def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_level: Sequence[Demand] = ()) -> Predicted:
     """Raises InputError for a load that is too large, or a request that the KV cache could never hold.
 
-    `by_level` gives each steady level a workload of its own.
+    `by_level` gives each level a workload of its own, and an empty server.
     """
     deployment = model.deployment
     uncertainty = Uncertainty(model)
     folding = VirtualFold(model, replace(demand.profile, stages=tuple(stages)))
     states = []
     readouts = []
-    groups = [[stage] for stage in stages] if is_steady(stages[0]) else [stages]
+    in_waves = False
+    groups = [[stage] for stage in stages] if by_level or is_steady(stages[0]) else [stages]
     for together, sent in zip(groups, by_level or [demand] * len(groups), strict=True):
         run = LevelRun(deployment, sent, together, FULL_EFFORT)
         virtual = run.on(deployment)
@@ -105,6 +120,9 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_leve
                 extremes = [middle.stretched(factor) for factor in factors]
             for config in other_limits(model, states[-1]):
                 extremes += map(alone.readouts_on(Deployment(deployment.cost, config))[0].stretched, factors)
+            if begins_in_a_wave(sent.profile, stage.setting, run.lengths):
+                in_waves = True
+                extremes += [each.stretched(factor) for each in _other_starts(model, sent, stage) for factor in factors]
             readouts.append((middle, extremes, doubt))
     builder = SnapshotBuilder(folding.finish())
     summary = folding.in_true_time(builder.summary())
@@ -117,6 +135,7 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_leve
     warnings = [
         *doubts,
         *_level_warnings(levels, [level for level in overloaded if level.rate]),
+        *[_WAVES] * in_waves,
         *assumptions(model, demand.profile, states),
         *model.observations.warnings,
         *(warning for warning in summary.warnings if warning.kind not in _ABOUT_THE_RUN_ITSELF),
@@ -132,6 +151,18 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_leve
     target = replace(summary.target, predicted=True)
     summary = replace(summary, target=target, levels=levels, noise={}, warnings=warnings, prediction=prediction)
     return Predicted(summary, dataclasses.replace(builder.snapshot(), levels=levels, curve=curve_of(levels)))
+
+
+def _other_starts(model: ServerModel, demand: Demand, stage: Stage) -> Iterator[Readout]:
+    """Trifles decide whether users who begin together stay in waves. These are with none, and with larger ones."""
+    deployment = model.deployment
+    spread = dataclasses.replace(demand, profile=replace(demand.profile, ramp_s=None))
+    yield from LevelRun(deployment, spread, [Stage(stage.setting)], FULL_EFFORT).readouts_on(deployment)
+    if is_steady(stage):
+        requests = max(level.requests or 0 for level in model.observations.levels)
+        demand, stage = opened_at_once(demand, stage, max(requests, 2 * round(stage.setting.load)))
+    later = replace(deployment.cost, admission_steps=deployment.cost.admission_steps + 1)
+    yield from LevelRun(deployment, demand, [stage], FULL_EFFORT).readouts_on(Deployment(later, deployment.config))
 
 
 def _level_warnings(levels: Sequence[Level], overloaded: Sequence[Level]) -> list[RunWarning]:

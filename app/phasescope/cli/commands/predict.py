@@ -146,6 +146,9 @@ def _demand(model: ServerModel, profile: Profile | None, flags: Flags) -> Demand
     if "trace" in flags.top or fields.keys() & {"output_tokens", "dataset"}:
         demand = dataclasses.replace(demand, answers=None)
     chosen = with_flags(demand.profile, flags)
+    takes_the_start = chosen.ramp_s is None and not (profile or flags.load.duration_s or flags.load.requests)
+    if takes_the_start and any(level.has_waves for level in model.observations.levels):
+        chosen = replace(chosen, ramp_s=0)
     shapes = [replace(kind, name="") for kind in chosen.classes]
     if shapes.count(shapes[0]) == len(shapes) > 1:  # the flags have made a table's shapes all alike
         stages = tuple(replace(stage, setting=replace(stage.setting, mix={})) for stage in chosen.stages)
