@@ -144,16 +144,16 @@ def test_interference_is_named_only_if_its_removal_would_meet_the_limit(limit_ms
 
 
 def several_tokens_an_event(tokens, in_step, freezes, **profile):
-    """Eight streams, beside a prompt of 400 ms in every 25th step."""
+    """Eight streams, beside a prompt of 400 ms in every 45th step."""
     step_ms = 20 * tokens if in_step else 20
-    ends = list(accumulate((step_ms + 400 * freezes * (step % 25 == 24) for step in range(600)), initial=30))
+    ends = list(accumulate((step_ms + 400 * freezes * (step % 45 == 44) for step in range(600)), initial=30))
     script = Script(replace(IDLE, tokens_per_event=tokens), **profile).level(0, 9, requests=99)
     for user in range(8):
         events = ends if in_step else ends[user * tokens // 8 :: tokens]
         outputs = [{"at": at, "chars": 4 * tokens} for at in events]
         count = 1 + tokens * (len(events) - 1)
         script.request(events[0] - 25, outputs, user=user + 1, length=10, asked=count, usage=Usage(10, count))
-    for at in ends[25::25]:
+    for at in ends[45::45]:
         script.request(at - 420, [at], length=4000)
     return diagnosis(script)
 
@@ -162,6 +162,19 @@ def several_tokens_an_event(tokens, in_step, freezes, **profile):
 @pytest.mark.parametrize(("tokens", "speculative"), [(10, False), (20, False), (3, True)])
 def test_a_stream_interval_or_speculation_does_not_hide_the_cause(tokens, speculative, freezes, cause):
     assert several_tokens_an_event(tokens, speculative, freezes).stream.cause == cause
+
+
+def test_even_gaps_under_a_stream_interval_do_not_prove_interference():
+    """Prompts come all the time, and the steps are slower than when idle. A large batch alone would do that."""
+    script = Script(replace(IDLE, tokens_per_event=10)).level(0, 9, requests=99)
+    for user in range(8):
+        outputs = [{"at": at, "chars": 40} for at in range(30 + 50 * user, 12_000, 400)]
+        count = 1 + 10 * (len(outputs) - 1)
+        script.request(5 + 50 * user, outputs, user=user + 1, length=10, asked=count, usage=Usage(10, count))
+    for at in range(500, 12_000, 500):
+        script.request(at - 420, [at], length=4000)
+    stream = diagnosis(script).stream
+    assert (stream.cause, "stream interval of 1" in stream.evidence) == ("unclear", True)
 
 
 def test_a_stream_interval_that_misses_the_stall_limit_by_itself_is_to_be_lowered():

@@ -264,7 +264,7 @@ def _server_denies_queue(evidence: Evidence) -> bool:
 
 
 def _running(evidence: Evidence) -> str:
-    return f"{evidence.batch_ceiling:,} running{' on each replica' * (evidence.replicas > 1)}"
+    return f"{evidence.batch_ceiling:,} running{' on the fullest replica' * (evidence.replicas > 1)}"
 
 
 def _queue_reason(evidence: Evidence, waits_for: WaitsFor | None) -> str:

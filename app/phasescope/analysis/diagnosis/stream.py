@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from phasescope.analysis.diagnosis.evidence import FEWEST_GAPS, Evidence
 from phasescope.analysis.diagnosis.verdicts import GapSplit, Verdict
 from phasescope.analysis.figures.measure import US_PER_MS, tidy
@@ -75,13 +77,16 @@ def _under_an_interval(evidence: Evidence, tokens_an_event: float, preempted_us:
     in_steps = stands_out and slower_us > IN_STEP_SHARE * in_the_way_us and not evidence.config.prefill_pool
     interference_us = min(slower_us, in_the_way_us) * in_steps
     step_us = token_us * (1 - interference_us / max(1, gaps.total))
-    makes_stalls = step_us + waits.longest_prefill_us > float(stall_threshold_us(step_us))
-    stalls_us = float((values_us - usual_us) @ (how_many * (values_us > stall_threshold_us(usual_us))))
+    # A prompt in chunks makes no stall, so only the gaps that are longer by one count as such.
+    longer_us = values_us - usual_us
+    is_stall = step_us + np.minimum(longer_us, waits.longest_prefill_us) > stall_threshold_us(step_us)
+    prompt_stalls_us = float(longer_us @ (how_many * is_stall))
+    stalls_us = float(longer_us @ (how_many * (values_us > stall_threshold_us(usual_us))))
     rest_us = max(0, stalls_us - interference_us) + _hanging_us(evidence)
     if evidence.streams_were_preempted:
         preempted_us, rest_us = max(preempted_us, rest_us), 0
     decode_us = max(0, gaps.total - interference_us - preempted_us - rest_us)
-    return GapTotals(decode_us, interference_us, interference_us * makes_stalls, preempted_us, rest_us)
+    return GapTotals(decode_us, interference_us, min(interference_us, prompt_stalls_us), preempted_us, rest_us)
 
 
 def _hanging_us(evidence: Evidence) -> float:
@@ -129,6 +134,10 @@ def stream_verdict(evidence: Evidence, missed_ms: Mapping[str, float]) -> Verdic
             f"That alone misses the {limit_title(missed)} limit, though other waits take {lost} of the streams' time."
         )
         return Verdict("decode", f"{_pace(evidence)} {aside}")
+    is_even = totals.interference_stall_us < _SMOOTH_STALL_SHARE * totals.whole_us
+    if verdict.cause == "interference" and evidence.stream_interval and is_even:
+        either = "That may be the batch, or prefill in small chunks: a stream interval of 1 would show which."
+        return Verdict("unclear", f"{_pace(evidence)} {either}")
     return verdict
 
 
