@@ -133,6 +133,14 @@ async def test_a_proxy_that_speaks_http_1_0_gets_no_chunk_framing(url):
         assert len(await chat(http, max_tokens=3)) == 5
 
 
+async def test_a_probe_over_http_2_is_refused_without_a_traceback(url, caplog):
+    reader, writer = await asyncio.open_connection("127.0.0.1", url.rpartition(":")[2])
+    writer.write(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+    assert b" 400 " in await reader.readline()
+    writer.close()
+    assert not caplog.records
+
+
 async def test_a_hang_up_frees_the_slot(http):
     await http.post("/simulator", json={"batch_limit": 1})
     holder = await http.post(CHAT, json=body(**ENDLESS))

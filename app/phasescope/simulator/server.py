@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 from aiohttp import HttpVersion11, web
+from aiohttp.http_exceptions import BadHttpMessage
+from aiohttp.log import server_logger
 from aiohttp.typedefs import Handler
 
 from phasescope.errors import InputError
@@ -40,6 +42,8 @@ async def serving(fleet: Fleet, port: int = 0, owner_key: str = "") -> AsyncIter
     """Serves on the running loop, and yields the URL. Only a caller that has `owner_key` may change the fleet."""
     raise_file_limit()
     # Cancelling the handler is what frees a slot at a hang-up. Nobody waits for answers at shutdown.
+    # A router's probe over HTTP/2 gets its status 400, and needs no traceback.
+    server_logger.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], BadHttpMessage)))
     runner = web.AppRunner(
         _Routes(fleet, owner_key).app(), handler_cancellation=True, access_log=None, shutdown_timeout=0.01
     )
