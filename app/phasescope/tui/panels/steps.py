@@ -41,8 +41,8 @@ def _time_bar(level: Level | None, width: int) -> Line:
     if level is None or not level.tokens.output:
         return [Text("No steps yet", "muted")]
     if level.steps is None:
-        wordy = f"{sentences.NO_STEPS}: there are too few yet, or several replicas or a buffer on the path hide them."
-        terse = f"{sentences.NO_STEPS}: too few yet, several replicas, or a buffer."
+        wordy = f"{sentences.NO_STEPS}: there are too few yet, or unnamed replicas or a buffer on the path hide them."
+        terse = f"{sentences.NO_STEPS}: too few yet, unnamed replicas, or a buffer."
         return first_fit(width, [Text(wordy, "muted")], [Text(terse, "muted")])
     shares = sentences.time_shares(level.steps.server_time)
     # Padded, so that the bar keeps its length as the figures change.
