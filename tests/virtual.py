@@ -61,7 +61,7 @@ def drive(
             run.requests.append(heapq.heappop(follow_ups)[2])
             scheduler.submit(run.requests[-1])
         if now_s == reading_due_s:
-            run.readings.append(reading_of(scheduler, round(scheduler.now_s * 1e6), queue_s, prefill_s))
+            run.readings.append(reading_of([scheduler], round(scheduler.now_s * 1e6), queue_s, prefill_s))
             reading_due_s += 1
     scheduler.advance(until_s)
     scheduler.settle()

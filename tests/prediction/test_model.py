@@ -10,7 +10,7 @@ from phasescope.analysis.figures.capacity import Capacity, Sizing, sized
 from phasescope.analysis.live.forecast import error_of
 from phasescope.cli.options.arguments import recording_path
 from phasescope.errors import InputError
-from phasescope.prediction.capacity import find_capacity
+from phasescope.prediction.capacity import LimitSearch
 from phasescope.prediction.caveats import doubts_about
 from phasescope.prediction.fit import fit
 from phasescope.prediction.forecast import Question, forecast_for
@@ -90,14 +90,15 @@ def test_a_queue_for_real_llama_cpps_slots_is_not_taken_for_a_small_cache():
 
 def test_the_capacity_passes_and_a_little_more_does_not():
     demand = Demand(Profile(classes=(CLASS,), slo=Slo(tpot_ms=70)))
-    capacity, limit = find_capacity(small_loads(), demand, "concurrency")
+    search = LimitSearch(small_loads(), demand, "concurrency", Setting())
+    capacity, limit = search.capacity(), search.limit
     low, high = capacity.range
     assert low <= capacity.best <= high and limit.failing == capacity.best + 1
     assert "never pause" in capacity.message and "TPOT" in capacity.message
     tpots_ms = [last_level(measured([users], 40)).tpot_ms.p95 for users in (low - 1, high + 1)]
     assert tpots_ms[0] < 70 < tpots_ms[1]
     hopeless = Demand(Profile(classes=(CLASS,), slo=Slo(tpot_ms=5)))
-    assert find_capacity(small_loads(), hopeless, "concurrency")[0].best is None
+    assert LimitSearch(small_loads(), hopeless, "concurrency", Setting()).capacity().best is None
 
 
 def test_a_rate_beyond_the_server_is_said_to_overload_it():

@@ -43,12 +43,6 @@ def find_limit(
     return LimitSearch(model, demand, by, base or Setting(), start).limit
 
 
-def find_capacity(model: ServerModel, demand: Demand, by: By, base: Setting | None = None) -> tuple[Capacity, Bracket]:
-    """The workload must have an SLO. The capacity is that of all the model's workers."""
-    search = LimitSearch(model, demand, by, base or Setting())
-    return search.capacity(), search.limit
-
-
 def _limit_text(capacity: Capacity) -> str:
     assert capacity.best and capacity.range
     low, high = capacity.range

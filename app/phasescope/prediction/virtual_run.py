@@ -6,7 +6,7 @@ Time jumps from one thing that happens to the next, so an idle server costs noth
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -145,27 +145,27 @@ def readings_of(
 ) -> Iterator[ServerReading]:
     """The sum, and in a fleet of several each worker's own. The times are by the worker's name."""
     config = fleet.config
-    whole = reading_of(fleet, at_us, sum(queue_s.values()), sum(prefill_s.values()))
+    whole = reading_of(fleet.workers, at_us, sum(queue_s.values()), sum(prefill_s.values()))
     yield replace(whole, replicas=config.workers)
     if config.workers == 1:
         return
     roles = ["decode" if config.prefill_pool else ""] * (config.replicas or 1) + ["prefill"] * config.prefill_pool
     for index, role in enumerate(roles):
         name = worker_name(index)
-        reading = reading_of(fleet.workers[index], at_us, queue_s.get(name, 0), prefill_s.get(name, 0))
+        reading = reading_of([fleet.workers[index]], at_us, queue_s.get(name, 0), prefill_s.get(name, 0))
         yield replace(reading, replica=name, role=role)
 
 
-def reading_of(scheduler: Scheduler | Fleet, at_us: int, queue_s: float, prefill_s: float) -> ServerReading:
-    """What its metrics would say."""
+def reading_of(workers: Sequence[Scheduler], at_us: int, queue_s: float, prefill_s: float) -> ServerReading:
+    """What their metrics would say together."""
     return ServerReading(
         at_us=at_us,
-        running=scheduler.running,
-        waiting=scheduler.waiting,
-        kv_usage=scheduler.kv_usage,
-        preemptions=scheduler.preemptions,
-        cache_hits=scheduler.prefix_hits,
-        cache_queries=scheduler.prefix_queries,
+        running=sum(worker.running for worker in workers),
+        waiting=sum(worker.waiting for worker in workers),
+        kv_usage=max(worker.kv_usage for worker in workers),
+        preemptions=sum(worker.preemptions for worker in workers),
+        cache_hits=sum(worker.prefix_hits for worker in workers),
+        cache_queries=sum(worker.prefix_queries for worker in workers),
         queue_s=queue_s,
         prefill_s=prefill_s,
     )

@@ -44,30 +44,6 @@ class Fleet:
         self.configure(config)
 
     @property
-    def running(self) -> int:
-        return sum(worker.running for worker in self.workers)
-
-    @property
-    def waiting(self) -> int:
-        return sum(worker.waiting for worker in self.workers)
-
-    @property
-    def kv_usage(self) -> float:
-        return max(worker.kv_usage for worker in self.workers)
-
-    @property
-    def preemptions(self) -> int:
-        return sum(worker.preemptions for worker in self.workers)
-
-    @property
-    def prefix_queries(self) -> int:
-        return sum(worker.prefix_queries for worker in self.workers)
-
-    @property
-    def prefix_hits(self) -> int:
-        return sum(worker.prefix_hits for worker in self.workers)
-
-    @property
     def next_event_s(self) -> float:
         return self.now_s if self._changed else min(self._due_s)
 

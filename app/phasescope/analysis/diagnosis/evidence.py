@@ -7,6 +7,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.ceilings import Ceiling, context_tokens
+from phasescope.analysis.figures.signals import server_figures, speculation_figures
 from phasescope.analysis.figures.summary import Figures, ServerFigures, SpeculationFigures
 from phasescope.analysis.fold.counters import Counters, TimeSlice
 from phasescope.events import IdleTimings
@@ -43,7 +44,6 @@ class Evidence:
 
     totals: TimeSlice
     figures: Figures
-    metrics: ServerFigures | None
     length_us: int
     setting: Setting
     server: str | None
@@ -52,13 +52,20 @@ class Evidence:
     aligned: bool  # the requests' times are on one clock; some other tools' files do not say when each began
     classes: Sequence[Figures] = ()
     ceilings: Sequence[Ceiling] = ()  # of all the run's levels, once it is over
-    speculation: SpeculationFigures | None = None
     replicas: int = 1  # whose accounts are summed here. Batches, limits and `config` are then those of each.
     by_timing: bool = False  # so a few requests may be counted for the wrong replica
 
     @cached_property
     def requests(self) -> Counters:
         return self.totals.of_class(None)
+
+    @cached_property
+    def metrics(self) -> ServerFigures | None:
+        return server_figures(self.totals.server)
+
+    @cached_property
+    def speculation(self) -> SpeculationFigures | None:
+        return speculation_figures(self.totals.server)
 
     @property
     def steps(self) -> StepAccounts:

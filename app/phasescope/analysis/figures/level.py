@@ -13,7 +13,7 @@ from phasescope.analysis.figures.labels import level_label
 from phasescope.analysis.figures.marks import too_short_for_rates
 from phasescope.analysis.figures.measure import Period, figures_of
 from phasescope.analysis.figures.repeats import across_repeats
-from phasescope.analysis.figures.signals import gpu_figures, server_figures, speculation_figures, with_efficiency_marks
+from phasescope.analysis.figures.signals import gpu_figures, with_efficiency_marks
 from phasescope.analysis.figures.summary import Figures, Level
 from phasescope.analysis.fleet.answer import fleet_answer
 from phasescope.analysis.fleet.level import LevelFleet, as_a_fleet
@@ -162,7 +162,6 @@ def read_level(
     evidence = Evidence(
         totals=totals,
         figures=figures,
-        metrics=server_figures(totals.server),
         length_us=stretch.period.length_us,
         setting=setting,
         server=fold.server,
@@ -171,7 +170,6 @@ def read_level(
         aligned=fold.steps.aligned,
         classes=list(classes.values()),
         ceilings=ceilings,
-        speculation=speculation_figures(totals.server),
     )
     replicas = level_fleet.reading(evidence, stretch.period)
     if replicas:

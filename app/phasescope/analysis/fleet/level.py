@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.figures.measure import Period
-from phasescope.analysis.figures.signals import server_figures, speculation_figures
 from phasescope.analysis.fleet.pages import page_name
 from phasescope.analysis.fleet.reading import FleetReading, counted_in, read_fleet
 from phasescope.analysis.fleet.settings import with_limit_unless_passed
@@ -61,8 +60,6 @@ def as_a_fleet(whole: Evidence, reading: FleetReading) -> Evidence:
     return replace(
         whole,
         totals=replace(whole.totals, server=server),
-        metrics=server_figures(server),
-        speculation=speculation_figures(server),
         config=with_limit_unless_passed(reading.config, whole.steps.batch_max),
         replicas=len(streaming),
         by_timing=streaming[0].evidence.by_timing,

@@ -12,7 +12,6 @@ from phasescope.analysis.diagnosis.evidence import Evidence
 from phasescope.analysis.diagnosis.start import start_verdict
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, Verdict
 from phasescope.analysis.figures.measure import Period, figures_of, ratio
-from phasescope.analysis.figures.signals import server_figures, speculation_figures
 from phasescope.analysis.figures.summary import Figures, Replica, Role
 from phasescope.analysis.fleet import counting
 from phasescope.analysis.fleet.counting import Tally
@@ -159,8 +158,6 @@ def _read_replica(
         whole,
         totals=replace(totals, client=whole.totals.client),
         figures=figures,
-        metrics=server_figures(totals.server),
-        speculation=speculation_figures(totals.server),
         config=with_limit_unless_passed(whole.config, totals.steps.batch_max),
         classes=(),
         by_timing=fold.replicas.known_by == "timing",
