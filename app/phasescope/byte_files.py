@@ -4,14 +4,14 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from phasescope.errors import InputError
 
 # Text shrinks about 4 times under gzip, identical rows up to 400 times, and a run of one byte 1,000 times.
-_MAX_EXPANSION = 500
+MAX_EXPANSION = 500
 _HARMLESS_BYTES = 4 * 2**20  # so little may expand at any ratio
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -26,6 +26,15 @@ _OTHER_FORMATS = {
     b"SQLite format 3": "a database. To use a recording as a trace, export it with `phasescope report --csv`",
     b"version https://git-lfs": "a Git LFS pointer. Fetch the real file with `git lfs pull`",
 }
+
+
+def head_of(path: Path, size: int) -> bytes:
+    """Empty for what is no readable file. A pipe would lose what is read."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(size)
+    return b""
 
 
 @contextmanager
@@ -67,9 +76,9 @@ class _Gunzipped(io.RawIOBase):
         except (OSError, zlib.error):
             raise InputError(f"{self._path} is a damaged gzip file. Copy or download it again.") from None
         self._unpacked_bytes += size
-        if self._unpacked_bytes > max(_HARMLESS_BYTES, _MAX_EXPANSION * self._packed.tell()):
+        if self._unpacked_bytes > max(_HARMLESS_BYTES, MAX_EXPANSION * self._packed.tell()):
             raise InputError(
-                f"{self._path} unpacks to over {_MAX_EXPANSION} times its size, which is the limit for a gzip file. "
+                f"{self._path} unpacks to over {MAX_EXPANSION} times its size, which is the limit for a gzip file. "
                 "Real data does not shrink so far: check that this is the right file."
             )
         return size

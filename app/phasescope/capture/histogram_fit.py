@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 from typing import NamedTuple
 
 from phasescope.client.metrics.served import Lengths
 from phasescope.profile.model import MAX_TOKENS, Length, LogNormal, Uniform
+from phasescope.workload.lengths import P99_SIGMAS
 
-_P99_SIGMAS = NormalDist().inv_cdf(0.99)
 _NEARLY_ALL = 0.95
 
 
@@ -63,9 +62,9 @@ def one_distribution(bands: Sequence[Band]) -> Length:
         return fullest._replace(least=min(fullest.least, whole.mean), mean=whole.mean).uniform()
     # The p99 over the mean is exp(z·sigma - sigma²/2).
     tail = math.log(max(1, _p99(bands) / whole.mean))
-    sigma = _P99_SIGMAS - math.sqrt(max(0, _P99_SIGMAS**2 - 2 * tail))
+    sigma = P99_SIGMAS - math.sqrt(max(0, P99_SIGMAS**2 - 2 * tail))
     median = whole.mean * math.exp(-(sigma**2) / 2)
-    p99 = min(round(median * math.exp(_P99_SIGMAS * sigma)), MAX_TOKENS)
+    p99 = min(round(median * math.exp(P99_SIGMAS * sigma)), MAX_TOKENS)
     if p99 <= round(median) or median < 1:
         return whole.uniform()
     return LogNormal(round(median), p99)

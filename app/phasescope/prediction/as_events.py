@@ -35,8 +35,8 @@ from phasescope.servers.config import SchedulerConfig
 from phasescope.steps.detection import Floats
 from phasescope.steps.idle import idle_timings
 from phasescope.version import __version__
+from phasescope.workload.messages import CHARS_PER_TOKEN
 
-_CHARS_PER_TOKEN = 4
 _OUTPUTS_A_BATCH = 20_000  # each batch costs the fold some milliseconds, and each cut within one a pass over it
 _LONGEST_IDLE_TOKENS = 131_072
 _MOST_IDLE_S = 3600  # of one virtual run
@@ -161,7 +161,7 @@ def _outputs(trips: list[Trip], first_number: int, reasoning_shares: Sequence[fl
     order = np.argsort(times_s, kind="stable")
     outputs = np.zeros(len(order), OUTPUT)
     outputs["request"] = np.repeat(first_number + np.arange(len(trips)), counts)[order]
-    outputs["chars"] = _CHARS_PER_TOKEN
+    outputs["chars"] = CHARS_PER_TOKEN
     if any(reasoning_shares):
         reasoning_tokens = np.resize(reasoning_shares, len(trips)) * [trip.output_tokens for trip in trips]
         places = np.concatenate([np.empty(0), *map(np.arange, counts)])

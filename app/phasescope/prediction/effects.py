@@ -16,7 +16,7 @@ from phasescope.prediction.predict import QUICK_EFFORT, quick_level
 from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Setting
-from phasescope.servers.config import Change, SchedulerConfig, workers_text
+from phasescope.servers.config import WORKER_SETTINGS, Change, SchedulerConfig, workers_text
 from phasescope.servers.engines import engine_named
 
 _NOTICEABLE = 0.05  # a smaller change is lost in the noise between two runs
@@ -26,7 +26,6 @@ _MOST_LEVELS = 3  # in a report
 _MOST_MISFIT = 2  # times the level's own figure. Further off, the model describes another state of the server.
 # For advice that shows no value.
 _SIZES = {"batch_limit": "a limit of {:,}", "chunk_tokens": "chunks of {:,} tokens"}
-_WORKERS = ("replicas", "prefill_workers", "separate_workers")
 _FOLLOWED = (*_SIZES, "cache_tokens", "prefix_cache", "mixed_chunks")
 
 
@@ -105,7 +104,7 @@ def _for_the_scheduler(model: ServerModel, change: Change) -> SchedulerConfig | 
         case Change("chunked_prefill"):
             chunk_tokens = engine_named(observations.identity.server).defaults.chunk_tokens
             return SchedulerConfig(chunk_tokens=chunk_tokens) if chunk_tokens else None
-        case Change(setting) if setting in _WORKERS:
+        case Change(setting) if setting in WORKER_SETTINGS:
             config = model.deployment.config
             # A flag that counts the engines of one replica says nothing of how large the fleet becomes.
             return SchedulerConfig().changed(change) if config.changed(change).workers > config.workers else None
@@ -138,7 +137,7 @@ def effect_of(
         return None
     gained = (after.slo.attainment or 0) - (before.slo.attainment or 0) if before.slo and after.slo else 0
     parts = [f"{aim.title} about {milliseconds(aim.read(before).number)} → {milliseconds(aim.read(after).number)}"]
-    if change.setting in _WORKERS:
+    if change.setting in WORKER_SETTINGS:
         parts[0] += f" with {workers_text(changed.deployment.config)}"
     elif advice.value is None and change.setting in _SIZES:
         parts[0] += " with " + _SIZES[change.setting].format(change.value)

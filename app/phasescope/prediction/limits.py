@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from phasescope.analysis.diagnosis.ceilings import Ceiling, limit_behind
+from phasescope.analysis.diagnosis.evidence import SMALLEST_CHUNK
 from phasescope.prediction.observed import A_CEILING, CEILINGS, MeasuredLevel, Observations
 from phasescope.prediction.server_model import ServerModel
 from phasescope.profile.model import Routing
@@ -20,7 +21,6 @@ BEST_ROUTING: Routing = "cache_aware"
 # A limit was reached only by a level that came this near to the most that any level used.
 _NEAR_THE_MOST = 0.85
 _NEAR_A_POWER = 0.15  # in doublings. People set limits to powers of two.
-_SMALLEST_CHUNK = 64
 _PLAIN_CACHE = 0.7  # with no state, a full cache holds at least this share as many tokens of short requests as of long
 _OWN_CAUSE = 1.5  # an excess that follows from another one is named only if it is this much larger
 
@@ -102,7 +102,7 @@ def stated_limits(observations: Observations) -> tuple[SchedulerConfig, list[str
     chunks = [level.chunk_tokens for level in levels if level.chunk_tokens and visible]
     seen = SchedulerConfig(
         batch_limit=max(held) if held and max(held) >= largest else None,
-        chunk_tokens=max(_SMALLEST_CHUNK, *chunks) if chunks else None,
+        chunk_tokens=max(SMALLEST_CHUNK, *chunks) if chunks else None,
     )
     return usual.overlaid(seen).overlaid(stated), [name for name in seen.known() if name not in stated.known()]
 
@@ -191,7 +191,7 @@ def _guess_state_tokens(queued: Sequence[MeasuredLevel], observations: Observati
 
 def _guess_chunk_tokens(queued: Sequence[MeasuredLevel], observations: Observations) -> SchedulerConfig:
     step_tokens = max(map(_prompt_tokens_a_step, queued))
-    if step_tokens < _SMALLEST_CHUNK:
+    if step_tokens < SMALLEST_CHUNK:
         return SchedulerConfig()
     return SchedulerConfig(chunk_tokens=1 << math.ceil(math.log2(step_tokens) - _NEAR_A_POWER))
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from phasescope.analysis.diagnosis.evidence import CHUNKED_SHARE, shows_chunks
 from phasescope.analysis.fold.counters import TimeSlice
 from phasescope.analysis.fold.fold import Fold
 from phasescope.prediction.observed import Lengths
@@ -12,7 +13,6 @@ from phasescope.steps.accounts import StepAccounts
 from phasescope.steps.prefill import FEWEST_PROMPTS, IN_STEP_SHARE
 from phasescope.steps.sample import StepSample
 
-_CHUNKED_SHARE = 0.3  # of the steps that hold a prompt, those that do not end one
 _IN_STEP_OFFSET = 0.1  # in steps. A token that comes at a random moment is a quarter of a step from the nearest.
 _FULL_STEP_SHARE = 0.9
 _SEVERAL_PROMPTS = 1.5
@@ -20,7 +20,7 @@ _SEVERAL_PROMPTS = 1.5
 
 def shows_a_budget(accounts: StepAccounts, steps: StepSample, lengths: Lengths) -> bool:
     """A step takes only so many prompt tokens."""
-    return _shows_chunks(accounts) or _fills_steps(steps, lengths)
+    return shows_chunks(accounts) or _fills_steps(steps, lengths)
 
 
 def shows_prefill_workers(fold: Fold, total: TimeSlice, samples: Sequence[StepSample], config: SchedulerConfig) -> bool:
@@ -31,7 +31,7 @@ def _prefill_runs_elsewhere(total: TimeSlice, config: SchedulerConfig) -> bool:
     """Steps in which a prompt ended are hardly longer than others, though such prompts take long on the idle server."""
     steps = total.steps
     waits = total.waits
-    if steps.prompt_steps < FEWEST_PROMPTS or waits.without_idle or not waits.computed_tokens or _shows_chunks(steps):
+    if steps.prompt_steps < FEWEST_PROMPTS or waits.without_idle or not waits.computed_tokens or shows_chunks(steps):
         return False
     # Only the last chunk of a longer prompt is in the step in which it ended, and that chunk may be tiny.
     if config.step_tokens and waits.computed_tokens > waits.count * config.step_tokens:
@@ -54,10 +54,6 @@ def _starts_in_step(fold: Fold, samples: Sequence[StepSample]) -> bool:
     return bool(offsets) and float(np.median(offsets)) < _IN_STEP_OFFSET
 
 
-def _shows_chunks(steps: StepAccounts) -> bool:
-    return steps.chunk_steps > _CHUNKED_SHARE * steps.prompt_steps
-
-
 def _fills_steps(steps: StepSample, lengths: Lengths) -> bool:
     """One step after another holds the same largest number of tokens, of several prompts, so more were waiting."""
     tokens = steps.prompt_tokens
@@ -67,4 +63,4 @@ def _fills_steps(steps: StepSample, lengths: Lengths) -> bool:
     full = tokens > _FULL_STEP_SHARE * most
     in_a_row = int((full[1:] & full[:-1]).sum())
     several = most > _SEVERAL_PROMPTS * lengths.prompts[-1]
-    return bool(several) and in_a_row >= max(FEWEST_PROMPTS, _CHUNKED_SHARE * int((tokens > 0).sum()))
+    return bool(several) and in_a_row >= max(FEWEST_PROMPTS, CHUNKED_SHARE * int((tokens > 0).sum()))

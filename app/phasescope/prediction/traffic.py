@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from phasescope.profile.model import Profile, Setting
 from phasescope.simulator.cache import prefix_keys, text_keys
+from phasescope.workload.messages import CHARS_PER_TOKEN
 from phasescope.workload.prompt import Answered, Prompt
 from phasescope.workload.source import Workload
 from phasescope.workload.text import Calibration
 
-_CHARS_PER_TOKEN = 4  # as the workload estimates for text that no tokenizer has seen
 _ANSWER_WORD = "word"
 
 
@@ -54,7 +54,7 @@ class VirtualWorkload(Workload):
         if prompt.synthetic:
             tokens = text.split()
         else:
-            tokens = [text[at : at + _CHARS_PER_TOKEN] for at in range(0, len(text), _CHARS_PER_TOKEN)]
+            tokens = [text[at : at + CHARS_PER_TOKEN] for at in range(0, len(text), CHARS_PER_TOKEN)]
         if prompt.continues:
             tokens += [_ANSWER_WORD] * prompt.output_tokens
         return text_keys(tokens)

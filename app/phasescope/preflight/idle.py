@@ -104,7 +104,7 @@ async def time_idle(
         if affordable < LONGER_BY * max(reply.input_tokens for reply in counted):
             continue
         progress(f"timing a prompt of {affordable:,} tokens")
-        words = words_for(affordable, calibration_from(counted, context_tokens))
+        words = calibration_from(counted, context_tokens).words(affordable)
         reply = await call(words, answer_tokens, tiny + timed)
         if reply.fault and reply.fault.kind != "empty":
             break
@@ -112,10 +112,6 @@ async def time_idle(
         if reply.times_us:
             timed.append(reply)
     return _timings(tiny, stream, timed), calibration_from(counted, context_tokens)
-
-
-def words_for(tokens: int, calibration: Calibration) -> int:
-    return round((tokens - calibration.overhead_tokens) / calibration.tokens_per_word)
 
 
 def _longest_prompt(client: SingleRequestClient, context_tokens: int | None) -> float:
@@ -177,7 +173,7 @@ def _uncut_counts(replies: list[TimedReply], context_tokens: int | None) -> list
         if not tokens:
             continue
         line = _line_through(counts)
-        far_shorter = line is not None and words_for(tokens, line) < CUT_SHARE * reply.words
+        far_shorter = line is not None and line.words(tokens) < CUT_SHARE * reply.words
         if far_shorter or tokens >= (context_tokens or math.inf):
             break
         counts.append((reply.words, tokens))

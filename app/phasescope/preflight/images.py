@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from phasescope.client.http.single_request import SingleRequestClient, TimedReply
 from phasescope.display import counted, milliseconds
 from phasescope.events import IdleTimings
-from phasescope.preflight.idle import CLASSES_TIMED, CONTEXT_SHARE, LONGER_BY, OnProgress, words_for
+from phasescope.preflight.idle import CLASSES_TIMED, CONTEXT_SHARE, LONGER_BY, OnProgress
 from phasescope.profile.model import Profile, RequestClass
 from phasescope.wire.faults import Fault
 from phasescope.workload.images import ImageMaker
@@ -66,7 +66,7 @@ async def _time_class(
     if first.fault and first.fault.kind != "empty":
         raise ImagesRefused(first.fault)
     if first.usage.input_tokens:
-        image_tokens = max(0, first.usage.input_tokens - _text_tokens(MIN_WORDS, calibration))
+        image_tokens = max(0, first.usage.input_tokens - calibration.tokens(MIN_WORDS))
         costs.tokens[kind.image_size] = image_tokens / kind.images
     else:
         image_tokens = round(kind.images * calibration.tokens_per_image(kind.image_size))
@@ -75,7 +75,7 @@ async def _time_class(
     for words in _text_lengths(kind, idle, calibration, image_tokens):
         reply = await send(words)
         if reply.times_us:
-            expected_tokens = _text_tokens(words, calibration) + image_tokens
+            expected_tokens = calibration.tokens(words) + image_tokens
             timings.append((reply.uncached_tokens if reply.usage.input_tokens else expected_tokens, reply.ttft_ms))
     costs.timings += timings
     if timings and idle:
@@ -83,10 +83,6 @@ async def _time_class(
         added = milliseconds(max(0, timings[0][1] - idle.floor_ms))
         tokens = f"{image_tokens:,}" if first.usage.input_tokens else f"an estimated {image_tokens:,}"
         costs.notes.append(f"Sending {images} adds {tokens} prompt tokens and {added} of TTFT.")
-
-
-def _text_tokens(words: int, calibration: Calibration) -> int:
-    return round(calibration.overhead_tokens + words * calibration.tokens_per_word)
 
 
 def _text_lengths(
@@ -98,7 +94,7 @@ def _text_lengths(
         tokens = min(tokens, idle.prefill[-1][0])  # the longest text that there was time for
     if calibration.context_tokens:
         tokens = min(tokens, int(CONTEXT_SHARE * calibration.context_tokens) - image_tokens)
-    words = words_for(tokens, calibration)
+    words = calibration.words(tokens)
     if words <= MIN_WORDS:
         return [MIN_WORDS]
     return [MIN_WORDS, words]

@@ -264,7 +264,7 @@ class Experiment:
         raise _StepFailed(f"{fault.kind}: {fault.message.rstrip('.')}. {hint_for(fault.kind, fault.message)}")
 
     def _text(self, tokens: int) -> str:
-        return self._client.text(max(idle.SHORT_WORDS, idle.words_for(tokens, self._calibration)))
+        return self._client.text(max(idle.SHORT_WORDS, self._calibration.words(tokens)))
 
     def _stream_tokens(self) -> int:
         """About a second's worth."""

@@ -15,6 +15,7 @@ MIN_CACHE_TOKENS = 256
 ENDLESS_CACHE_TOKENS = 2**40  # stands in for a size that is unknown
 MAX_REPLICAS = 1000
 DECODE_WORKERS = "decode_workers"  # what users call the replicas beside a prefill pool
+WORKER_SETTINGS = ("replicas", "prefill_workers", "separate_workers")  # raising one takes more hardware
 USUAL_ROUTING: Routing = "round_robin"  # the default of most balancers
 
 # Of the sizes that a user may type or save.

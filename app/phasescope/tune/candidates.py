@@ -22,13 +22,12 @@ from phasescope.prediction.predict import quick_level
 from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Setting
-from phasescope.servers.config import Change, SchedulerConfig
+from phasescope.servers.config import WORKER_SETTINGS, Change, SchedulerConfig
 from phasescope.servers.engine import Engine
 from phasescope.servers.engines import engine_named
 from phasescope.tune.command import ServerCommand
 from phasescope.tune.trial import Setup
 
-_MORE_HARDWARE = ("replicas", "prefill_workers", "separate_workers")
 _WORTH_A_START = 1.04  # the predicted gain. A search resolves little less.
 _BATCH_FACTORS = (2, 4, 8, 16, 32, 0.5)
 _MOST_BATCH = 1024
@@ -76,7 +75,7 @@ def leads_from(setup: Setup, command: ServerCommand, observations: Observations,
 
 
 def _may_try(plan: _Plan, engine: Engine, config: SchedulerConfig) -> bool:
-    return plan.settings.isdisjoint(_MORE_HARDWARE) and engine.accepts(config, *plan.changes)
+    return plan.settings.isdisjoint(WORKER_SETTINGS) and engine.accepts(config, *plan.changes)
 
 
 def _trusted_model(observations: Observations) -> ServerModel | None:

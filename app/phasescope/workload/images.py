@@ -6,6 +6,7 @@ import zlib
 from base64 import b64encode
 from pathlib import Path
 
+from phasescope.byte_files import head_of
 from phasescope.workload.text import ImageSize
 
 MAX_FILE_BYTES = 20 * 2**20  # more than hosted APIs take
@@ -72,13 +73,7 @@ def data_url(image: bytes) -> str | None:
 
 def is_image_file(path: Path) -> bool:
     """Judged by its content, so that a dataset from someone else cannot have any other file sent."""
-    try:
-        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
-            return False
-        with path.open("rb") as file:
-            return _media_type(file.read(_MAGIC_BYTES)) is not None
-    except (OSError, ValueError):
-        return False
+    return _media_type(head_of(path, _MAGIC_BYTES)) is not None and path.stat().st_size <= MAX_FILE_BYTES
 
 
 def is_url(reference: str) -> bool:

@@ -8,7 +8,7 @@ from phasescope.profile.model import MAX_TOKENS, Length, LogNormal, Normal, Paus
 from phasescope.profile.values import MAX_DURATION_S
 
 _STANDARD = NormalDist()
-_P99_SIGMAS = _STANDARD.inv_cdf(0.99)
+P99_SIGMAS = _STANDARD.inv_cdf(0.99)
 _EDGE = 1e-12  # the normal distribution has no quantile at 0 or 1
 
 
@@ -26,7 +26,7 @@ def quantile(length: Length, share: float) -> int:
 def _bell_quantile(bell: LogNormal[int] | LogNormal[float] | Normal, share: float) -> float:
     sigmas = _STANDARD.inv_cdf(min(max(share, _EDGE), 1 - _EDGE))
     if isinstance(bell, LogNormal):
-        return bell.median * math.pow(bell.p99 / bell.median, sigmas / _P99_SIGMAS)
+        return bell.median * math.pow(bell.p99 / bell.median, sigmas / P99_SIGMAS)
     return bell.mean + sigmas * bell.stddev
 
 
@@ -43,7 +43,7 @@ def mean_pause_s(pause: Pause) -> float:
     if isinstance(pause, Uniform):
         return (pause.min + pause.max) / 2
     if isinstance(pause, LogNormal):
-        sigma = math.log(pause.p99 / pause.median) / _P99_SIGMAS
+        sigma = math.log(pause.p99 / pause.median) / P99_SIGMAS
         return min(pause.median * math.exp(sigma**2 / 2), MAX_DURATION_S)
     if not isinstance(pause, Normal):
         return pause

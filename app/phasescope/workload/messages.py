@@ -7,7 +7,7 @@ from typing import Any
 Message = dict[str, Any]
 ToolCall = dict[str, Any]
 
-_BYTES_PER_TOKEN = 4
+CHARS_PER_TOKEN = 4  # of English text
 _NO_TEXT = "..."  # an answer that was all reasoning has no text, and some servers refuse an empty message
 _TOOL_DONE = "ok"
 
@@ -22,7 +22,7 @@ def estimated_tokens(value: Any) -> float:
         if value.startswith("data:"):
             return 0
         size = len(value) if value.isascii() else len(value.encode(errors="replace"))
-        return size / _BYTES_PER_TOKEN
+        return size / CHARS_PER_TOKEN
     if isinstance(value, dict):
         return sum(estimated_tokens(item) for name, item in value.items() if name not in ("role", "type", "data"))
     if isinstance(value, list):

@@ -30,6 +30,7 @@ class Prefix(NamedTuple):
 class SyntheticText:
     def __init__(self, calibration: Calibration, nonce: int, worker: int, workers: int) -> None:
         self._overhead_tokens = calibration.overhead_tokens
+        self.tokens = calibration.tokens
         self.tokens_per_word = calibration.tokens_per_word
         self._writer = Writer(nonce)
         self._serials = (_UNIQUE_SERIALS + number for number in own_numbers(worker, workers))
@@ -42,10 +43,6 @@ class SyntheticText:
     def frame_tokens(self) -> int:
         """The part of a prompt that is the chat template or the closing instruction."""
         return self.tokens(INSTRUCTION_WORDS)
-
-    def tokens(self, words: int) -> int:
-        """Of a whole prompt, with the chat template."""
-        return round(self._overhead_tokens + words * self.tokens_per_word)
 
     def words(self, text_tokens: float) -> int:
         return max(MIN_WORDS, round(text_tokens / self.tokens_per_word))

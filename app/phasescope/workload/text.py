@@ -34,6 +34,13 @@ class Calibration(Struct, frozen=True):
     max_input_tokens: int | None = None  # where the server limits the prompt alone
     image_tokens: tuple[tuple[ImageSize, float], ...] = ()  # one image's, for each size that was measured
 
+    def tokens(self, words: int) -> int:
+        """Of a whole prompt, with the chat template."""
+        return round(self.overhead_tokens + words * self.tokens_per_word)
+
+    def words(self, tokens: int) -> int:
+        return round((tokens - self.overhead_tokens) / self.tokens_per_word)
+
     def tokens_per_image(self, size: ImageSize) -> float:
         width, height = size
         return dict(self.image_tokens).get(size, width * height / _PIXELS_PER_TOKEN)

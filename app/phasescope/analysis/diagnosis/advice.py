@@ -5,31 +5,25 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from phasescope.analysis.diagnosis.evidence import Evidence, config_as_shown
+from phasescope.analysis.diagnosis.evidence import SMALLEST_CHUNK, Evidence, config_as_shown, shows_chunks
 from phasescope.analysis.diagnosis.speculation import share_saved_without_drafts
 from phasescope.analysis.diagnosis.start import batch_limit_is_a_guess, path_is_slow
 from phasescope.analysis.diagnosis.stream import gap_totals
-from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Stage
+from phasescope.analysis.diagnosis.verdicts import AIMS, Advice, Direction, Stage
 from phasescope.analysis.fold.counters import COMFORTABLE_CPU
 from phasescope.servers.config import Change, SchedulerConfig
 from phasescope.servers.engines import engine_named
 from phasescope.servers.simulator import with_switches
 
-_TTFT = "ttft_ms.p50"
-_TPOT = "tpot_ms.p50"
 _STALLS = "itl_ms.p99"
 
 # A smaller saving is lost in the noise between two runs.
 _WORTH_TRYING = 0.15
-# Smaller chunks cost more in steps than they save.
-_SMALLEST_CHUNK = 64
-# Prompts are chunked if this share of the steps that hold one do not end one.
-_CHUNKED_SHARE = 0.3
 
 
 def advice_for(evidence: Evidence, problem: str, slow: Stage, limit: str | None) -> list[Advice]:
     """The most promising first. `limit` is the SLO limit that was missed."""
-    advisor = _Advisor(evidence, _TTFT if slow == "start" and problem != "client" else _TPOT)
+    advisor = _Advisor(evidence, AIMS["stream" if problem == "client" else slow])
     gaps = gap_totals(evidence)
     makes_stalls = gaps.interference_stall_us > gaps.interference_us / 2
     if problem == "decode" and limit in ("itl", "stall") and evidence.stream_interval:
@@ -118,8 +112,7 @@ class _Advisor:
 
     @property
     def _chunked(self) -> bool:
-        steps = self._evidence.steps
-        return self._evidence.shows_steps and steps.chunk_steps > _CHUNKED_SHARE * steps.prompt_steps
+        return self._evidence.shows_steps and shows_chunks(self._evidence.steps)
 
     @property
     def _chunk_tokens(self) -> float:
@@ -262,7 +255,7 @@ class _Advisor:
         if not self._mixes_chunks:
             return None  # a prompt's chunks run back to back, so the stall stays as long
         # The budget of a step includes one token for each stream.
-        value = _power_of_two_from(max(_SMALLEST_CHUNK, 2 * self._evidence.steps.batch_max, self._chunk_tokens / 4))
+        value = _power_of_two_from(max(SMALLEST_CHUNK, 2 * self._evidence.steps.batch_max, self._chunk_tokens / 4))
         if value > min(self._chunk_tokens, self._config.chunk_tokens or math.inf) / 2:
             return None
         return self._set("chunk_tokens", "lower", value, "compute prompts in smaller chunks", tradeoff, _STALLS)
@@ -288,7 +281,7 @@ class _Advisor:
             return None
         value = _power_of_two_from(4 * (self._config.chunk_tokens or self._chunk_tokens))
         tradeoff = "each prompt stalls the streams for longer"
-        aim = self._aim if self._evidence.figures.slo else _TTFT
+        aim = self._aim if self._evidence.figures.slo else AIMS["start"]
         return self._set("chunk_tokens", "raise", value, "compute prompts in larger chunks", tradeoff, aim)
 
     def separate_workers(self) -> Advice | None:

@@ -19,6 +19,8 @@ from phasescope.steps.detection import CLUMP_US
 from phasescope.steps.timeline import STEPS_SEEN_SHARE
 
 FEWEST_GAPS = 20  # fewer say nothing about a stream
+SMALLEST_CHUNK = 64  # smaller ones cost more in steps than they save
+CHUNKED_SHARE = 0.3  # prompts are chunked if this share of the steps that hold one do not end one
 
 # A cache turns requests away once it has no room for one more. It is never full on average, since answers end.
 _FULL_CACHE = 0.92
@@ -28,6 +30,10 @@ _FEWEST_ABSENCES = 3
 _FEWEST_READINGS = 3
 # This share of readings may catch a full batch between one request's end and the next one's start, or still filling.
 _REFILLING_SHARE = 0.4
+
+
+def shows_chunks(steps: StepAccounts) -> bool:
+    return steps.chunk_steps > CHUNKED_SHARE * steps.prompt_steps
 
 
 def config_as_shown(config: SchedulerConfig, totals: TimeSlice) -> SchedulerConfig:

@@ -13,6 +13,8 @@ WaitsFor = Literal["batch_limit", "kv_cache", "prefill", "step", "cap"]
 Direction = Literal["raise", "lower", "on", "off"]
 Stage = Literal["start", "stream"]
 
+AIMS: dict[Stage, str] = {"start": "ttft_ms.p50", "stream": "tpot_ms.p50"}  # the figure that advice is to improve
+
 
 class Advice(Struct, frozen=True):
     """One change to try. `flag`, `direction` and `value` are for people to read, and code acts on `change`."""

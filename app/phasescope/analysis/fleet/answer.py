@@ -11,7 +11,7 @@ from phasescope.analysis.figures.measure import US_PER_MS, tidy
 from phasescope.analysis.figures.summary import Fleet, FleetProblem, ReplicaChange
 from phasescope.analysis.fleet.cache_misses import cache_misses, mean_cost_us, miss_cost_us
 from phasescope.analysis.fleet.findings import Finding, fleet_advice
-from phasescope.analysis.fleet.outliers import Oddity, oddities
+from phasescope.analysis.fleet.outliers import BUSIER, Oddity, oddities
 from phasescope.analysis.fleet.pools import small_pool
 from phasescope.analysis.fleet.reading import FleetReading, ReplicaReading
 from phasescope.analysis.fold.counters import merged
@@ -29,7 +29,6 @@ _CAUSES: dict[FleetProblem, str] = {
     "decode_pool": "a decode pool that is too small",
 }
 _NAMES_SHOWN = 3
-_BUSIER = 1.5
 _FEWEST_FAILURES = 5
 _MOST_FAILURES = 0.8
 
@@ -148,7 +147,7 @@ def _remedies(odd: Oddity, pool: Sequence[ReplicaReading]) -> Iterator[Advice]:
     else:
         action = f"take {replica.name} out of the fleet, and check its GPU, its neighbours and its flags"
         yield fleet_advice(action, "off", "the others get its load", odd.stage)
-    if replica.in_flight > _BUSIER * min(each.replica.in_flight for each in pool):
+    if replica.in_flight > BUSIER * min(each.replica.in_flight for each in pool):
         action = "until then, route each request to the least loaded replica"
         yield fleet_advice(action, "on", "fewer requests are slow, but some still are", odd.stage)
 

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from phasescope.analysis.diagnosis.verdicts import Advice, Direction, Stage
+from phasescope.analysis.diagnosis.verdicts import AIMS, Advice, Direction, Stage
 from phasescope.analysis.figures.summary import FleetProblem
 from phasescope.analysis.fleet.reading import ReplicaReading
 from phasescope.servers.config import Change
-
-_AIMS = {"start": "ttft_ms.p50", "stream": "tpot_ms.p50"}
 
 
 @dataclass(frozen=True)
@@ -24,4 +22,4 @@ class Finding:
 def fleet_advice(
     action: str, direction: Direction, tradeoff: str, stage: Stage, change: Change | None = None
 ) -> Advice:
-    return Advice(action, None, direction, None, tradeoff, _AIMS[stage], change=change)
+    return Advice(action, None, direction, None, tradeoff, AIMS[stage], change=change)

@@ -20,7 +20,7 @@ from phasescope.display import milliseconds, number, percent
 from phasescope.profile.model import RequestClass
 from phasescope.steps.accounts import PaceSums
 
-_BUSIER = 1.5
+BUSIER = 1.5
 _BEYOND_CHANCE = 4  # standard deviations
 _FAR_BUSIER = 2.5
 _STARVED_SHARE = 0.25  # of what the others have
@@ -122,21 +122,21 @@ def _stuck(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity | Non
 def _overloaded(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity | None:
     in_flight = own.replica.in_flight
     usual = fmean(each.replica.in_flight for each in peers)
-    if in_flight < max((_FAR_BUSIER if own.evidence.by_timing else _BUSIER) * usual, usual + 1):
+    if in_flight < max((_FAR_BUSIER if own.evidence.by_timing else BUSIER) * usual, usual + 1):
         return None
     share, noun = max(_shares_beyond_chance(own, peers), default=(0, ""), key=lambda each: each[1] == "requests")
     later, slower = _times(own, peers, _ttft_ms), _times(own, peers, _token_ms)
-    suffers = later > _BUSIER or slower > _FELT
-    is_larger = slower < 1 / _FELT and later < _BUSIER  # a router may rightly give a faster replica more
+    suffers = later > BUSIER or slower > _FELT
+    is_larger = slower < 1 / _FELT and later < BUSIER  # a router may rightly give a faster replica more
     if not share or is_larger or not (suffers or in_flight >= max(_FAR_BUSIER * usual, usual + _FAR_MORE_IN_FLIGHT)):
         return None
     words = (
         f"gets {percent(share)} of the {noun}, where an even share is {percent(1 / (len(peers) + 1))}. "
         f"It has {number(in_flight)} in flight against {number(usual)} on {_the_others(peers)}"
     )
-    if later > _BUSIER:
+    if later > BUSIER:
         words += f", and its median TTFT is {_against(own, peers, _ttft_ms)}"
-    return Oddity("uneven_load", own, "start" if later > _BUSIER else "stream", share, words)
+    return Oddity("uneven_load", own, "start" if later > BUSIER else "stream", share, words)
 
 
 def _starved(own: ReplicaReading, peers: Sequence[ReplicaReading]) -> Oddity | None:
@@ -167,7 +167,7 @@ def _shares_beyond_chance(own: ReplicaReading, peers: Sequence[ReplicaReading]) 
         whole, squares = map(sum, zip(*sums, strict=True))
         its_own = sums[0][0]
         chance = math.sqrt(squares * turns * even * (1 - even))
-        if its_own - even * whole > _BEYOND_CHANCE * chance and its_own > _BUSIER * (whole - its_own) / len(peers):
+        if its_own - even * whole > _BEYOND_CHANCE * chance and its_own > BUSIER * (whole - its_own) / len(peers):
             yield its_own / whole, noun
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+from phasescope.byte_files import head_of
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.profile.parsers import typed_path
@@ -29,11 +30,7 @@ def path_of(typed: str | Path) -> Path:
 
 def is_database(path: Path) -> bool:
     """As every recording is, whatever its name."""
-    if not path.is_file():
-        return False
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
-    return False
+    return head_of(path, len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
 def _is_stream(path: Path) -> bool:

@@ -5,6 +5,7 @@ count them. The times of chunks are kept to the microsecond.
 """
 
 import heapq
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -31,9 +32,9 @@ from phasescope.sources.other_tools.request_log import BadResult, RequestLog
 from phasescope.sources.other_tools.result import ToolResult
 from phasescope.sources.recording.vetting import DAY_US, MAX_LENGTH_DAYS, MAX_LENGTH_US
 from phasescope.version import __version__
+from phasescope.workload.messages import CHARS_PER_TOKEN
 
 _BATCH_US = 2_000_000  # a few hundred thousand chunks of the busiest client
-_CHARS_PER_TOKEN = 4  # the files do not say how much text each chunk had
 _UNKNOWN_LENGTH_US = 1_000_000  # only so that a level has a place on the timeline
 
 _NO_START_TIMES = (
@@ -162,5 +163,6 @@ class _LevelPlayer:
         chunks = np.zeros(len(offsets_us), OUTPUT)
         chunks["request"] = self._first_request + row
         chunks["at_us"] = first_us + offsets_us
-        chunks["chars"] = -(-_CHARS_PER_TOKEN * self._log.output_tokens[row] // len(chunks))  # rounded up
+        # The files do not say how much text each chunk had.
+        chunks["chars"] = math.ceil(CHARS_PER_TOKEN * self._log.output_tokens[row] / len(chunks))
         self._streaming.append(chunks)

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from phasescope.analysis.figures.summary import Spread
+from phasescope.analysis.fold.columns import Integers
 from phasescope.display import plain
 from phasescope.profile.model import MAX_TOKENS
 from phasescope.sources.recording.vetting import MAX_LENGTH_DAYS, MAX_LENGTH_US
 from phasescope.wire.faults import Fault
-
-Integers = NDArray[np.int64]
 
 MAX_REQUESTS = 1_000_000  # their columns take about 150 MB
 _MAX_MESSAGE_CHARS = 160

@@ -17,13 +17,13 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from phasescope.analysis.figures.summary import Spread
+from phasescope.analysis.fold.columns import Integers
 from phasescope.display import counted, milliseconds
 from phasescope.servers.engines import engine_named
 from phasescope.sources.other_tools.fields import Amount, Count, Fields, checked
 from phasescope.sources.other_tools.request_log import (
     BadResult,
     GapFile,
-    Integers,
     RequestLog,
     check_request_count,
     failure_of,

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from phasescope.byte_files import MAX_EXPANSION, head_of
 from phasescope.display import plain
 from phasescope.errors import InputError
 from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record
@@ -11,17 +12,10 @@ from phasescope.workload.files.record import MAX_ROW_CHARS, TOO_LONG, Record
 _MAGIC = b"PAR1"
 _BATCH_ROWS = 16  # few, since a worker reads a batch between two polls of its streams
 _READ_BYTES = 2**20  # without a buffer, pyarrow loads a whole row group
-_MAX_EXPANSION = 500  # far more than real text shrinks
 
 
 def is_parquet(path: str) -> bool:
-    try:
-        if not Path(path).is_file():  # a pipe would lose what is read
-            return False
-        with Path(path).open("rb") as file:
-            return file.read(len(_MAGIC)) == _MAGIC
-    except OSError:
-        return False  # opening it as text names the cause
+    return head_of(Path(path), len(_MAGIC)) == _MAGIC
 
 
 def parquet_records(path: str) -> Iterator[Record]:
@@ -48,8 +42,8 @@ def parquet_records(path: str) -> Iterator[Record]:
 
 def _refuse_bomb(path: str, metadata: Any) -> None:
     unpacked = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-    if unpacked > max(MAX_ROW_CHARS, _MAX_EXPANSION * Path(path).stat().st_size):
+    if unpacked > max(MAX_ROW_CHARS, MAX_EXPANSION * Path(path).stat().st_size):
         raise InputError(
-            f"{path} unpacks to over {_MAX_EXPANSION} times its size, which is the limit for a Parquet file. "
+            f"{path} unpacks to over {MAX_EXPANSION} times its size, which is the limit for a Parquet file. "
             "Check that this is the right file."
         )
