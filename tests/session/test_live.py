@@ -16,7 +16,7 @@ from phasescope.session.live import LiveRun
 from phasescope.session.paid_api import Allowance, allowance_of, spending_notice
 from phasescope.session.plan import make_plan
 from phasescope.session.spec import RunSpec, Search
-from phasescope.session.target import ExternalServer, SimulatedServer
+from phasescope.session.target import Server, SimulatedServer
 from phasescope.simulator.process import running_simulator
 from phasescope.sources.results import results_of
 from tests.fake_server import FakeServer, until
@@ -29,7 +29,7 @@ def spec_for(url, *stages, ramp_s=0, **fields):
 
 @contextlib.contextmanager
 def live(url, *stages, recording=None, server=None, ramp_s=0, **plan_fields):
-    plan = make_plan(spec_for(url, *stages, ramp_s=ramp_s, server=server or ExternalServer()), print)
+    plan = make_plan(spec_for(url, *stages, ramp_s=ramp_s, server=server or Server()), print)
     with (
         contextlib.closing(LocalWorker()) as worker,
         LiveRun(replace_field(plan, **plan_fields), [worker], recording=recording, for_screen=True) as run,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from phasescope.errors import InputError
 from phasescope.profile.model import Profile, Setting, TraceUser
-from phasescope.session.target import ExternalServer, Server
+from phasescope.session.target import Server
 
 if TYPE_CHECKING:
     from phasescope.preflight.findings import Findings
@@ -34,7 +34,7 @@ class NewRecording:
 @dataclass(frozen=True)
 class RunSpec:
     profile: Profile  # with at least one stage
-    server: Server = field(default_factory=ExternalServer)
+    server: Server = field(default_factory=Server)
     search: Search | None = None  # None runs the profile's stages
     schedule: "Schedule | None" = None  # in place of the stages, such as the probe's levels
     findings: "Findings | None" = None  # of a preflight that has already been made

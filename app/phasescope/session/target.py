@@ -5,7 +5,6 @@ import json
 import secrets
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -22,33 +21,21 @@ from phasescope.wire.address import Endpoint
 _SWITCH_TIMEOUT_S = 5
 
 
-class Server(Protocol):
-    """Says how to get a server for one run. It keeps no state, so it serves any number of runs."""
+class Server:
+    """Says how to get a server for one run. This one was started by someone else, at the target's address."""
 
-    @property
-    def kind(self) -> str | None:
-        """Such as "simulator", or None if only the preflight can tell."""
+    kind: str | None = None  # such as "simulator", or None if only the preflight can tell
 
     def running(self, target: Target) -> AbstractContextManager[Target]:
         """Yields the target with its address, once it takes requests. Whatever was started ends with the block."""
-
-    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
-        """Changes settings of the running server, and returns all that it has. Most servers have none."""
-
-
-class ExternalServer:
-    """A server that someone else started, at the target's address."""
-
-    kind = None
-
-    def running(self, target: Target) -> AbstractContextManager[Target]:
         return nullcontext(target)
 
     def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
+        """Changes settings of the running server, and returns all that it has. Most servers have none."""
         return {}
 
 
-class SimulatedServer:
+class SimulatedServer(Server):
     """The simulator, in a process of its own."""
 
     kind = simulator.ENGINE.name

@@ -24,9 +24,9 @@ from msgspec.structs import replace
 from phasescope.display import clock, plain
 from phasescope.errors import EngineError, InputError, ServerError
 from phasescope.host import users_environment
-from phasescope.profile.model import SwitchValues, Target
+from phasescope.profile.model import Target
+from phasescope.session.target import Server
 from phasescope.tune.command import PORT, ServerCommand
-from phasescope.wire.address import Endpoint
 from phasescope.wire.secrets import redact
 
 LOOPBACK = "127.0.0.1"
@@ -48,10 +48,8 @@ def refuse_used_port(origin: str) -> None:
         )
 
 
-class CommandServer:
-    """Implements session.servers.Server. After `running`, it has the server's log and how it ended."""
-
-    kind = None
+class CommandServer(Server):
+    """After `running`, it has the server's log and how it ended."""
 
     def __init__(
         self,
@@ -102,9 +100,6 @@ class CommandServer:
                 supervisor.wait()
                 self.log = self._end_of(log.fileno(), _KEPT_LOG_BYTES)
                 self._wait_until_gone(supervisor)
-
-    def set_switches(self, endpoint: Endpoint, switches: SwitchValues) -> SwitchValues:
-        return {}
 
     def abort(self) -> None:
         """From any thread. Whatever waits for the server then fails."""

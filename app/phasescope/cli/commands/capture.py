@@ -19,7 +19,6 @@ from phasescope.errors import InputError
 from phasescope.profile import parsers
 from phasescope.profile.model import Profile, Setting, Stage
 from phasescope.profile.options import Flag
-from phasescope.session.target import ExternalServer
 
 _LOOPBACK = "127.0.0.1"
 
@@ -84,6 +83,6 @@ def capture(address: str, listen: tuple[str, int] | None, trace: str | None, **p
     written = Profile(name="capture", trace=parsers.storable_path(os.path.realpath(path_of(trace))))
     profile = with_flags(written, flags)
     profile = replace(profile, stages=(Stage(Setting(speed=1, captured=True), flags.load.duration_s),))
-    spec = spec_of(profile, ExternalServer(), flags)
+    spec = spec_of(profile, flags)
     check_paths(flags.outputs | {"--trace": trace}, [])
     raise click.exceptions.Exit(show_and_deliver(partial(capture_traffic, spec, Listen(*listen)), flags))

@@ -15,7 +15,7 @@ from phasescope.pacing.bracket import By
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.servers.simulator import DEFAULTS, FLEET_SWITCHES, with_switches
 from phasescope.session.spec import NewRecording, RunSpec, Search, check_searchable, users_to_start_with
-from phasescope.session.target import ExternalServer, Server, SimulatedServer
+from phasescope.session.target import Server, SimulatedServer
 from phasescope.simulator.hardware import SERVED_COST
 from phasescope.workload.validate import with_trace_user
 
@@ -26,7 +26,7 @@ def run_spec(flags: Flags) -> RunSpec:
     profile = load_profile(flags.source)
     if not (flags.urls or profile.target.url):
         raise InputError("Give the server's address, such as 127.0.0.1:8000. With no server, try `phasescope demo`.")
-    return spec_of(with_flags(profile, flags), ExternalServer(), flags)
+    return spec_of(with_flags(profile, flags), flags)
 
 
 def demo_spec(flags: Flags) -> RunSpec:
@@ -44,7 +44,7 @@ def demo_spec(flags: Flags) -> RunSpec:
     typed = {name: getattr(flags, name) for name in FLEET_SWITCHES if getattr(flags, name) is not None}
     config = with_switches(config, typed)
     profile = with_flags(profile, flags, _DEMO_USERS * (config.replicas or 1))
-    return spec_of(profile, SimulatedServer(config, cost), flags)
+    return spec_of(profile, flags, SimulatedServer(config, cost))
 
 
 def as_search(spec: RunSpec, flags: Flags) -> RunSpec:
@@ -70,10 +70,10 @@ def _predicted_limit(profile: Profile, flags: Flags) -> float | None:
     return find_limit(model, Demand(profile, model.observations.identity.context_tokens), search_by(flags)).passing
 
 
-def spec_of(profile: Profile, server: Server, flags: Flags) -> RunSpec:
+def spec_of(profile: Profile, flags: Flags, server: Server | None = None) -> RunSpec:
     return RunSpec(
         profile,
-        server,
+        server or Server(),
         api_key=flags.api_key,
         preflight=not flags.no_preflight,
         metrics_urls=_metrics_urls(flags),

@@ -16,7 +16,6 @@ from phasescope.errors import InputError
 from phasescope.profile.model import is_given
 from phasescope.servers.engine import size
 from phasescope.session.routes import find_routes
-from phasescope.session.target import ExternalServer
 from phasescope.tune.command import PORT, ServerCommand
 from phasescope.tune.command_server import LOOPBACK, refuse_used_port
 from phasescope.tune.grid import grid_of
@@ -53,7 +52,7 @@ def tune_spec(flags: Flags) -> TuneSpec:
         origin = f"{url.scheme}://{url.netloc}"
         port = url.port
         refuse_used_port(origin)
-    search = spec_of(replace(profile, repeat=1), ExternalServer(), dataclasses.replace(flags, record=None))
+    search = spec_of(replace(profile, repeat=1), dataclasses.replace(flags, record=None))
     return TuneSpec(
         search=as_search(search, flags),
         command=command,
