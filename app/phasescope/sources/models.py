@@ -1,7 +1,6 @@
 """Fits a model to files of any kind, or to a run that is still in memory."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,7 +16,7 @@ from phasescope.prediction.observed import Load, Observations
 from phasescope.prediction.pooling import pooled
 from phasescope.prediction.server_model import ServerModel
 from phasescope.sources.model_file import is_model_file, read_model
-from phasescope.sources.source import blaming, open_source
+from phasescope.sources.source import reading
 from phasescope.steps.sample import MOST_LEVELS
 
 
@@ -42,7 +41,7 @@ def observe_file(path: Path) -> Observations:
 
 def read_measured(path: Path) -> tuple[Observations, Summary]:
     name = path.name.encode(errors="replace").decode()
-    with closing(open_source(path)) as source, blaming(path):
+    with reading(path) as source:
         fold = source.fold()
         builder = source.builder(fold)
         summary = builder.summary()

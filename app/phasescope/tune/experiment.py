@@ -17,7 +17,7 @@ from phasescope.display import clock, plain
 from phasescope.errors import EngineError, InputError, ServerError
 from phasescope.events import RunInfo
 from phasescope.prediction.traffic import Demand
-from phasescope.profile.model import Profile, Slo, Target
+from phasescope.profile.model import Profile, Target
 from phasescope.session.control import Status, TuneStatus
 from phasescope.session.live import LiveRun
 from phasescope.session.plan import Plan
@@ -279,9 +279,6 @@ class Experiment(Observer):
 
 
 def _slo_text(profile: Profile) -> str:
-    def limits(slo: Slo) -> str:
-        return limits_text(slo.limits())
-
     parts = [slo_text(profile.slo.limits(), profile.slo.attainment, profile.slo.errors)]
-    parts += [f"for {plain(kind.name)}, {limits(kind.slo)}" for kind in profile.classes if kind.slo.limits()]
+    parts += [f"for {plain(kind.name)}, {limits_text(own)}" for kind in profile.classes if (own := kind.slo.limits())]
     return "; ".join(parts)

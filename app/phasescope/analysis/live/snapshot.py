@@ -179,9 +179,7 @@ class Snapshot:
     baseline_curve: list[CurvePoint] = field(default_factory=list)
     forecast: Forecast | None = None  # only on a live dashboard
     forecast_error: ForecastError | None = None  # at the current level
-    config: SchedulerConfig = field(
-        default_factory=SchedulerConfig
-    )  # what the server says of its settings, as they are now
+    config: SchedulerConfig = field(default_factory=SchedulerConfig)  # what the server says of its settings now
     replica_loads: dict[str, ReplicaLoad] = field(default_factory=dict)  # by name; empty if only timing tells them
     replica_changes: list[ReplicaChange] = field(default_factory=list)  # of the whole run, in order of time
 
