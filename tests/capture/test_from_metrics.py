@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 from phasescope.capture.from_metrics import profile_of
-from phasescope.client.metrics.served import Lengths, Served
+from phasescope.client.metrics.served import Lengths, ServedTraffic
 from phasescope.profile.read import read_profile
 from phasescope.workload.lengths import quantile
 from tests.fake_server import FakeServer
@@ -34,7 +34,7 @@ def test_the_profile_keeps_the_means_and_the_cached_share(seed):
         return [math.ceil(median * rng.lognormvariate(0, spread)) for _ in range(300)]
 
     prompts, answers, share = lengths(rng.uniform(200, 9000)), lengths(rng.uniform(15, 800)), rng.choice([0, 0.3, 0.9])
-    profile = profile_of(Served(60, histogram(prompts), histogram(answers), share * 1000, 1000))
+    profile = profile_of(ServedTraffic(60, histogram(prompts), histogram(answers), share * 1000, 1000))
     prompt_tokens = sum(kind.weight * mean_of(kind.input_tokens) for kind in profile.classes)
     assert prompt_tokens == pytest.approx(sum(prompts), rel=0.01)
     assert mean_of(profile.classes[0].output_tokens) == pytest.approx(statistics.fmean(answers), rel=0.03)

@@ -8,7 +8,7 @@ import pytest
 from phasescope.analysis.figures.summary import TargetSummary
 from phasescope.client.http.single_request import TimedReply
 from phasescope.events import Usage
-from phasescope.probe.figures import Measured, cache_trial, decode_tok_s, figures_of, stall_trial
+from phasescope.probe.figures import Measured, cache_trial, decode_tok_s, probe_of, stall_trial
 from phasescope.probe.levels import load_the_batch
 from phasescope.profile.model import Profile, Setting, Stage, Target
 from phasescope.report.probe import ProbeSummary, probe_table
@@ -36,7 +36,7 @@ def measured(*rungs):
 
 def test_speeds_leave_out_the_overhead_cached_tokens_and_the_first_token():
     timed = call(1034, 1050, [20] * 9, cached_tokens=24, output_tokens=10, prefill_ms=1010, decode_ms=180)
-    probe = figures_of(measured(call(128, 52), timed))
+    probe = probe_of(measured(call(128, 52), timed))
     short, long = probe.curve
     assert (short.prefill_tok_s, short.decode_tok_s) == (None, None)
     assert (probe.overhead_ms, probe.prefill_tok_s, probe.decode_tok_s) == (50, 1000, 50)
@@ -53,7 +53,7 @@ def test_prefill_that_hides_in_the_overhead_does_not_flatter_a_short_prompt():
         def at(tokens, ttft_ms):
             return call(tokens, ttft_ms, cached_tokens=0, prefill_ms=ttft_ms - 5 if timed else None)
 
-        probe = figures_of(Measured([at(10, 205)] * 3, [[at(100, 405)], [at(4000, 16_005)]]))
+        probe = probe_of(Measured([at(10, 205)] * 3, [[at(100, 405)], [at(4000, 16_005)]]))
         return [point.prefill_tok_s for point in probe.curve]
 
     assert speeds(timed=True) == [250, 250]

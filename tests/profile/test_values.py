@@ -101,4 +101,4 @@ def test_text_reads_back():
     for length in (7, Uniform(1, 9), LogNormal(200, 2000), Normal(1_234_567.5, 0)):
         assert distributions.length(distributions.length_text(length)) == length
     for slo in (Slo(), Slo(ttft_ms=90_000, tpot_ms=12.5, e2e_ms=1, itl_ms=100, stall_ms=1500)):
-        assert values.slo_limits(values.slo_text(slo)) == slo
+        assert values.slo_limits(values.typed_slo(slo)) == slo

@@ -9,7 +9,7 @@ from pathlib import Path
 from phasescope.capture.histogram_fit import Band, at_most, bands_of, one_distribution
 from phasescope.client.http.route import Route
 from phasescope.client.metrics.addresses import pages_of
-from phasescope.client.metrics.served import Served, watch
+from phasescope.client.metrics.served import ServedTraffic, watch
 from phasescope.display import clock, counted, number, percent
 from phasescope.errors import InputError, ServerError
 from phasescope.profile.model import MAX_RATE, Length, Profile, RequestClass, Setting, Stage
@@ -30,8 +30,8 @@ UNKNOWNS = (
 
 
 def watch_server(
-    route: Route, typed: Sequence[str] | None, duration_s: float, on_round: Callable[[Served], bool]
-) -> Served:
+    route: Route, typed: Sequence[str] | None, duration_s: float, on_round: Callable[[ServedTraffic], bool]
+) -> ServedTraffic:
     """`on_round` says whether to go on."""
     pages = pages_of([route], typed, os.environ)
     if not pages:
@@ -43,21 +43,21 @@ def watch_server(
     return served
 
 
-def profile_of(served: Served) -> Profile:
+def profile_of(served: ServedTraffic) -> Profile:
     answers = one_distribution(bands_of(served.answers))
     bands = at_most(_MOST_CLASSES, bands_of(served.prompts))
     classes = tuple(_class_of(band, answers, _cached_share(served) or 0) for band in bands)
     return Profile(classes=classes, stages=(Stage(Setting(rate=min(_rate(served), MAX_RATE))),))
 
 
-def profile_text(served: Served, folder: Path) -> str:
+def profile_text(served: ServedTraffic, folder: Path) -> str:
     """With what it rests on, as a comment."""
     paragraphs = [textwrap.wrap(text, _COMMENT_WIDTH) for text in (description_of(served), UNKNOWNS)]
     comment = "".join(f"# {line}\n" for lines in paragraphs for line in lines)
     return f"{comment}\n{profile_toml(profile_of(served), folder)}"
 
 
-def description_of(served: Served) -> str:
+def description_of(served: ServedTraffic) -> str:
     prompts, answers = served.prompts, served.answers
     text = (
         f"In {clock(served.watched_s)} the server ended {counted(prompts.count, 'request')}, "
@@ -74,11 +74,11 @@ def description_of(served: Served) -> str:
     return text
 
 
-def _rate(served: Served) -> float:
+def _rate(served: ServedTraffic) -> float:
     return float(f"{served.prompts.count / served.watched_s:.3g}")
 
 
-def _cached_share(served: Served) -> float | None:
+def _cached_share(served: ServedTraffic) -> float | None:
     if served.cache_queries <= 0 or not 0 <= served.cache_hits <= served.cache_queries:
         return None
     return served.cache_hits / served.cache_queries

@@ -12,7 +12,7 @@ from phasescope.cli.output.progress import Progress
 from phasescope.cli.output.results import check_paths, write_text
 from phasescope.cli.output.streams import STANDARD_OUTPUT, path_of, width_of
 from phasescope.cli.output.terminal import interruptions
-from phasescope.client.metrics.served import Served
+from phasescope.client.metrics.served import ServedTraffic
 from phasescope.display import clock, counted
 from phasescope.errors import InputError
 from phasescope.profile.model import Target
@@ -41,7 +41,7 @@ def save_served_profile(typed_path: str, flags: Flags) -> int:
     (route,) = find_routes(target_with_flags(Target(), flags), None)
     duration_s = flags.load.duration_s or math.inf
 
-    def on_round(served: Served) -> bool:
+    def on_round(served: ServedTraffic) -> bool:
         interruption.defer()
         if progress.is_due:
             seen = f"{clock(served.watched_s)}, {counted(served.prompts.count, 'request')}"

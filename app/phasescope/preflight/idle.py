@@ -66,7 +66,9 @@ async def time_idle(
         nonlocal stalled_s
         best = await client.call(client.text(words), output_tokens)
         for _ in range(_MOST_RETRIES):
-            if not best.times_us or (shorter and _within(best.ttft_ms, curve_of(shorter).ttft_ms(best.input_tokens))):
+            if not best.times_us or (
+                shorter and _within(best.ttft_ms, idle_curve_of(shorter).ttft_ms(best.input_tokens))
+            ):
                 break
             again = await client.call(client.text(words), output_tokens)
             if again.fault:
@@ -140,12 +142,12 @@ def tokens_within(seconds: float, replies: list[TimedReply]) -> int:
     """The longest prompt whose first token should come within that time."""
     if not replies:
         return _CALIBRATING_TOKENS
-    curve = curve_of(replies)
+    curve = idle_curve_of(replies)
     tokens = curve.tokens_within(max(0, seconds * 1e6 - curve.floor_us) / _SLOPE_MARGIN)
     return round(min(tokens, _FURTHEST_LEAP * max(reply.input_tokens for reply in replies)))
 
 
-def curve_of(replies: Sequence[TimedReply]) -> IdleCurve:
+def idle_curve_of(replies: Sequence[TimedReply]) -> IdleCurve:
     """What they lead one to expect of the next prompt."""
     timed = sorted((reply.input_tokens, reply.ttft_ms) for reply in replies)
     return IdleCurve(IdleTimings(min(reply.ttft_ms for reply in replies), timed[0][0], tuple(timed)))

@@ -104,7 +104,7 @@ class Measured:
         return max(strays_ms[-1], self.overhead_ms / 50, 1)
 
 
-def figures_of(measured: Measured) -> Probe:
+def probe_of(measured: Measured) -> Probe:
     by_length = measured.by_length
     curve = [_point(replies, longer, measured) for replies, longer in itertools.zip_longest(by_length, by_length[1:])]
     counted = all(reply.usage.input_tokens for reply in itertools.chain(measured.tiny, *by_length))

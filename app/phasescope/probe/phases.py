@@ -53,7 +53,7 @@ class _StepFailed(Exception):
     """A step cannot go on. The message is safe to show."""
 
 
-class Experiment:
+class IdleExperiment:
     def __init__(self, client: SingleRequestClient, found: Findings, progress: idle.OnProgress) -> None:
         self.measured = Measured()
         self._client = client
@@ -165,7 +165,7 @@ class Experiment:
                 replies.append(await self._call(self._text(tokens), self._few_tokens))
 
     def _may_have_stalled(self, reply: TimedReply) -> bool:
-        shorter = idle.curve_of(self._quickest(self.measured.by_length[:-1]))
+        shorter = idle.idle_curve_of(self._quickest(self.measured.by_length[:-1]))
         slow = reply.ttft_ms > DRIFT * shorter.ttft_ms(reply.input_tokens)
         return slow and reply.ttft_ms / 1000 < self._left_s() / 2
 

@@ -15,9 +15,9 @@ from phasescope.client.metrics.addresses import pages_of
 from phasescope.errors import PhasescopeError
 from phasescope.preflight.checks import preflight
 from phasescope.preflight.findings import Findings
-from phasescope.probe.figures import Measured, Probe, figures_of, with_curve
+from phasescope.probe.figures import Measured, Probe, probe_of, with_curve
 from phasescope.probe.levels import load_the_batch
-from phasescope.probe.phases import Experiment
+from phasescope.probe.phases import IdleExperiment
 from phasescope.profile.model import Profile, RequestClass
 from phasescope.session.live import LiveRun
 from phasescope.session.routes import find_routes
@@ -61,7 +61,7 @@ def probe_server(spec: RunSpec, observer: ProbeObserver, idle_only: bool) -> Pro
     began_s = time.monotonic()
     (route,) = find_routes(spec.profile.target, spec.api_key)
     found, measured = _measure_idle(spec.profile, route, observer)
-    summary = ProbeSummary(1, _target(route, found), figures_of(measured))
+    summary = ProbeSummary(1, _target(route, found), probe_of(measured))
     left_s = min(_MOST_LOADED_S, _WHOLE_PROBE_S - (time.monotonic() - began_s))
     if idle_only or observer.wants_to_stop() or not measured.by_length:
         return summary
@@ -89,7 +89,7 @@ def _measure_idle(profile: Profile, route: Route, observer: ProbeObserver) -> tu
         found = await preflight(client, profile, observer.preflight_step, replicas)
         for note in found.notes:
             observer.note(note)
-        experiment = Experiment(client, found, observer.probe_step)
+        experiment = IdleExperiment(client, found, observer.probe_step)
         if endpoint.vendor:
             input_tokens, output_tokens = experiment.most_tokens()
             observer.paid_api(

@@ -171,7 +171,7 @@ def duration_text(seconds: float) -> str:
     return "".join(f"{amount:g}{unit}" for unit, amount in parts.items() if amount)
 
 
-def slo_text(slo: Slo) -> str:
+def typed_slo(slo: Slo) -> str:
     limits = [f"{name}={duration_text(limit / 1000)}" for name, limit in slo.limits().items()]
     if slo.errors is not None:
         limits.append(f"errors={100 * slo.errors:g}%")

@@ -152,7 +152,7 @@ def slowed_by(level: Level, *, terse: bool = False) -> str:
     return slow_cause_text(level.diagnosis, terse=terse)
 
 
-def change_text(change: ReplicaChange, name: str) -> str:
+def replica_change_text(change: ReplicaChange, name: str) -> str:
     return f"{clock(change.at_s)} {name} {change.kind}"
 
 

@@ -66,7 +66,7 @@ def gate_doubts(gate: Gate) -> list[str]:
 def settling_text(needed: LongerRun) -> str:
     if needed.repeats > _LONGEST_WORTH_IT:
         return f"not even {_LONGEST_WORTH_IT} repeats would settle it"
-    length = f" ({wording.length_text(needed.duration_s)} at this level)" if needed.duration_s else ""
+    length = f" ({wording.elapsed_text(needed.duration_s)} at this level)" if needed.duration_s else ""
     return f"--repeat {needed.repeats} in both runs{length} should settle it"
 
 

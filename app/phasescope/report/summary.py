@@ -63,7 +63,7 @@ def _heading(summary: Summary, width: int) -> list[str]:
     lines += paragraph(config_text(summary.target.config), width, "Server settings: ")
     if not summary.prediction:
         lines += paragraph(wording.requests_text(summary), width)
-    return lines + paragraph(wording.limits_text(summary), width, "SLO: ")
+    return lines + paragraph(wording.run_slo_text(summary), width, "SLO: ")
 
 
 def _against(summary: Summary, width: int) -> list[str]:
@@ -93,7 +93,7 @@ def _fleet(levels: Sequence[Level], width: int) -> list[str]:
     if len(shown) < len(fleet.replicas):
         lines += paragraph(f"{len(fleet.replicas) - len(shown):,} more have loads in between. --html has all.", width)
     changes = [change for each in levels if each.fleet for change in each.fleet.changes]
-    told = [fleets.change_text(change, plain(change.name)) for change in changes[:_MAX_REPLICAS]]
+    told = [fleets.replica_change_text(change, plain(change.name)) for change in changes[:_MAX_REPLICAS]]
     if len(told) < len(changes):
         told.append(f"{len(changes):,} changes in all")
     return lines + phrases(told, width)

@@ -51,7 +51,7 @@ def tuning_text(outcome: Outcome, width: int, ascii_only: bool = False) -> str:
 
 def setup_phrases(outcome: Outcome) -> list[str]:
     workload = f"profile {plain(outcome.workload, 60)}" if outcome.workload else ""
-    effort = f"{counted(outcome.starts, 'start')} in {wording.length_text(outcome.elapsed_s)}"
+    effort = f"{counted(outcome.starts, 'start')} in {wording.elapsed_text(outcome.elapsed_s)}"
     think_time = wording.think_time_phrase(outcome.think_time)
     return [part for part in (plain(outcome.model, 200), workload, think_time, effort) if part]
 

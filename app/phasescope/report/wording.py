@@ -54,7 +54,7 @@ def date_text(started_at: str) -> str:
         return ""
 
 
-def length_text(seconds: float) -> str:
+def elapsed_text(seconds: float) -> str:
     return clock(seconds) if seconds >= 120 else f"{seconds:.1f} s"
 
 
@@ -67,7 +67,7 @@ def setup_phrases(summary: Summary) -> Iterator[str]:
     if summary.profile:
         yield f"profile {plain(summary.profile, 60)}"
     if summary.duration_s is not None and not target.predicted:
-        yield length_text(summary.duration_s)
+        yield elapsed_text(summary.duration_s)
     if summary.think_time:
         yield think_time_phrase(summary.think_time)
 
@@ -111,7 +111,7 @@ def requests_text(figures: Figures) -> str:
     return f"{counted(requests.sent, 'request')}: {requests.ok:,} ok, {requests.failed:,} failed{cancelled}"
 
 
-def limits_text(summary: Summary) -> str:
+def run_slo_text(summary: Summary) -> str:
     slo = summary.slo
     if slo is None:
         return ""

@@ -103,7 +103,7 @@ def search(state: ScreenState, dial: Dial) -> Question | None:
 
 def edit_slo(_: ScreenState, dial: Dial) -> Question:
     hint = f"{_SLO_HINT} Leave it empty for none."
-    return Question("SLO", hint, values.slo_text(_slo(dial)) or _SLO_EXAMPLE, lambda text: _set_slo(dial, text))
+    return Question("SLO", hint, values.typed_slo(_slo(dial)) or _SLO_EXAMPLE, lambda text: _set_slo(dial, text))
 
 
 def edit_mix(state: ScreenState, dial: Dial) -> Question:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from phasescope.analysis.figures.intervals import Change, change_between
+from phasescope.analysis.figures.intervals import RelativeChange, change_between
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.rows import RowCollector, Rows
 from phasescope.analysis.fold.fold import Fold
@@ -33,7 +33,7 @@ def requests_by_level(fold: Fold, collector: RowCollector) -> list[Rows]:
     return levels
 
 
-def typical_change(latency: str, before: Rows, after: Rows) -> Change | None:
+def typical_change(latency: str, before: Rows, after: Rows) -> RelativeChange | None:
     """In a typical request's latency, which is named by its column. None with too few requests."""
     runs = [before.having(latency), after.having(latency)]
     if min(map(len, runs)) < _BATCHES:
@@ -51,7 +51,7 @@ def total_time_change(before: Rows, after: Rows) -> float | None:
     return float(new / old - 1)
 
 
-def answer_length_change(before: Rows, after: Rows) -> Change | None:
+def answer_length_change(before: Rows, after: Rows) -> RelativeChange | None:
     """In how much of the asked length the finished answers have. None with too few requests."""
     runs = [run.where(run["outcome"] == OK).having("asked_output_tokens") for run in (before, after)]
     if min(map(len, runs)) < _BATCHES:
@@ -77,7 +77,7 @@ def _traits(run: Rows, kinds: list[tuple[str, bool]]) -> Floats:
     return np.column_stack([*lengths, *of_kind])
 
 
-def _change(runs: list[Rows], values: list[Floats], average: Callable[[Floats], float]) -> Change | None:
+def _change(runs: list[Rows], values: list[Floats], average: Callable[[Floats], float]) -> RelativeChange | None:
     """Its noise is that between repeats, which includes the server's drift, or else that between batches."""
     repeated = any(np.ptp(run["repeat"]) for run in runs)
     averages = []
@@ -91,7 +91,7 @@ def _change(runs: list[Rows], values: list[Floats], average: Callable[[Floats], 
         return None
     ratio = average(values[1]) / average(values[0])
     margin = (1 + found.interval[1]) / (1 + found.change)
-    return Change(tidy(ratio - 1), (tidy(ratio / margin - 1), tidy(ratio * margin - 1)))
+    return RelativeChange(tidy(ratio - 1), (tidy(ratio / margin - 1), tidy(ratio * margin - 1)))
 
 
 def _trimmed_mean(values: Floats) -> float:

@@ -102,14 +102,14 @@ def share_range(hits: float, count: float) -> Interval:
 
 
 @dataclass(frozen=True)
-class Change:
+class RelativeChange:
     """As shares of the first set's mean: 0.1 is a tenth more."""
 
     change: float
     interval: Interval  # its 95% confidence interval
 
 
-def change_between(before: Sequence[float], after: Sequence[float], *, paired: bool = False) -> Change | None:
+def change_between(before: Sequence[float], after: Sequence[float], *, paired: bool = False) -> RelativeChange | None:
     """Student's t test on the logarithms. None without a repeat, or with a value that is not positive.
 
     A side with one measurement is taken to vary as the other does.
@@ -127,4 +127,4 @@ def change_between(before: Sequence[float], after: Sequence[float], *, paired: b
         pooled = (len(old) * pvariance(old) + len(new) * pvariance(new)) / freedom
         margin = student_t(freedom) * math.sqrt(pooled / len(old) + pooled / len(new))
     step = fmean(new) - fmean(old)
-    return Change(math.expm1(step), (math.expm1(step - margin), math.expm1(step + margin)))
+    return RelativeChange(math.expm1(step), (math.expm1(step - margin), math.expm1(step + margin)))

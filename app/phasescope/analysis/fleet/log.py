@@ -18,7 +18,7 @@ from phasescope.analysis.figures.summary import KnownBy, ReplicaChange
 from phasescope.analysis.fleet import counting
 from phasescope.analysis.fleet.counting import Slices, Tally
 from phasescope.analysis.fleet.pages import Pages, page_name
-from phasescope.analysis.fleet.parts import Part, Traffic, parts_of
+from phasescope.analysis.fleet.parts import Part, WindowTraffic, parts_of
 from phasescope.analysis.fleet.placing import placed
 from phasescope.analysis.fleet.prefixes import PrefixHomes
 from phasescope.analysis.fleet.presence import Presence, in_order
@@ -221,7 +221,7 @@ class ReplicaLog:
             return _WHOLE
         prefill_workers = len(set(requests.prefill_replica) - {""}) or self.pages.prefill_workers
         config = of_one_replica(window.config, len(set(streams) - {""}), prefill_workers)
-        traffic = Traffic(replace(window, config=config), requests, self._ratio.value, book_waiting)
+        traffic = WindowTraffic(replace(window, config=config), requests, self._ratio.value, book_waiting)
         split = Split(parts_of(traffic), by_timing)
         return split if self.names or self._proven or _each_is_one_engine(split) else _WHOLE
 

@@ -19,7 +19,7 @@ from phasescope.steps.window import Prompts, Window, count_until, covered_us
 
 
 @dataclass(frozen=True)
-class Traffic:
+class WindowTraffic:
     """The requests that were in flight during a window."""
 
     window: Window  # of all of them together
@@ -38,7 +38,7 @@ class Traffic:
 class Part:
     """One replica's share of a window."""
 
-    def __init__(self, key: ReplicaKey, traffic: Traffic, rows: Integers, queued: Flags | None) -> None:
+    def __init__(self, key: ReplicaKey, traffic: WindowTraffic, rows: Integers, queued: Flags | None) -> None:
         """`queued` tells which of the traffic waited for a prefill worker. None if it computes its own prompts."""
         self.key = key
         requests = traffic.requests[rows]
@@ -97,7 +97,7 @@ def _of_a_prefill_worker(window: Window) -> Window:
 class _Tokens:
     """Columns with a row for each output event of some streams in a window."""
 
-    def __init__(self, requests: Requests, traffic: Traffic) -> None:
+    def __init__(self, requests: Requests, traffic: WindowTraffic) -> None:
         streams = Streams(requests, np.arange(len(requests)), traffic.window.from_us)
         events = streams.events
         place = ranges(streams.skipped, events)  # in its stream
@@ -128,7 +128,7 @@ class _Tokens:
         counters.blurred_gaps += int(np.count_nonzero(gaps_us == NO_GAP))
 
 
-def parts_of(traffic: Traffic) -> list[Part]:
+def parts_of(traffic: WindowTraffic) -> list[Part]:
     requests = traffic.requests
     decoders = _by_replica(requests, requests.replica)
     prefillers = _by_replica(requests, requests.prefill_replica)
@@ -142,7 +142,7 @@ def parts_of(traffic: Traffic) -> list[Part]:
     return parts
 
 
-def _queued(traffic: Traffic, prefillers: Collection[Integers], decoders: Iterable[Integers]) -> Flags:
+def _queued(traffic: WindowTraffic, prefillers: Collection[Integers], decoders: Iterable[Integers]) -> Flags:
     """A wait was for the prefill worker if that was busy, or if it did not end as a place came free for decode."""
     idle = traffic.window.idle
     queued = np.zeros(len(traffic.requests), bool)

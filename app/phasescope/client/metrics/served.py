@@ -42,7 +42,7 @@ class Lengths:
 
 
 @dataclass
-class Served:
+class ServedTraffic:
     """What was added while the server was watched."""
 
     watched_s: float = 0  # less the time in which a page failed
@@ -75,9 +75,11 @@ def _read_totals(body: bytes) -> _Totals:
     return _Totals(series, page)
 
 
-async def watch(addresses: Sequence[PageAddress], duration_s: float, on_round: Callable[[Served], bool]) -> Served:
+async def watch(
+    addresses: Sequence[PageAddress], duration_s: float, on_round: Callable[[ServedTraffic], bool]
+) -> ServedTraffic:
     """`on_round` says whether to go on."""
-    served = Served()
+    served = ServedTraffic()
     loop = asyncio.get_running_loop()
     every_s = min(max(duration_s / _ROUNDS, _SHORTEST_ROUND_S), _LONGEST_ROUND_S)
     async with metrics_session() as session:
@@ -103,7 +105,7 @@ async def watch(addresses: Sequence[PageAddress], duration_s: float, on_round: C
             await asyncio.sleep(min(every_s, end_s - now_s))
 
 
-def _add_rises(served: Served, before: _Totals, after: _Totals) -> None:
+def _add_rises(served: ServedTraffic, before: _Totals, after: _Totals) -> None:
     """A series that is new has no rise yet: it may be that of a worker with a past, which a router has just added."""
     for key in before.series.keys() & after.series.keys():
         kind, _, bound = key

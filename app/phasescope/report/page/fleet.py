@@ -7,9 +7,9 @@ from phasescope.display import capitalized, dotted, plain
 from phasescope.report.fleet import (
     FLEET_TERMS,
     PROBLEMS,
-    change_text,
     known_text,
     pools_of,
+    replica_change_text,
     replicas_table,
     telling_level,
     unplaced_text,
@@ -24,7 +24,7 @@ def fleet_section(levels: Sequence[Level], changes: Sequence[ReplicaChange]) -> 
     telling = telling_level(levels)
     if telling is None:
         return None
-    told = bullets(change_text(change, plain(change.name)) for change in changes)
+    told = bullets(replica_change_text(change, plain(change.name)) for change in changes)
     return section(
         "The fleet",
         f"A row for each replica. {FLEET_TERMS['load']} {FLEET_TERMS['share']}",

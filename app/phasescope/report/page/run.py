@@ -142,7 +142,7 @@ def _figures_gloss(summary: Summary) -> str:
     settling = "" if summary.source else ", without its settling time"
     sentences.append(f"Each row is one level of load{settling}.")
     if summary.slo:
-        sentences.append(f"The SLO is {wording.limits_text(summary)}.")
+        sentences.append(f"The SLO is {wording.run_slo_text(summary)}.")
     return " ".join([*sentences, wording.bundling_text(summary)])
 
 

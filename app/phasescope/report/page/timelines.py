@@ -9,7 +9,7 @@ from phasescope.analysis.figures.catalog import THROUGHPUT
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import clock, percent, plain
 from phasescope.report.charts import Axis, Series, by_second, linear_axis
-from phasescope.report.fleet import change_text
+from phasescope.report.fleet import replica_change_text
 from phasescope.report.page.markup import Html
 from phasescope.report.page.plot import CELLS, Plot, figure, legend
 
@@ -75,7 +75,8 @@ def _rules(snapshot: Snapshot, plot: Plot) -> Iterator[Html]:
     moves = sorted(snapshot.timeline.marks, key=lambda move: move.kind == "pause")  # loads get their labels first
     rules = [(move.at_s, plain(move.label, 20), "move", "") for move in moves]
     rules += [
-        (each.at_s, each.kind, "change", change_text(each, plain(each.name))) for each in snapshot.replica_changes
+        (each.at_s, each.kind, "change", replica_change_text(each, plain(each.name)))
+        for each in snapshot.replica_changes
     ]
     taken: set[int] = set()
     for at_s, text, ink, tip in rules:

@@ -143,7 +143,7 @@ def _trials_table(outcome: Outcome) -> Html:
         words_column("set-up", [setup.name for setup, _ in pairs]),
         words_column("why", reasons),
         Column("", tune.unit_of(outcome), [Cell(f"{trial.load:g}") if trial.load else Cell() for _, trial in pairs]),
-        Column("", "took", [Cell(wording.length_text(trial.seconds)) for _, trial in pairs]),
+        Column("", "took", [Cell(wording.elapsed_text(trial.seconds)) for _, trial in pairs]),
         words_column("recording", [plain(trial.recording or "") for _, trial in pairs]),
     ]
     return html_table(Table(without_empty(columns)))

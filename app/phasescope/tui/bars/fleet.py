@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from phasescope.analysis.figures.summary import Fleet
-from phasescope.report.fleet import ODD, PROBLEMS, change_text, names_in, size_text
+from phasescope.report.fleet import ODD, PROBLEMS, names_in, replica_change_text, size_text
 from phasescope.tui.draw.text import Line, Text, apart, leading, padded, width_of
 from phasescope.tui.panels.replicas import name_limit
 from phasescope.tui.scene import Scene
@@ -32,4 +32,4 @@ def _facts(scene: Scene, fleet: Fleet, width: int) -> Iterator[Line]:
         yield [Text(f"{ODD} {PROBLEMS[fleet.problem]}{who}", "bad", scene.fleet_key)]
     yield [Text(size_text(fleet)), Text(", by timing" * (fleet.known_by == "timing"), "muted")]
     for change in reversed(changes):
-        yield [Text(change_text(change, names[change.name]), "warning")]
+        yield [Text(replica_change_text(change, names[change.name]), "warning")]

@@ -7,10 +7,10 @@ from phasescope.display import capitalized, plain
 from phasescope.report.fleet import (
     ODD,
     PROBLEMS,
-    change_text,
     known_text,
     names_in,
     pools_of,
+    replica_change_text,
     unplaced_text,
     with_short_names,
 )
@@ -92,7 +92,7 @@ def _changes(scene: Scene, fleet: Fleet, width: int) -> list[Line]:
     if not changes:
         return []
     names = names_in(fleet, replicas.name_limit(width), changes)
-    parts = [[Text(change_text(change, names[change.name]), "warning")] for change in changes]
+    parts = [[Text(replica_change_text(change, names[change.name]), "warning")] for change in changes]
     more = [Text(f" · {len(changes):,} changes in all", "muted")]
     line = joined(parts, " · ")
     return [line if width_of(line) <= width else leading(width - width_of(more), parts, " · ") + more]
