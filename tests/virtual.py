@@ -9,6 +9,7 @@ from operator import attrgetter
 
 from phasescope.events import ServerReading
 from phasescope.prediction.virtual_run import reading_of
+from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
 
@@ -61,7 +62,8 @@ def drive(
             run.requests.append(heapq.heappop(follow_ups)[2])
             scheduler.submit(run.requests[-1])
         if now_s == reading_due_s:
-            run.readings.append(reading_of([scheduler], round(scheduler.now_s * 1e6), queue_s, prefill_s))
+            workers = scheduler.workers if isinstance(scheduler, Fleet) else [scheduler]
+            run.readings.append(reading_of(workers, round(scheduler.now_s * 1e6), queue_s, prefill_s))
             reading_due_s += 1
     scheduler.advance(until_s)
     scheduler.settle()
