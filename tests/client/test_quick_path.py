@@ -2,7 +2,6 @@
 
 import json
 import random
-import struct
 from types import SimpleNamespace
 
 import pytest
@@ -91,13 +90,13 @@ def read(api, events, quickly, a_read=1):
         if quickly and (form := reader.form()):
             stream.lend(Loan(7, form, 1000, 0, reader.keeps_text))
 
-    socket = SimpleNamespace(recvmsg=None, reads=0, arrived_us=1000, read_one_packet=lambda: True)
+    socket = SimpleNamespace(reads=0, arrived_us=1000, read_one_packet=lambda: True)
     socket.note_read = lambda *_: None
     stream = Stream(socket, None, feed)
     path = QuickPath(SimpleNamespace(wall_origin_ns=10**9), outbox, reader.framing)
     chunks = [b"%x\r\n%b\r\n" % (len(body), body) for body in (framed(api, event) for event in events)]
     for at in range(0, len(chunks), a_read):
-        path.take([(stream, (b"".join(chunks[at : at + a_read]), [(0, 0, struct.pack("ll", 1, 10**6))], 0, None))])
+        path.take([(stream, b"".join(chunks[at : at + a_read]), 1, 10**6)])
     catch_up()
     names = "events answer_events thought_events usage fault finished text tool_calls reasoning"
     return [list(ROW.iter_unpack(outbox.outputs)), *(getattr(reader, name) for name in names.split())], len(fed)

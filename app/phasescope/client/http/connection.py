@@ -24,8 +24,9 @@ from aiohttp.streams import EMPTY_PAYLOAD, StreamReader
 from yarl import URL
 
 from phasescope.client.http.exchange import Exchange
-from phasescope.client.http.loop import READ_BYTES, Control, LoopClock
+from phasescope.client.http.loop import LoopClock
 from phasescope.client.http.quick_path import Stream
+from phasescope.client.http.reads import READ_BYTES
 from phasescope.client.http.route import Route
 from phasescope.client.http.timestamps import KernelTimedSocket, TimedSocket, has_kernel_timestamps
 
@@ -130,11 +131,11 @@ class Connection(BaseProtocol):
         else:
             transport.close()
 
-    def _take(self, data: bytes, size: int, control: Control) -> None:
+    def _take(self, data: bytes, size: int, seconds: int, nanoseconds: int) -> None:
         """After one whole chunk, the HTTP parser would be where it was before."""
         assert isinstance(self.socket, KernelTimedSocket)
         self.catch_up()
-        self.socket.note_read(size, control)
+        self.socket.note_read(size, seconds, nanoseconds)
         length, _, rest = data.partition(b"\r\n")
         is_one_chunk = self.between_chunks and _CHUNK_SIZES.get(length) == len(rest) - 2 and rest[-2:] == b"\r\n"
         if is_one_chunk and self._exchange:

@@ -20,11 +20,15 @@ import asyncio
 import os
 import select
 import selectors
+import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
+from phasescope.client.http.read_ring import ReadRing
+from phasescope.client.http.reads import NO_TIMESTAMP, Read, read_from
 from phasescope.events import SUSPENDED_US
 
 if TYPE_CHECKING:
@@ -42,14 +46,13 @@ _DOUBT_KERNEL_TIMED_US = 2500
 _DOUBT_SELF_TIMED_US = 5000
 _EPOLLIN = 1
 _EPOLLOUT = 4
+_READ_AND_WRITE = selectors.EVENT_READ | selectors.EVENT_WRITE
+_FEWEST_FOR_RING = 4  # reads at once; fewer are quicker one by one
 
-READ_BYTES = 32 * 1024  # asyncio takes 256 KiB, anew for each read and for good on each TLS connection
-CONTROL_BYTES = 64
 LONGEST_NAP_US = 4000
 
 Ready = list[tuple[selectors.SelectorKey, int]]
-Control = list[tuple[int, int, bytes]]  # what the kernel says of a read
-Read = tuple["Stream", tuple[bytes, Control, int, Any]]  # as recvmsg gives it
+Reads = Iterable[tuple["Stream", bytes, int, int]]  # each with its `Read`
 
 
 class LoopClock(selectors.DefaultSelector):
@@ -64,8 +67,9 @@ class LoopClock(selectors.DefaultSelector):
         self.poll_every_us = 0  # it naps until then, to take many packets at each wake-up
         self.left_unread = False  # set by a read that filled its buffer
         self.streams: dict[int, Stream] = {}  # those that it reads itself, by descriptor
-        self.on_reads: Callable[[list[Read]], None] = lambda _: None
+        self.on_reads: Callable[[Reads], None] = lambda _: None
         self._epoll: Any = None
+        self._ring = ReadRing.open()
         if sys.platform == "linux":
             self._epoll = select.epoll.fromfd(os.dup(self.fileno()))
         self._wall_offset_ns = time.time_ns() - time.perf_counter_ns()
@@ -136,6 +140,8 @@ class LoopClock(selectors.DefaultSelector):
     def close(self) -> None:
         if self._epoll:
             self._epoll.close()
+        if self._ring:
+            self._ring.close()
         super().close()
 
     def _beat(self, now_us: int) -> None:
@@ -158,30 +164,25 @@ class LoopClock(selectors.DefaultSelector):
     def _dispatch(self, ready: list[tuple[int, int]]) -> Ready:
         """Streams are read here and now, since asyncio's way to a callback costs more than the read."""
         streams = self.streams
-        reads: list[Read] = []
-        for_asyncio = []
-        for descriptor, happened in ready:
-            if happened == _EPOLLIN and descriptor in streams:
-                stream = streams[descriptor]
-                receive = stream.receive
-                try:
-                    read = receive(READ_BYTES, CONTROL_BYTES)
-                except OSError:
-                    pass
-                else:
-                    if read[0]:  # the end of a connection is asyncio's to find
-                        reads.append((stream, read))
-                        continue
-            if key := self.get_map().get(descriptor):
-                events = 0  # an error or a hang-up wakes both a reader and a writer
-                if happened != _EPOLLIN:
-                    events |= selectors.EVENT_WRITE
-                if happened != _EPOLLOUT:
-                    events |= selectors.EVENT_READ
-                for_asyncio.append((key, events & key.events))
-        if reads:
+        readable = [descriptor for descriptor, happened in ready if happened == _EPOLLIN and descriptor in streams]
+        others = []
+        if len(readable) < len(ready):
+            others = [each for each in ready if each[1] != _EPOLLIN or each[0] not in streams]
+        if readable:
+            datas, seconds, nanoseconds = self._read(readable)
+            reads: Reads = zip([streams[each] for each in readable], datas, seconds, nanoseconds, strict=True)
+            if not all(datas):  # the end of a connection is asyncio's to find
+                others += [(descriptor, _EPOLLIN) for descriptor, data in zip(readable, datas, strict=True) if not data]
+                reads = compress(reads, datas)
             self.on_reads(reads)
-        return for_asyncio
+        keys = self.get_map()
+        return [(key, _events_of(happened) & key.events) for each, happened in others if (key := keys.get(each))]
+
+    def _read(self, descriptors: list[int]) -> Iterable[Sequence[Any]]:
+        """The columns of their reads."""
+        if len(descriptors) >= _FEWEST_FOR_RING and self._ring:
+            return self._ring.read(descriptors)
+        return zip(*[_read_or_nothing(self.streams[each].socket) for each in descriptors], strict=True)
 
     def _follow_wall_clock(self) -> None:
         """The kernel's timestamps are on the wall clock, which can be slewed or stepped."""
@@ -198,6 +199,18 @@ class LoopClock(selectors.DefaultSelector):
             self.wall_origin_ns = None
         else:
             self.wall_origin_ns = self._origin_ns + self._wall_offset_ns
+
+
+def _read_or_nothing(ready: socket.socket) -> Read:
+    try:
+        return read_from(ready)
+    except OSError:
+        return b"", NO_TIMESTAMP, 0
+
+
+def _events_of(happened: int) -> int:
+    """An error or a hang-up wakes both a reader and a writer."""
+    return {_EPOLLIN: selectors.EVENT_READ, _EPOLLOUT: selectors.EVENT_WRITE}.get(happened, _READ_AND_WRITE)
 
 
 def _counter_lead_ns() -> int:

@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from phasescope.client.http.loop import Control, LoopClock, Read
-from phasescope.client.http.timestamps import KernelTimedSocket, unpack_timespec
+from phasescope.client.http.loop import LoopClock, Reads
+from phasescope.client.http.timestamps import KernelTimedSocket
 from phasescope.client.worker.outbox import ROW, Outbox
 from phasescope.wire.forms import Form
 from phasescope.wire.framing import JsonLines
@@ -42,7 +42,6 @@ class Stream:
         "left_at_count",
         "loan",
         "reasoning",
-        "receive",
         "request",
         "socket",
         "take_other",
@@ -54,11 +53,10 @@ class Stream:
         self,
         socket: KernelTimedSocket,
         decrypt: Callable[[bytes], bytes] | None,
-        take_other: Callable[[bytes, int, Control], None],
+        take_other: Callable[[bytes, int, int, int], None],
     ) -> None:
-        """`take_other` gets a read that this path has no use for, and its size before any decryption."""
+        """`take_other` gets a read that this path has no use for, its size before any decryption, and its time."""
         self.socket = socket
-        self.receive = socket.recvmsg
         self.decrypt = decrypt
         self.take_other = take_other
         self.loan: Loan | None = None
@@ -97,39 +95,39 @@ class QuickPath:
         self._outbox = outbox
         self._lead = re.compile(rb"(0{0,8}[0-9a-fA-F]{1,3})\r\n" + framing.lead)  # of a chunk too short to fill a read
         self._lengths: dict[bytes, int] = {}  # of whole chunks, by what precedes their JSON
+        self._leads: dict[int, bytes] = {}  # what last preceded the JSON in a whole chunk of each length
 
-    def take(self, reads: list[Read]) -> None:
+    def take(self, reads: Reads) -> None:
         origin_ns = self._clock.wall_origin_ns  # None while timestamps would mislead
         earliest_us = self._outbox.earliest_us
         outputs = self._outbox.outputs
-        known_length = self._lengths.get
+        lead_of = self._leads.get
         row = ROW.pack
         second = second_us = carry_ns = 0
-        for stream, (received, control, _, _) in reads:
+        for stream, received, seconds, nanoseconds in reads:
             # Python is slow to call what a slot holds, unless that is first put in a variable.
             decrypt = stream.decrypt
             data = received if decrypt is None else decrypt(received)
-            if not (stream.left and control and origin_ns):
-                stream.take_other(data, len(received), control)
+            if not (stream.left and seconds and origin_ns):
+                stream.take_other(data, len(received), seconds, nanoseconds)
                 continue
-            lead = data.partition(b"{")[0]
-            if known_length(lead) != len(data) and self._length_after(lead) != len(data):
-                if not self._take_clump(stream, data, len(received), control):
-                    stream.take_other(data, len(received), control)
+            size = len(data)
+            event = data.removeprefix(lead_of(size, b""))  # to JSON, the line ends after it are white space
+            if len(event) == size and not (event := self._only_event_in(data)):
+                if not self._take_clump(stream, data, len(received), seconds, nanoseconds):
+                    stream.take_other(data, len(received), seconds, nanoseconds)
                 continue
-            event = data.removeprefix(lead)  # to JSON, the line ends after it are white space
             decode = stream.decode
             try:
                 decoded = decode(event)
             except UNREADABLE:
-                stream.take_other(data, len(received), control)
+                stream.take_other(data, len(received), seconds, nanoseconds)
                 continue
             text_of = stream.text_of
             text = text_of(decoded)
             if "<" in text:  # it may begin a tag around reasoning
-                stream.take_other(data, len(received), control)
+                stream.take_other(data, len(received), seconds, nanoseconds)
                 continue
-            seconds, nanoseconds = unpack_timespec(control[0][2])
             if seconds != second:  # sums beyond 30 bits are slow, and few polls span two seconds
                 second = seconds
                 second_us, carry_ns = divmod(seconds * 1_000_000_000 - origin_ns, 1000)
@@ -146,6 +144,14 @@ class QuickPath:
                 stream.texts.append(text)
             outputs += row(stream.request, at_us, len(text), running, 0, stream.reasoning)
 
+    def _only_event_in(self, data: bytes) -> bytes:
+        """Its JSON, if the read is one whole chunk with an ordinary event. Else nothing."""
+        lead = data.partition(b"{")[0]
+        if self._length_after(lead) != len(data):
+            return b""
+        self._leads[len(data)] = lead
+        return data[len(lead) :]
+
     def _length_after(self, lead: bytes) -> int | None:
         """Of the chunk that begins so, if an ordinary event's JSON comes next."""
         if lead not in self._lengths and (found := self._lead.fullmatch(lead)):
@@ -154,7 +160,7 @@ class QuickPath:
             self._lengths[lead] = len(found[1]) + int(found[1], 16) + 2 * len(b"\r\n")
         return self._lengths.get(lead)
 
-    def _take_clump(self, stream: Stream, data: bytes, size: int, control: Control) -> bool:
+    def _take_clump(self, stream: Stream, data: bytes, size: int, seconds: int, nanoseconds: int) -> bool:
         """Several events in one read. If these cost more than single ones, a worker that fell behind would stay so."""
         events: list[bytes] = []
         end = 0
@@ -175,7 +181,7 @@ class QuickPath:
 
         socket = stream.socket
         stream.count_reads()
-        socket.note_read(size, control)
+        socket.note_read(size, seconds, nanoseconds)
         assert socket.arrived_us is not None
         outbox = self._outbox
         sent_together = socket.read_one_packet()

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from phasescope.client.http.loop import CONTROL_BYTES, READ_BYTES, Control, LoopClock
+from phasescope.client.http.loop import LoopClock
+from phasescope.client.http.reads import NO_TIMESTAMP, READ_BYTES, read_from
 
 _SO_TIMESTAMPNS = 35  # Python does not name it
-unpack_timespec = struct.Struct("@ll").unpack
 _TCP_INFO = 11
 _DATA_PACKETS_IN = struct.Struct("=152xI")  # tcpi_data_segs_in
 
@@ -80,17 +80,16 @@ class KernelTimedSocket(TimedSocket):
         self.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
 
     def recv(self, size: int = READ_BYTES, flags: int = 0, /) -> bytes:
-        data, control, _, _ = self.recvmsg(READ_BYTES, CONTROL_BYTES)
-        self.note_read(len(data), control)
+        data, seconds, nanoseconds = read_from(self)
+        self.note_read(len(data), seconds, nanoseconds)
         return data
 
-    def note_read(self, size: int, control: Control) -> None:
+    def note_read(self, size: int, seconds: int, nanoseconds: int) -> None:
         clock = self.clock
         self.reads += 1
         if size == READ_BYTES:
             clock.left_unread = True
-        if control and clock.wall_origin_ns is not None:
-            seconds, nanoseconds = unpack_timespec(control[0][2])
+        if seconds != NO_TIMESTAMP and clock.wall_origin_ns is not None:
             self.arrived_us = (seconds * 1_000_000_000 + nanoseconds - clock.wall_origin_ns) // 1000
         else:
             self.arrived_us = None
