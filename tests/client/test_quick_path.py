@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from phasescope.client.http.loop import Reads
 from phasescope.client.http.quick_path import Loan, QuickPath, Stream
 from phasescope.client.worker.outbox import ROW, Outbox
 from phasescope.wire.apis import APIS
@@ -93,10 +94,10 @@ def read(api, events, quickly, a_read=1):
     socket = SimpleNamespace(reads=0, arrived_us=1000, read_one_packet=lambda: True)
     socket.note_read = lambda *_: None
     stream = Stream(socket, None, feed)
-    path = QuickPath(SimpleNamespace(wall_origin_ns=10**9), outbox, reader.framing)
+    path = QuickPath(SimpleNamespace(wall_origin_ns=10**9), outbox, reader.framing, has_tls=False)
     chunks = [b"%x\r\n%b\r\n" % (len(body), body) for body in (framed(api, event) for event in events)]
     for at in range(0, len(chunks), a_read):
-        path.take([(stream, b"".join(chunks[at : at + a_read]), 1, 10**6)])
+        path.take(Reads([stream], [b"".join(chunks[at : at + a_read])], [1], [10**6]))
     catch_up()
     names = "events answer_events thought_events usage fault finished text tool_calls reasoning"
     return [list(ROW.iter_unpack(outbox.outputs)), *(getattr(reader, name) for name in names.split())], len(fed)

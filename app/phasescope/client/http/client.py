@@ -83,7 +83,7 @@ class Client:
         route = max(routes, key=lambda route: route.uses_tls(route.endpoint.url))
         self.tls = route.tls(route.endpoint.url)
         self.connections = Connections(clock, self.tls, self._request, _fail)
-        clock.on_reads = QuickPath(clock, outbox, self.api.reader.framing).take
+        clock.on_reads = QuickPath(clock, outbox, self.api.reader.framing, route.uses_tls(route.endpoint.url)).take
         self._heads: dict[tuple[str, int], bytes] = {}  # by address and class
         self._has_several_addresses = len(routes) > 1
         self._addresses = Addresses(routes, worker)

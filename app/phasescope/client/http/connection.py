@@ -85,7 +85,7 @@ class Connection(BaseProtocol):
         in_a_tls_proxy = self._tls and self._tls._transport.get_extra_info("sslcontext")
         if isinstance(self.socket, KernelTimedSocket) and not in_a_tls_proxy:
             self._stream = Stream(self.socket, self._tls and self._decrypter(), self._take)
-            self.socket.clock.streams[self._descriptor] = self._stream
+            self.socket.clock.read_itself(self._descriptor, self._stream)
         transport.set_protocol(self)
 
     @property
@@ -131,11 +131,11 @@ class Connection(BaseProtocol):
         else:
             transport.close()
 
-    def _take(self, data: bytes, size: int, seconds: int, nanoseconds: int) -> None:
+    def _take(self, data: bytes, seconds: int, nanoseconds: int) -> None:
         """After one whole chunk, the HTTP parser would be where it was before."""
         assert isinstance(self.socket, KernelTimedSocket)
         self.catch_up()
-        self.socket.note_read(size, seconds, nanoseconds)
+        self.socket.note_read(seconds, nanoseconds)
         length, _, rest = data.partition(b"\r\n")
         is_one_chunk = self.between_chunks and _CHUNK_SIZES.get(length) == len(rest) - 2 and rest[-2:] == b"\r\n"
         if is_one_chunk and self._exchange:
@@ -235,7 +235,7 @@ class Connection(BaseProtocol):
     def _leave_to_asyncio(self) -> None:
         self.catch_up()
         if self._stream:
-            del self.socket.clock.streams[self._descriptor]
+            self.socket.clock.read_itself(self._descriptor, None)
             self._stream = None
 
     def _finish(self, fault: Exception | None) -> None:

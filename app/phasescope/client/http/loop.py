@@ -23,12 +23,12 @@ import selectors
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phasescope.client.http.read_ring import ReadRing
-from phasescope.client.http.reads import NO_TIMESTAMP, Read, read_from
+from phasescope.client.http.reads import NO_TIMESTAMP, READ_BYTES, Read, read_from
 from phasescope.events import SUSPENDED_US
 
 if TYPE_CHECKING:
@@ -52,7 +52,15 @@ _FEWEST_FOR_RING = 4  # reads at once; fewer are quicker one by one
 LONGEST_NAP_US = 4000
 
 Ready = list[tuple[selectors.SelectorKey, int]]
-Reads = Iterable[tuple["Stream", bytes, int, int]]  # each with its `Read`
+
+
+class Reads(NamedTuple):
+    """Columns with a row for each stream that a poll has read."""
+
+    streams: Sequence["Stream"]
+    datas: Sequence[bytes]
+    seconds: Sequence[int]
+    nanoseconds: Sequence[int]
 
 
 class LoopClock(selectors.DefaultSelector):
@@ -66,8 +74,8 @@ class LoopClock(selectors.DefaultSelector):
         super().__init__()
         self.poll_every_us = 0  # it naps until then, to take many packets at each wake-up
         self.left_unread = False  # set by a read that filled its buffer
-        self.streams: dict[int, Stream] = {}  # those that it reads itself, by descriptor
         self.on_reads: Callable[[Reads], None] = lambda _: None
+        self._streams: list[Any] = []  # by descriptor, the Stream that it reads itself, or None
         self._epoll: Any = None
         self._ring = ReadRing.open()
         if sys.platform == "linux":
@@ -89,6 +97,15 @@ class LoopClock(selectors.DefaultSelector):
         self._heartbeat_us = now_us
         self._worst_lag_us = 0
         self._polls_to_distrust = 0
+
+    def register(self, fileobj: Any, events: int, data: Any = None) -> selectors.SelectorKey:
+        key = super().register(fileobj, events, data)
+        self._streams += [None] * (key.fd + 1 - len(self._streams))
+        return key
+
+    def read_itself(self, descriptor: int, stream: "Stream | None") -> None:
+        """With None, the socket is asyncio's again."""
+        self._streams[descriptor] = stream
 
     def now_us(self) -> int:
         return (time.perf_counter_ns() - self._origin_ns) // 1000
@@ -163,26 +180,28 @@ class LoopClock(selectors.DefaultSelector):
 
     def _dispatch(self, ready: list[tuple[int, int]]) -> Ready:
         """Streams are read here and now, since asyncio's way to a callback costs more than the read."""
-        streams = self.streams
-        readable = [descriptor for descriptor, happened in ready if happened == _EPOLLIN and descriptor in streams]
+        streams = self._streams
+        readable = [descriptor for descriptor, happened in ready if happened == _EPOLLIN and streams[descriptor]]
         others = []
         if len(readable) < len(ready):
-            others = [each for each in ready if each[1] != _EPOLLIN or each[0] not in streams]
+            others = [each for each in ready if each[1] != _EPOLLIN or not streams[each[0]]]
         if readable:
-            datas, seconds, nanoseconds = self._read(readable)
-            reads: Reads = zip([streams[each] for each in readable], datas, seconds, nanoseconds, strict=True)
-            if not all(datas):  # the end of a connection is asyncio's to find
-                others += [(descriptor, _EPOLLIN) for descriptor, data in zip(readable, datas, strict=True) if not data]
-                reads = compress(reads, datas)
+            reads = self._read(readable)
+            if not all(reads.datas):  # the end of a connection is asyncio's to find
+                others += [(each, _EPOLLIN) for each, data in zip(readable, reads.datas, strict=True) if not data]
+                reads = Reads._make(list(compress(column, reads.datas)) for column in reads)
             self.on_reads(reads)
         keys = self.get_map()
         return [(key, _events_of(happened) & key.events) for each, happened in others if (key := keys.get(each))]
 
-    def _read(self, descriptors: list[int]) -> Iterable[Sequence[Any]]:
-        """The columns of their reads."""
+    def _read(self, descriptors: list[int]) -> Reads:
+        streams = list(map(self._streams.__getitem__, descriptors))
         if len(descriptors) >= _FEWEST_FOR_RING and self._ring:
-            return self._ring.read(descriptors)
-        return zip(*[_read_or_nothing(self.streams[each].socket) for each in descriptors], strict=True)
+            reads = Reads(streams, *self._ring.read(descriptors))
+        else:
+            reads = Reads(streams, *zip(*[_read_or_nothing(each.socket) for each in streams], strict=True))
+        self.left_unread |= READ_BYTES in map(len, reads.datas)
+        return reads
 
     def _follow_wall_clock(self) -> None:
         """The kernel's timestamps are on the wall clock, which can be slewed or stepped."""

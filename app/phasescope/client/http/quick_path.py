@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from phasescope.client.http.loop import LoopClock, Reads
+from phasescope.client.http.reads import NO_TIMESTAMP
 from phasescope.client.http.timestamps import KernelTimedSocket
 from phasescope.client.worker.outbox import ROW, Outbox
 from phasescope.wire.forms import Form
@@ -53,9 +54,9 @@ class Stream:
         self,
         socket: KernelTimedSocket,
         decrypt: Callable[[bytes], bytes] | None,
-        take_other: Callable[[bytes, int, int, int], None],
+        take_other: Callable[[bytes, int, int], None],
     ) -> None:
-        """`take_other` gets a read that this path has no use for, its size before any decryption, and its time."""
+        """`take_other` gets a read that this path has no use for, with its timestamp."""
         self.socket = socket
         self.decrypt = decrypt
         self.take_other = take_other
@@ -90,47 +91,53 @@ class Stream:
 
 
 class QuickPath:
-    def __init__(self, clock: LoopClock, outbox: Outbox, framing: type[JsonLines]) -> None:
+    def __init__(self, clock: LoopClock, outbox: Outbox, framing: type[JsonLines], has_tls: bool) -> None:
         self._clock = clock
         self._outbox = outbox
+        self._has_tls = has_tls
         self._lead = re.compile(rb"(0{0,8}[0-9a-fA-F]{1,3})\r\n" + framing.lead)  # of a chunk too short to fill a read
         self._lengths: dict[bytes, int] = {}  # of whole chunks, by what precedes their JSON
         self._leads: dict[int, bytes] = {}  # what last preceded the JSON in a whole chunk of each length
 
     def take(self, reads: Reads) -> None:
-        origin_ns = self._clock.wall_origin_ns  # None while timestamps would mislead
+        origin_ns = self._clock.wall_origin_ns
+        datas = reads.datas
+        if self._has_tls:  # in a pass of its own, so that OpenSSL's code stays in the processor's cache
+            datas = [
+                each.decrypt(data) if each.decrypt else data for each, data in zip(reads.streams, datas, strict=True)
+            ]
         earliest_us = self._outbox.earliest_us
         outputs = self._outbox.outputs
         lead_of = self._leads.get
         row = ROW.pack
-        second = second_us = carry_ns = 0
-        for stream, received, seconds, nanoseconds in reads:
-            # Python is slow to call what a slot holds, unless that is first put in a variable.
-            decrypt = stream.decrypt
-            data = received if decrypt is None else decrypt(received)
-            if not (stream.left and seconds and origin_ns):
-                stream.take_other(data, len(received), seconds, nanoseconds)
+        second = second_us = carry_ns = -1
+        for stream, data, seconds, nanoseconds in zip(reads.streams, datas, *reads[2:], strict=True):
+            if seconds != second:  # sums beyond 30 bits are slow, and few polls span two seconds
+                if seconds == NO_TIMESTAMP or origin_ns is None:
+                    stream.take_other(data, seconds, nanoseconds)
+                    continue
+                second = seconds
+                second_us, carry_ns = divmod(seconds * 1_000_000_000 - origin_ns, 1000)
+            if not stream.left:
+                stream.take_other(data, seconds, nanoseconds)
                 continue
             size = len(data)
             event = data.removeprefix(lead_of(size, b""))  # to JSON, the line ends after it are white space
             if len(event) == size and not (event := self._only_event_in(data)):
-                if not self._take_clump(stream, data, len(received), seconds, nanoseconds):
-                    stream.take_other(data, len(received), seconds, nanoseconds)
+                if not self._take_clump(stream, data, seconds, nanoseconds):
+                    stream.take_other(data, seconds, nanoseconds)
                 continue
-            decode = stream.decode
+            decode = stream.decode  # Python is slow to call what a slot holds, unless that is first put in a variable
             try:
                 decoded = decode(event)
             except UNREADABLE:
-                stream.take_other(data, len(received), seconds, nanoseconds)
+                stream.take_other(data, seconds, nanoseconds)
                 continue
             text_of = stream.text_of
             text = text_of(decoded)
             if "<" in text:  # it may begin a tag around reasoning
-                stream.take_other(data, len(received), seconds, nanoseconds)
+                stream.take_other(data, seconds, nanoseconds)
                 continue
-            if seconds != second:  # sums beyond 30 bits are slow, and few polls span two seconds
-                second = seconds
-                second_us, carry_ns = divmod(seconds * 1_000_000_000 - origin_ns, 1000)
             at_us = second_us + (nanoseconds + carry_ns) // 1000
             if at_us < earliest_us or at_us < stream.last_us:
                 at_us = max(earliest_us, stream.last_us)
@@ -160,7 +167,7 @@ class QuickPath:
             self._lengths[lead] = len(found[1]) + int(found[1], 16) + 2 * len(b"\r\n")
         return self._lengths.get(lead)
 
-    def _take_clump(self, stream: Stream, data: bytes, size: int, seconds: int, nanoseconds: int) -> bool:
+    def _take_clump(self, stream: Stream, data: bytes, seconds: int, nanoseconds: int) -> bool:
         """Several events in one read. If these cost more than single ones, a worker that fell behind would stay so."""
         events: list[bytes] = []
         end = 0
@@ -181,7 +188,7 @@ class QuickPath:
 
         socket = stream.socket
         stream.count_reads()
-        socket.note_read(size, seconds, nanoseconds)
+        socket.note_read(seconds, nanoseconds)
         assert socket.arrived_us is not None
         outbox = self._outbox
         sent_together = socket.read_one_packet()

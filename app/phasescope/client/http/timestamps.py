@@ -81,14 +81,13 @@ class KernelTimedSocket(TimedSocket):
 
     def recv(self, size: int = READ_BYTES, flags: int = 0, /) -> bytes:
         data, seconds, nanoseconds = read_from(self)
-        self.note_read(len(data), seconds, nanoseconds)
+        self.clock.left_unread |= len(data) == READ_BYTES
+        self.note_read(seconds, nanoseconds)
         return data
 
-    def note_read(self, size: int, seconds: int, nanoseconds: int) -> None:
+    def note_read(self, seconds: int, nanoseconds: int) -> None:
         clock = self.clock
         self.reads += 1
-        if size == READ_BYTES:
-            clock.left_unread = True
         if seconds != NO_TIMESTAMP and clock.wall_origin_ns is not None:
             self.arrived_us = (seconds * 1_000_000_000 + nanoseconds - clock.wall_origin_ns) // 1000
         else:
