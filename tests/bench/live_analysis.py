@@ -14,7 +14,7 @@ from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.batch import OUTPUT, Batch
 from phasescope.events import OK, Due, Ended, Sent, Served, Usage
 from phasescope.profile.model import Slo
-from phasescope.session.live import snapshot_interval_s
+from phasescope.session.run_thread import snapshot_interval_s
 from tests.scripted_runs import IDLE, Script, cut
 
 STREAMS = 1000

@@ -36,7 +36,11 @@ def test_live_replayed_and_reported_figures_are_identical(tmp_path, seed):
         results_of(folded(info, ticks(batch), collector), None, collector),
         read_results(path, with_rows=True),
     )
-    assert (reported.summary, reported.stages, list(reported.rows)) == (live.summary, live.stages, list(live.rows))
+    assert (reported.summary, profile_as_run(reported.fold).stages, list(reported.rows)) == (
+        live.summary,
+        profile_as_run(live.fold).stages,
+        list(live.rows),
+    )
     assert comparable(reported.snapshot) == comparable(live.snapshot)
     view_options = ViewOptions(recent=seed % 2 == 1, streams=10)
     with Replay(path) as player:

@@ -4,27 +4,21 @@ So the traffic never waits for the reading, and the reading never for the screen
 """
 
 import asyncio
-import contextlib
 import os
 import shlex
-import sys
-import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.rows import RowCollector
-from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
 from phasescope.capture.tap import Copies, Listening, RelaySetup
 from phasescope.capture.trace_file import TraceFile
 from phasescope.capture.traffic import Traffic
@@ -37,16 +31,15 @@ from phasescope.errors import EngineError, InputError
 from phasescope.events import Event, Finished, LevelBegan, Notice, RunInfo
 from phasescope.profile.model import Stage, Target
 from phasescope.session.collector import Collector
-from phasescope.session.control import Running, Status
-from phasescope.session.live import snapshot_interval_s
-from phasescope.session.run import recording_path
+from phasescope.session.control import Status
+from phasescope.session.run import Observer, recording_path
+from phasescope.session.run_thread import RunThread
 from phasescope.session.server_metrics import read_server_metrics
 from phasescope.session.spec import RunSpec
 from phasescope.sources.results import Results, results_of
 from phasescope.version import __version__
 from phasescope.wire.address import is_loopback, resolve
 
-_NICENESS = 8
 _decode_copies = msgspec.msgpack.Decoder(Copies).decode
 
 
@@ -59,19 +52,7 @@ class Listen:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class CaptureObserver(Protocol):
-    draws_screen: bool
-
-    def note(self, message: str) -> None: ...
-
-    def measuring(self) -> None:
-        """The port is opened when this returns."""
-
-    def watch(self, run: Running) -> None:
-        """It is closed when this returns."""
-
-
-def capture_traffic(spec: RunSpec, listen: Listen, observer: CaptureObserver) -> Results:
+def capture_traffic(spec: RunSpec, listen: Listen, observer: Observer) -> Results:
     """The profile gives the server, the trace to write and one stage. It is also the profile that plays that trace."""
     route = _route_without_keys(spec.profile.target, listen)
     pages_of([route], spec.metrics_urls, os.environ)  # a wrong address is refused before the port is opened
@@ -99,16 +80,12 @@ def capture_traffic(spec: RunSpec, listen: Listen, observer: CaptureObserver) ->
         if not is_loopback(listen.host) or listen.host in ("0.0.0.0", "::"):
             observer.note("Whoever can reach that port can reach the server, and keys cross the network with no TLS.")
         traffic = Traffic(trace)
-
-        def new_collector() -> Collector:
-            return Collector(info, recording, None, rows, observer.draws_screen)
-
-        status = Status(recording, f"listening on {base_url}", capturing=True)
-        with Capture(spec, route, relay, traffic, new_collector, status, observer.draws_screen) as capture:
+        new_collector = partial(Collector, info, recording, None, rows, observer.draws_screen)
+        with Capture(spec, route, relay, traffic, new_collector, base_url, observer.draws_screen) as capture:
             observer.watch(capture)
     observer.note(_account(traffic))
-    results = results_of(capture.collector.fold, None, rows)
-    return replace_fields(results, recording=recording, failure=capture.failure or trace.failure)
+    results = results_of(capture.fold, None, rows)
+    return replace_fields(results, recording=recording, failure=capture.status().failure or trace.failure)
 
 
 def _route_without_keys(target: Target, listen: Listen) -> Route:
@@ -153,10 +130,8 @@ def _account(traffic: Traffic) -> str:
     return " ".join(sentences)
 
 
-class Capture:
-    """Implements control.Running. Leaving the `with` block closes the port; the fold is whole after that."""
-
-    collector: Collector
+class Capture(RunThread):
+    """Leaving the `with` block closes the port."""
 
     def __init__(
         self,
@@ -165,89 +140,47 @@ class Capture:
         relay: PipedChild,
         traffic: Traffic,
         new_collector: Callable[[], Collector],
-        status: Status,
+        base_url: str,
         for_screen: bool,
     ) -> None:
-        self.ended = threading.Event()
-        self.failure: str | None = None
+        super().__init__(for_screen)
         self._spec = spec
         self._route = route
         self._relay = relay
         self._traffic = traffic
         self._new_collector = new_collector  # a recording belongs to the thread that opens it
-        self._status = status
-        self._for_screen = for_screen
-        self._view_options = ViewOptions()
-        self._next_snapshot_s = 0.0
+        self._base_url = base_url
         self._untold: list[Callable[[int], Event]] = []
-        self._started: Future[None] = Future()
-        self._thread = threading.Thread(target=self._run_thread, daemon=True)
-
-    def __enter__(self) -> "Capture":
-        self._thread.start()
-        self._started.result()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._relay.send(b"stop")
-        self._thread.join()
-
-    def give_way_to_workers(self) -> None:
-        """Lowers the calling thread's priority, for when it shares a core with the relay."""
-        if sys.platform == "linux":
-            os.nice(max(0, _NICENESS - os.nice(0)))
-
-    def snapshot(self) -> Snapshot:
-        return self._snapshot
 
     def status(self) -> Status:
-        status = self._status
-        if self.collector.recording_failure:
-            status = replace_fields(status, recording=None)
-        if self.ended.is_set():
-            return Status(status.recording, over=True, failure=self.failure, capturing=True)
-        return status
-
-    def look(self, view_options: ViewOptions) -> None:
-        self._view_options = view_options
-        if self.ended.is_set():
-            self._publish()
-        else:
-            with contextlib.suppress(RuntimeError):  # the loop has just closed
-                self._loop.call_soon_threadsafe(self._publish)
+        status = super().status()
+        step = None if status.over else f"listening on {self._base_url}"
+        return replace_fields(status, schedule_step=step, capturing=True)
 
     def tell(self, event: Callable[[int], Event]) -> None:
         """Adds an event to the next batch."""
         self._untold.append(event)
 
-    def _run_thread(self) -> None:
-        self.give_way_to_workers()
-        try:
-            asyncio.run(self._run())
-        except Exception as fault:
-            if not self._started.done():
-                self._started.set_exception(fault)
-            # Only its type, since its words may quote a prompt.
-            self.failure = f"phasescope failed ({type(fault).__name__}). What was captured is kept."
-        finally:
-            self.ended.set()
+    def _stop(self) -> None:
+        self._relay.send(b"stop")
+
+    def _fail(self, fault: BaseException) -> None:
+        """Only its type, since its words may quote a prompt."""
+        self.failure = EngineError(f"phasescope failed ({type(fault).__name__}). What was captured is kept.")
 
     async def _run(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self.collector = self._new_collector()
-        with closing(self.collector):
-            fold = self.collector.fold
-            (stage,) = fold.info.profile.stages
+        self.give_way_to_workers()
+        self._collector = self._new_collector()
+        with closing(self._collector):
+            (stage,) = self.fold.info.profile.stages
             whole = Stage(stage.setting)  # of a level with a length, the start would be left out
             self._traffic.outbox.events.append(LevelBegan(0, whole))
             self._fold_in(0)
             self._started.set_result(None)
-            metrics = asyncio.create_task(
-                read_server_metrics(self._spec, [self._route], self.collector.fold, self.tell)
-            )
+            metrics = asyncio.create_task(read_server_metrics(self._spec, [self._route], self.fold, self.tell))
             await self._read_until_stopped(stage.duration_s)
             metrics.cancel()
-            end_us = fold.now_us + 1
+            end_us = self.fold.now_us + 1
             self._traffic.cancel_all(end_us)
             self._untold = [Finished]
             self._fold_in(end_us)
@@ -255,7 +188,7 @@ class Capture:
 
     async def _read_until_stopped(self, duration_s: float | None) -> None:
         if duration_s:
-            self._loop.call_later(duration_s, self._relay.send, b"stop")
+            self._loop.call_later(duration_s, self._stop)
         trace = self._traffic.trace
         while frame := await asyncio.to_thread(next, self._relay.frames, None):
             copies = _decode_copies(frame)
@@ -266,16 +199,12 @@ class Capture:
             self._fold_in(copies.watermark_us)
             if copies.last:
                 return
-        self.failure = f"The relay stopped: {self._relay.cause_of_death()}. What was captured until then is kept."
+        cause = self._relay.cause_of_death()
+        self.failure = EngineError(f"The relay stopped: {cause}. What was captured until then is kept.")
 
     def _fold_in(self, watermark_us: int) -> None:
         self._traffic.outbox.events += [event(watermark_us) for event in self._untold]
         self._untold = []
-        self.collector.add(self._traffic.take(watermark_us))
-        if self._loop.time() >= self._next_snapshot_s:
+        self._collector.add(self._traffic.take(watermark_us))
+        if self._is_snapshot_due:
             self._publish()
-
-    def _publish(self) -> None:
-        began_s = time.thread_time()
-        self._snapshot = self.collector.snapshots.snapshot(self._view_options)
-        self._next_snapshot_s = self._loop.time() + snapshot_interval_s(time.thread_time() - began_s, self._for_screen)

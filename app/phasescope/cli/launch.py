@@ -20,15 +20,14 @@ from phasescope.cli.output.terminal import (
     wants_dashboard,
 )
 from phasescope.errors import BAD_INPUT, RUN_FAILED, SLO_MISSED, PhasescopeError
-from phasescope.profile.model import Profile
 from phasescope.session.routes import find_routes
 from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
 
 if TYPE_CHECKING:
     from phasescope.analysis.figures.summary import Summary
-    from phasescope.session.control import Running
     from phasescope.session.plan import Plan
+    from phasescope.session.run_thread import RunThread
     from phasescope.sources.results import Results
 
 
@@ -44,7 +43,7 @@ def launch(spec: RunSpec, flags: Flags) -> int:
     return show_and_deliver(partial(execute, spec), flags, searched=spec.search is not None)
 
 
-def show_and_deliver(measure: Callable[["_TerminalObserver"], "Results"], flags: Flags, searched: bool = False) -> int:
+def show_and_deliver(measure: Callable[[Observer], "Results"], flags: Flags, searched: bool = False) -> int:
     """Returns the exit status."""
     with interruptions() as interruption, Progress() as progress:
         observer = _TerminalObserver(flags, progress, interruption)
@@ -52,8 +51,8 @@ def show_and_deliver(measure: Callable[["_TerminalObserver"], "Results"], flags:
         delivered = deliver_run(flags, results)
         if results.recording:
             progress.say(f"Recorded in {results.recording}")
-        if flags.save_profile and results.profile:
-            _save_profile(results.profile, path_of(flags.save_profile))
+        if flags.save_profile:
+            _save_profile(results, path_of(flags.save_profile))
     if interruption.exit_status:
         return interruption.exit_status
     if observer.crash:
@@ -102,15 +101,13 @@ class _TerminalObserver(Observer):
         if vendor:
             self._progress.say(spending_notice(plan.info, vendor, plan.spec.search))
             pause_for_reading(self._progress)
-        self.measuring()
 
     def measuring(self) -> None:
-        """From now on there are results to keep."""
         if self.draws_screen:
             import phasescope.tui.app  # noqa: F401 - loading it later would compete with the first requests
         self._interruption.defer()
 
-    def watch(self, run: "Running") -> None:
+    def watch(self, run: "RunThread") -> None:
         try:
             if self.draws_screen:
                 run.give_way_to_workers()
@@ -120,14 +117,15 @@ class _TerminalObserver(Observer):
         except Exception as crash:
             self.crash = crash
 
-    def _show_progress(self, run: "Running") -> None:
+    def _show_progress(self, run: "RunThread") -> None:
         while not (run.ended.wait(PROGRESS_EVERY_S) or self._interruption.signal_number):
             if self._progress.is_due:
                 self._progress.show(progress_line(run.snapshot(), run.status()))
         self._progress.clear()
 
 
-def _save_profile(profile: Profile, path: Path) -> None:
+def _save_profile(results: "Results", path: Path) -> None:
+    from phasescope.analysis.as_run import profile_as_run
     from phasescope.profile.write import profile_toml
 
-    write_text(path, profile_toml(profile, path.parent.resolve()))
+    write_text(path, profile_toml(profile_as_run(results.fold), path.parent.resolve()))

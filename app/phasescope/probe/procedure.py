@@ -19,9 +19,9 @@ from phasescope.probe.figures import Measured, Probe, probe_of, with_curve
 from phasescope.probe.levels import load_the_batch
 from phasescope.probe.phases import IdleExperiment
 from phasescope.profile.model import Profile, RequestClass
-from phasescope.session.live import LiveRun
 from phasescope.session.routes import find_routes
 from phasescope.session.run import Observer, execute
+from phasescope.session.run_thread import RunThread
 from phasescope.session.spec import RunSpec
 from phasescope.session.target import SimulatedServer
 
@@ -46,13 +46,10 @@ class ProbeObserver(Observer):
     def paid_api(self, notice: str) -> None:
         """What the probe may cost. It goes on when this returns."""
 
-    def measuring(self) -> None:
-        """From now on there are results to keep."""
-
     def wants_to_stop(self) -> bool:
         return False
 
-    def watch(self, run: LiveRun) -> None:
+    def watch(self, run: RunThread) -> None:
         while not (run.ended.wait(_LOOK_EVERY_S) or self.wants_to_stop()):
             self.probe_step(f"loading the batch, {run.status().schedule_step}")
 

@@ -26,14 +26,16 @@ class Collector:
         # How long the whole server has sent no token, although requests were in flight. Exact to about one batch.
         self.silence_s = 0.0
         self.longest_silence_s = 0.0  # in this level
+        self._path = recording
         self._recorder = Recorder(recording, info) if recording else None
         self._fold_cache = FoldCache(None)
         self._unread_until_us = 0 if watched else NEVER_READ_US
         self._folded = asyncio.Event()
 
     @property
-    def recording_failure(self) -> str | None:
-        return self._recorder.failure if self._recorder else None
+    def recording(self) -> Path | None:
+        """None once it can no longer be written."""
+        return self._path if self._recorder and not self._recorder.failure else None
 
     def begin_level(self) -> None:
         self.silence_s = 0.0

@@ -1,6 +1,5 @@
 """What the dashboard may see and do. Every call returns at once and is safe from any thread."""
 
-import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -38,15 +37,6 @@ class Viewer(Protocol):
     def status(self) -> Status: ...
 
     def look(self, view_options: ViewOptions) -> None: ...
-
-
-class Running(Viewer, Protocol):
-    """A live run or a capture, as the command that started it sees it."""
-
-    ended: threading.Event
-
-    def give_way_to_workers(self) -> None:
-        """Lowers the calling thread's priority, where it would take a core from the traffic."""
 
 
 @runtime_checkable

@@ -1,16 +1,10 @@
-"""A live run on a thread of its own, so that the screen never holds it up.
-
-That thread's event loop owns the controller and the fold. Other threads read the latest snapshot, which is replaced
-whole, and hand everything else to the loop.
-"""
+"""A live run: its schedule, what goes on beside that, and what the dial may do to it."""
 
 import asyncio
 import contextlib
 import itertools
 import os
 import sys
-import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from pathlib import Path
@@ -19,9 +13,9 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from phasescope.analysis.as_run import profile_as_run
-from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.fold.fold import RequestSink
 from phasescope.analysis.live.builder import Baseline
-from phasescope.analysis.live.snapshot import Snapshot, ViewOptions
+from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.client.pool.autoscale import grow_with_the_load
 from phasescope.client.pool.local import WorkerHandle
 from phasescope.errors import EngineError, InputError, PhasescopeError, ServerError
@@ -31,6 +25,7 @@ from phasescope.session.control import Status
 from phasescope.session.controller import LoadController, RunOver
 from phasescope.session.forecaster import Forecaster
 from phasescope.session.plan import Plan
+from phasescope.session.run_thread import RunThread
 from phasescope.session.schedules import Schedule, follow_stages, hand_over, sweep
 from phasescope.session.search import search_and_end, search_and_stay
 from phasescope.session.server_metrics import read_server_metrics
@@ -38,11 +33,6 @@ from phasescope.session.spec import check_searchable
 
 T = TypeVar("T")
 
-# The usual and the longest time between snapshots, and their share of a core. A snapshot judges every request in
-# flight, so with thousands, fewer snapshots leave the core to the workers.
-_SCREEN_SNAPSHOTS = (0.25, 1.5, 0.03)
-_HEADLESS_SNAPSHOTS = (1, 5, 0.002)
-_NICENESS = 8  # it leaves this process a seventh of a busy core, so that it still ends levels on time and answers keys
 _BUSY_WORKER_CPU = 0.2  # a worker that uses less gets the core whenever it wakes
 _TOO_SOON_TO_TELL_S = 10  # a user who quits before this has not shown that the server never answers
 _LONG_PROMPT_TOKENS = 16384  # half of it where the context length is not known
@@ -50,14 +40,8 @@ _LONG_PROMPT_CONTEXT_SHARE = 0.9  # leaves room for the chat template and the an
 _LONG_PROMPT_MOST_S = 8  # of prefill on the idle server
 
 
-def snapshot_interval_s(took_s: float, for_screen: bool) -> float:
-    """How long to wait after a snapshot that took that much CPU time."""
-    usual_s, longest_s, cpu_share = _SCREEN_SNAPSHOTS if for_screen else _HEADLESS_SNAPSHOTS
-    return min(max(usual_s, took_s / cpu_share), longest_s)
-
-
-class LiveRun:
-    """Implements control.Dial. Leaving the `with` block stops the load; `fold` is whole after that."""
+class LiveRun(RunThread):
+    """Implements control.Dial."""
 
     def __init__(
         self,
@@ -71,67 +55,29 @@ class LiveRun:
         new_worker: Callable[[], WorkerHandle] | None = None,
     ) -> None:
         """With `new_worker`, it adds workers as the load needs them."""
+        super().__init__(for_screen)
         self._new_worker = new_worker
-        self.ended = threading.Event()
         self._plan = plan
         self._workers = workers
         self._recording = recording
-        self._for_screen = for_screen
         self._baseline = baseline
         self._rows = rows
-        self._next_snapshot_s = 0.0
-        self._view_options = ViewOptions()
         self._turned: Setting | None = None  # until the run's own thread has taken it
         self._schedule: asyncio.Task[None] | None = None
-        self._failure: str | None = None
-        self.server_at_fault = False  # for the failure
-        self._started: Future[None] = Future()
-        self._thread = threading.Thread(target=self._run_thread, daemon=True)
-
-    def __enter__(self) -> "LiveRun":
-        self._thread.start()
-        self._started.result()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._soon(self._over.set)
-        self._thread.join()
-
-    @property
-    def fold(self) -> Fold:
-        return self._controller.fold
+        self._over = asyncio.Event()
 
     def give_way_to_workers(self) -> None:
-        """Lowers the calling thread's priority if it must share a core: it can catch up later, and a worker cannot.
-
-        Linux keeps a priority for each thread, so processes that other threads start later do not inherit this one.
-        """
-        if (
-            sys.platform != "linux"
-            or self._plan.spec.ray_address
-            or len(os.sched_getaffinity(0)) > self._controller.pool.size
-        ):
-            return
-        os.nice(max(0, _NICENESS - os.nice(0)))
-
-    def snapshot(self) -> Snapshot:
-        return self._snapshot
+        """Only if it must share a core with one."""
+        is_local = sys.platform == "linux" and not self._plan.spec.ray_address
+        if is_local and len(os.sched_getaffinity(0)) <= self._controller.pool.size:
+            super().give_way_to_workers()
 
     def status(self) -> Status:
+        status = super().status()
+        if status.over:
+            return status
         controller = self._controller
-        recording = self._recording
-        if controller.collector.recording_failure:
-            recording = None
-        if self.ended.is_set():
-            return Status(recording, over=True, failure=self._failure)
-        return Status(recording, controller.schedule_step, controller.remaining_s(), failure=self._failure)
-
-    def look(self, view_options: ViewOptions) -> None:
-        self._view_options = view_options
-        if self.ended.is_set():
-            self._snapshot = self._take_snapshot()
-        else:
-            self._soon(self._publish)
+        return Status(status.recording, controller.schedule_step, controller.remaining_s(), failure=status.failure)
 
     def setting(self) -> Setting:
         return self._turned or self._controller.stage.setting
@@ -188,23 +134,14 @@ class LiveRun:
                 raise InputError(f"{path} cannot be written: {fault.strerror}. {fix}") from None
         return path
 
-    def _run_thread(self) -> None:
-        try:
-            asyncio.run(self._run())
-        except Exception as fault:
-            if self._started.done():
-                self._fail(fault)
-            else:
-                self._started.set_exception(fault)
-        finally:
-            self.ended.set()
+    def _stop(self) -> None:
+        self._soon(self._over.set)
 
     async def _run(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._over = asyncio.Event()
         self._loop.set_exception_handler(lambda _, context: self._fail(context.get("exception")))
         self._controller = LoadController(self._plan, self._workers, self._folded, self._fail, self._for_screen)
         await self._controller.set_up(self._recording, self._baseline, self._rows)
+        self._collector = self._controller.collector
         self._forecaster = Forecaster(self._controller)
         self._publish()
         self._follow(_planned_schedule)
@@ -253,7 +190,7 @@ class LiveRun:
             self._schedule = asyncio.create_task(follow())
 
     def _fail_if_never_answered(self, stopped_by_user: bool) -> None:
-        waited_s = self._controller.collector.unanswered_s()
+        waited_s = self._collector.unanswered_s()
         if waited_s is None or (stopped_by_user and waited_s < _TOO_SOON_TO_TELL_S):
             return
         fix = "Check that it works, or give the run a longer --duration."
@@ -264,29 +201,17 @@ class LiveRun:
             return
         if not isinstance(fault, PhasescopeError):
             fault = EngineError(f"phasescope failed ({type(fault).__name__}: {fault}). What was measured is kept.")
-        if self._failure is None:
-            self._failure = self._plan.setup.route.safe(str(fault))
-            self.server_at_fault = isinstance(fault, ServerError)
+        self.failure = self.failure or type(fault)(self._plan.setup.route.safe(str(fault)))
         self._over.set()
 
     def _folded(self, level_began: bool) -> None:
         if max(self._controller.pool.cpu_shares, default=0) > _BUSY_WORKER_CPU:
             self.give_way_to_workers()
-        if level_began or self._loop.time() >= self._next_snapshot_s:
+        if level_began or self._is_snapshot_due:
             self._publish()
 
     def _take_snapshot(self) -> Snapshot:
-        return self._forecaster.added_to(self._controller.collector.snapshots.snapshot(self._view_options))
-
-    def _publish(self) -> None:
-        began_s = time.thread_time()
-        self._snapshot = self._take_snapshot()
-        took_s = time.thread_time() - began_s
-        self._next_snapshot_s = self._loop.time() + snapshot_interval_s(took_s, self._for_screen)
-
-    def _soon(self, action: Callable[[], object]) -> None:
-        with contextlib.suppress(RuntimeError):  # the run is over and its loop closed
-            self._loop.call_soon_threadsafe(action)
+        return self._forecaster.added_to(super()._take_snapshot())
 
     def _ask(self, question: Callable[[], T]) -> T:
         """Reads the fold on the thread that writes it."""

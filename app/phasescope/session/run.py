@@ -24,8 +24,8 @@ from phasescope.profile.model import Profile
 from phasescope.session.spec import NewRecording, RunSpec
 
 if TYPE_CHECKING:
-    from phasescope.session.live import LiveRun
     from phasescope.session.plan import Plan
+    from phasescope.session.run_thread import RunThread
     from phasescope.sources.results import Results
 
 _MAX_NAME_CHARS = 40
@@ -43,9 +43,12 @@ class Observer:
         """A finding or a warning from before the load."""
 
     def ready(self, plan: "Plan") -> None:
-        """The load starts when this returns."""
+        """The preflight is over."""
 
-    def watch(self, run: "LiveRun") -> None:
+    def measuring(self) -> None:
+        """From now on there are results to keep."""
+
+    def watch(self, run: "RunThread") -> None:
         """The load stops when this returns."""
         run.ended.wait()
 
@@ -67,7 +70,6 @@ def execute(spec: RunSpec, observer: Observer | None = None) -> "Results":
 def _measure(
     spec: RunSpec, workers: Sequence[WorkerHandle], new_worker: Callable[[], WorkerHandle] | None, observer: Observer
 ) -> "Results":
-    from phasescope.analysis.as_run import profile_as_run
     from phasescope.analysis.figures.rows import RowCollector
     from phasescope.session.live import LiveRun
     from phasescope.session.plan import make_plan
@@ -79,6 +81,7 @@ def _measure(
     for note in plan.info.notes:
         observer.note(note)
     observer.ready(plan)
+    observer.measuring()
     recording = recording_path(spec, plan.info.profile, observer.note)
     run = LiveRun(
         plan,
@@ -92,7 +95,7 @@ def _measure(
     with run:
         observer.watch(run)
     results = results_of(run.fold, baseline, rows)
-    return replace(results, profile=profile_as_run(run.fold), recording=recording, failure=run.status().failure)
+    return replace(results, recording=recording, failure=run.status().failure)
 
 
 @contextmanager

@@ -5,17 +5,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from phasescope.analysis.as_run import profile_as_run, ran_to_its_bound
+from phasescope.analysis.as_run import ran_to_its_bound
 from phasescope.analysis.compare.like_for_like import requests_by_level
 from phasescope.analysis.compare.matching import NamedRun
 from phasescope.analysis.figures.rows import RequestRow, RowCollector
 from phasescope.analysis.figures.summary import Summary
-from phasescope.analysis.fold.fold import Fold, RequestSink
+from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import Baseline, SnapshotBuilder
 from phasescope.analysis.live.snapshot import Snapshot
 from phasescope.display import plain
 from phasescope.errors import InputError
-from phasescope.profile.model import Profile, Stage
 from phasescope.sources.joined import open_joined
 from phasescope.sources.other_slo import OtherSlo
 from phasescope.sources.source import blaming, reading
@@ -27,14 +26,8 @@ class Results:
     snapshot: Snapshot  # at the end
     fold: Fold
     rows: Iterable[RequestRow] | None = None  # if they were collected
-    profile: Profile | None = None  # of a live run: one that sends the same load again
     recording: Path | None = None  # of a live run, if it was recorded
     failure: str | None = None  # why a live run ended early, if phasescope was at fault
-
-    @property
-    def stages(self) -> tuple[Stage, ...]:
-        """As they were really run."""
-        return profile_as_run(self.fold).stages
 
 
 def results_of(fold: Fold, baseline: Baseline | None = None, collector: RowCollector | None = None) -> Results:
@@ -94,8 +87,8 @@ def read_baseline(path: Path) -> Baseline:
         return Baseline.of(source.info.label or path.stem, source.builder(source.fold()))
 
 
-def read_fold(path: Path, on_requests: RequestSink | None = None) -> Fold:
+def read_fold(path: Path) -> Fold:
     """Raises InputError for a file that does not have every token's time."""
     with reading(path) as source:
         source.events("Reading the requests of a run")
-        return source.fold(on_requests)
+        return source.fold()

@@ -19,9 +19,9 @@ from phasescope.events import RunInfo
 from phasescope.prediction.traffic import Demand
 from phasescope.profile.model import Profile, Target
 from phasescope.session.control import Status, TuneStatus
-from phasescope.session.live import LiveRun
 from phasescope.session.plan import Plan
 from phasescope.session.run import Observer, execute
+from phasescope.session.run_thread import RunThread
 from phasescope.session.spec import RunSpec
 from phasescope.sources.models import observe_file
 from phasescope.sources.results import Results
@@ -63,7 +63,7 @@ class Experiment(Observer):
         self._step = "starting"
         self._detail = ""
         self._current: str | None = None
-        self._run: LiveRun | None = None
+        self._run: RunThread | None = None
         self._server: CommandServer | None = None
         self._slowest_start_s: float | None = None
         self._preflight_step_began_s: float | None = None  # None outside the preflight
@@ -155,7 +155,7 @@ class Experiment(Observer):
         self._preflight_step_began_s = None
         self._load_began = True
 
-    def watch(self, run: LiveRun) -> None:
+    def watch(self, run: RunThread) -> None:
         assert self._server
         run.look(self._view_options)
         self._run = run
@@ -168,7 +168,7 @@ class Experiment(Observer):
         if status.recording is None:
             fix = "Free some space, and give the same command to go on."
             self._own_fault = InputError(f"A recording in {self.journal.folder}/ could not be written. {fix}")
-        elif status.failure and not run.server_at_fault:
+        elif status.failure and not isinstance(run.failure, ServerError):
             self._own_fault = EngineError(status.failure)
 
     def _try(self, setup: Setup, name: str, round_number: int, aim: Aim) -> Trial:
