@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from phasescope.analysis.figures.catalog import COMPARED, MEANS
-from phasescope.analysis.figures.summary import Against, CheckedFigure, CheckedLevel, Level, RunWarning, Summary
+from phasescope.analysis.figures.predicted import Against, CheckedFigure, CheckedLevel
+from phasescope.analysis.figures.summary import Level, RunWarning, Summary
 from phasescope.display import counted, plain
 from phasescope.errors import InputError
 from phasescope.prediction.level_run import as_measured

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.summary import Level, Prediction, RunWarning, Summary
+from phasescope.analysis.figures.predicted import Prediction
+from phasescope.analysis.figures.summary import Level, RunWarning, Summary
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.curve import curve_of
 from phasescope.analysis.live.snapshot import Snapshot

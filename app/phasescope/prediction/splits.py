@@ -7,7 +7,7 @@ starts where the two have about equal work, and climbs in ever smaller strides.
 from collections.abc import Callable
 
 from phasescope.analysis.figures.capacity import load_text
-from phasescope.analysis.figures.splits import Split, Splits
+from phasescope.analysis.figures.predicted import Split, Splits
 from phasescope.display import percent
 from phasescope.pacing.bracket import By, setting_at
 from phasescope.prediction.capacity import LimitSearch

@@ -3,7 +3,7 @@
 from statistics import median
 
 from phasescope.analysis.figures.catalog import COMPARED, MARK_MEANINGS, MEANS, THIN
-from phasescope.analysis.figures.summary import Against
+from phasescope.analysis.figures.predicted import Against
 from phasescope.display import change_text, number, percent, plain
 from phasescope.report import wording
 from phasescope.report.columns import Cell, Column, Table, words_column

@@ -1,7 +1,7 @@
 """The splits of a number of workers between prefill and decode, as a table."""
 
 from phasescope.analysis.figures.catalog import AT_LEAST
-from phasescope.analysis.figures.splits import Split, Splits
+from phasescope.analysis.figures.predicted import Split, Splits
 from phasescope.display import DASH
 from phasescope.report.columns import Cell, Column, Table, words_column
 

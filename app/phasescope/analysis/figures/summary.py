@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from phasescope.analysis.diagnosis.verdicts import Diagnosis, StepFigures
 from phasescope.analysis.figures.capacity import Capacity
-from phasescope.analysis.figures.splits import Splits
+from phasescope.analysis.figures.predicted import Prediction, Splits
 from phasescope.events import ResultSource, SearchResult
 from phasescope.profile.model import Setting
 from phasescope.servers.config import SchedulerConfig
@@ -299,40 +299,6 @@ class ClientFigures(Struct, frozen=True):
     send_late_ms_p99: float | None
     clock: str
     workers: int
-
-
-class CheckedFigure(Struct, frozen=True):
-    predicted: float
-    range: tuple[float, float]
-    measured: float
-    error: float  # of the prediction, as a share of what was measured
-    held: bool  # the range holds what was measured
-    thin: bool  # the measurement has too few samples
-
-
-class CheckedLevel(Struct, frozen=True):
-    label: str
-    figures: dict[str, CheckedFigure]  # by a figure's key
-
-
-class Against(Struct, frozen=True):
-    """A prediction beside a measurement of the same levels."""
-
-    run: str
-    simulated: bool
-    levels: list[CheckedLevel]
-
-
-class Prediction(Struct, frozen=True):
-    """What a prediction rests on."""
-
-    sources: list[str]
-    ttft_error: float  # of the model at its own sources, as a share, at the median
-    tpot_error: float
-    changes: dict[str, int | bool | str]  # from --set
-    basis: str  # the same in sentences
-    doubts: list[str]  # reasons to distrust the model as a whole; they also lead the warnings
-    against: Against | None = None
 
 
 class Summary(Figures, frozen=True, kw_only=True):

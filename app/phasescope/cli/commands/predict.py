@@ -8,7 +8,7 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from phasescope.analysis.figures.splits import Splits
+from phasescope.analysis.figures.predicted import Splits
 from phasescope.cli.options.arguments import load_profile, recording_path, sort_sources, words_argument
 from phasescope.cli.options.click_options import CommandWithHeadings
 from phasescope.cli.options.flags import Flags, flags_from, predict_flags
