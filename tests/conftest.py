@@ -1,15 +1,19 @@
 import gc
+import subprocess
 import sys
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from phasescope.host import keep_numpy_to_one_thread
-from tests.forking import Forks
+from tests.forking import ForkingPopen, Forks, preload
 from tests.program import Program, clean_environment
 
 keep_numpy_to_one_thread()
 gc.set_threshold(30_000)  # as the program does
 sys.dont_write_bytecode = False  # compiling the source and the tests takes longer than most tests
+# Hypothesis would parse the source for constants to try. That takes seconds, and any edit would change its examples.
+providers._get_local_constants = providers.Constants
 
 
 # The quick tier leaves out the tests that start a process or draw the dashboard, the costliest files, and most seeds.
@@ -48,6 +52,13 @@ def forks():
     forks = Forks(clean_environment() | {"OPENBLAS_NUM_THREADS": "1"})
     yield forks
     forks.close()
+
+
+@pytest.fixture
+def forked_children(monkeypatch):
+    """For a run in the tests' own process, whose workers would otherwise each import everything again."""
+    preload()
+    monkeypatch.setattr(subprocess, "Popen", ForkingPopen)
 
 
 @pytest.fixture

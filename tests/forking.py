@@ -8,30 +8,22 @@ import gc
 import importlib
 import json
 import os
+import re
+import resource
 import runpy
 import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-PRELOADED = (
-    "cli.group",
-    "cli.commands.compare",
-    "cli.commands.predict",
-    "cli.commands.report",
-    "cli.commands.run",
-    "cli.commands.search",
-    "cli.commands.tune",
-    "client.worker.main",
-    "report.summary",
-    "sources.results",
-    "session.live",
-    "simulator.server",
-)
+import phasescope
+
+_NOT_PRELOADED = re.compile(r"\.(tui|ray|parquet_rows)\b")  # large, and rarely needed
+_IMPORTED_LATE = ("numpy.ma", "numpy.random")  # by numpy, on first use
 
 
 class Forks:
@@ -55,11 +47,12 @@ class Forks:
 class Fork:
     """A running `phasescope`, with as much of Popen as the tests use."""
 
-    def __init__(self, forks, words, folder, environment):
+    def __init__(self, forks, words, folder, environment, limits):
         self._forks, self.returncode = forks, None
         readers, writers = zip(os.pipe(), os.pipe(), strict=True)
         self.stdout, self.stderr = map(os.fdopen, readers)
-        self.pid = forks.ask({"words": words, "folder": str(folder), "environment": environment}, writers)
+        order = {"words": words, "folder": str(folder), "environment": environment, "limits": list(limits.items())}
+        self.pid = forks.ask(order, writers)
         for writer in writers:
             os.close(writer)
 
@@ -98,24 +91,32 @@ class Fork:
         self.send_signal(signal.SIGKILL)
 
 
-class _ForkingPopen(subprocess.Popen):
-    """Forks for `python -P -m phasescope...`, unless another thread might be holding a lock."""
+class ForkingPopen(subprocess.Popen):
+    """Forks for `python -P -m phasescope...`. Other threads hold no lock that such a child needs."""
 
-    def __init__(self, command, **options):
-        if command[1:3] == ["-P", "-m"] and threading.active_count() == 1:
-            options["preexec_fn"] = lambda: _become(command[3:], options.get("env"))
+    def __init__(self, command, *, limits=(), **options):
+        if list(command[1:3]) == ["-P", "-m"]:
+            options["preexec_fn"] = lambda: _become(list(command[3:]), options.get("env"), limits)
         super().__init__(command, **options)
 
 
-def _become(arguments, environment):
+def _become(arguments, environment, limits):
     """Runs a module in place of the `exec` that would follow."""
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # which also lets the parent's Popen return
+    atexit._clear()
     if environment is not None:
         os.environ.clear()
         os.environ.update(environment)
+    for kind, bounds in limits:
+        resource.setrlimit(kind, bounds)
+        sys.dont_write_bytecode = True  # a limit on the size of files would cut it short, and break later imports
+    signal.set_wakeup_fd(-1)
+    for number in signal.valid_signals():
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     sys.stdin = os.fdopen(0, closefd=False)
     sys.stdout = os.fdopen(1, "w", closefd=False)
     sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
@@ -137,8 +138,9 @@ def _become(arguments, environment):
 
 
 def _start(order, out, err):
-    process = _ForkingPopen(
+    process = ForkingPopen(
         [sys.executable, "-P", "-m", "phasescope", *order["words"]],
+        limits=order["limits"],
         cwd=order["folder"],
         env=order["environment"],
         stdin=subprocess.DEVNULL,
@@ -151,10 +153,18 @@ def _start(order, out, err):
     return process
 
 
+def preload():
+    app = Path(phasescope.__file__).parents[1]
+    modules = (".".join(path.relative_to(app).with_suffix("").parts) for path in app.glob("phasescope/**/[a-z]*.py"))
+    for module in (*modules, *_IMPORTED_LATE):
+        if not _NOT_PRELOADED.search(module):
+            importlib.import_module(module)
+
+
 def _serve():
-    for module in PRELOADED:
-        importlib.import_module(f"phasescope.{module}")
-    subprocess.Popen = _ForkingPopen
+    gc.disable()
+    preload()
+    subprocess.Popen = ForkingPopen
     tests, started = socket.socket(fileno=0), {}
     lines = tests.makefile("rb")
     while True:

@@ -59,14 +59,15 @@ class Program:
     def __init__(self, folder, forks):
         self.folder, self.started, self._forks, self._serials = folder, [], forks, itertools.count()
 
-    def start(self, line, *, env=None, summary=True, fresh=False, preexec_fn=None):
-        """`fresh` takes a new interpreter instead of a fork, for a test of the start itself."""
+    def start(self, line, *, env=None, summary=True, fresh=False, limits=None):
+        """`fresh` takes a new interpreter instead of a fork, for a test of the start itself.
+
+        `limits` has a fork's soft and hard limit for each kind of resource.
+        """
         json_path = self.folder / f"summary{next(self._serials)}.json"
         words = [*shlex.split(line), *(["--json", str(json_path)] if summary else [])]
         environment = clean_environment() | (env or {})
-        if preexec_fn:  # a limit on the size of files would cut bytecode short, and break later imports
-            environment["PYTHONDONTWRITEBYTECODE"] = "1"
-        if fresh or preexec_fn:
+        if fresh:
             process = subprocess.Popen(
                 [sys.executable, "-m", "phasescope", *words],
                 cwd=self.folder,
@@ -76,10 +77,9 @@ class Program:
                 stderr=subprocess.PIPE,
                 text=True,
                 start_new_session=True,
-                preexec_fn=preexec_fn,
             )
         else:
-            process = Fork(self._forks, words, self.folder, environment)
+            process = Fork(self._forks, words, self.folder, environment, limits or {})
         self.started.append(process)
         return Started(process, json_path)
 

@@ -18,6 +18,11 @@ from tests.fake_server import FakeServer
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
+# These stand in for a reader's own files. A long recording would take a second to fit, for each command.
+RECORDING = ROOT / "tests/recording/format_2.db"
+MODEL = ROOT / "tests/prediction/format_1.toml"
+FITTED_FOR_REAL = "predict last --concurrency 64"
+
 ADDRESS = re.compile(r"URL|https?://\S+|[\w.]+:\d+(/\S*)?")
 TAKES_A_KIND = re.compile(r"(Warning|Notice|Fault|warn|notify|_fail|bounded)$")
 WRITTEN = ("--record", "--save-profile")
@@ -42,7 +47,8 @@ def commands():
 
 def prepared(line, url, folder):
     """The line's words, aimed at the test's own server, with the files that it reads in place."""
-    line = re.sub(r"--class \S+", "--class default", line)  # the only one in the recording that stands in
+    if line != FITTED_FOR_REAL:
+        line = line.replace(" last ", " model.toml ")
     words = [url if ADDRESS.fullmatch(word) else word for word in shlex.split(line)]
     for before, word in zip(["", *words], words, strict=False):
         if before in INPUTS and words[0] != "capture":
@@ -51,20 +57,24 @@ def prepared(line, url, folder):
             trustme.CA().cert_pem.write_to_path(folder / word)
         elif word == "result.json":
             shutil.copy(ROOT / "tests/other_tools/samples/vllm-detailed.json", folder / word)
+        elif word == "model.toml":
+            shutil.copy(MODEL, folder / word)
         elif word == "last":
             (folder / "runs").mkdir()
             shutil.copy(recording_path("llama-cpp"), folder / "runs")
         elif word.endswith((".db", ".toml")) and before not in WRITTEN:
-            shutil.copy(recording_path("llama-cpp") if word.endswith(".db") else bundled_path("chat"), folder / word)
+            shutil.copy(RECORDING if word.endswith(".db") else bundled_path("chat"), folder / word)
     if words[0] in ("run", "demo", "search", url):  # the last of a repeated flag counts
         words += ["--requests", "2", "--output-tokens", "2", "--warmup", "0", "--ramp", "0", "--no-preflight"]
         words += ["--rate", "100"] if "rate" in line else [] if "--trace" in line else ["--concurrency", "2"]
         words += ["--max", "2"] if words[0] == "search" else []
+        words += ["--think-time", "0.1s"] if "--trace" in line else []  # or its users would flood the server
         words += ["--workers", "2"] if "--workers" in words else []
     if words[0] == "capture":
         words += ["--duration", "0.1s", "--listen", "0"]
     if words[0] == "predict":
         words += ["--output-tokens", "4"]
+        words += ["--concurrency", "8"] if "--concurrency" in words else []
         words += ["--slo", "ttft=1ms"] if "--slo" in words else []  # the search for a limit ends at its first load
     if words[0] == "probe":
         words.append("--idle-only")  # tests/cli/test_probe.py loads the batch
@@ -109,13 +119,17 @@ def test_the_python_example_runs(tmp_path, monkeypatch):
     assert names["second_level"].any()
 
 
+def last_name(node):
+    return getattr(node, "attr", None) or getattr(node, "id", "")
+
+
 def kinds_in_source():
     """Each plain word that is given as a warning's or an error's kind, or is a key in a dict of warnings."""
     for path in (ROOT / "app").rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and TAKES_A_KIND.search(ast.unparse(node.func)):
+            if isinstance(node, ast.Call) and TAKES_A_KIND.search(last_name(node.func)):
                 given = node.args[:-1]  # the last is the message
-            elif isinstance(node, ast.Subscript) and ast.unparse(node.value).endswith("warnings"):
+            elif isinstance(node, ast.Subscript) and last_name(node.value).endswith("warnings"):
                 given = [node.slice]
             else:
                 continue

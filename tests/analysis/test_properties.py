@@ -23,9 +23,8 @@ LENSES = (ViewOptions(streams=20), ViewOptions(recent=True), ViewOptions("rag", 
 
 
 def everything(fold):
-    return comparable(
-        [SnapshotBuilder(fold).summary(), *(SnapshotBuilder(fold).snapshot(view_options) for view_options in LENSES)]
-    )
+    builder = SnapshotBuilder(fold)
+    return comparable([builder.summary(), *map(builder.snapshot, LENSES)])
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -175,11 +175,8 @@ def test_a_headless_run_outlives_its_terminal(tmp_path):
 
 
 def test_a_full_disk_costs_the_recording_and_not_the_run(phasescope):
-    def small_disk():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))  # the tables fit, and one page of events
-
+    small_disk = {resource.RLIMIT_FSIZE: (30_000, 30_000)}  # the tables fit, and one page of events
     with FakeServer(gap_s=0, ttft_s=0) as server:
-        run = phasescope(f"run {server.url} {BARE} -c 4 -n 1000 --output-tokens 8", preexec_fn=small_disk)
+        run = phasescope(f"run {server.url} {BARE} -c 4 -n 1000 --output-tokens 8", limits=small_disk)
     assert run["requests.ok"] == 1000
     assert "recording" in run.warnings

@@ -61,7 +61,7 @@ def test_it_raises_its_own_limit_of_open_files(phasescope):
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with FakeServer(ttft_s=1) as server:
         line = f"run {server.url} {BARE} -c 100 -n 100 --output-tokens 1"
-        run = phasescope(line, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, hard)))
+        run = phasescope(line, limits={resource.RLIMIT_NOFILE: (64, hard)})
     assert run["requests.ok"] == 100
 
 

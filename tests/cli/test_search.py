@@ -60,7 +60,7 @@ def test_a_hopeless_level_is_cut_short(phasescope):
 def test_its_own_limit_on_open_files_is_not_the_servers_capacity(phasescope):
     with FakeServer(ttft_s=0.3) as server:
         line = f"search {server.url} {BARE} -c 100 -n 100 --output-tokens 1 --slo ttft=20s"
-        run = phasescope(line, status=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
+        run = phasescope(line, status=3, limits={resource.RLIMIT_NOFILE: (64, 64)})
     assert (run["search.first_failing"], run["search.confidence"]) == (None, "low")
     assert "ulimit -n" in run["search.message"]
 

@@ -1,5 +1,6 @@
 """One step cost and one fit, behind a report and a model."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ TRUE = StepCost(20, 0.5, context_token_ms=2e-4, prompt_step_ms=4, prompt_token_m
 WHOLE = SchedulerConfig()
 
 
+@cache
 def last_costs(path):
     return load(path).summary["levels"][-1]["steps"]["costs"]
 

@@ -16,6 +16,8 @@ from phasescope.session.run import Observer, execute
 from phasescope.session.spec import RunSpec
 from tests.fake_server import FakeServer
 
+pytestmark = pytest.mark.usefixtures("forked_children")
+
 
 @pytest.mark.parametrize(
     ("cpu_shares", "idle_cores", "cores", "added"),

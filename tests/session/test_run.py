@@ -20,6 +20,8 @@ from phasescope.sources.results import read_results
 from tests.fake_server import FakeServer, until
 from tests.program import children_of
 
+pytestmark = pytest.mark.usefixtures("forked_children")
+
 
 def spec_for(url, *stages, slo=None, **fields):
     profile = Profile(

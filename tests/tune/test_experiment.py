@@ -129,7 +129,7 @@ def test_a_failed_start_is_tried_again_on_resuming(phasescope, tmp_path):
 
 
 def test_a_recording_that_cannot_be_written_is_no_failure_of_a_set_up(phasescope, tmp_path):
-    run = phasescope(tune("1,2"), 2, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192)))
+    run = phasescope(tune("1,2"), 2, limits={resource.RLIMIT_FSIZE: (8192, 8192)})
     assert "Cannot record" in run.err
     assert ([setup["standing"] for setup in run["setups"]], len(starts(tmp_path))) == (["untried"] * 2, 1)
 
