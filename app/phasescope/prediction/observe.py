@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from phasescope.analysis.diagnosis.evidence import config_as_shown
+from phasescope.analysis.diagnosis.evidence import FEWEST_GAPS, config_as_shown
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Level, Spread
 from phasescope.analysis.fold.counters import TimeSlice, merged_slices
@@ -38,7 +38,6 @@ from phasescope.workload.lengths import mean_pause_s, quantile
 
 _FEWEST_REQUESTS = 2
 _MOST_FAILED_SHARE = 0.1  # more, and the server did not do the work that the level's load says
-_FEWEST_GAPS = 20
 _KEPT_UP_SHARE = 0.95
 _POINTS_A_STRATUM = 8
 _SAMPLED_ANSWERS = 100
@@ -252,7 +251,7 @@ def _timings(level: Level, load: Load, lengths: Lengths, has_token_times: bool) 
     tpot = level.tpot_ms or Spread()
     itl = level.itl_ms or Spread()
     throughput = level.throughput
-    if has_token_times and (itl.count or 0) < _FEWEST_GAPS:
+    if has_token_times and (itl.count or 0) < FEWEST_GAPS:
         return None
     requests_s = throughput.requests_s
     if throughput.output_tok_s:

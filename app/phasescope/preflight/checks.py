@@ -64,7 +64,7 @@ async def preflight(
     http = client.http
     facts, others = await _find_common_model(client, profile.target.model, progress)
     http.model = facts.model or ""
-    _check_fit(profile, facts)
+    check_fit(profile, facts.context_tokens, facts.max_input_tokens)
     first = await _find_dialect(client, profile, facts, progress)
     if first.overran:
         first = await _try_to_limit_answers(client, first)
@@ -76,7 +76,7 @@ async def preflight(
     if others:
         client = await _try_each_address(client, others, progress)
         differences = narrow_to_all(facts, others)
-    _check_fit(profile, facts)
+    check_fit(profile, facts.context_tokens, facts.max_input_tokens)
     class_notes = await _try_each_class(client, profile, facts, progress)
     http.dialect = replace(http.dialect, counts_cached=engine_named(facts.server).counts_cached)
     longest_prompt = facts.max_input_tokens or facts.context_tokens
@@ -107,12 +107,12 @@ async def preflight(
     )
 
 
-def _check_fit(profile: Profile, facts: ServerFacts) -> None:
-    check_fit(profile, facts.context_tokens, facts.max_input_tokens)
-
-
 async def _tiny_request(client: SingleRequestClient) -> TimedReply:
     return await client.call(client.text(MIN_WORDS), _FIRST_ANSWER_TOKENS)
+
+
+async def _patient_request(client: SingleRequestClient, progress: OnProgress) -> TimedReply:
+    return await _patiently(partial(_tiny_request, client), lambda reply: reply.fault, progress)
 
 
 async def _find_common_model(
@@ -134,7 +134,7 @@ async def _try_each_address(
     progress("sending a request to each address")
 
     async def pace_ms(one: SingleRequestClient, facts: ServerFacts | None) -> float:
-        reply = await _patiently(lambda: _tiny_request(one), lambda reply: reply.fault, progress)
+        reply = await _patient_request(one, progress)
         if reply.fault and not ran_out_of_tokens(reply.fault):
             raise _hopeless(one, reply.fault, _model_fix(facts, reply.fault) if facts else None)
         if facts:
@@ -161,7 +161,7 @@ async def _try_each_class(
         progress(f"sending a request of the class {plain(kind.name)}")
         for route in client.routes:
             one = client.at(route).as_class(index)
-            reply = await _patiently(partial(_tiny_request, one), lambda reply: reply.fault, progress)
+            reply = await _patient_request(one, progress)
             if reply.fault and not ran_out_of_tokens(reply.fault):
                 raise _hopeless(one, reply.fault, _class_fix(kind, facts, reply.fault))
     return list(dict.fromkeys(notes))
@@ -223,7 +223,7 @@ async def _find_dialect(
     longer_answers = (_ROOMIER_ANSWER_TOKENS, max(typical(kind.output_tokens) for kind in profile.classes))
     while True:
         http.dialect = replace(tried[-1], precedent=Precedent())  # so that replies change none of `tried`
-        reply = await _patiently(lambda: _tiny_request(client), lambda reply: reply.fault, progress)
+        reply = await _patient_request(client, progress)
         fault = reply.fault
         longer = next((tokens for tokens in longer_answers if tokens > http.min_output_tokens), None)
         if fault and wants_longer_answer(fault) and longer:
