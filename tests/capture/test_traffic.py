@@ -143,6 +143,15 @@ def test_lengths_that_the_server_does_not_give_are_estimated_and_marked(app):
     assert [event.kind for event in app.events(Notice)] == ["estimated_lengths"]
 
 
+@pytest.mark.parametrize(("prompt", "answer"), [(4_000_000, 900_000), (1, 1)])
+def test_counts_that_cannot_be_true_spoil_neither_their_row_nor_the_next(app, prompt, answer):
+    counts = data({"choices": [], "usage": {"prompt_tokens": prompt, "completion_tokens": answer}})
+    for seed, usage in enumerate((counts, b"")):
+        reply = chunk(content=" one") * 9 + chunk("stop") + usage + DONE
+        app.reply(app.send({"messages": [user(words(500, seed))]}), reply)
+    assert [(row["input_length"], row["output_length"]) for row in app.rows] == [(pytest.approx(500, rel=0.05), 9)] * 2
+
+
 def test_the_answers_show_how_the_server_splits_another_language(app):
     """This server takes a token for each character of it."""
     sentence = "почему небо голубое днём "

@@ -3,12 +3,14 @@
 A server's own words are never kept, since an error may quote the prompt or the key.
 """
 
+import math
 import re
 import zlib
 from http.client import responses as status_phrases
 from typing import Any
 
-from phasescope.analysis.fold.tokens import estimated_tokens
+from phasescope.analysis.fold.request import believable
+from phasescope.analysis.fold.tokens import estimated_tokens, most_tokens
 from phasescope.capture.conversations import Answer, Conversations, Row, Turn
 from phasescope.capture.http_framing import Head
 from phasescope.capture.prompts import PromptShape, answer_marks, mark, shape_of
@@ -34,6 +36,7 @@ _FAULTS = {
 }
 _NOT_READ = Fault(NOT_READ, "the reply is in a form or a compression that phasescope cannot read")
 _RESPONSE_ID = re.compile(rb'"id": ?"([^"]{1,200})"')
+_FAR_TOO_FEW = 50  # times under the estimate, which takes an image for a thousand tokens
 _ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
 
 
@@ -159,17 +162,31 @@ class Exchange:
             outcome = fault.kind if fault else OK
             message = _message_of(fault)
         reader.on_replica = None
-        usage = reader.usage and _within_bounds(reader.usage)
+        usage = reader.usage
         tail_us = max(0, self._finished_us - self._last_us) if reader.finished_apart and reader.events else 0
         untimed = Untimed(reader.blanks_before, tail_us, reader.other_events, reader.has_tool_call)
         thought_events = reader.thought_events if self.was_streamed else 0
         self._outbox.events.append(
             Ended(at_us, self._request, outcome, message, reader.stopped, usage, untimed, 0, thought_events)
         )
+        usage = usage and self._believable(usage, turn)
         was_served = reader.events or usage or outcome in (HUNG_UP, CANCELLED, NOT_READ)
         if was_served and (self.prompt_was_read or (usage and usage.input_tokens)):
             return self._conversations.end(turn, self._shape, self._answer(at_us, outcome, usage or Usage()))
         return None
+
+    def _believable(self, usage: Usage, turn: Turn) -> Usage:
+        """For the trace, by the fold's rules. One wrong count would also spoil the later estimates."""
+        is_known = self.prompt_was_read and not self._shape.stored_response
+        expected = turn.input_tokens if is_known else MAX_TOKENS
+        usage = believable(usage, expected, math.inf, math.inf)
+        prompt, answer = usage.input_tokens or 0, usage.output_tokens or 0
+        if prompt > MAX_TOKENS or (is_known and 0 < _FAR_TOO_FEW * prompt < expected):
+            usage = without(usage, "input_tokens", "cached_tokens")
+        most = most_tokens(self._reader.events, self._chars, (self._read_us - self._sent_us) / 1e6)
+        if answer > min(most, MAX_TOKENS) or 0 < 2 * answer < self._reader.events:
+            usage = without(usage, "output_tokens")
+        return usage
 
     def _closing_fault(self, at_us: int) -> Fault | None:
         if not self._status:
@@ -219,12 +236,6 @@ class Exchange:
             text=reader.text if self.was_streamed and not reader.has_tool_call else "",
             chunks=reader.answer_events,
         )
-
-
-def _within_bounds(usage: Usage) -> Usage:
-    """A length that no trace may have would make the whole file unreadable."""
-    lengths = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    return without(usage, *(name for name, tokens in lengths.items() if (tokens or 0) > MAX_TOKENS))
 
 
 def _message_of(fault: Fault | None) -> str:

@@ -145,8 +145,8 @@ class Requests(Table):
     def _take_usages(self, usages: Sequence[Usage | None]) -> None:
         written_us = self.written_us
         own_ms = (((each - written_us) / 1000).tolist() for each in (self.wait_end_us, self.ended_us))
-        believable = map(_believable, usages, self.expected_tokens.tolist(), *own_ms)
-        told = np.array(list(map(astuple, believable)), float).T
+        believed = map(believable, usages, self.expected_tokens.tolist(), *own_ms)
+        told = np.array(list(map(astuple, believed)), float).T
         counts = np.fmax(told[:4], NONE)
         self.told_input_tokens[:], self.told_output_tokens[:], self.cached_tokens[:], self.reasoning_tokens[:] = counts
         self.queue_ms[:], self.prefill_ms[:], self.decode_ms[:], self.impossible[:] = told[4:]
@@ -261,7 +261,7 @@ class Streams:
         return chars
 
 
-def _believable(usage: Usage | None, expected_tokens: int, ttft_ms: float, whole_ms: float) -> Usage:
+def believable(usage: Usage | None, expected_tokens: int, ttft_ms: float, whole_ms: float) -> Usage:
     if usage is None:
         return _NO_USAGE
     if (usage.input_tokens or 0) > _BOGUS_PROMPT_FACTOR * expected_tokens + _BOGUS_PROMPT_SLACK_TOKENS:

@@ -36,6 +36,11 @@ def estimated_tokens(events: Integers | int, chars: Integers | int) -> Integers:
     return np.where(chars <= _LONGEST_MEAN_TOKEN * events, events, rounded(chars / _CHARS_PER_TOKEN))
 
 
+def most_tokens(events: Integers | int, chars: Integers | int, elapsed_s: Floats | float) -> Floats:
+    """That an answer can have, with any that the server hid."""
+    return events + _MOST_TOKENS_PER_CHAR * chars + np.maximum(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
+
+
 class Pieces(NamedTuple):
     """Columns with a row for each part of a request that arrived between two moments."""
 
@@ -107,9 +112,8 @@ def _believable(requests: Requests, reported: Integers, choices: Floats) -> Flag
     within_text = own <= events + chars
     answer = own - np.maximum(0, requests.reasoning_tokens) / choices
     within_limit = answer <= np.maximum(requests.asked_tokens + 1, events + chars)
-    unseen = own - events - _MOST_TOKENS_PER_CHAR * chars
     elapsed_s = (requests.last_us + requests.tail_us - requests.written_us) / 1e6
-    within_time = unseen <= np.maximum(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
+    within_time = own <= most_tokens(events, chars, elapsed_s)
     believable: Flags = ~too_few & (within_text | (within_limit & within_time))
     return believable
 
