@@ -32,6 +32,7 @@ _MOST_PREDICTIONS = 2  # the second has a level near the limit to go by
 _MOST_SUSPENSIONS = 3  # a level that one cuts in two is run again, but a starved client must not search for ever
 _FEWEST_ARRIVALS = 20  # in a level at a low rate
 _EARLIEST_CUT_SHARE = 1 / 3  # of a level. Its start is a burst of new users, which proves nothing yet.
+_WARM_SHARE = 0.25  # of the prompt tokens. A chat template alone may be less.
 _RECOVERY_S = 2  # the wait before a level is repeated, so that one short outage cannot spoil both attempts
 # How long the server may send nothing at all before its requests are cancelled. Where the SLO limits TTFT or E2E
 # they have long missed it by then. Where it does not, a first token may rightly take a while.
@@ -137,10 +138,18 @@ async def _try(controller: LoadController, trials: Trials, stage: Stage) -> Tria
         backlog_grew=_backlog_grew(controller, level, stage),
         answered=controller.collector.last_output_us >= began_us and not sent_nothing,
         sent_nothing=sent_nothing,
-        too_short=too_short_for_pauses(level, controller.fold.info),
+        too_warm=too_short_for_pauses(level, controller.fold.info) or _had_earlier_prompts(controller, level),
         longest_silence_s=controller.collector.longest_silence_s,
         client_error=_client_error(controller, level),
     )
+
+
+def _had_earlier_prompts(controller: LoadController, level: Level) -> bool:
+    """In the server's cache, from another run or from a dataset that ran out."""
+    kinds = {warning.kind for warning in controller.collector.snapshots.snapshot().warnings}
+    sent_twice = "dataset_repeats" in kinds and not controller.plan.setup.salts_cache
+    cached_share = level.tokens.cached_share or (level.server and level.server.cache_hit_share) or 0
+    return (sent_twice or "cached_prompts" in kinds) and cached_share > _WARM_SHARE
 
 
 def _already_lost(controller: LoadController, stage: Stage) -> bool:
