@@ -184,7 +184,7 @@ class Exchange:
         if prompt > MAX_TOKENS or (is_known and 0 < _FAR_TOO_FEW * prompt < expected):
             usage = without(usage, "input_tokens", "cached_tokens")
         most = most_tokens(self._reader.events, self._chars, (self._read_us - self._sent_us) / 1e6)
-        if answer > min(most, MAX_TOKENS) or 0 < 2 * answer < self._reader.events:
+        if answer > min(float(most), MAX_TOKENS) or 0 < 2 * answer < self._reader.events:
             usage = without(usage, "output_tokens")
         return usage
 

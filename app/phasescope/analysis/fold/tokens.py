@@ -38,7 +38,8 @@ def estimated_tokens(events: Integers | int, chars: Integers | int) -> Integers:
 
 def most_tokens(events: Integers | int, chars: Integers | int, elapsed_s: Floats | float) -> Floats:
     """That an answer can have, with any that the server hid."""
-    return events + _MOST_TOKENS_PER_CHAR * chars + np.maximum(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
+    hidden = np.maximum(_ALWAYS_POSSIBLE_TOKENS, _FASTEST_TOK_S * elapsed_s)
+    return np.asarray(events + _MOST_TOKENS_PER_CHAR * chars + hidden, float)
 
 
 class Pieces(NamedTuple):
