@@ -10,6 +10,7 @@ from msgspec import Meta, Struct, field
 
 from phasescope.profile.model import Profile, Stage
 from phasescope.servers.config import SchedulerConfig
+from phasescope.servers.engine import COUNTERS
 
 OK = "ok"
 CANCELLED = "cancelled"  # by the tool: time up, or quit
@@ -124,6 +125,11 @@ class ServerReading(_Event, tag=6):
     acceptance_length: float | None = None
     acceptance_rate: float | None = None
 
+    def fell_since(self, earlier: "ServerReading") -> bool:
+        """A counter that falls shows a restart, or the page of another replica."""
+        pairs = ((getattr(earlier, name), getattr(self, name)) for name in COUNTERS)
+        return any(before is not None and after is not None and after < before for before, after in pairs)
+
 
 class GpuReading(_Event, tag=12):
     """New values on one exporter's page, for all of its GPUs together."""
@@ -205,6 +211,9 @@ Event = (
 )
 
 
+_BUFFERED_SHARE = 0.5  # of a stream's gaps
+
+
 class IdleTimings(Struct, frozen=True):
     """What the preflight timed on the idle server."""
 
@@ -216,6 +225,11 @@ class IdleTimings(Struct, frozen=True):
     tokens_per_event: float = 1
     floor_model_ms: float | None = None  # the part of the floor that the server says was prefill
     other_requests: int | None = None  # that its metrics showed meanwhile. With any, it was not idle.
+
+    @property
+    def is_buffered(self) -> bool:
+        """A buffer sits between the server and this client."""
+        return (self.clumped_share or 0) >= _BUFFERED_SHARE
 
 
 class ResultSource(Struct, frozen=True):

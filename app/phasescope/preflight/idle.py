@@ -24,7 +24,6 @@ OnProgress = Callable[[str], None]
 SHORT_WORDS = 40  # the shortest prompt that asks for a long answer
 PAID_TOKENS = 4000  # the longest prompt that is sent to a paid API only to time it
 CONTEXT_SHARE = 0.9  # of the context, the most that a timed prompt takes, since its length is not yet exact
-BUFFERED_SHARE = 0.5  # where this share of the gaps are clumped, a buffer sits between the server and this client
 CLASSES_TIMED = 3
 LONGER_BY = 1.3  # a prompt that is less than this much longer than the last adds little to the curve
 MIN_GAPS = 4  # fewer give no pace
@@ -205,7 +204,7 @@ def _timings(tiny: list[TimedReply], stream: TimedReply, timed: list[TimedReply]
     timings = IdleTimings(floor_ms, quickest.uncached_tokens, floor_model_ms=quickest.usage.prefill_ms)
     if len(stream.gaps_ms) >= MIN_GAPS:
         timings = _with_pace(timings, stream)
-    if (timings.clumped_share or 0) >= BUFFERED_SHARE:
+    if timings.is_buffered:
         # A buffer holds the first token back until it fills, which a one-token answer never shows.
         held_ms = max(0, stream.ttft_ms - floor_ms)
         timings = replace(timings, floor_ms=floor_ms + held_ms)
@@ -221,9 +220,9 @@ def _with_pace(timings: IdleTimings, stream: TimedReply) -> IdleTimings:
     if per_event <= _SEVERAL_TOKENS_AN_EVENT or per_event > STREAM_TOKENS / MIN_GAPS:
         per_event = 1
     clumped_share = sum(gap_ms < _CLUMP_MS for gap_ms in gaps_ms) / len(gaps_ms)
-    token_ms = None
-    if clumped_share < BUFFERED_SHARE:
-        token_ms = statistics.median(gaps_ms) / per_event
-    elif statistics.mean(gaps_ms) > _CLUMP_MS:
-        token_ms = statistics.mean(gaps_ms) / per_event
-    return replace(timings, token_ms=token_ms, clumped_share=clumped_share, tokens_per_event=per_event)
+    timings = replace(timings, clumped_share=clumped_share, tokens_per_event=per_event)
+    if not timings.is_buffered:
+        return replace(timings, token_ms=statistics.median(gaps_ms) / per_event)
+    if statistics.mean(gaps_ms) > _CLUMP_MS:
+        return replace(timings, token_ms=statistics.mean(gaps_ms) / per_event)
+    return timings

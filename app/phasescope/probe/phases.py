@@ -62,12 +62,11 @@ class IdleExperiment:
         self._token_ms = (found.idle and found.idle.token_ms) or UNKNOWN_TOKEN_MS
         self._paid = client.route.endpoint.vendor is not None
         self._context_tokens = found.calibration.max_input_tokens or found.context_tokens or _UNKNOWN_CONTEXT_TOKENS
-        # A buffer holds the first token back until it fills, so every answer must be long enough to fill it.
-        buffered = bool(found.idle and (found.idle.clumped_share or 0) >= idle.BUFFERED_SHARE)
         self._few_tokens = _FEW_TOKENS
         self._tiny_words = MIN_WORDS
         self._steady_events = _STEADY_EVENTS
-        if buffered:
+        # A buffer holds the first token back until it fills, so every answer must be long enough to fill it.
+        if found.idle and found.idle.is_buffered:
             self._few_tokens = self._stream_tokens()
             self._tiny_words = idle.SHORT_WORDS
             self._steady_events *= 2

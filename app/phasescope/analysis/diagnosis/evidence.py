@@ -138,7 +138,7 @@ class Evidence:
 
     @property
     def buffered(self) -> bool:
-        return self.idle is not None and (self.idle.clumped_share or 0) > 0.5 and self.clumped
+        return self.idle is not None and self.idle.is_buffered and self.clumped
 
     @property
     def preemptions(self) -> int | None:

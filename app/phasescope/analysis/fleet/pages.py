@@ -7,7 +7,6 @@ from phasescope.analysis.fleet.presence import MOST_CHANGES, change_at
 from phasescope.analysis.fold.counters import TimeSlice
 from phasescope.analysis.fold.health import count_reading
 from phasescope.events import MAX_REPLICA_NAMES, ServerReading
-from phasescope.servers.engine import COUNTERS
 
 
 def page_name(replica: str) -> str:
@@ -27,14 +26,9 @@ class Pages:
             return
         self.latest[name] = reading
         count_reading(previous, reading, time_slice.pages[name])
-        if previous and _fell(previous, reading):
+        if previous and reading.fell_since(previous):
             self.restarts.append(change_at(reading.at_us, name, "restarted"))
 
     @property
     def prefill_workers(self) -> int:
         return sum(reading.role == "prefill" for reading in self.latest.values())
-
-
-def _fell(previous: ServerReading, reading: ServerReading) -> bool:
-    pairs = ((getattr(previous, name), getattr(reading, name)) for name in COUNTERS)
-    return any(before is not None and after is not None and after < before for before, after in pairs)

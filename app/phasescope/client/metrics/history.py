@@ -15,11 +15,6 @@ class MixedUp(Exception):
     """One address has shown the pages of different replicas."""
 
 
-def fell(earlier: ServerReading, later: ServerReading) -> bool:
-    pairs = [(getattr(earlier, name), getattr(later, name)) for name in COUNTERS]
-    return any(before is not None and after is not None and after < before for before, after in pairs)
-
-
 class _Replica:
     def __init__(self) -> None:
         self.fell = False  # at the latest reading
@@ -29,7 +24,7 @@ class _Replica:
 
     def follow(self, page: MetricsPage, now_s: float, restart_s: float) -> ServerReading:
         """One fall is a restart. A second soon after means that the pages come from different replicas."""
-        self.fell = fell(self._previous, page.reading)
+        self.fell = page.reading.fell_since(self._previous)
         self._previous = page.reading
         if self.fell:
             if now_s - self._fell_s < restart_s:

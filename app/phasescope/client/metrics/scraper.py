@@ -8,7 +8,7 @@ from msgspec import structs
 
 from phasescope.client.metrics.addresses import PageAddress
 from phasescope.client.metrics.fetcher import FetchFailed, PageFetcher, metrics_session
-from phasescope.client.metrics.history import CounterHistory, MixedUp, fell
+from phasescope.client.metrics.history import CounterHistory, MixedUp
 from phasescope.client.metrics.page import MetricsPage, read_page, summed
 from phasescope.events import ServerReading
 
@@ -50,7 +50,7 @@ async def is_balanced(addresses: Sequence[PageAddress], timeout_s: float) -> boo
         page = await scrape_once(addresses, timeout_s)
         if page is None or page.reading == before:
             break
-        if before and fell(before, page.reading):
+        if before and page.reading.fell_since(before):
             return True
         before = page.reading
     return False
