@@ -111,13 +111,13 @@ def test_it_probes_a_server_within_its_context(phasescope):
     assert "Prefix cache" in outcome.out and "Probe: " in outcome.err
 
 
-def test_it_loads_the_batch_up_to_its_limit_and_that_recording_predicts(phasescope):
+def test_it_loads_the_batch_up_to_its_limit_and_that_recording_predicts(tmp_path, forked_children):
     hardware = cost(step_ms=4, stream_ms=0.2, prompt_step_ms=1, prompt_token_ms=5e-3, attention_ms=0)
     with running_simulator(config(batch_limit=6, cache_tokens=2**20), hardware) as url:
         spec = RunSpec(
             Profile(target=Target(url), stages=(Stage(Setting(1)),)), schedule=partial(load_the_batch, budget_s=9)
         )
-        results = execute(dataclasses.replace(spec, recording=phasescope.folder / "probe.db"))
+        results = execute(dataclasses.replace(spec, recording=tmp_path / "probe.db"))
     long, *ladder = results.summary.levels
     assert long.input_length.mean > 3 * ladder[0].input_length.mean
     assert [level.concurrency for level in ladder] == sorted({level.concurrency for level in ladder})

@@ -21,6 +21,8 @@ from phasescope.simulator.process import running_simulator
 from phasescope.sources.results import results_of
 from tests.fake_server import FakeServer, until
 
+pytestmark = pytest.mark.usefixtures("forked_children")
+
 
 def spec_for(url, *stages, ramp_s=0, **fields):
     profile = Profile(target=Target(url), classes=(RequestClass(output_tokens=8),), stages=stages, ramp_s=ramp_s)

@@ -136,7 +136,7 @@ def test_under_any_switches_and_hang_ups_all_requests_end_and_their_accounts_add
         assert all(0 <= worker.cache.used <= worker.cache.capacity for worker in scheduler.workers)
     scheduler.advance(1e6)
 
-    assert (scheduler.running, scheduler.waiting, scheduler.kv_usage) == (0, 0, 0)
+    assert {(worker.running, worker.waiting, worker.kv_usage) for worker in scheduler.workers} == {(0, 0, 0)}
     assert not any(scheduler._loads)
     for request in wanted:
         assert request.finished != bool(request.error)
