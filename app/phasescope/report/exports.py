@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 import msgspec
 
@@ -14,6 +15,8 @@ _ROWS_AT_ONCE = 2048
 _NEEDS_QUOTES = re.compile('[,"\\r\\n]')
 # A spreadsheet may also start a cell after a semicolon, where that is its separator.
 _FORMULA_START = re.compile(r'(^|;)(?=[ "]*[-=+@＝＋－＠])')
+_EMPTY = msgspec.Raw(b"")
+_encode = msgspec.json.Encoder().encode
 
 
 def json_text(result: msgspec.Struct) -> str:
@@ -26,19 +29,19 @@ def csv_pieces(rows: Iterable[RequestRow]) -> Iterator[str]:
     remaining = iter(rows)
     while some := list(islice(remaining, _ROWS_AT_ONCE)):
         columns = map(_cells, zip(*map(msgspec.structs.astuple, some), strict=True))
-        yield "\n".join(map(",".join, zip(*columns, strict=True))) + "\n"
+        yield b"".join([_encode(row)[1:-1] + b"\n" for row in zip(*columns, strict=True)]).decode()
 
 
-def _cells(column: Sequence[object]) -> list[str]:
-    """A column is of one type, so that is looked at only once."""
-    if isinstance(next((value for value in column if value is not None), ""), str | bool):
-        return list(map(_word, column))
-    return ["" if value is None else repr(value) for value in column]
+def _cells(column: Sequence[Any]) -> Sequence[Any]:
+    """Such that a row, as a JSON array, is a line of CSV in brackets. msgspec is the quickest to write numbers."""
+    if isinstance(next((value for value in column if value is not None), ""), str):
+        return list(map(_text_cell, column))
+    return [_EMPTY if value is None else value for value in column] if None in column else column
 
 
 @lru_cache(maxsize=1024)
-def _word(value: str | bool | None) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
+def _text_cell(value: str | None) -> msgspec.Raw:
     text = _FORMULA_START.sub(r"\1'", plain(value or ""))
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    if _NEEDS_QUOTES.search(text):
+        text = '"' + text.replace('"', '""') + '"'
+    return msgspec.Raw(text.encode(errors="replace"))
