@@ -12,6 +12,9 @@ _SLICE_NS = 300_000  # a tenth of the kernel's default
 # macOS calls its hard limit infinite and then refuses it, so lower limits are tried in turn.
 _LOWER_FILE_LIMITS = (2**20, 2**16, 10_240)
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 2**25  # what folding a batch takes
+
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 _our_variables: set[str] = set()
@@ -22,6 +25,13 @@ def keep_numpy_to_one_thread() -> None:
     if _BLAS_THREADS not in os.environ:
         os.environ[_BLAS_THREADS] = "1"
         _our_variables.add(_BLAS_THREADS)
+
+
+def keep_freed_memory() -> None:
+    """Or glibc would give numpy's arrays back to the kernel after each batch, and fault their pages in again."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(_M_MMAP_THRESHOLD, _KEPT_BYTES // 4)
+        set_option(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 def users_environment() -> dict[str, str]:

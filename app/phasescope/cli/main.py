@@ -13,9 +13,10 @@ def main() -> None:
         import gc
         import signal
 
-        from phasescope.host import keep_numpy_to_one_thread
+        from phasescope.host import keep_freed_memory, keep_numpy_to_one_thread
 
         keep_numpy_to_one_thread()
+        keep_freed_memory()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         from phasescope.cli.group import run_command_line
 
