@@ -6,14 +6,13 @@ import math
 import random
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from phasescope import events
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
 from phasescope.analysis.live.snapshot import ViewOptions
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.prediction.virtual_run import readings_of
 from phasescope.profile.model import Profile, RequestClass, Setting, Slo, Stage, Target, Uniform
 from phasescope.servers.simulator import DEFAULTS, SLOW_REPLICA, fleet_switches_of, switches_of, with_switches
@@ -21,6 +20,7 @@ from phasescope.session.control import Position, Status
 from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.simulator.request import Request
+from tests.scripted_runs import rows_of
 from tests.virtual import drive
 
 LONG_PROMPT_TOKENS = 16_000
@@ -141,8 +141,8 @@ class VirtualDial(_Viewer):
                     untold = dict.fromkeys(("cache_hits", "cache_queries", "queue_s", "prefill_s"))
                     self._events += [replace(each, **untold) for each in readings_of(scheduler, _us(now_s) + 1, {}, {})]
         scheduler.advance(until_s)
-        batch, rest = Batch(0, self._events, np.array(self._outputs, OUTPUT)).split(_us(until_s))
-        self._events, self._outputs, self._snapshot = rest.events, rest.outputs.tolist(), None
+        batch, rest = Batch(0, self._events, Outputs.of_rows(self._outputs)).split(_us(until_s))
+        self._events, self._outputs, self._snapshot = rest.events, rows_of(rest.outputs), None
         self.batches.append(batch)
         self._fold.add(batch)
         return self

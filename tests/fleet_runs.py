@@ -4,11 +4,10 @@ import itertools
 import random
 from dataclasses import dataclass
 
-import numpy as np
 from msgspec.structs import replace
 
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.events import CANCELLED, NO_USER, OK, Due, Ended, Finished, LevelBegan, RunInfo, Sent, Served, Usage
 from phasescope.profile.model import Profile, Setting, Slo, Stage, Target
 from phasescope.servers.config import SchedulerConfig
@@ -91,7 +90,7 @@ class FleetRun:
             else:
                 events.append(Ended(self.end_us, number, CANCELLED))
         events.append(Finished(self.end_us))
-        return Batch(self.end_us, events, np.array(outputs, OUTPUT)).split(self.end_us)[0]
+        return Batch(self.end_us, events, Outputs.of_rows(outputs)).split(self.end_us)[0]
 
     def summary(self, **how):
         return SnapshotBuilder(folded(self.info, [self.batch(**how)])).summary()

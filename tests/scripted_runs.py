@@ -8,7 +8,7 @@ import numpy as np
 
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import OUTPUT_COLUMNS, Batch, Outputs
 from phasescope.events import (
     CANCELLED,
     HUNG_UP,
@@ -76,7 +76,7 @@ class Script:
 
     def batch(self, at, finished=True):
         events = sorted(self.events + [Finished(us(at))] * finished, key=lambda event: event.at_us)
-        outputs = np.array(sorted(self.outputs, key=lambda row: row[1]), OUTPUT)
+        outputs = Outputs.of_rows(sorted(self.outputs, key=lambda row: row[1]))
         return Batch(us(at), events, outputs).split(us(at))[0]
 
     def fold(self, at, finished=True, on_requests=None):
@@ -191,3 +191,7 @@ def _random_request(script, rng, due, user, run_end, grain):
         message="Too many requests" * (outcome == "http_429"),
     )
     return end
+
+
+def rows_of(outputs):
+    return np.column_stack([outputs.column(name) for name in OUTPUT_COLUMNS]).tolist()

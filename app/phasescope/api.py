@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from phasescope.analysis.figures.measure import US_PER_MS
 from phasescope.analysis.figures.rows import RowCollector
-from phasescope.analysis.fold.gaps import gaps_between
+from phasescope.analysis.fold.gaps import blur, gaps_between
 from phasescope.analysis.fold.per_second import SECOND_US
-from phasescope.batch import no_outputs
+from phasescope.batch import Outputs
 from phasescope.sources.advice_effects import with_predicted_effects
 from phasescope.sources.source import open_source, reading
 
@@ -34,20 +34,21 @@ class Run:
         `gap_ms` is NaN for a request's first event, and for a gap that the client's own lateness blurred.
         """
         with open_source(self.path).events("outputs()") as recording:
-            outputs = np.concatenate([no_outputs(), *(batch.outputs for batch in recording.batches())])
-        outputs = outputs[np.argsort(outputs["request"], kind="stable")]
-        request = outputs["request"]
-        at_us = outputs["at_us"]
-        doubt_us = outputs["doubt_us"]
+            outputs = Outputs.joined([batch.outputs for batch in recording.batches()])
+        outputs = outputs[np.argsort(outputs.request, kind="stable")]
+        request = outputs.request
+        at_us = outputs.at_us
+        doubt_us = outputs.column("doubt_us")
         is_first = np.diff(request, prepend=-1) != 0
         before_us = np.where(is_first, -1, np.roll(at_us, 1))
-        _, gap_us = gaps_between(before_us, at_us, np.maximum(doubt_us, np.roll(doubt_us, 1)))
+        _, gap_us = gaps_between(before_us, at_us)
+        blur(gap_us, doubt_us, np.roll(doubt_us, 1))
         return {
             "request": request,
             "at_s": at_us / SECOND_US,
             "gap_ms": np.where(gap_us < 0, np.nan, gap_us / US_PER_MS),
-            "chars": outputs["chars"],
-            "reasoning": outputs["reasoning"] != 0,
+            "chars": outputs.chars,
+            "reasoning": outputs.column("reasoning") != 0,
         }
 
 

@@ -52,19 +52,19 @@ def assert_matches(spread, samples_ms):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_figures_equal_numpys_on_the_raw_events(seed):
     info, batch = seeded_run(seed)
-    batch.outputs["doubt_us"] = 0
+    batch.outputs.column("doubt_us")[:] = 0
     fold = folded(info, ticks(batch, 500_000))
     from_us = next((span.start_us for span in fold.levels.spans if not span.warmup), np.inf)
     due, sent, ended = ({e.request: e for e in batch.events if type(e) is kind} for kind in (Due, Sent, Ended))
     exact = {"ttft_ms": [], "scheduled_ttft_ms": [], "first_answer_ms": [], "e2e_ms": [], "itl_ms": []}
-    for request in np.unique(batch.outputs["request"]):
-        rows = batch.outputs[batch.outputs["request"] == request]
-        at_us, sent_us = rows["at_us"], sent[request].at_us
+    for request in np.unique(batch.outputs.request):
+        rows = batch.outputs[batch.outputs.request == request]
+        at_us, sent_us = rows.at_us, sent[request].at_us
         exact["itl_ms"] += list(np.diff(at_us)[at_us[1:] >= from_us])
         if due[request].at_us >= from_us:
             exact["ttft_ms"].append(at_us[0] - sent_us)
             exact["scheduled_ttft_ms"].append(at_us[0] - due[request].at_us)
-            exact["first_answer_ms"] += list(at_us[rows["reasoning"] == 0][:1] - sent_us)
+            exact["first_answer_ms"] += list(at_us[rows.column("reasoning") == 0][:1] - sent_us)
             exact["e2e_ms"] += [at_us[-1] - sent_us] * (ended[request].outcome == OK)
     summary = SnapshotBuilder(fold).summary()
     for name, samples_us in exact.items():

@@ -11,7 +11,7 @@ import numpy as np
 
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.events import OK, Due, Ended, Sent, Served, Usage
 from phasescope.profile.model import Slo
 from phasescope.session.run_thread import snapshot_interval_s
@@ -42,14 +42,14 @@ def whole_run(in_step, replicas, named):
             first_us = due_us + 100_000
             if in_step:
                 first_us += (replica * gap_us // replicas - first_us) % gap_us + 5 * user // replicas
-            rows = np.zeros(rng.randint(100, 300), OUTPUT)
-            rows["request"], rows["chars"], rows["at_us"] = number, 4, first_us + gap_us * np.arange(len(rows))
+            at_us = first_us + gap_us * np.arange(rng.randint(100, 300))
+            rows = Outputs(np.full(len(at_us), number), at_us, np.full(len(at_us), 4))
             outputs.append(rows)
             script.events += [Due(due_us, number, user, 0, 128, len(rows)), Sent(due_us, number)]
             script.events += [Served(due_us, number, f"worker-{replica}")] * named
-            due_us = int(rows["at_us"][-1]) + 100
+            due_us = int(at_us[-1]) + 100
             script.events.append(Ended(due_us, number, OK, usage=Usage(128, len(rows))))
-    return script.info, Batch(SECONDS * 10**6, script.events, np.concatenate(outputs)).split(SECONDS * 10**6)[0]
+    return script.info, Batch(SECONDS * 10**6, script.events, Outputs.joined(outputs)).split(SECONDS * 10**6)[0]
 
 
 def main():

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.client.pool.merger import Merger
 from phasescope.client.pool.messages import Report, decode_answer, encode
 from phasescope.events import Due, Ended, LevelBegan, Sent
@@ -24,6 +24,7 @@ from phasescope.profile.model import Setting, Stage
 from phasescope.session.collector import Collector
 from tests.bench import recording
 from tests.bench.rig import PHASESCOPE, cost_of, cost_of_family, metronome, on_core
+from tests.scripted_runs import rows_of
 
 SETTLE_S, REPORT_US, SNAPSHOT_US, MADE_UP_US = 8, 500_000, 5_000_000, 15_000_000
 
@@ -67,9 +68,9 @@ def _as_report(batch, worker):
     for event in events:
         if type(event) is Due:
             event.user += worker * recording.STREAMS
-    outputs = batch.outputs.copy()
-    outputs["request"] += first
-    return Report(batch.watermark_us, events, outputs.tobytes())
+    rows = np.array(rows_of(batch.outputs), np.int64)
+    rows[:, 0] += first
+    return Report(batch.watermark_us, events, rows.tobytes())
 
 
 def with_made_up_workers(folder, workers):
@@ -81,7 +82,7 @@ def with_made_up_workers(folder, workers):
     for worker, frame in frames(workers):
         began_s = time.process_time()
         report = decode_answer(frame)
-        outputs = np.frombuffer(report.outputs, OUTPUT)
+        outputs = Outputs.unpacked(report.outputs)
         merger.add(worker, Batch(report.watermark_us, report.events, outputs))
         if batch := merger.release():
             collector.add(batch)

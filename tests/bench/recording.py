@@ -18,7 +18,7 @@ import numpy as np
 
 from phasescope.analysis.fold.fold import Fold
 from phasescope.analysis.live.builder import SnapshotBuilder
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.events import OK, Due, Ended, Finished, IdleTimings, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.profile.model import Profile, Setting, Slo, Stage
 from phasescope.session.replay import Replay
@@ -49,27 +49,22 @@ def batches(tokens):
         if now_us % LEVEL_US == 0:
             events.append(LevelBegan(now_us + (now_us > 0), Stage(Setting(STREAMS))))
         now_us += TICK_US
-        parts = [np.empty(0, OUTPUT)]
+        parts = []
         while len(users := np.flatnonzero(next_us <= now_us)):
-            parts.append(part := np.zeros(len(users), OUTPUT))
-            part["request"], part["at_us"], part["chars"] = (
-                request[users],
-                next_us[users],
-                rng.integers(1, 9, len(users)),
-            )
+            parts.append(part := Outputs(request[users], next_us[users], rng.integers(1, 9, len(users))))
             left[users] -= 1
             stalls_us = 200_000 * (rng.random(len(users)) < 0.0005)
             next_us[users] += rng.normal(GAP_US, 2000, len(users)).astype(np.int64) + stalls_us
-            for user, at_us in zip(*(each[left[users] == 0].tolist() for each in (users, part["at_us"])), strict=True):
+            for user, at_us in zip(*(each[left[users] == 0].tolist() for each in (users, part.at_us)), strict=True):
                 events.append(Ended(at_us + 30, int(request[user]), OK, usage=Usage(None, int(lengths[user]))))
                 begin(user, at_us + 60)
         if now_us % 1_000_000 == 0:
             events.append(Pulse(now_us, 0, 1_000_000, 600_000, tuple(rng.integers(0, 900, 100).tolist())))
-        outputs = np.concatenate(parts)
+        outputs = Outputs.joined(parts)
         tokens -= len(outputs)
         if tokens <= 0:
             events.append(Finished(now_us))
-        early, rest = Batch(now_us, events, outputs[np.argsort(outputs["at_us"])]).split(now_us)
+        early, rest = Batch(now_us, events, outputs[np.argsort(outputs.at_us)]).split(now_us)
         events[:] = rest.events
         yield early
 

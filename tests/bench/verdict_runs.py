@@ -7,10 +7,9 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
-import numpy as np
 from msgspec.structs import replace
 
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.client.http.single_request import TimedReply
 from phasescope.events import CANCELLED, NO_USER, OK, Due, Ended, Finished, LevelBegan, Pulse, RunInfo, Sent, Usage
 from phasescope.preflight.idle import time_idle
@@ -186,7 +185,7 @@ class Run:
                 events.append(Ended(end_us, number, CANCELLED))
         if setup.metrics:
             events += [replace(each, at_us=us(self.pauses.wall_s(each.at_us / 1e6))) for each in self._readings]
-        return Batch(end_us, events, np.array(outputs, OUTPUT)).split(end_us)[0]
+        return Batch(end_us, events, Outputs.of_rows(outputs)).split(end_us)[0]
 
     def _pulses(self):
         for second in range(1, int(self.end_s) + 1):

@@ -109,7 +109,7 @@ def test_each_apis_stream_is_read(app, api, packed):
     ((ended,), (row,)) = app.events(Ended), app.rows
     assert (ended.outcome, ended.usage, app.events(Notice)) == ("ok", reading.usage, [])
     assert (row["input_length"], row["output_length"]) == (21, 7)
-    assert app.traffic.take(app.now_us).outputs["chars"].tolist() == [chars for chars, _, _ in reading.outputs]
+    assert app.traffic.take(app.now_us).outputs.chars.tolist() == [chars for chars, _, _ in reading.outputs]
 
 
 OPENAI_USAGE = {"prompt_tokens": 21, "completion_tokens": 7}
@@ -130,9 +130,9 @@ def test_an_answer_that_is_not_streamed_has_its_lengths_and_no_first_token(app, 
     assert [(row["input_length"], row["output_length"]) for row in app.rows] == [(21, 7)]
     assert [event.outcome for event in app.events(Ended)] == ["ok"]
     assert [event.kind for event in app.events(Notice)] == ["not_streamed"]
-    (output,) = app.traffic.take(app.now_us).outputs
-    assert output["chars"] == 6
-    assert output["doubt_us"] >= 1_000_000
+    outputs = app.traffic.take(app.now_us).outputs
+    assert outputs.chars.tolist() == [6]
+    assert outputs.doubt_us[0] >= 1_000_000
 
 
 def test_lengths_that_the_server_does_not_give_are_estimated_and_marked(app):

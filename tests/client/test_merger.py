@@ -1,17 +1,15 @@
-import numpy as np
-
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.client.pool.merger import Merger
 from phasescope.events import Finished, Sent
 
 
 def report(watermark_us, *times_us):
-    outputs = np.array([(0, at_us, 1, 0, 0, 0) for at_us in times_us], OUTPUT)
+    outputs = Outputs.of_rows([(0, at_us, 1, 0, 0, 0) for at_us in times_us])
     return Batch(watermark_us, [Sent(at_us, 0) for at_us in times_us], outputs)
 
 
 def times(batch):
-    assert sorted(batch.outputs["at_us"]) == [event.at_us for event in batch.events if isinstance(event, Sent)]
+    assert sorted(batch.outputs.at_us) == [event.at_us for event in batch.events if isinstance(event, Sent)]
     return [event.at_us for event in batch.events]
 
 

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from phasescope.batch import OUTPUT, Batch, no_outputs
+from phasescope.batch import Batch, Outputs
 from phasescope.errors import InputError
 from phasescope.events import Due, Ended, Notice, Sent
 from phasescope.profile.model import RequestClass, Target
@@ -23,7 +23,7 @@ from phasescope.sources.recording.codec import checksum, decode_batch, encode_ba
 from phasescope.sources.recording.reader import open_recording
 from phasescope.sources.recording.writer import Recorder
 from phasescope.sources.results import read_results, results_of
-from tests.scripted_runs import Script, folded, record, seeded_run, ticks
+from tests.scripted_runs import Script, folded, record, rows_of, seeded_run, ticks
 
 INFO, RUN = seeded_run(1, longest_level_ms=40_000)
 
@@ -40,7 +40,7 @@ def path(tmp_path, whole):
 
 
 def by_request(outputs):
-    return outputs[np.argsort(outputs["request"], kind="stable")].tolist()
+    return rows_of(outputs[np.argsort(outputs.request, kind="stable")])
 
 
 def assert_is_a_true_beginning(path):
@@ -60,7 +60,7 @@ def execute(path, *statement):
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(st.lists(st.tuples(st.sampled_from([0, 1, 65_537, 2**40]), *[st.integers(-(2**63), 2**63 - 1)] * 5)))
 def test_the_codec_keeps_any_numbers_in_each_requests_order(rows):
-    batch = Batch(7, [Sent(1, 2, np.int64(3))], np.array(rows, OUTPUT))
+    batch = Batch(7, [Sent(1, 2, np.int64(3))], Outputs.of_rows(rows))
     again = decode_batch(encode_batch(batch), 7)
     assert (again.events, by_request(again.outputs)) == ([Sent(1, 2, 3)], by_request(batch.outputs))
 
@@ -177,7 +177,7 @@ def test_missing_foreign_and_newer_files(tmp_path, path):
 def test_nonsense_inside_is_named_as_damage(tmp_path, event):
     script = Script().level(0, 1)
     path = record(tmp_path / "a.db", script.info, [script.batch(0, finished=False)])
-    data = encode_batch(Batch(10, [event], no_outputs()))
+    data = encode_batch(Batch(10, [event]))
     execute(path, "INSERT INTO chunk VALUES (NULL, 10, ?, ?)", (checksum(data, 10), data))
     with pytest.raises(InputError, match=r"a\.db is a damaged"):
         read_results(path)

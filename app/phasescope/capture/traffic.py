@@ -3,9 +3,7 @@
 import itertools
 from collections import Counter, deque
 
-import numpy as np
-
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.capture.conversations import Conversations
 from phasescope.capture.exchange import NOT_READ, Exchange
 from phasescope.capture.http_framing import Head, NotHttp, Part, Splitter, reply_length
@@ -80,7 +78,7 @@ class Traffic:
 
     def take(self, watermark_us: int) -> Batch:
         events, outputs = self.outbox.take(watermark_us)
-        return Batch(watermark_us, events, np.frombuffer(outputs, OUTPUT))
+        return Batch(watermark_us, events, Outputs.unpacked(outputs))
 
     def _begin(self, number: int, head: Head) -> None:
         connection = self._connections.setdefault(number, _Connection())

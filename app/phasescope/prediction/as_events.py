@@ -5,7 +5,7 @@ and the rates that it gives are corrected afterwards.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from phasescope.analysis.figures.measure import tidy
 from phasescope.analysis.figures.summary import Figures, Level, Summary
 from phasescope.analysis.fold.fold import NEVER_READ_US, Fold
-from phasescope.batch import OUTPUT, Batch, Outputs, no_outputs
+from phasescope.batch import Batch, Outputs
 from phasescope.events import (
     CANCELLED,
     OK,
@@ -77,15 +77,14 @@ class VirtualFold:
         events.sort(key=attrgetter("at_us"))
         times_us = on_timeline(np.array([*(event.at_us for event in events), run.now_us]) / 1e6).astype(int).tolist()
         events = [replace(event, at_us=at_us) for event, at_us in zip(events, times_us, strict=False)]
-        outputs, times_s = _outputs(run.trips, self._requests, self._reasoning_shares)
-        outputs["at_us"] = on_timeline(times_s.round(6))
+        outputs = _outputs(run.trips, self._requests, self._reasoning_shares, on_timeline)
         for batch in _batches(events, outputs, times_us[-1]):
             self.fold.add(batch, unread_until_us=NEVER_READ_US)
         self._requests += len(run.trips)
 
     def finish(self) -> Fold:
         end_us = self.fold.now_us + 1
-        self.fold.add(Batch(end_us, [Finished(end_us)], no_outputs()))
+        self.fold.add(Batch(end_us, [Finished(end_us)]))
         return self.fold
 
     def level_in_true_time(self, level: Level) -> Level:
@@ -154,25 +153,27 @@ def _events_of(trip: Trip, number: int, end_us: int) -> list[Event]:
     return [*events, Ended(round(trip.token_times_s[-1] * 1e6), number, trip.outcome, usage=usage)]
 
 
-def _outputs(trips: list[Trip], first_number: int, reasoning_shares: Sequence[float]) -> tuple[Outputs, Floats]:
-    """In order of time, with those times. Answers begin with as much reasoning as the measured ones did."""
+def _outputs(
+    trips: list[Trip], first_number: int, reasoning_shares: Sequence[float], on_timeline: Callable[[Floats], Floats]
+) -> Outputs:
+    """In order of time. Answers begin with as much reasoning as the measured ones did."""
     counts = [len(trip.token_times_s) for trip in trips]
     times_s = np.concatenate([np.empty(0), *(trip.token_times_s for trip in trips)])
     order = np.argsort(times_s, kind="stable")
-    outputs = np.zeros(len(order), OUTPUT)
-    outputs["request"] = np.repeat(first_number + np.arange(len(trips)), counts)[order]
-    outputs["chars"] = CHARS_PER_TOKEN
+    request = np.repeat(first_number + np.arange(len(trips)), counts)[order]
+    at_us = on_timeline(times_s[order].round(6)).astype(np.int64)
+    reasoning = None
     if any(reasoning_shares):
         reasoning_tokens = np.resize(reasoning_shares, len(trips)) * [trip.output_tokens for trip in trips]
         places = np.concatenate([np.empty(0), *map(np.arange, counts)])
-        outputs["reasoning"] = (places < np.repeat(reasoning_tokens.round(), counts))[order]
-    return outputs, times_s[order]
+        reasoning = (places < np.repeat(reasoning_tokens.round(), counts))[order].astype(np.int64)
+    return Outputs(request, at_us, np.full(len(order), CHARS_PER_TOKEN), reasoning=reasoning)
 
 
 def _batches(events: list[Event], outputs: Outputs, end_us: int) -> Iterator[Batch]:
-    marks_us = sorted({*outputs["at_us"][_OUTPUTS_A_BATCH::_OUTPUTS_A_BATCH].clip(max=end_us).tolist(), end_us})
+    marks_us = sorted({*outputs.at_us[_OUTPUTS_A_BATCH::_OUTPUTS_A_BATCH].clip(max=end_us).tolist(), end_us})
     event_cuts = [0, *np.searchsorted([event.at_us for event in events], marks_us, "right").tolist()]
-    output_cuts = [0, *np.searchsorted(outputs["at_us"], marks_us, "right").tolist()]
+    output_cuts = [0, *np.searchsorted(outputs.at_us, marks_us, "right").tolist()]
     for index, mark_us in enumerate(marks_us):
         yield Batch(
             mark_us,

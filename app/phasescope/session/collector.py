@@ -53,7 +53,7 @@ class Collector:
             self._fold_cache.count(self.fold, batch)
         self.silence_s += span_us / 1e6
         if len(batch.outputs):
-            self.last_output_us = int(batch.outputs["at_us"].max())
+            self.last_output_us = int(batch.outputs.at_us.max())
         if len(batch.outputs) or not self.fold.in_flight:
             self.silence_s = 0.0
         self.longest_silence_s = max(self.longest_silence_s, self.silence_s)

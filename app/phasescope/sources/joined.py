@@ -1,12 +1,13 @@
 """Several results of one server as the levels of one run."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from phasescope.batch import Batch, no_outputs
+from phasescope.batch import Batch
 from phasescope.errors import InputError
 from phasescope.events import (
     CANCELLED,
@@ -143,9 +144,10 @@ def _joined_batches(recordings: Sequence[Recording], joined: RunInfo) -> Iterato
                     event.stage = _in_joined(event.stage, recording.info, number, classes)
                 if not isinstance(event, Finished | Searched):
                     events.append(event)
-            outputs = batch.outputs.copy()
-            outputs["at_us"] += start_us
-            outputs["request"] += first_request
+            outputs = batch.outputs
+            outputs = dataclasses.replace(
+                outputs, request=outputs.request + first_request, at_us=outputs.at_us + start_us
+            )
             yield Batch(start_us + batch.watermark_us, events, outputs)
         end_us = start_us + recording.length_us + 1
         closing_events: list[Event] = [Ended(end_us, request, CANCELLED) for request in in_flight]
@@ -153,7 +155,7 @@ def _joined_batches(recordings: Sequence[Recording], joined: RunInfo) -> Iterato
             closing_events.append(Finished(end_us))
         else:  # so that the next run settles afresh, and the server's counters do not rise across the break
             closing_events += [LevelBegan(end_us + 1, _PAUSE), ServerReading(end_us + 1)]
-        yield Batch(end_us + 1, closing_events, no_outputs())
+        yield Batch(end_us + 1, closing_events)
         start_us = end_us + 2
         first_request = next_request
         first_class += len(recording.info.profile.classes) * (classes != recording.info.profile.classes)

@@ -60,18 +60,18 @@ class Stretches:
 def take_in(outputs: Outputs, log: RequestLog) -> Arrivals:
     """Sorts the events by request, so that each of `rows` has those from its place in `starts` to that in `lasts`."""
     table = log.table
-    order, starts, numbers = _by_request(outputs["request"])
-    at_us = outputs["at_us"][order]
-    chars = outputs["chars"][order]
+    order, starts, numbers = _by_request(outputs.request)
+    at_us = outputs.at_us[order]
+    chars = outputs.chars[order]
     events = lengths_between(starts, len(order))
     lasts = starts + events - 1
     rows = log.rows_of(numbers.tolist())
 
-    doubt_us = outputs["doubt_us"][order]
-    # Doubt about one event spoils the gaps on both its sides.
-    spoilt_us = _shifted(doubt_us, starts, table.last_doubt_us[rows])
-    np.maximum(spoilt_us, doubt_us, out=spoilt_us)
-    since_us, gap_us = gaps_between(_shifted(at_us, starts, table.last_us[rows]), at_us, spoilt_us)
+    since_us, gap_us = gaps_between(_shifted(at_us, starts, table.last_us[rows]), at_us)
+    if outputs.doubt_us is not None or table.last_doubt_us[rows].any():
+        doubt_us = outputs.column("doubt_us")[order]
+        blur(gap_us, doubt_us, _shifted(doubt_us, starts, table.last_doubt_us[rows]))
+        table.last_doubt_us[rows] = doubt_us[lasts]
     context_tokens = ranges(table.input_tokens[rows] + table.events[rows], events)
 
     opening = (table.events[rows] == 0).nonzero()[0]
@@ -81,26 +81,30 @@ def take_in(outputs: Outputs, log: RequestLog) -> Arrivals:
     table.events[rows] += events
     table.chars[rows] += np.add.reduceat(chars, starts)
     table.last_us[rows] = at_us[lasts]
-    table.last_doubt_us[rows] = doubt_us[lasts]
     table.longest_gap_us[rows] = np.maximum(table.longest_gap_us[rows], np.maximum.reduceat(gap_us, starts))
-    if outputs["running"].any():
-        running = np.maximum.reduceat(outputs["running"][order], starts)
+    if outputs.running is not None:
+        running = np.maximum.reduceat(outputs.running[order], starts)
         table.last_running[rows] = np.maximum(table.last_running[rows], running)
     answer_us = at_us[starts]
-    if outputs["reasoning"].any():
-        answer_us = _note_reasoning(table, rows, starts, outputs["reasoning"][order], at_us, chars)
+    if outputs.reasoning is not None:
+        answer_us = _note_reasoning(table, rows, starts, outputs.reasoning[order], at_us, chars)
     table.answer_us[rows] = np.where(table.answer_us[rows] == NONE, answer_us, table.answer_us[rows])
     return Arrivals(at_us, since_us, gap_us, context_tokens, starts, table.class_index[rows], opening, started)
 
 
-def gaps_between(before_us: Integers, at_us: Integers, doubt_us: Integers) -> tuple[Integers, Integers]:
+def gaps_between(before_us: Integers, at_us: Integers) -> tuple[Integers, Integers]:
     """The columns `since_us` and `gap_us`. `before_us` is negative for a request's first event."""
-    first = before_us < 0
+    firsts = (before_us < 0).nonzero()[0]
     since_us = at_us - before_us
-    since_us[first] = 0
-    gap_us = since_us.copy()
-    gap_us[first | (since_us < CLEAR_OF_DOUBT * doubt_us)] = NO_GAP
+    since_us[firsts] = 0
+    gap_us = np.maximum(since_us, NO_GAP)
+    gap_us[firsts] = NO_GAP
     return since_us, gap_us
+
+
+def blur(gap_us: Integers, doubt_us: Integers, doubt_before_us: Integers) -> None:
+    """Doubt about one event spoils the gaps on both its sides."""
+    gap_us[gap_us < CLEAR_OF_DOUBT * np.maximum(doubt_us, doubt_before_us)] = NO_GAP
 
 
 def _by_request(number: Integers) -> tuple[Integers, Integers, Integers]:
@@ -129,9 +133,9 @@ def _shifted(values: Integers, starts: Integers, before_starts: Integers) -> Int
 
 
 def _note_first_outputs(table: Requests, rows: Integers, firsts: Outputs) -> None:
-    table.first_us[rows] = firsts["at_us"]
-    table.first_running[rows] = firsts["running"]
-    table.first_doubt_us[rows] = firsts["doubt_us"]
+    table.first_us[rows] = firsts.at_us
+    table.first_running[rows] = firsts.column("running")
+    table.first_doubt_us[rows] = firsts.column("doubt_us")
     table.outputs[rows] = np.fromiter((bytearray() for _ in range(len(rows))), object)
 
 

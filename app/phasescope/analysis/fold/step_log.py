@@ -20,7 +20,7 @@ from phasescope.profile.model import Setting
 from phasescope.servers.config import SchedulerConfig
 from phasescope.servers.simulator import with_switches
 from phasescope.steps.accounts import StepAccounts, WaitAccounts
-from phasescope.steps.detection import LaterTokens, StepFinder, Steps, no_steps
+from phasescope.steps.detection import LaterTokens, StepFinder, Steps, distinct, no_steps
 from phasescope.steps.gaps import step_ledger, step_parts
 from phasescope.steps.idle import IdleCurve
 from phasescope.steps.prefill import idle_was_busy, prefill_of
@@ -92,7 +92,7 @@ class StepLog:
     def earliest_full_us(self, batch: Batch, requests: int) -> int:
         """With that many `requests` in the open window. No step shares its time, and no request has two prompts."""
         steps = self._steps.shape[1] + self._finder.open_moments
-        moments_us = np.unique(batch.outputs["at_us"]).tolist()
+        moments_us = distinct(batch.outputs.at_us)[:_FULL_STEPS].tolist()
         dues_us = sorted(event.at_us for event in batch.events if type(event) is Due)
         earliest_us = batch.watermark_us + 1
         most_requests = min(_FULL_PROMPTS, _FULL_REQUESTS)

@@ -1,6 +1,6 @@
 """Joins the workers' reports into one stream in order of time."""
 
-from phasescope.batch import Batch, no_outputs
+from phasescope.batch import Batch
 from phasescope.events import Event
 
 
@@ -9,12 +9,12 @@ class Merger:
 
     def __init__(self, workers: int) -> None:
         self._watermarks_us = dict.fromkeys(range(workers), -1)
-        self._held = [Batch(-1, [], no_outputs())]
+        self._held = [Batch(-1, [])]
         self._next_release_us = 0
         self.released_us = -1
 
     def add(self, worker: int, batch: Batch) -> None:
-        self._held.append(batch.grouped())
+        self._held.append(batch)
         self._watermarks_us[worker] = batch.watermark_us
 
     def insert(self, event: Event) -> None:
@@ -41,4 +41,4 @@ class Merger:
         self.released_us = up_to_us
         # A batch costs as much as it has streams. So it takes half a round of reports, however many workers there are.
         self._next_release_us = (up_to_us + max(self._watermarks_us.values(), default=up_to_us)) // 2
-        return released
+        return released.grouped()

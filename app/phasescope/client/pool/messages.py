@@ -73,7 +73,7 @@ class Ready(Struct, tag=True):
 class Report(Struct, tag=True):
     watermark_us: int
     events: list[Event]
-    outputs: bytes  # rows of batch.OUTPUT
+    outputs: bytes  # as in the outbox
     drained: int | None = None  # the Drive whose requests have all been sent and have ended
     exhausted: bool = False  # the trace is over
     last: bool = False

@@ -18,10 +18,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-import numpy as np
 from msgspec.structs import replace
 
-from phasescope.batch import OUTPUT, Batch
+from phasescope.batch import Batch, Outputs
 from phasescope.client.pool.local import WorkerHandle
 from phasescope.client.pool.merger import Merger
 from phasescope.client.pool.messages import (
@@ -312,9 +311,9 @@ class WorkerPool:
                 self.requests_due += 1
             elif type(event) is Ended:
                 member.open_requests.discard(event.request)
-        outputs = np.frombuffer(report.outputs, OUTPUT)
+        outputs = Outputs.unpacked(report.outputs)
         last_event_us = max((event.at_us for event in report.events), default=0)
-        last_output_us = int(outputs["at_us"].max(initial=0))
+        last_output_us = int(outputs.at_us.max(initial=0))
         self._last_us = max(self._last_us, report.watermark_us, last_event_us, last_output_us)
         self._merger.add(number, Batch(report.watermark_us, report.events, outputs))
         if report.last:

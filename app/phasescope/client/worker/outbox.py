@@ -4,7 +4,7 @@ import struct
 
 from phasescope.events import Event
 
-# A row of batch.OUTPUT: request, at_us, chars, running, doubt_us, reasoning.
+# A row of batch.Outputs: request, at_us, chars, running, doubt_us, reasoning.
 ROW = struct.Struct("<6q")
 
 

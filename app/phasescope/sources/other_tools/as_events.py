@@ -7,10 +7,12 @@ count them. The times of chunks are kept to the microsecond.
 import heapq
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from phasescope.batch import OUTPUT, Batch, Outputs, no_outputs
+from phasescope.analysis.fold.columns import column_of
+from phasescope.batch import NO_OUTPUTS, Batch, Integers, Outputs
 from phasescope.events import (
     NO_USER,
     OK,
@@ -79,10 +81,18 @@ def batches_of(result: ToolResult) -> Iterator[Batch]:
             first_request += len(level.requests)
         else:
             length_us = min(length_us, DAY_US // len(result.levels))  # the fold has a cost for each second
-            yield Batch(start_us, opening, no_outputs())
+            yield Batch(start_us, opening)
         opening = []
         start_us += length_us
-    yield Batch(start_us, [Finished(start_us)], no_outputs())
+    yield Batch(start_us, [Finished(start_us)])
+
+
+class _Chunks(NamedTuple):
+    """Those of one request that are still to come."""
+
+    request: int
+    chars: int  # of each
+    at_us: Integers
 
 
 class _LevelPlayer:
@@ -96,7 +106,7 @@ class _LevelPlayer:
         self._open_loop = setting.open_loop
         self._ended_us = log.ended_us()
         self._events: list[Event] = []
-        self._streaming: list[Outputs] = []  # the chunks still to come of each request
+        self._streaming: list[_Chunks] = []
         self._users = [(0, user) for user in range(setting.concurrency or 0)]  # a heap, by when each is free
 
     def batches(self, opening: list[Event], last_us: int) -> Iterator[Batch]:
@@ -117,14 +127,16 @@ class _LevelPlayer:
         yield self._batch(last_us)
 
     def _batch(self, until_us: int) -> Batch:
-        arrived = [no_outputs()]
+        arrived = []
         still_streaming = []
-        for chunks in self._streaming:
-            count = chunks["at_us"].searchsorted(until_us, "right")
-            arrived.append(chunks[:count])
-            if count < len(chunks):
-                still_streaming.append(chunks[count:])
-        outputs = np.concatenate([piece.view(np.int64) for piece in arrived]).view(OUTPUT)
+        for request, chars, at_us in self._streaming:
+            count = at_us.searchsorted(until_us, "right")
+            arrived.append(at_us[:count])
+            if count < len(at_us):
+                still_streaming.append(_Chunks(request, chars, at_us[count:]))
+        counts = list(map(len, arrived))
+        each_request, each_chars = (column_of(self._streaming, name).repeat(counts) for name in ("request", "chars"))
+        outputs = Outputs(each_request, np.concatenate([NO_OUTPUTS.at_us, *arrived]), each_chars)
         batch = Batch(until_us, self._events, outputs)
         self._events = []
         self._streaming = still_streaming
@@ -160,9 +172,6 @@ class _LevelPlayer:
         if row in self._log.failures:
             return
         offsets_us = self._log.gaps.offsets_us(row)
-        chunks = np.zeros(len(offsets_us), OUTPUT)
-        chunks["request"] = self._first_request + row
-        chunks["at_us"] = first_us + offsets_us
         # The files do not say how much text each chunk had.
-        chunks["chars"] = math.ceil(CHARS_PER_TOKEN * self._log.output_tokens[row] / len(chunks))
-        self._streaming.append(chunks)
+        chars = math.ceil(CHARS_PER_TOKEN * self._log.output_tokens[row] / len(offsets_us))
+        self._streaming.append(_Chunks(self._first_request + row, chars, first_us + offsets_us))

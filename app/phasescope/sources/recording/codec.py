@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from phasescope.batch import OUTPUT, Batch, grouping_order
+from phasescope.batch import OUTPUT_COLUMNS, Batch, Outputs
 from phasescope.events import Event, RunInfo
 
 APPLICATION_ID = int.from_bytes(b"PHSC")
@@ -33,8 +33,8 @@ MAX_CHUNK_EVENTS = 300_000
 MAX_CHUNK_BYTES = 2**25  # unpacked
 _MAX_OUTPUTS_A_BYTE = 200  # real streams have 0.4, and perfectly regular made-up ones up to 50
 
-# Each column, and whether it is stored as differences from the row before.
-_COLUMNS = {"request": True, "at_us": True, "chars": False, "running": True, "doubt_us": False, "reasoning": False}
+_STEPPED = ("request", "at_us", "running")  # these columns are stored as differences from the row before
+_ALWAYS_THERE = ("request", "at_us", "chars")
 
 
 class _StoredBatch(msgspec.Struct, array_like=True):
@@ -69,9 +69,9 @@ class Fingerprint:
 
 def encode_batch(batch: Batch) -> bytes:
     """Groups the outputs by request, so that most differences are a stream's own small gaps."""
-    order = grouping_order(batch.outputs)
-    columns = [_pack(batch.outputs[name], order, stepped) for name, stepped in _COLUMNS.items()]
-    return zlib.compress(_ENCODER.encode((batch.events, len(order), columns)), 1)
+    outputs = batch.outputs.grouped()
+    columns = [_pack(getattr(outputs, name), name in _STEPPED) for name in OUTPUT_COLUMNS]
+    return zlib.compress(_ENCODER.encode((batch.events, len(outputs), columns)), 1)
 
 
 def decode_batch(data: bytes, watermark_us: int) -> Batch:
@@ -82,12 +82,14 @@ def decode_batch(data: bytes, watermark_us: int) -> Batch:
         raise ValueError(str(error)) from error
     if stored.rows > _MAX_OUTPUTS_A_BYTE * len(data):
         raise ValueError(f"{stored.rows:,} tokens in a chunk of {len(data):,} bytes")
-    outputs = np.zeros(stored.rows, OUTPUT)
-    for (name, stepped), packed in zip(_COLUMNS.items(), stored.columns, strict=True):
+    columns = {}
+    for name, packed in zip(OUTPUT_COLUMNS, stored.columns, strict=True):
         if packed:
-            values = _unpack(packed, stored.rows)
-            outputs[name] = values.cumsum(dtype=np.int64) if stepped else values
-    return Batch(watermark_us, stored.events, outputs)
+            values = _unpack(packed, stored.rows).astype(np.int64)
+            columns[name] = values.cumsum(out=values) if name in _STEPPED else values
+        elif name in _ALWAYS_THERE:
+            columns[name] = np.zeros(stored.rows, np.int64)
+    return Batch(watermark_us, stored.events, Outputs(**columns))
 
 
 def _inflate(data: bytes) -> bytes:
@@ -98,13 +100,12 @@ def _inflate(data: bytes) -> bytes:
     return unpacked
 
 
-def _pack(values: NDArray[np.int64], order: NDArray[np.intp], stepped: bool) -> bytes:
+def _pack(values: NDArray[np.int64] | None, stepped: bool) -> bytes:
     """All lowest bytes, then all second bytes, as far as any is used: like bytes side by side compress well."""
-    if not values.any():
+    if values is None or not len(values):
         return b""
-    values = values[order]
     if stepped:
-        values[1:] -= values[:-1].copy()
+        values = np.diff(values, prepend=0)
     zigzag = ((values << 1) ^ (values >> 63)).view("<u8")  # small negative numbers stay small
     width = (int(zigzag.max()).bit_length() + 7) // 8
     return zigzag.view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes()

@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from phasescope.batch import Batch, no_outputs
+from phasescope.batch import Batch
 from phasescope.display import clock
 from phasescope.errors import InputError
 from phasescope.events import Due, Event, Finished, Notice, RunInfo
@@ -108,7 +108,7 @@ class Recording:
             yield batch
         if self.cut_off:
             end: list[Event] = [Notice(self.length_us, "cut_off", self._why_cut_off()), Finished(self.length_us)]
-            yield Batch(self.length_us, end, no_outputs())
+            yield Batch(self.length_us, end)
 
     def _why_cut_off(self) -> str:
         cause = "the run was killed or is still going, or the file was copied in part"

@@ -77,7 +77,7 @@ def count_levels(batch: Batch) -> int:
 def vet(batch: Batch, longest_us: int = MAX_LENGTH_US) -> None:
     """Makes the text plain in place. Raises ValueError for a time or a size that no run has."""
     times_us = [batch.watermark_us, *map(attrgetter("at_us"), batch.events)]
-    if len(arrivals_us := batch.outputs["at_us"].copy()):  # side by side, they are searched several times faster
+    if len(arrivals_us := batch.outputs.at_us):
         times_us += [arrivals_us.min(), arrivals_us.max()]
     if min(times_us) < -longest_us or max(times_us) > longest_us:
         raise ValueError(f"a time beyond {longest_us / DAY_US:.0f} × 24 hours, the limit for a file of this size")

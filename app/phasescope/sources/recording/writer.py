@@ -101,7 +101,7 @@ def _within_limits(batch: Batch) -> Iterator[Batch]:
         yield batch
         return
     event_times_us = np.array([event.at_us for event in batch.events], np.int64)
-    times_us = np.concatenate([event_times_us, batch.outputs["at_us"]])
+    times_us = np.concatenate([event_times_us, batch.outputs.at_us])
     first_us = int(times_us.min())
     last_us = int(times_us.max())
     if first_us == last_us:
