@@ -21,7 +21,6 @@ from phasescope.simulator.fleet import Fleet
 from phasescope.simulator.hardware import LLAMA_70B
 from phasescope.simulator.request import Request
 from tests.scripted_runs import rows_of
-from tests.virtual import drive
 
 LONG_PROMPT_TOKENS = 16_000
 CHAT = RequestClass("chat", 9, Uniform(64, 512), Uniform(32, 128))
@@ -69,7 +68,10 @@ class VirtualDial(_Viewer):
         config=DEFAULTS,
     ):
         def idle(tokens):
-            return drive(Fleet(config, hardware), [Request(0, tokens, 2)], 600).requests[0].token_times_s
+            fleet, request = Fleet(config, hardware), Request(0, tokens, 2)
+            fleet.submit(request)
+            fleet.advance(600)
+            return request.token_times_s
 
         first_s, second_s = idle(8)
         prefill = tuple((tokens, idle(tokens)[0] * 1000) for tokens in (128, 512, 2048, LONG_PROMPT_TOKENS))

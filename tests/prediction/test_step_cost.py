@@ -5,14 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec import to_builtins
 from msgspec.structs import replace
 
-from phasescope.api import load
 from phasescope.cli.options.arguments import recording_path
 from phasescope.servers.config import SchedulerConfig
 from phasescope.simulator.request import Request
 from phasescope.simulator.scheduler import Scheduler
 from phasescope.sources.models import model_from
+from phasescope.sources.results import read_results
 from phasescope.steps.cost import StepCost
 from phasescope.steps.fit import CostFit
 from phasescope.steps.timings import StepGroup, lone_ttft_s, step_s, timed_steps
@@ -25,7 +26,7 @@ WHOLE = SchedulerConfig()
 
 @cache
 def last_costs(path):
-    return load(path).summary["levels"][-1]["steps"]["costs"]
+    return to_builtins(read_results(path).summary.levels[-1].steps.costs)
 
 
 @pytest.mark.parametrize("path", [recording_path("vllm"), RUNS / "ladder.db", RUNS / "support-chunk-64.db"])

@@ -25,7 +25,7 @@ def until(condition):
 
 
 def live_at(info, batch, at_us):
-    return folded(info, ticks(batch.split(at_us)[0]))
+    return folded(info, [batch.split(at_us)[0]])
 
 
 @pytest.mark.parametrize("seed", range(4))
