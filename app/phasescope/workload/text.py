@@ -1,6 +1,7 @@
 """Prompt text of an exact length that never repeats, with no tokenizer."""
 
 import random
+from functools import lru_cache
 from itertools import accumulate
 
 from msgspec import Struct
@@ -53,15 +54,20 @@ def ending(words: int) -> tuple[str, int]:
     return " " + _INSTRUCTION, INSTRUCTION_WORDS
 
 
+@lru_cache(maxsize=1)  # a prediction makes dozens of writers with one nonce
+def _material(nonce: int) -> tuple[int, str, list[int]]:
+    """A shift for the serials, a corpus, and where each of its words begins."""
+    rng = random.Random(f"text {nonce}")
+    shift = rng.randrange(SERIALS)
+    words = rng.choices([" " + word for word in WORDS], k=_CORPUS_WORDS)
+    return shift, "".join(words), list(accumulate(map(len, words), initial=0))
+
+
 class Writer:
     """Text that depends only on the nonce and a serial number, so all workers write the same."""
 
     def __init__(self, nonce: int) -> None:
-        rng = random.Random(f"text {nonce}")
-        self._shift = rng.randrange(SERIALS)
-        words = rng.choices([" " + word for word in WORDS], k=_CORPUS_WORDS)
-        self._corpus = "".join(words)
-        self._offsets = list(accumulate(map(len, words), initial=0))
+        self._shift, self._corpus, self._offsets = _material(nonce)
 
     def prompt(self, serial: int, words: int) -> str:
         """Exactly `words` words, and at least MIN_WORDS, asking for a long answer where there is room."""

@@ -8,7 +8,8 @@ import pickle
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from phasescope.analysis.fold.gpus import ExporterCounters
@@ -250,7 +251,8 @@ def _sum(parts: Sequence[Any]) -> Any:
             for key, value in part.items():
                 grouped[key].append(value)
         return defaultdict(first.default_factory, {key: _sum(values) for key, values in grouped.items()})
-    return type(first)(*[_sum([getattr(part, each.name) for part in parts]) for each in fields(first)])
+    by_field = zip(*map(attrgetter(*first.__dataclass_fields__), parts), strict=True)
+    return type(first)(*map(_sum, by_field))
 
 
 def packed(time_slice: TimeSlice) -> bytes:
