@@ -20,12 +20,27 @@ providers._get_local_constants = providers.Constants
 SLOW_FIXTURES = {"forks", "snap_compare"}
 SLOW_IMPORTS = {"DashboardApp", "execute", "opened", "running_simulator", "subprocess"}
 SLOW_FILES = (
+    "tests/analysis/test_fleet.py",
+    "tests/analysis/test_gate.py",
     "tests/analysis/test_properties.py",
+    "tests/analysis/test_repeats.py",
     "tests/cli/test_compare.py",
+    "tests/client/test_http_timing.py",
     "tests/client/test_preflight.py",
+    "tests/other_tools/test_results.py",
+    "tests/pacing/test_predicted_load.py",
     "tests/prediction/",
+    "tests/recording/test_kills.py",
+    "tests/session/test_replay.py",
+    "tests/session/test_trials.py::test_every_limit",
+    "tests/simulator/test_calibration.py",
+    "tests/test_agreement.py",
+    "tests/tui/test_first_reading.py",
     "tests/tune/test_candidates.py",
     "tests/verdicts/test_benchmark.py",
+    "tests/verdicts/test_effects.py",
+    "tests/verdicts/test_real_",
+    "tests/verdicts/test_several_results.py",
 )
 QUICK_SEEDS = 3
 

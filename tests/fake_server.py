@@ -152,7 +152,9 @@ class FakeServer:
 
 def until(condition, seconds=30):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
-    return result
+    while True:
+        asked_at = time.monotonic()
+        if result := condition():
+            return result
+        assert asked_at < deadline, "the condition never came true"
+        time.sleep(0.01 + 3 * (time.monotonic() - asked_at))  # some conditions start a process

@@ -24,7 +24,8 @@ MODEL = ROOT / "tests/prediction/format_1.toml"
 FITTED_FOR_REAL = "predict last --concurrency 64"
 
 ADDRESS = re.compile(r"URL|https?://\S+|[\w.]+:\d+(/\S*)?")
-TAKES_A_KIND = re.compile(r"(Warning|Notice|Fault|warn|notify|_fail|bounded)$")
+TAKE_A_KIND = "Warning|Notice|Fault|warn|notify|_fail|bounded"
+FILES_AND_HOSTS = re.compile(r"[\w.]+(?=:\d)|\w+(?=\.jsonl)")
 WRITTEN = ("--record", "--save-profile")
 INPUTS = {
     "--dataset": '{"prompt": "Why is the sky blue?"}\n{"prompt": "Name three rivers."}\n',
@@ -42,7 +43,8 @@ def commands():
     lines = (line for _, block in blocks("sh") for line in block.replace("\\\n", " ").splitlines())
     lines = [*lines, *re.findall(r"`(phasescope \w+ [^`]+)`", PAGES[0].read_text())]
     found = (re.match(r"(?:\w+_KEY=\S+ )?(?:uv run )?phasescope (.*?)\s*(?:[>|#].*)?$", line) for line in lines)
-    return sorted({match[1] for match in found if match})
+    by_form = {FILES_AND_HOSTS.sub("", match[1]): match[1] for match in found if match}  # each form runs once
+    return sorted(by_form.values())
 
 
 def prepared(line, url, folder):
@@ -126,8 +128,11 @@ def last_name(node):
 def kinds_in_source():
     """Each plain word that is given as a warning's or an error's kind, or is a key in a dict of warnings."""
     for path in (ROOT / "app").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Call) and TAKES_A_KIND.search(last_name(node.func)):
+        source = path.read_text()
+        if not re.search(f"({TAKE_A_KIND})\\(|warnings\\[", source):
+            continue
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Call) and re.search(f"({TAKE_A_KIND})$", last_name(node.func)):
                 given = node.args[:-1]  # the last is the message
             elif isinstance(node, ast.Subscript) and last_name(node.value).endswith("warnings"):
                 given = [node.slice]

@@ -86,7 +86,7 @@ def test_the_run_outlives_a_server_that_dies_and_comes_back(phasescope):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_the_whole_group_keeps_the_results(phasescope, number):
     with FakeServer() as server:
-        started = phasescope.start(f"run {server.url} {BARE} -c 2 -d 60s --output-tokens 3 --record a.db", fresh=True)
+        started = phasescope.start(f"run {server.url} {BARE} -c 2 -d 60s --output-tokens 3 --record a.db")
         until(lambda: len(server.requests) > 10)
         os.killpg(started.process.pid, number)
         run = started.finish(128 + number)

@@ -46,7 +46,7 @@ def test_every_output_says_predicted(saved, capsys):
 
 
 def test_an_slo_alone_asks_for_the_capacity(saved, capsys):
-    capacity = predicted(saved, "--slo tpot=50ms --think-time 2s --for 200users")["capacity"]
+    capacity = predicted(saved, "--slo tpot=40ms --think-time 2s --for 200users")["capacity"]
     assert capacity["replicas"] == -(-200 // capacity["best"]) and capacity["think_time_s"] == 2
     assert "pauses 2.00 s" in " ".join(capsys.readouterr().out.split())
 

@@ -31,9 +31,10 @@ def live_at(info, batch, at_us):
 @pytest.mark.parametrize("seed", range(4))
 def test_live_replayed_and_reported_figures_are_identical(tmp_path, seed):
     info, batch = seeded_run(seed)
-    path, collector = record(tmp_path / "a.db", info, ticks(batch)), RowCollector()
+    batches = list(ticks(batch, 250_000))
+    path, collector = record(tmp_path / "a.db", info, batches), RowCollector()
     live, reported = (
-        results_of(folded(info, ticks(batch), collector), None, collector),
+        results_of(folded(info, batches, collector), None, collector),
         read_results(path, with_rows=True),
     )
     assert (reported.summary, profile_as_run(reported.fold).stages, list(reported.rows)) == (
