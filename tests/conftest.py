@@ -5,11 +5,12 @@ import sys
 import pytest
 from hypothesis.internal.conjecture import providers
 
-from phasescope.host import keep_numpy_to_one_thread
+from phasescope.host import keep_freed_memory, keep_numpy_to_one_thread
 from tests.forking import ForkingPopen, Forks, preload
 from tests.program import Program, clean_environment
 
 keep_numpy_to_one_thread()
+keep_freed_memory()
 gc.set_threshold(30_000)  # as the program does
 sys.dont_write_bytecode = False  # compiling the source and the tests takes longer than most tests
 # Hypothesis would parse the source for constants to try. That takes seconds, and any edit would change its examples.

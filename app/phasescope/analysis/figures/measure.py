@@ -82,7 +82,7 @@ def spread(samples: Histogram, per_unit: float = US_PER_MS) -> Spread | None:
         return None
     statistics = {name: tidy(value / per_unit) for name, value in statistics_of(samples).items()}
     values, counts = samples.points()
-    variance = (values - samples.total / len(samples)) ** 2 @ counts / len(samples)
+    variance = float((values - samples.total / len(samples)) ** 2 @ counts) / len(samples)
     return Spread(count=len(samples), **statistics, stddev=tidy(variance**0.5 / per_unit))
 
 
