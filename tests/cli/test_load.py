@@ -49,6 +49,14 @@ def test_a_sweep_after_a_warm_up(phasescope):
     assert run["requests.sent"] == 12 < len(server.requests)
 
 
+def test_a_levels_last_requests_end_before_the_next_load_begins(phasescope):
+    with FakeServer(ttft_s=0, gap_s=0.1) as server:
+        run = phasescope(f"{server.url} {BARE} -c 1,3 -d 1s --ramp 0 --output-tokens 4")
+    first, second = run["levels"]
+    assert first["duration_s"] == pytest.approx(1, abs=0.3)
+    assert second["start_s"] - first["duration_s"] >= 0.29
+
+
 def test_time_up_cancels_and_keeps_what_was_measured(phasescope):
     with FakeServer() as server:
         run = phasescope(f"run {server.url} {BARE} -c 2 -d 1.5s --output-tokens 100000")

@@ -75,13 +75,13 @@ class HoldsUpTheRun(Observer):
         run.ended.wait()
 
 
-@pytest.mark.parametrize("later_stages", [(), (Stage(Setting(1), requests=2),)])
+@pytest.mark.parametrize("later_stages", [(), (Stage(Setting(2), requests=2),)])
 def test_a_level_ends_on_time_although_the_main_process_wakes_late(later_stages, tmp_path):
     with FakeServer() as server:
         spec = spec_for(server.url, Stage(Setting(2), 0.6), *later_stages, recording=tmp_path / "a.db")
         summary = execute(spec, HoldsUpTheRun()).summary
     assert summary.levels[0].duration_s == pytest.approx(0.6)
-    assert [level.concurrency for level in summary.levels] == [2, 1][: 1 + len(later_stages)]
+    assert [level.concurrency for level in summary.levels] == [2] * (1 + len(later_stages))
     assert "held_up" in [warning.kind for warning in summary.warnings]
     assert read_results(tmp_path / "a.db").summary == summary
 

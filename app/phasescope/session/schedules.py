@@ -1,5 +1,6 @@
 """Schedules set the load when the user does not. Each is a coroutine that holds one level after another."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
@@ -30,7 +31,23 @@ async def follow_stages(controller: LoadController) -> None:
             for number, stage in enumerate(stages, 1):
                 controller.schedule_step = f"{repeat}stage {number} of {len(stages)}" if stage.bounded else None
                 await settle_users(controller, stage.setting)
-                await controller.hold(stage)
+                await _hold_before(controller, stage, stages[number].setting if number < len(stages) else None)
+
+
+async def _hold_before(controller: LoadController, stage: Stage, following: Setting | None) -> None:
+    """The load stays on while the level's last requests end, or they would be timed under the following load."""
+    setting = stage.setting
+    is_timed = stage.duration_s and not (stage.requests or setting.speed or setting.paused)
+    # A burst must end on time, and each request to a paid API costs.
+    ends_a_burst = setting.rate and following and (following.rate or 0) < setting.rate
+    if following in (None, setting) or not is_timed or ends_a_burst or controller.plan.allowance:
+        await controller.hold(stage)
+        return
+    await controller.hold(stage, cools_down=True)
+    controller.cool_down()
+    ended = controller.fold.requests.latest_ended()
+    longest_s = (ended.ended_us - ended.due_us).max() / 1e6 if len(ended) else math.inf
+    await asyncio.sleep(min(longest_s, (stage.duration_s or 0) / 2))
 
 
 async def repeats(controller: LoadController) -> AsyncIterator[str]:
@@ -108,7 +125,7 @@ async def sweep(controller: LoadController, setting: Setting) -> None:
     previous_tok_s: float | None = None
     while True:
         await settle_users(controller, setting)
-        await controller.hold(Stage(setting, level_length_s(controller, setting)))
+        await _hold_before(controller, Stage(setting, level_length_s(controller, setting)), doubled(setting))
         # The workers have stopped sending, so the level's last events are waited for only if many are missing.
         if controller.pool.now_us() - controller.fold.now_us > _USUAL_FOLD_LAG_US:
             await controller.caught_up()
