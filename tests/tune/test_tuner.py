@@ -3,11 +3,14 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
+from phasescope.analysis.figures.summary import RunWarning
+from phasescope.events import SearchResult
 from phasescope.report.page.tune import tuning_page
 from phasescope.report.tune import tuning_text
 from phasescope.session.control import Status, TuneStatus
-from phasescope.tune.trial import Setup
+from phasescope.tune.trial import Setup, Trial, failed_if_shortened
 from phasescope.tune.tuner import Stopped, Tuner
 from tests.dials import VirtualDial
 from tests.screen import after, opened
@@ -113,3 +116,12 @@ async def test_the_dashboard_opens_on_the_set_ups_and_leaves_the_load_to_the_exp
         assert text.split("Trade-off")[1].split("Set-ups")[0].count("C") == 4  # two levels, in each of two charts
         assert "The experiment sets the load" in await after(pilot, "+")
         assert "ITL" in await after(pilot, "1")
+
+
+def test_a_set_up_does_not_win_by_a_context_that_shortens_the_requests():
+    whole = Trial(round=0, seconds=1, search=SearchResult("concurrency", 4, 5, True), context_tokens=8192)
+    shortened = replace(whole, context_tokens=512, warnings=(RunWarning("clipped", "9 requests were shortened."),))
+    assert failed_if_shortened(shortened, [shortened]) == shortened
+    assert not failed_if_shortened(replace(shortened, warnings=()), [whole]).error
+    failed = failed_if_shortened(shortened, [whole])
+    assert (failed.load, "Another set-up had 8,192" in failed.error) == (0, True)

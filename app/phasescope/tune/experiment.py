@@ -30,7 +30,7 @@ from phasescope.tune.command_server import CommandServer, refuse_used_port
 from phasescope.tune.journal import open_journal
 from phasescope.tune.outcome import Ending, Outcome, name_of, values_text, with_results
 from phasescope.tune.spec import TuneSpec
-from phasescope.tune.trial import FIRST_LOOK, Setup, Trial, trial_of
+from phasescope.tune.trial import FIRST_LOOK, Setup, Trial, failed_if_shortened, trial_of
 from phasescope.tune.tuner import Aim, Stopped, Tuner
 from phasescope.wire.secrets import redact
 from phasescope.workload.validate import check_files
@@ -129,6 +129,7 @@ class Experiment(Observer):
         self._current = name
         self._step = f"set-up {name}" if round_number == FIRST_LOOK else f"finals, round {round_number}, set-up {name}"
         trial = self._try(setup, name, round_number, aim)
+        trial = failed_if_shortened(trial, (earlier for each in self._tuner.setups for earlier in each.trials))
         self.journal.add(key, trial)
         return trial
 

@@ -148,8 +148,8 @@ def _message(tuner: Tuner, ranking: Ranking | None, results: dict[Setup, SetupRe
         return "No set-up could be measured."
     best = ranking.best
     name = results[best].name
-    at_least = "at least " * (results[best].misses_at is None)
-    sentences = [f"{name} holds {at_least}{load_text(by, best.load)} within the SLO."]
+    bound = "at most " if best.search and best.search.upper_bound else "at least " * (results[best].misses_at is None)
+    sentences = [f"{name} holds {bound}{load_text(by, best.load)} within the SLO."]
     for other in ranking.beaten:
         start = " (the starting point)" * (other is tuner.starting_point)
         sentences.append(f"It beat {results[other].name}{start} beyond noise{_gain_text(best, other)}.")
@@ -161,6 +161,7 @@ def _message(tuner: Tuner, ranking: Ranking | None, results: dict[Setup, SetupRe
     for other in tuner.setups:
         if other.is_measured and not other.finals and other.load > best.load:
             sentences.append(f"{results[other].name}'s figure is of its first search, which was not of the best two.")
+    sentences += [f"In {name}'s last search: {each.message}" for each in best.trials[-1].warnings]
     return " ".join(sentences)
 
 

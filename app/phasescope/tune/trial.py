@@ -1,5 +1,6 @@
 """One start of a server with one search on it, and the set-up that such trials measure."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -9,13 +10,16 @@ from phasescope.analysis.diagnosis.verdicts import Advice
 from phasescope.analysis.figures.capacity import Capacity
 from phasescope.analysis.figures.searches import result_of_repeats
 from phasescope.analysis.figures.slo import limit_title
-from phasescope.analysis.figures.summary import Summary
+from phasescope.analysis.figures.summary import RunWarning, Summary
 from phasescope.analysis.live.curve import CurvePoint, curve_of
 from phasescope.analysis.sentences import slow_cause_text
 from phasescope.events import SearchResult
 from phasescope.tune.command import Values
 
 FIRST_LOOK = 0  # the round of a set-up's first trial. The finals are the rounds from 1.
+
+_SHORTENED = ("clipped", "prompts_cut")
+_ANOTHER_LOAD = (*_SHORTENED, "short_answers", "cached_prompts", "dataset_repeats", "other_traffic", "short_level")
 
 
 class Trial(Struct, frozen=True, kw_only=True):
@@ -36,6 +40,8 @@ class Trial(Struct, frozen=True, kw_only=True):
     verdict: str = ""
     advice: tuple[Advice, ...] = ()
     curve: tuple[CurvePoint, ...] = ()
+    context_tokens: int | None = None
+    warnings: tuple[RunWarning, ...] = ()  # that the load was not the one asked for
 
     @property
     def never_started(self) -> bool:
@@ -72,7 +78,19 @@ def trial_of(summary: Summary, round_number: int, seconds: float, recording: str
         verdict=verdict,
         advice=advice,
         curve=tuple(curve_of(summary.levels)),
+        context_tokens=summary.target.context_tokens,
+        warnings=tuple(each for each in summary.warnings if each.kind in _ANOTHER_LOAD),
     )
+
+
+def failed_if_shortened(trial: Trial, earlier: Iterable[Trial]) -> Trial:
+    """A set-up must not win by a smaller context, which gives it less work."""
+    longest = max((each.context_tokens or 0 for each in earlier), default=0)
+    shortened = [each.message for each in trial.warnings if each.kind in _SHORTENED]
+    if not (shortened and (trial.context_tokens or longest) < longest):
+        return trial
+    fix = f"Another set-up had {longest:,}. On llama.cpp, raise --ctx-size with --parallel."
+    return replace(trial, search=None, capacity=None, error=f"{shortened[0]} {fix}")
 
 
 @dataclass(eq=False)
