@@ -5,6 +5,7 @@ imports and this process's overlap.
 """
 
 import itertools
+import math
 import os
 import re
 import tempfile
@@ -19,7 +20,7 @@ import msgspec
 
 from phasescope.client.pool.local import LocalWorker, WorkerHandle
 from phasescope.errors import EngineError, InputError
-from phasescope.host import raise_file_limit
+from phasescope.host import raise_file_limit, usable_cores
 from phasescope.profile.model import Profile
 from phasescope.session.spec import NewRecording, RunSpec
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from phasescope.sources.results import Results
 
 _MAX_NAME_CHARS = 40
+_MOST_USERS_A_WORKER = 500  # on a slow core. A worker that is added later takes a second to start.
 
 
 class Observer:
@@ -107,7 +109,9 @@ def _started_workers(spec: RunSpec) -> Iterator[Sequence[WorkerHandle]]:
             yield cluster.workers()
         return
     raise_file_limit()  # each worker takes three descriptors here
-    count = spec.workers or 1
+    first = spec.profile.stages[0].setting
+    users = 0 if first.open_loop else first.load
+    count = spec.workers or max(1, min(math.ceil(users / _MOST_USERS_A_WORKER), usable_cores() - 1))
     with ExitStack() as stack:
         workers: list[WorkerHandle] = []
         try:
