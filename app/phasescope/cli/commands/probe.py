@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from phasescope.cli.options.arguments import with_arguments
 from phasescope.cli.options.click_options import OUTPUT_HEADING, CommandWithHeadings
 from phasescope.cli.options.flags import ASCII, HEADLESS, IDLE_ONLY, RECORD, SERVER, flags_from, output_flag, under
 from phasescope.cli.options.overrides import target_with_flags
@@ -40,6 +41,8 @@ def probe(address: str | None, **parsed: Any) -> None:
     `phasescope predict last` predicts other loads. The server should be idle.
     """
     flags = flags_from(parsed)
+    if address and with_arguments(flags, [address]).source:
+        raise InputError(f"`probe` takes an address, and {address} is a profile or a recording. Give the address.")
     if bool(address) == bool(flags.urls):
         raise InputError("Give one server address, such as 127.0.0.1:8000. With no server, try `phasescope simulate`.")
     target = target_with_flags(Target(address), flags)
