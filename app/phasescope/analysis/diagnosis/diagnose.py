@@ -62,7 +62,7 @@ def diagnose(evidence: Evidence) -> Diagnosis:
     diagnosis = Diagnosis(
         start=start,
         stream=stream,
-        ttft_split=ttft_split(evidence),
+        ttft_split=None if start.cause == "unclear" else ttft_split(evidence),
         slo_unreachable=_missed_even_when_idle(evidence),
         gap_split=gap_split(evidence),
         limit=limit,
@@ -144,7 +144,7 @@ def _reasons(evidence: Evidence) -> bool:
 
 def _answered(evidence: Evidence, diagnosis: Diagnosis) -> Diagnosis:
     if diagnosis.slow is None:
-        return replace(diagnosis, answer=_healthy(evidence))
+        return replace(diagnosis, answer=_healthy(evidence, diagnosis))
     verdict: Verdict = getattr(diagnosis, diagnosis.slow)
     problem: str = verdict.waits_for or verdict.cause
     if verdict.waits_for == "prefill":
@@ -181,7 +181,7 @@ def miss_text(evidence: Evidence, limit: str) -> str:
     return f"{sentence}: {figure.heading[1]} is {figure.text(replace(value, thin=False))}."
 
 
-def _healthy(evidence: Evidence) -> str:
+def _healthy(evidence: Evidence, diagnosis: Diagnosis) -> str:
     slo = evidence.figures.slo
     failed = evidence.requests.failed
     if slo and slo.met:
@@ -200,4 +200,6 @@ def _healthy(evidence: Evidence) -> str:
         or wait_totals(evidence).unsplit_us > evidence.waits.wait_us / 2
     ):
         return "There is too little to go on yet."
+    if "unclear" in (diagnosis.start.cause, diagnosis.stream.cause):
+        return "No cause of slowness stands out, but not all the waiting is explained."
     return "Users lose little time to queues or stalls."

@@ -119,7 +119,7 @@ def stream_verdict(evidence: Evidence, missed_ms: Mapping[str, float]) -> Verdic
         longest = milliseconds(evidence.requests.silence_us.quantiles([1])[0] / US_PER_MS)
         return Verdict("unclear", f"Streams were silent for up to {longest} mid-answer, when last seen.")
     if len(gaps) < FEWEST_GAPS:
-        return Verdict("unclear", f"There are only {counted(len(gaps), 'gap')} between tokens, too few to judge.")
+        return Verdict("unclear", f"Too few tokens have streamed to judge: {counted(len(gaps), 'gap')} so far.")
     if evidence.clumped:
         return _clumps(evidence)
     if evidence.stream_interval and not evidence.waits.overhead_us and evidence.waits.alone < evidence.waits.count / 2:

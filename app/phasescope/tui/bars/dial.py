@@ -59,6 +59,8 @@ def _lengths(scene: Scene) -> list[Line]:
     unit = Text(" tokens", "muted")
     in_full = [Text("mean ", "muted"), *prompt, unit, Text(cached_note(figures, scene.metrics), "muted"), *answer, unit]
     wordings = [in_full, [*prompt, *answer, unit], [*prompt, *answer]]
+    if not (figures.input_length or figures.output_length) and snapshot.info.profile.is_capture:
+        return [[]]
     think_time = think_time_text(snapshot.info.profile)
     if not think_time or setting.open_loop:
         return wordings

@@ -25,7 +25,8 @@ MARGIN_FROM_HEIGHT = 11
 def draw_ttft(canvas: Canvas, scene: Scene) -> None:
     now = scene.snapshot.current
     before = scene.snapshot.reference
-    inside = canvas.framed(TTFT_CHART.title(now), "prefill-strong", TTFT_CHART.gloss)
+    is_capture = scene.snapshot.info.profile.is_capture  # an application's requests have no schedule
+    inside = canvas.framed(TTFT_CHART.title(None if is_capture else now), "prefill-strong", TTFT_CHART.gloss)
     if now is None or not now.ttft.count + now.waiting.count:
         inside.say(_awaited(scene, "the first token"), "That wait is the queue, then prefill.")
         return
@@ -125,10 +126,15 @@ def _other_waits(figures: Figures) -> Iterator[Line]:
 
 def _per_token(scene: Scene, figures: Figures) -> Iterator[Line]:
     """TPOT, where the SLO limits it or the gaps do not show it, and what sets it apart from them."""
-    if scene.snapshot.slo.tpot_ms is not None or figures.tokens.several_per_event:
+    limit_ms = scene.snapshot.slo.tpot_ms
+    if limit_ms is not None or figures.tokens.several_per_event:
         yield labelled(TPOT_P50.title, TPOT_P50.text_of(figures))
-    for miss in misses_of(figures.slo, scene.classes):
-        if miss.name == "tpot":
+    # The share is of all judged requests. While most of those still wait, it would contradict the median.
+    slo = figures.slo
+    is_few = slo is not None and 2 * slo.misses.get("tpot", 0) < slo.judged
+    contradicts = is_few and limit_ms is not None and (TPOT_P50.read(figures).number or 0) > limit_ms
+    for miss in misses_of(slo, scene.classes):
+        if miss.name == "tpot" and not contradicts:
             yield [Text(f"{miss.share} over {miss.limit}", "bad" if miss.decides else "muted")]
     if drafts := scene.level and scene.level.speculation:
         yield labelled("acceptance", f"{drafts.acceptance_length:.1f}")

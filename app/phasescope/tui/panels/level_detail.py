@@ -11,7 +11,7 @@ from phasescope.analysis.figures.catalog import (
 from phasescope.analysis.figures.slo import misses_text
 from phasescope.analysis.figures.summary import Figures, Level, ServerFigures
 from phasescope.analysis.sentences import cached_note, gap_parts_ms, sum_text, time_shares, verdicts_in_order
-from phasescope.display import DASH, clock, number, percent, percent_against, plain, target_percent
+from phasescope.display import clock, counted, number, percent, percent_against, plain, target_percent
 from phasescope.report.fleet import known_text
 from phasescope.report.signals import acceptance_text, gpu_text
 from phasescope.report.wording import requests_text
@@ -121,9 +121,7 @@ def _totals(level: Level, figures: Figures, width: int, *, one_class: bool) -> l
 
 
 def server_text(server: ServerFigures) -> str:
-    preemptions = DASH if server.preemptions is None else server.preemptions
+    usage = "" if server.kv_usage is None else f", KV cache {percent(server.kv_usage)} full"
+    preemptions = "" if server.preemptions is None else f"; {counted(server.preemptions, 'preemption')}"
     others = f" ({number(server.other_requests)} of them other people's)" if server.other_requests else ""
-    return (
-        f"on average {number(server.running)} running{others}, {number(server.waiting)} queued, "
-        f"KV cache {percent(server.kv_usage)} full; preemptions {preemptions}"
-    )
+    return f"on average {number(server.running)} running{others}, {number(server.waiting)} queued{usage}{preemptions}"

@@ -32,7 +32,8 @@ def draw(canvas: Canvas, scene: Scene) -> None:
     snapshot = scene.snapshot
     charts = charts_in(canvas, scene)
     if not snapshot.curve + snapshot.baseline_curve:
-        canvas.inside.say("No point yet", "Each load that you try adds one.")
+        how = "Your traffic will add one." if snapshot.info.profile.is_capture else "Each load that you try adds one."
+        canvas.inside.say("No point yet", how)
         return
     for room, kind in charts:
         _draw_curve(room, scene, kind)
@@ -130,7 +131,7 @@ def _label(point: CurvePoint, marker: Text) -> Text:
         return Text(f"limit ~{label}", "muted")
     if marker == BASELINE_MARKER:
         return Text(f"({label})", "faint")
-    knee = " knee" * point.knee
+    knee = " (knee)" * point.knee
     if point.current:  # its unit also says what the others' numbers count
         return Text(with_unit(label) + knee, "strong")
     return Text(label + knee, "text" if point.comparable else "faint")
