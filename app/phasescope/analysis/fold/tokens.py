@@ -19,8 +19,8 @@ import numpy as np
 from phasescope.analysis.fold.columns import Flags, Floats, Integers, lengths_between, rounded
 from phasescope.analysis.fold.per_second import stretch_starts
 from phasescope.analysis.fold.request import Requests, Streams
+from phasescope.workload.messages import CHARS_PER_TOKEN
 
-_CHARS_PER_TOKEN = 4  # of English text
 _LONGEST_MEAN_TOKEN = 8  # events no longer than this, on average, are single tokens
 
 # Limits past which a count in the usage cannot be true.
@@ -33,7 +33,7 @@ _UNPLACED_SHARE = 0.1  # of an answer's tokens; more than this would move its TP
 
 
 def estimated_tokens(events: Integers | int, chars: Integers | int) -> Integers:
-    return np.where(chars <= _LONGEST_MEAN_TOKEN * events, events, rounded(chars / _CHARS_PER_TOKEN))
+    return np.where(chars <= _LONGEST_MEAN_TOKEN * events, events, rounded(chars / CHARS_PER_TOKEN))
 
 
 def most_tokens(events: Integers | int, chars: Integers | int, elapsed_s: Floats | float) -> Floats:
