@@ -159,6 +159,7 @@ class LoopClock(selectors.DefaultSelector):
             self._epoll.close()
         if self._ring:
             self._ring.close()
+            self._ring = None
         super().close()
 
     def _beat(self, now_us: int) -> None:

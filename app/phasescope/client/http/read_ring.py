@@ -125,6 +125,7 @@ class ReadRing:
 
     def close(self) -> None:
         os.close(self._descriptor)
+        vars(self).clear()  # each mapping has a descriptor of its own, which closes with its last view
 
 
 def _address_of(memory: memoryview | mmap.mmap) -> int:
