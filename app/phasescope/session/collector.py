@@ -21,7 +21,7 @@ class Collector:
         self, info: RunInfo, recording: Path | None, baseline: Baseline | None, rows: RequestSink | None, watched: bool
     ) -> None:
         self.fold = Fold(info, rows)
-        self.snapshots = SnapshotBuilder(self.fold, baseline)
+        self.snapshots = SnapshotBuilder(self.fold, baseline, watched)
         self.last_output_us = -1
         # How long the whole server has sent no token, although requests were in flight. Exact to about one batch.
         self.silence_s = 0.0

@@ -16,7 +16,7 @@ from phasescope.analysis.figures.repeats import across_repeats
 from phasescope.analysis.figures.signals import gpu_figures, with_efficiency_marks
 from phasescope.analysis.figures.summary import Figures, Level
 from phasescope.analysis.fleet.answer import fleet_answer
-from phasescope.analysis.fleet.level import LevelFleet, as_a_fleet
+from phasescope.analysis.fleet.level import KeptFleets, LevelFleet, as_a_fleet
 from phasescope.analysis.fold import accounting
 from phasescope.analysis.fold.columns import groups
 from phasescope.analysis.fold.counters import Counters, ServerCounters, TimeSlice, merged_slices
@@ -140,17 +140,11 @@ def read_level(
     spans: Sequence[Span],
     class_index: int | None,
     ceilings: Sequence[Ceiling] = (),
-    kept_fleets: dict[Span, LevelFleet] | None = None,
+    kept_fleets: KeptFleets | None = None,
 ) -> tuple[Level, LevelView]:
-    """`spans` is one level, or its repeats. `ceilings` are those of the run's levels.
-
-    A live view gives `kept_fleets`, since reading every replica for each snapshot would cost too much.
-    """
+    """`spans` is one level, or its repeats. `ceilings` are those of the run's levels."""
     stretches = [(span, counted_from_us(fold, span)[0]) for span in spans]
-    kept_fleets = {} if kept_fleets is None else kept_fleets
-    if spans[0] not in kept_fleets or not kept_fleets[spans[0]].is_fresh:
-        kept_fleets[spans[0]] = LevelFleet(fold, stretches)
-    level_fleet = kept_fleets[spans[0]]
+    level_fleet = kept_fleets.of(stretches) if kept_fleets else LevelFleet(fold, stretches)
     readings = [_stretch_of_span(fold, *each, level_fleet) for each in stretches]
     stretch = _pooled([each for each, _ in readings])
     _, sample = readings[0]

@@ -22,11 +22,11 @@ _TIMING_TIMES = 2
 
 
 class LevelFleet:
-    def __init__(self, fold: Fold, stretches: Sequence[tuple[Span, int]]) -> None:
+    def __init__(self, fold: Fold, stretches: Sequence[tuple[Span, int]], with_open_window: bool = True) -> None:
         """Each stretch is a span of the level, from the moment at which its figures begin."""
         self._fold = fold
         self._window_from_us = fold.steps.window_from_us
-        self._counted = counted_in(fold, stretches)
+        self._counted = counted_in(fold, stretches, with_open_window)
         self._reading: FleetReading | None = None
         self.open_window = self._counted.open_window if self._counted else None
         age_us = fold.now_us - stretches[0][0].start_us
@@ -47,6 +47,25 @@ class LevelFleet:
         if self._counted and self._reading is None:
             self._reading = read_fleet(self._fold, self._counted, whole, period)
         return self._reading
+
+
+class KeptFleets:
+    """For a run under way, since reading every replica for each snapshot would cost too much."""
+
+    def __init__(self, fold: Fold, watched: bool) -> None:
+        """Unless it is `watched`, timing is not asked for replicas before a window closes: no progress line has any."""
+        self._fold = fold
+        self._watched = watched
+        self._kept: dict[Span, LevelFleet] = {}
+
+    def of(self, stretches: Sequence[tuple[Span, int]]) -> LevelFleet:
+        span = stretches[0][0]
+        if span not in self._kept or not self._kept[span].is_fresh:
+            self._kept[span] = LevelFleet(self._fold, stretches, self._watched or self._fold.replicas.names_a_fleet)
+        return self._kept[span]
+
+    def keep_only(self, spans: set[Span]) -> None:
+        self._kept = {span: fleet for span, fleet in self._kept.items() if span in spans}
 
 
 def as_a_fleet(whole: Evidence, reading: FleetReading) -> Evidence:

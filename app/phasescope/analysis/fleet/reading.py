@@ -63,7 +63,7 @@ class FleetReading:
         return [each for each in self.replicas if (each.replica.role == "prefill") == prefills]
 
 
-def counted_in(fold: Fold, stretches: Sequence[tuple[Span, int]]) -> Counted | None:
+def counted_in(fold: Fold, stretches: Sequence[tuple[Span, int]], with_open_window: bool) -> Counted | None:
     """Each stretch is a span, from a moment on. None if no replica is known in any."""
     log = fold.replicas
     if log.names and not log.names_a_fleet:
@@ -76,7 +76,7 @@ def counted_in(fold: Fold, stretches: Sequence[tuple[Span, int]]) -> Counted | N
         slices += fold.levels.slices_of(span, from_us)
         tally = Tally(from_us, span.end_us)
         split = None
-        if span.end_us is None and log.may_split:
+        if with_open_window and span.end_us is None and log.may_split:
             of_window = fold.requests.of_window()
             split = log.draft(fold.steps.window(span, of_window, fold.now_us, book_waiting=True), of_window, tally)
         in_flight = fold.requests.unfinished()

@@ -23,7 +23,7 @@ from phasescope.analysis.figures.summary import (
     TargetSummary,
 )
 from phasescope.analysis.figures.warnings import load_not_reached, other_traffic, short_levels, warnings_for
-from phasescope.analysis.fleet.level import LevelFleet
+from phasescope.analysis.fleet.level import KeptFleets
 from phasescope.analysis.fleet.whole_run import fleet_warnings, loads_now, reported_config, shows_one_page
 from phasescope.analysis.fold.counters import TimeSlice, merged_slices
 from phasescope.analysis.fold.fold import Fold
@@ -66,14 +66,15 @@ class _WholeRun:
 class SnapshotBuilder:
     """Reads a fold, and keeps what it made of a level for as long as that level stays unchanged."""
 
-    def __init__(self, fold: Fold, baseline: Baseline | None = None) -> None:
+    def __init__(self, fold: Fold, baseline: Baseline | None = None, watched: bool = True) -> None:
         self._fold = fold
+        self._watched = watched
         self._baseline = baseline
         self._forget(None)
 
     def _forget(self, cache_key: object) -> None:
         self._cache_key = cache_key
-        self._kept_fleets: dict[Span, LevelFleet] = {}  # of the levels that still change
+        self._kept_fleets = KeptFleets(self._fold, self._watched)
         self._kept_levels: dict[Span, tuple[int, tuple[Level, LevelView]]] = {}  # each with its span's revision
         self._summed = TimeSlice()
         self._summed_revisions: dict[Span, int] = {}
@@ -86,7 +87,7 @@ class SnapshotBuilder:
         if cache_key != self._cache_key:
             self._forget(cache_key)
         changing = self._changing_spans()
-        self._kept_fleets = {span: fleet for span, fleet in self._kept_fleets.items() if span in changing}
+        self._kept_fleets.keep_only(changing)
         found = []
         for span in fold.levels.spans:
             if not span.is_level:
