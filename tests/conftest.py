@@ -1,3 +1,4 @@
+import compileall
 import gc
 import subprocess
 import sys
@@ -52,6 +53,11 @@ def is_slow(test):
     if hasattr(test, "callspec") and test.callspec.indices.get("seed", 0) >= QUICK_SEEDS:
         return True
     return bool(SLOW_IMPORTS & vars(test.module).keys())
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # or in a new checkout, every test process would compile it at once
+        compileall.compile_dir(config.rootpath / "app", quiet=2)
 
 
 def pytest_itemcollected(item):

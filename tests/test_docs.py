@@ -77,6 +77,8 @@ def prepared(line, url, folder):
     if words[0] == "predict":
         words += ["--output-tokens", "4"]
         words += ["--concurrency", "8"] if "--concurrency" in words else []
+        words += ["--requests", "16"] if line != FITTED_FOR_REAL and "--slo" not in words else []
+        words += ["--split", "2"] if "--split" in words else []
         words += ["--slo", "ttft=1ms"] if "--slo" in words else []  # the search for a limit ends at its first load
     if words[0] == "probe":
         words.append("--idle-only")  # tests/cli/test_probe.py loads the batch
