@@ -71,6 +71,7 @@ def prepared(line, url, folder):
         words += ["--rate", "100"] if "rate" in line else [] if "--trace" in line else ["--concurrency", "2"]
         words += ["--max", "2"] if words[0] == "search" else []
         words += ["--think-time", "0.1s"] if "--trace" in line else []  # or its users would flood the server
+        words += ["--users", "2"] if "--users" in words else []
         words += ["--workers", "2"] if "--workers" in words else []
     if words[0] == "capture":
         words += ["--duration", "0.1s", "--listen", "0"]

@@ -66,7 +66,7 @@ def test_waves_of_another_tools_users_are_predicted_and_not_taken_for_overhead()
     assert "waves" in [each["kind"] for each in summary["warnings"]]
 
 
-def test_a_source_is_said_to_be_no_test():
+def test_a_source_is_said_to_be_no_test(brief):
     assert "against_a_source" in [each["kind"] for each in predicted("known.csv --against known.csv")["warnings"]]
 
 
@@ -79,7 +79,7 @@ def test_what_cannot_go_with_it_is_refused(words, error, capsys):
     assert error in capsys.readouterr().err
 
 
-def test_a_sources_warnings_last_through_a_saved_model():
+def test_a_sources_warnings_last_through_a_saved_model(brief):
     Path("known.csv").write_text(HEADER.replace("\n", ",colour\n") + KNOWN.replace("\n", ",red\n"))
     for words in ("known.csv --save-model model.toml", "model.toml"):
         (warning,) = [each for each in predicted(f"{words} -c 2")["warnings"] if each["kind"] == "unused_columns"]

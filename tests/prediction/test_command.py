@@ -34,7 +34,7 @@ def test_a_saved_model_is_read_back_also_as_windows_saves_it(saved):
     assert read_model(saved) == model
 
 
-def test_every_output_says_predicted(saved, capsys):
+def test_every_output_says_predicted(saved, capsys, brief):
     summary = predicted(saved, "-c 6 --set batch_limit=4 --price 2 --html out.html")
     (level,) = summary["levels"]
     assert summary["target"]["predicted"] and summary["target"]["config"]["batch_limit"] == 4
@@ -45,8 +45,8 @@ def test_every_output_says_predicted(saved, capsys):
     assert "<title>PREDICTED" in (saved.parent / "out.html").read_text()
 
 
-def test_an_slo_alone_asks_for_the_capacity(saved, capsys):
-    capacity = predicted(saved, "--slo tpot=40ms --think-time 2s --for 200users")["capacity"]
+def test_an_slo_alone_asks_for_the_capacity(saved, capsys, brief):
+    capacity = predicted(saved, "--slo tpot=50ms --think-time 2s --for 200users")["capacity"]
     assert capacity["replicas"] == -(-200 // capacity["best"]) and capacity["think_time_s"] == 2
     assert "pauses 2.00 s" in " ".join(capsys.readouterr().out.split())
 

@@ -13,7 +13,6 @@ from phasescope.prediction.caveats import mirrors_its_source
 from phasescope.prediction.effects import changed_model
 from phasescope.prediction.fit import fit
 from phasescope.prediction.forecast import Question, forecast_for
-from phasescope.prediction.level_run import Effort
 from phasescope.prediction.observed import Layout
 from phasescope.prediction.predict import predict
 from phasescope.prediction.routing import Routed, routing_of
@@ -28,8 +27,6 @@ from tests.dials import VirtualDial
 from tests.prediction.servers import CLASS, DEMAND, HARDWARE, observed, small_loads
 from tests.simulator.loads import config, simulated
 from tests.virtual import drive
-
-BRIEF = Effort(60, 10_000, 1000)
 
 
 def measured(loads, slow_replica=0, **fleet):
@@ -74,12 +71,6 @@ def test_a_slow_replica_is_left_out_of_the_fit_and_nothing_is_forecast_for_its_f
 def test_advice_for_the_engines_of_one_replica_has_no_effect_on_a_larger_fleet():
     assert changed_model(one_slow(), [Change("replicas", 2)]) is None
     assert changed_model(one_slow(), [Change("replicas", 4)]).deployment.config.workers == 4
-
-
-@pytest.fixture
-def brief(monkeypatch):
-    monkeypatch.setattr("phasescope.prediction.predict.quick_level.__defaults__", (None, BRIEF))
-    monkeypatch.setattr("phasescope.prediction.predict.FULL_EFFORT", BRIEF)
 
 
 def test_the_limit_of_a_large_fleet_is_that_of_all_its_workers(brief):

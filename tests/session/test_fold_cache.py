@@ -33,7 +33,7 @@ def read_once(path):
 @pytest.fixture
 def run(tmp_path):
     info, batch = seeded_run(1, longest_level_ms=20_000)
-    return record(tmp_path / "a.db", info, ticks(batch)), info, batch
+    return record(tmp_path / "a.db", info, ticks(batch, 500_000)), info, batch
 
 
 def test_a_copy_opens_without_folding_and_another_recording_is_folded(run, tmp_path, monkeypatch):
@@ -80,7 +80,9 @@ def test_states_are_thinned_to_their_room(run, cache, monkeypatch):
     assert 0 < sum(state.stat().st_size for state in cache.glob("*/*")) <= 500_000
 
 
-def test_a_run_saves_states_under_its_recording_s_name_and_a_short_one_saves_none(tmp_path, cache, monkeypatch):
+def test_a_run_saves_states_under_its_recording_s_name_and_a_short_one_saves_none(
+    tmp_path, cache, monkeypatch, forked_children
+):
     def measure(name):
         with FakeServer() as server:
             stages = (Stage(Setting(2), requests=8),)
