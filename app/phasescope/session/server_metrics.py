@@ -46,9 +46,9 @@ async def read_server_metrics(
     def warn_of_gpus(message: str) -> None:
         add(lambda at_us: Notice(at_us, "gpu_metrics", message))
 
-    async def guarded(scraping: Awaitable[None], warn: Callable[[str], None]) -> None:
+    async def guarded(scraping: Callable[[], Awaitable[None]], warn: Callable[[str], None]) -> None:
         try:
-            await scraping
+            await scraping()
         except Exception as bug:  # not even a bug here may cost the run
             warn(f"The metrics are no longer read, after a fault in phasescope ({type(bug).__name__}).")
 
@@ -59,6 +59,6 @@ async def read_server_metrics(
     exporters = exporters_of(routes, spec.gpu_metrics_urls, os.environ)
     typed = spec.metrics_urls is not None
     await asyncio.gather(
-        guarded(scrape(pages, tell_all, warn_of_server, typed=typed), warn_of_server),
-        guarded(scrape_gpus(exporters, tell, warn_of_gpus), warn_of_gpus),
+        guarded(lambda: scrape(pages, tell_all, warn_of_server, typed=typed), warn_of_server),
+        guarded(lambda: scrape_gpus(exporters, tell, warn_of_gpus), warn_of_gpus),
     )
