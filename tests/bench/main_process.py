@@ -20,6 +20,7 @@ from phasescope.batch import Batch, Outputs
 from phasescope.client.pool.merger import Merger
 from phasescope.client.pool.messages import Report, decode_answer, encode
 from phasescope.events import Due, Ended, LevelBegan, Sent
+from phasescope.host import keep_freed_memory
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.collector import Collector
 from tests.bench import recording
@@ -101,6 +102,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=30)
     parser.add_argument("--workers", type=int, default=16)
     options = parser.parse_args()
+    keep_freed_memory()  # as the command does
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = folder
         main_us, worker_us = with_one_worker(folder, options.seconds)

@@ -37,6 +37,6 @@ def test_forty_workers_make_no_more_batches_than_a_few():
     for at_us in range(1, 401):  # ten rounds of reports
         merger.add(at_us % 40, report(at_us, at_us))
         released += filter(None, [merger.release()])
-    assert len(released) <= 20
+    assert len(released) <= 10
     assert [at_us for batch in released for at_us in times(batch)] == list(range(1, merger.released_us + 1))
-    assert merger.released_us >= 400 - 60
+    assert merger.released_us >= 400 - 80

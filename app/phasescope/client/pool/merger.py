@@ -39,6 +39,6 @@ class Merger:
         released, rest = Batch.joined(self._held).split(up_to_us)
         self._held = [rest]
         self.released_us = up_to_us
-        # A batch costs as much as it has streams. So it takes half a round of reports, however many workers there are.
-        self._next_release_us = (up_to_us + max(self._watermarks_us.values(), default=up_to_us)) // 2
+        # A batch costs as much as it has streams. So it takes a whole round of reports, however many workers there are.
+        self._next_release_us = max(self._watermarks_us.values(), default=up_to_us)
         return released.grouped()
