@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from msgspec import DecodeError
 
+from phasescope.client.http.read_ring import ReadRing
 from phasescope.host import raise_file_limit
 from phasescope.wire.chat_forms import content_form
 
@@ -24,7 +25,7 @@ def main(url, streams, requests_each, tokens):
     body = b'{"max_tokens":%d}' % tokens
     request = b"POST /v1/chat/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
     address, decode, poller = urlsplit(url), content_form(None).decode, select.epoll()
-    sockets, left = {}, {}
+    sockets, left, ring = {}, {}, ReadRing.open()
     while streams or sockets:
         polled_s = time.monotonic()
         for _ in range(min(streams, STARTS_A_POLL)):
@@ -34,7 +35,9 @@ def main(url, streams, requests_each, tokens):
             new.sendall(request)
             poller.register(new, select.EPOLLIN)
             sockets[new.fileno()], left[new.fileno()] = new, requests_each - 1
-        for descriptor, data in [(each, sockets[each].recvmsg(32768, 64)[0]) for each, _ in poller.poll(0)]:
+        ready = [each for each, _ in poller.poll(0)]
+        datas = ring.read(ready)[0] if ring else [sockets[each].recvmsg(32768, 64)[0] for each in ready]
+        for descriptor, data in zip(ready, datas, strict=True):
             if data.endswith(b"\n0\r\n\r\n"):
                 if left[descriptor]:
                     left[descriptor] -= 1

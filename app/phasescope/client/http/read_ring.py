@@ -27,8 +27,9 @@ _OFF_SQES = 0x10000000
 _OP_RECVMSG = 10
 _MSG_DONTWAIT = 0x40
 
-# Places in struct io_uring_params, in words of 32 bits. From `_SQ_TAIL` on, they hold offsets into the ring.
-_CQ_ENTRIES, _FLAGS, _FEATURES, _SQ_TAIL, _SQ_ARRAY, _CQ_HEAD, _CQES, _PARAMS_WORDS = 1, 2, 5, 11, 16, 20, 25, 30
+# Places in struct io_uring_params, in words of 32 bits.
+_CQ_ENTRIES, _FLAGS, _FEATURES, _PARAMS_WORDS = 1, 2, 5, 30
+_SQ_TAIL, _SQ_ARRAY, _CQ_HEAD, _CQ_TAIL, _CQES = 11, 16, 20, 21, 25  # these hold offsets into the ring
 _SQE = struct.Struct("=BBHiQQIIQ24x")  # opcode, flags, ioprio, fd, off, addr, len, msg_flags, user_data
 _CQE_WORDS = 4  # user_data in two, res, flags
 # A struct msghdr, then its one iovec, then its control message, in words of 64 bits.
@@ -63,6 +64,7 @@ class ReadRing:
         ring[params[_SQ_ARRAY] :].cast("I")[:] = array("I", range(_SLOTS))
         self._submissions_tail = ring[params[_SQ_TAIL] :].cast("I")
         self._completions_head = ring[params[_CQ_HEAD] :].cast("I")
+        self._completions_tail = ring[params[_CQ_TAIL] :].cast("I")
         completions = ring[params[_CQES] :][: 4 * _CQE_WORDS * _SLOTS]
         self._completed_slots = completions.cast("Q")[:: _CQE_WORDS // 2]
         self._sizes = completions.cast("i")[2::_CQE_WORDS]
@@ -115,11 +117,13 @@ class ReadRing:
         self._sockets[slots] = array("i", descriptors)
         self._submitted = (self._submitted + count) % 2**32
         self._submissions_tail[0] = self._submitted
-        if self._system_call(_ENTER, self._descriptor, count, count, _ENTER_GETEVENTS, None, 0) != count:
-            raise RuntimeError(f"io_uring did not take all reads: {os.strerror(ctypes.get_errno())}")
+        self._system_call(_ENTER, self._descriptor, count, count, _ENTER_GETEVENTS, None, 0)
+        if self._completions_tail[0] != self._submitted:
+            raise RuntimeError(f"io_uring did not finish all reads: {os.strerror(ctypes.get_errno())}")
         sizes = self._sizes[slots].tolist()
-        if min(sizes) < 0:  # a read that fails may be completed out of its turn
-            sizes = [max(0, size) for _, size in sorted(zip(self._completed_slots[slots], sizes, strict=True))]
+        completed = self._completed_slots[slots].tolist()
+        if min(sizes) < 0 or completed != sorted(completed):  # a read that fails may be completed out of its turn
+            sizes = [max(0, size) for _, size in sorted(zip(completed, sizes, strict=True))]
         self._completions_head[0] = self._submitted
         return sizes
 

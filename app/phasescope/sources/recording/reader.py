@@ -30,7 +30,7 @@ from phasescope.sources.recording.vetting import (
     vet_info,
 )
 
-BATCH_ROWS = 100_000  # large enough that the fold's fixed costs vanish, and only 5 MB
+BATCH_ROWS = 200_000  # large enough that the fold's fixed costs vanish, and only 5 MB
 _ROWS_AN_EVENT = 8  # an event takes about the memory of this many output rows
 _FIXED_PAGES = 3  # the schema's, and the first of each table
 _MAX_BYTES_A_CONTENT_BYTE = 3  # pages are at least half full, and the index is small
