@@ -45,6 +45,8 @@ SLOW_FILES = (
     "tests/verdicts/test_several_results.py",
 )
 QUICK_SEEDS = 3
+# These wait longest, so they start first. At the end of the run they would leave the cores idle.
+FIRST_FILES = ("tests/tune/test_experiment.py", "tests/cli/test_repeats.py", "tests/cli/test_search.py")
 
 
 def is_slow(test):
@@ -63,6 +65,10 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if is_slow(item):
         item.add_marker("slow")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(FIRST_FILES))
 
 
 def pytest_collection_finish():

@@ -15,6 +15,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -131,6 +132,7 @@ def _become(arguments, environment, limits):
     except BaseException:
         traceback.print_exc()
         status = 1
+    threading._shutdown()  # as an interpreter does: a worker's last report is written by a thread
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()
