@@ -45,9 +45,9 @@ class UntilAllSend(Observer):
             of_the_third |= {number for number in list(run.fold.requests.in_flight) if number >= 2 * 10**8}
 
 
-def grown(monkeypatch, server, stage, observer=None, **kind):
+def grown(monkeypatch, server, stage, observer=None, look_every_s=0.02, **kind):
     """The run grows to three workers, in two steps."""
-    monkeypatch.setattr(growth, "_LOOK_EVERY_S", 0.02)
+    monkeypatch.setattr(growth, "_LOOK_EVERY_S", look_every_s)
     monkeypatch.setattr(growth, "workers_to_add", lambda shares, *_: int(len(shares) < 3))
     classes = (RequestClass(output_tokens=3, **kind),)
     profile = Profile(target=Target(server.url, "m"), stages=(stage,), classes=classes, seed=1)
@@ -88,8 +88,9 @@ def test_a_number_of_requests_stays_exact_and_no_row_of_a_dataset_is_sent_twice(
 
 
 def test_every_arrival_of_an_open_loop_is_sent_once_and_on_schedule(monkeypatch):
+    """As in a real run, the looks are slow enough for one step's shares to apply before the next step."""
     with FakeServer(ttft_s=0.1) as server:
-        summary, rows = grown(monkeypatch, server, Stage(Setting(rate=40), 60), UntilAllSend(10))
+        summary, rows = grown(monkeypatch, server, Stage(Setting(rate=40), 60), UntilAllSend(10), look_every_s=0.3)
     assert summary.client.workers == 3
     whole = rows[:-20]  # the workers do not stop at the same moment
     schedule = [position / 40 for position, _ in islice(random_arrivals("poisson", 1, "1 40 0"), len(whole))]
