@@ -16,7 +16,7 @@ from phasescope.capture.http_framing import Head
 from phasescope.capture.prompts import PromptShape, answer_marks, mark, shape_of
 from phasescope.capture.tap import MAX_BODY_BYTES
 from phasescope.client.worker.outbox import ROW, Outbox
-from phasescope.events import CANCELLED, HUNG_UP, NO_USER, OK, Due, Ended, Sent, Served, Untimed, Usage
+from phasescope.events import CANCELLED, HUNG_UP, NO_USER, OK, Due, Ended, Sent, Served, Usage
 from phasescope.hints import PASSED_ON
 from phasescope.profile.model import MAX_TOKENS
 from phasescope.wire.api import Api
@@ -163,8 +163,7 @@ class Exchange:
             message = _message_of(fault)
         reader.on_replica = None
         usage = reader.usage
-        tail_us = max(0, self._finished_us - self._last_us) if reader.finished_apart and reader.events else 0
-        untimed = Untimed(reader.blanks_before, tail_us, reader.other_events, reader.has_tool_call)
+        untimed = reader.untimed(self._finished_us - self._last_us)
         thought_events = reader.thought_events if self.was_streamed else 0
         self._outbox.events.append(
             Ended(at_us, self._request, outcome, message, reader.stopped, usage, untimed, 0, thought_events)

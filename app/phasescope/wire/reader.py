@@ -20,7 +20,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from phasescope.events import Usage
+from phasescope.events import Untimed, Usage
 from phasescope.wire.answer import KeptAnswer
 from phasescope.wire.faults import MAX_DOCUMENT_BYTES, Fault, body_message, bounded, document_fault, error_message
 from phasescope.wire.forms import Form
@@ -133,6 +133,12 @@ class Reader(ABC):
     @property
     def keeps_text(self) -> bool:
         return self._kept is not None
+
+    def untimed(self, until_finish_us: int) -> Untimed | None:
+        """`until_finish_us` is the time from the last output to the finish reason."""
+        tail_us = max(0, until_finish_us) if self.finished_apart and self.events else 0
+        signs = self.blanks_before, tail_us, self.other_events, self.has_tool_call
+        return Untimed(*signs) if any(signs) else None
 
     def form(self) -> Form | None:
         """Events of this form with no "<" in their text may bypass `feed`, if `skip` is told before anything else."""

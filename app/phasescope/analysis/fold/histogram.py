@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from phasescope.analysis.fold.columns import Integers
+
 # A bucket's middle is within 0.075% of anything in it.
 _LOG_WIDTH = math.log(1.0015)
 _FOLD_AT = 2048  # samples wait until there are this many, since numpy is slow for a few
-
-Integers = NDArray[np.int64]
 
 
 class Histogram:

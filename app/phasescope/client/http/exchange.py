@@ -12,7 +12,7 @@ from phasescope.client.http.loop import LoopClock
 from phasescope.client.http.quick_path import Loan
 from phasescope.client.http.route import Route
 from phasescope.client.worker.outbox import ROW, Outbox
-from phasescope.events import HUNG_UP, OK, Ended, Sent, Served, Untimed, Usage
+from phasescope.events import HUNG_UP, OK, Ended, Sent, Served, Usage
 from phasescope.hints import UNDER_IGNORE_EOS
 from phasescope.wire import ignore_eos
 from phasescope.wire.api import Dialect
@@ -292,7 +292,7 @@ class Exchange:
             message,
             stopped,
             usage,
-            self._untimed(),
+            self.reader.untimed(self._finished_us - self.last_us),
             retry_after_us=0 if outcome == OK else round((self.retry_after_s or 0) * 1e6),
             thought_events=self.reader.thought_events,
             other_model=self._other_model(),
@@ -321,12 +321,3 @@ class Exchange:
         if usage and usage.cached_tokens == 0 and not self.dialect.counts_cached:
             return replace(usage, cached_tokens=None)
         return usage
-
-    def _untimed(self) -> Untimed | None:
-        reader = self.reader
-        tail_us = 0
-        if reader.finished_apart and reader.events:
-            tail_us = max(0, self._finished_us - self.last_us)
-        if not (reader.blanks_before or tail_us or reader.other_events or reader.has_tool_call):
-            return None
-        return Untimed(reader.blanks_before, tail_us, reader.other_events, reader.has_tool_call)
