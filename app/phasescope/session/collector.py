@@ -22,6 +22,7 @@ class Collector:
     ) -> None:
         self.fold = Fold(info, rows)
         self.snapshots = SnapshotBuilder(self.fold, baseline, watched)
+        self._for_schedules = self.snapshots if watched else SnapshotBuilder(self.fold)  # they need the replicas
         self.last_output_us = -1
         # How long the whole server has sent no token, although requests were in flight. Exact to about one batch.
         self.silence_s = 0.0
@@ -70,7 +71,7 @@ class Collector:
             await self._folded.wait()
 
     def latest_level(self) -> Level:
-        return self.snapshots.levels()[-1][0]
+        return self._for_schedules.levels()[-1][0]
 
     def typical_request_s(self) -> float | None:
         """As last measured; before that, as the trace or the idle timings imply."""

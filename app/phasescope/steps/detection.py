@@ -56,7 +56,7 @@ def stable_order(keys: Integers) -> tuple[Integers, Integers]:
 
 
 def distinct(values: Integers) -> Integers:
-    """In ascending order. `np.unique` hashes them, which takes twenty times as long."""
+    """In ascending order. `np.unique` hashes them, which is many times slower."""
     ascending = np.sort(values)
     return np.delete(ascending, (ascending[1:] == ascending[:-1]).nonzero()[0])
 
