@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis.internal.conjecture import providers
 
-from phasescope.host import keep_freed_memory, keep_numpy_to_one_thread
+from phasescope.host import keep_freed_memory, keep_numpy_to_one_thread, usable_cores
 from tests.forking import ForkingPopen, Forks, preload
 from tests.program import Program, clean_environment
 
@@ -55,6 +55,12 @@ def is_slow(test):
     if hasattr(test, "callspec") and test.callspec.indices.get("seed", 0) >= QUICK_SEEDS:
         return True
     return bool(SLOW_IMPORTS & vars(test.module).keys())
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The slow tests spend half their time waiting. Each process takes seconds to start."""
+    for_each_core = 1 if config.option.markexpr == "not slow" else 2
+    return min(8, for_each_core * usable_cores())
 
 
 def pytest_configure(config):
