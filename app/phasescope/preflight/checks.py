@@ -81,9 +81,8 @@ async def preflight(
     http.dialect = replace(http.dialect, counts_cached=engine_named(facts.server).counts_cached)
     longest_prompt = facts.max_input_tokens or facts.context_tokens
     idle, calibration = await time_idle(client, profile, longest_prompt, first, progress)
-    has_metrics = bool(replicas and engine_named(facts.server).metrics)
-    balanced = has_metrics and await is_balanced(replicas, METRICS_TIMEOUT_S)
-    if idle and has_metrics:
+    balanced = await is_balanced(replicas, METRICS_TIMEOUT_S)
+    if idle and replicas and engine_named(facts.server).metrics:
         idle = replace(idle, other_requests=await count_other_requests(client, replicas))
     await try_ignore_eos(client, profile, facts, idle, progress)
     calibration = replace(calibration, context_tokens=facts.context_tokens, max_input_tokens=facts.max_input_tokens)
