@@ -46,7 +46,9 @@ def test_every_output_says_predicted(saved, capsys, brief):
 
 
 def test_an_slo_alone_asks_for_the_capacity(saved, capsys, brief):
-    capacity = predicted(saved, "--slo tpot=50ms --think-time 2s --for 200users")["capacity"]
+    summary = predicted(saved, "--slo tpot=50ms --think-time 2s --for 200users")
+    capacity = summary["capacity"]
+    assert [level["slo"]["met"] for level in summary["levels"][-2:]] == [True, False]
     assert capacity["replicas"] == -(-200 // capacity["best"]) and capacity["think_time_s"] == 2
     assert "pauses 2.00 s" in " ".join(capsys.readouterr().out.split())
 

@@ -93,7 +93,13 @@ def quick_level(
     return QuickLevel(folding.level_in_true_time(level), state, bool(setting.rate) and readout.backlog_grows)
 
 
-def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_level: Sequence[Demand] = ()) -> Predicted:
+def predict(
+    model: ServerModel,
+    demand: Demand,
+    stages: Sequence[Stage],
+    by_level: Sequence[Demand] = (),
+    effort: Effort = FULL_EFFORT,
+) -> Predicted:
     """Raises InputError for a load that is too large, or a request that the KV cache could never hold.
 
     `by_level` gives each level a workload of its own, and an empty server.
@@ -106,7 +112,7 @@ def predict(model: ServerModel, demand: Demand, stages: Sequence[Stage], by_leve
     in_waves = False
     groups = [[stage] for stage in stages] if by_level or is_steady(stages[0]) else [stages]
     for together, sent in zip(groups, by_level or [demand] * len(groups), strict=True):
-        run = LevelRun(deployment, sent, together, FULL_EFFORT)
+        run = LevelRun(deployment, sent, together, effort)
         virtual = run.on(deployment)
         folding.add(virtual, by_replica=deployment.config.workers <= MAX_REPLICA_NAMES)
         middles = run.readouts_of(virtual)
