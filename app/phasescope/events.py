@@ -168,7 +168,7 @@ class SearchResult(Struct, frozen=True):
     # With --repeat, each search's best load (0 if it had none), and their 95% confidence interval.
     repeats: tuple[float | int, ...] = ()
     interval: tuple[float, float] | None = None
-    upper_bound: bool = False  # a warm prefix cache may have flattered it, so the limit may be any lower load
+    upper_bound: bool = False  # a warm cache or short levels may have flattered it, so the limit may be any lower load
 
     @property
     def range(self) -> tuple[float, float | None]:

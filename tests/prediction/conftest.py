@@ -10,3 +10,4 @@ def brief(monkeypatch):
     """Predicts each level from few requests, for a test that needs no exact figure."""
     monkeypatch.setattr("phasescope.prediction.predict.quick_level.__defaults__", (None, BRIEF))
     monkeypatch.setattr("phasescope.prediction.predict.FULL_EFFORT", BRIEF)
+    monkeypatch.setattr("phasescope.prediction.predict.QUICK_EFFORT", BRIEF)

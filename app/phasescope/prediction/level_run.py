@@ -25,6 +25,7 @@ from phasescope.prediction.server_model import Deployment
 from phasescope.prediction.traffic import Demand, VirtualWorkload
 from phasescope.prediction.virtual_run import VirtualRun
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage
+from phasescope.workload.lengths import typical_turns
 
 # Past these, a level would take minutes and gigabytes.
 _MOST_REQUESTS = 60_000
@@ -196,7 +197,7 @@ class LevelRun:
                 warm_up_s = max(warm_up_s, profile.trace_user.long_pause_s)
         batch = min(max(1, rate * (request_s - lengths.think_time_s) / replicas), time.largest_batch)
         requests = min(effort.requests, effort.tokens / lengths.answer, effort.steps * batch / lengths.answer)
-        counted_s = max(max(_FEWEST_REQUESTS, requests) / rate, request_s)
+        counted_s = max(max(_FEWEST_REQUESTS, requests) / rate, request_s * typical_turns(profile))
         longest = min(_LONGEST_COOL_DOWN, 1.1 * lengths.answers[-1] / lengths.answer)
         cool_down_s = effort.cools_down * request_s * longest
         if setting.rate and time.busy_share(rate) > 1:

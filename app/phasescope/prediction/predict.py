@@ -35,7 +35,7 @@ from phasescope.profile.model import Setting, Stage
 FULL_EFFORT = Effort(requests=400, tokens=300_000, steps=30_000)
 QUICK_EFFORT = Effort(requests=300, tokens=100_000, steps=10_000)  # where many levels are tried
 
-_ABOUT_THE_RUN_ITSELF = ("unanswered",)  # warnings that a virtual level earns only by being cut off
+_ABOUT_THE_RUN_ITSELF = ("unanswered", "short_level")  # warnings that a virtual level earns only by being cut off
 _WAVES = RunWarning(
     "waves",
     "The users begin together and get answers of one length, as in other tools' runs, so they come back in waves. "
@@ -98,7 +98,8 @@ def predict(
     demand: Demand,
     stages: Sequence[Stage],
     by_level: Sequence[Demand] = (),
-    effort: Effort = FULL_EFFORT,
+    *,
+    around_a_limit: bool = False,
 ) -> Predicted:
     """Raises InputError for a load that is too large, or a request that the KV cache could never hold.
 
@@ -110,6 +111,8 @@ def predict(
     states = []
     readouts = []
     in_waves = False
+    # The very runs that found the limit, since longer ones could fall on its other side.
+    effort = QUICK_EFFORT if around_a_limit else FULL_EFFORT
     groups = [[stage] for stage in stages] if by_level or is_steady(stages[0]) else [stages]
     for together, sent in zip(groups, by_level or [demand] * len(groups), strict=True):
         run = LevelRun(deployment, sent, together, effort)

@@ -10,12 +10,13 @@ from phasescope.pacing.dial import doubled
 from phasescope.pacing.drive import LONGEST_SETTLING_S, settling_s_of
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.controller import LoadController, RunOver
-from phasescope.workload.lengths import think_time_of
+from phasescope.workload.lengths import think_time_of, typical_turns
 
 Schedule = Callable[[LoadController], Awaitable[None]]
 
 # A level of no given length lasts this many typical requests and pauses: enough to settle, and then to measure.
 _REQUESTS_PER_USER = 6
+_CONVERSATIONS_PER_USER = 1.5  # later turns are slower than the typical request so far
 SHORTEST_LEVEL_S = 8
 LONGEST_LEVEL_S = 180
 _USUAL_FOLD_LAG_US = 500_000  # workers report to a screen four to ten times a second
@@ -113,8 +114,9 @@ def cycle_s(controller: LoadController, setting: Setting) -> float:
 
 
 def level_length_s(controller: LoadController, setting: Setting) -> float:
-    length_s = _REQUESTS_PER_USER * cycle_s(controller, setting)
-    if trace_user := controller.plan.setup.profile.trace_user:
+    profile = controller.plan.setup.profile
+    length_s = max(_REQUESTS_PER_USER, _CONVERSATIONS_PER_USER * typical_turns(profile)) * cycle_s(controller, setting)
+    if trace_user := profile.trace_user:
         length_s = max(length_s, math.ceil(trace_user.shortest_level_s))
     return round(min(max(length_s, SHORTEST_LEVEL_S), LONGEST_LEVEL_S), 1)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from phasescope.analysis.figures.searches import result_of_repeats
 from phasescope.analysis.figures.summary import Level
-from phasescope.analysis.figures.warnings import too_short_for_pauses
+from phasescope.analysis.figures.warnings import why_too_short
 from phasescope.errors import EngineError, ServerError
 from phasescope.events import Searched, SearchResult
 from phasescope.pacing.bracket import backlog_grows
@@ -138,7 +138,7 @@ async def _try(controller: LoadController, trials: Trials, stage: Stage) -> Tria
         backlog_grew=_backlog_grew(controller, level, stage),
         answered=controller.collector.last_output_us >= began_us and not sent_nothing,
         sent_nothing=sent_nothing,
-        too_warm=too_short_for_pauses(level, controller.fold.info) or _had_earlier_prompts(controller, level),
+        too_easy=bool(why_too_short(level, controller.fold.info)) or _had_earlier_prompts(controller, level),
         longest_silence_s=controller.collector.longest_silence_s,
         client_error=_client_error(controller, level),
     )

@@ -15,7 +15,7 @@ from phasescope.analysis.compare.differences import difference_in
 from phasescope.analysis.figures.capacity import load_text
 from phasescope.analysis.figures.catalog import TPOT_P50, TTFT_P50
 from phasescope.analysis.figures.intervals import share_range
-from phasescope.analysis.figures.searches import TOO_WARM
+from phasescope.analysis.figures.searches import TOO_EASY
 from phasescope.analysis.figures.slo import errors_text
 from phasescope.analysis.figures.summary import Level, SloResult
 from phasescope.display import counted, percent
@@ -49,7 +49,7 @@ class Trial:
     longest_silence_s: float = 0  # with requests in flight, and no token for any of them
     client_error: str | None = None  # why the client could not send some of the requests
     sent_nothing: bool = False  # all of its users were in a pause
-    too_warm: bool = False  # the prefix cache may have had what it would not have in use
+    too_easy: bool = False  # its prompts were shorter, or more often cached, than they would be in use
 
     @property
     def passed(self) -> bool:
@@ -262,7 +262,7 @@ class Trials:
 
     @property
     def _is_bound(self) -> bool:
-        return self.best is not None and self.best.too_warm
+        return self.best is not None and self.best.too_easy
 
     def _finding(self) -> str:
         best = self.best
@@ -288,7 +288,7 @@ class Trials:
                 "Search again when nothing else uses it."
             )
         if self._is_bound:
-            return "low", TOO_WARM
+            return "low", TOO_EASY
         ends = [trial for trial in (self.best, self.failing) if trial]
         unsure = [trial for trial in ends if not trial.significant]
         if not unsure and len(ends) == 2:

@@ -70,6 +70,12 @@ def typical(length: Length) -> int:
     return quantile(length, 0.5)
 
 
+def typical_turns(profile: Profile) -> int:
+    """Of the conversations that phasescope makes up. A file has its own."""
+    kind = profile.heaviest_class
+    return 1 if profile.trace or kind.dataset else typical(kind.turns)
+
+
 class StratifiedSampler:
     """Random shares that cover 0 to 1 evenly, so that a level of a few requests gets the workload asked for."""
 

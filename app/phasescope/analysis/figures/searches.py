@@ -13,7 +13,7 @@ from phasescope.events import SearchResult
 _HIGH_CONFIDENCE_WIDTH = 1.25
 _MEDIUM_CONFIDENCE_WIDTH = 2
 
-TOO_WARM = "the prefix cache may have hit more than it would in use (see the warnings), so the limit may be far lower."
+TOO_EASY = "its levels were easier than real use (see the warnings), so the limit may be far lower."
 
 
 def result_of_repeats(results: Sequence[SearchResult]) -> SearchResult:
@@ -38,7 +38,7 @@ def result_of_repeats(results: Sequence[SearchResult]) -> SearchResult:
         message += f"Its 95% confidence interval is {interval[0]:g} to {interval[1]:g}."
     result = replace(median, repeats=bests, interval=interval, message=message, confidence="low")
     if median.upper_bound:
-        return replace(result, message=f"{message} Confidence is low: {TOO_WARM}")
+        return replace(result, message=f"{message} Confidence is low: {TOO_EASY}")
     if high <= _HIGH_CONFIDENCE_WIDTH * low:
         return replace(result, confidence="high")
     if high <= _MEDIUM_CONFIDENCE_WIDTH * low:

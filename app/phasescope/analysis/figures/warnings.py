@@ -13,7 +13,7 @@ from phasescope.analysis.fold.slo import HANG_US
 from phasescope.display import counted, milliseconds, number, percent, plain
 from phasescope.events import IdleTimings, RunInfo
 from phasescope.profile.model import Profile
-from phasescope.workload.lengths import think_time_of
+from phasescope.workload.lengths import think_time_of, typical_turns
 
 _SATURATED_CPU = 0.9
 _TOLERABLE_BLURRED_SHARE = 0.01  # leaving out more of the gaps could move their p99
@@ -22,6 +22,7 @@ _PROMPT_LENGTH_TOLERANCE = 0.05  # calibrated prompts land within a few percent
 _TOLERABLE_CACHED_SHARE = 0.1  # less than this moves TTFT by less than noise does
 _TOLERABLE_TURNED_AWAY_SHARE = 0.05
 _LOAD_REACHED_SHARE = 0.9  # of the users; the first few may finish before the last have started
+_DEEP_ENOUGH_SHARE = 0.75  # of a conversation's turns
 _FEW_UNANSWERED = 0.1  # of the answered requests; a healthy run ends with about this many just sent
 
 
@@ -122,24 +123,32 @@ def _unasked_cached_share(requests: Counters, server: ServerCounters) -> float:
     return unasked_share if unasked_share > meant_share / 2 else 0
 
 
-def too_short_for_pauses(level: Level, info: RunInfo) -> bool:
-    """A trace's users begin with their histories cached, and only time can evict them."""
+def why_too_short(level: Level, info: RunInfo) -> str | None:
+    """A trace's users begin with their histories cached, and other users with no history. Only time changes that."""
+    duration_s = (level.duration_s or 0) / level.repeats
     user = info.profile.trace_user
-    if not (user and info.config.caches_prefixes):
-        return False
-    return (level.duration_s or 0) / (level.repeats or 1) < user.shortest_level_s
-
-
-def short_levels(levels: Sequence[Level], info: RunInfo) -> Iterator[RunWarning]:
-    """A level that missed its SLO would have missed it with evictions too."""
-    user = info.profile.trace_user
-    if user and any(too_short_for_pauses(each, info) and not (each.slo and each.slo.met is False) for each in levels):
-        yield RunWarning(
-            "short_level",
+    if user and info.config.caches_prefixes and duration_s < user.shortest_level_s:
+        return (
             f"Users come back after pauses of {number(user.long_pause_s)} s, by when the server may have evicted their "
             "history. A level was too short to show that, so its figures may be too good. "
-            f"Give --duration {math.ceil(user.shortest_level_s)}s.",
+            f"Give --duration {math.ceil(user.shortest_level_s)}s."
         )
+    turns = typical_turns(info.profile)
+    if turns == 1 or level.open_loop or not (level.measured_s and level.requests.sent):
+        return None
+    reached = math.ceil(level.requests.sent / level.measured_s * duration_s / level.setting.load)
+    if reached >= _DEEP_ENOUGH_SHARE * turns:
+        return None
+    return (
+        f"At {level.label}, conversations of {turns:,} turns got only to about turn {reached:,}, so their prompts were "
+        f"short and the figures may be too good. Give --duration {math.ceil(duration_s * turns / reached)}s or more."
+    )
+
+
+def short_levels(levels: Sequence[Level], info: RunInfo) -> list[RunWarning]:
+    """Of the last such level. One that missed its SLO would have missed it in more time too."""
+    reasons = [why_too_short(each, info) for each in levels if not (each.slo and each.slo.met is False)]
+    return [RunWarning("short_level", reason) for reason in reasons if reason][-1:]
 
 
 def load_not_reached(span: Span, profile: Profile) -> RunWarning | None:

@@ -12,7 +12,7 @@ from phasescope.analysis.figures.capacity import Capacity, think_time_text, with
 from phasescope.analysis.figures.catalog import ITL_P50
 from phasescope.analysis.figures.level import Stretch, read_level, read_recent, stretch_of, without_suspensions
 from phasescope.analysis.figures.measure import spread, tidy
-from phasescope.analysis.figures.searches import TOO_WARM
+from phasescope.analysis.figures.searches import TOO_EASY
 from phasescope.analysis.figures.summary import (
     ClientFigures,
     ErrorGroup,
@@ -328,6 +328,6 @@ class SnapshotBuilder:
             prefill_workers_tested=config.prefill_pool,
             output_tok_s=throughput.output_tok_s,
             input_tok_s=throughput.input_tok_s,
-            message=f"This is an upper bound: {TOO_WARM}" if search.upper_bound else "",
+            message=f"This is an upper bound: {TOO_EASY}" if search.upper_bound else "",
         )
         return with_pauses_said(capacity, fold.info.profile)

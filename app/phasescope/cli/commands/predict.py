@@ -23,7 +23,7 @@ from phasescope.pacing.bracket import setting_at
 from phasescope.prediction.against import predict_against
 from phasescope.prediction.capacity import LimitSearch
 from phasescope.prediction.effects import with_effects
-from phasescope.prediction.predict import FULL_EFFORT, QUICK_EFFORT, own_demand
+from phasescope.prediction.predict import own_demand
 from phasescope.prediction.predict import predict as predict_levels
 from phasescope.prediction.server_model import ServerModel
 from phasescope.prediction.sizing import search_for, stages_around, with_sizing
@@ -97,8 +97,7 @@ def _run_prediction(words: Sequence[str], flags: Flags) -> int:
                 model = search.model
                 capacity = search.capacity()
                 stages = stages_around(search.limit, setting, capacity)
-            # The very runs that found the limit, since longer ones could fall on its other side.
-            predicted = predict_levels(model, demand, stages, effort=QUICK_EFFORT if capacity else FULL_EFFORT)
+            predicted = predict_levels(model, demand, stages, around_a_limit=capacity is not None)
             summary = with_effects(predicted.summary, model, demand)
     summary = replace(with_sizing(summary, capacity, flags.sizing), splits=splits)
     delivered = deliver(flags, summary, predicted.snapshot, None)
