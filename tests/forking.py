@@ -171,7 +171,9 @@ def _serve():
     lines = tests.makefile("rb")
     while True:
         knock, descriptors, *_ = socket.recv_fds(tests, 1, 2)
-        if not knock:
+        if not knock:  # the tests have ended, or were killed
+            for process in started.values():
+                process.kill()
             return
         order = json.loads(lines.readline())
         if "poll" in order:

@@ -41,6 +41,8 @@ def dashboard(folder, server):
     terminal = Terminal(folder)
     line = f"{sys.executable} -m phasescope {server.url} {BARE} -c 2 --osl 9 --json a.json; echo exit=$?; sleep 99"
     terminal.tmux("new-session", "-d", "-x", "100", "-y", "30", "env", "LANG=C.UTF-8", "sh", "-c", line)
+    # No dashboard may outlive a test that is killed.
+    terminal.tmux("run-shell", "-b", f"while kill -0 {os.getpid()}; do sleep 1; done; kill #{{pid}}")
     try:
         terminal.shows("gaps between tokens")
         until(lambda: len(server.requests) > 12)

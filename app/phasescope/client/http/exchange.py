@@ -80,6 +80,7 @@ class Exchange:
         self._streaming = False
         self._refusal = bytearray()
         self._finished_us = 0  # when the finish reason was seen
+        self._last_late_us = 0  # how long after its read `last_us` may have been taken
         self._most_events = _NEVER
         self._check_at_events = _NEVER
         self._timer: asyncio.TimerHandle | None = None
@@ -215,7 +216,8 @@ class Exchange:
         kernel_timed = arrived_us is not None
         at_us = self._clock.now_us() if arrived_us is None else arrived_us
         sent_together = kernel_timed and self._carrier and self._carrier.read_one_packet()
-        doubt_us = 0 if sent_together else self._clock.doubt_us(at_us, self.last_us, kernel_timed)
+        doubt_us = 0 if sent_together else self._clock.doubt_us(at_us, self.last_us - self._last_late_us, kernel_timed)
+        self._last_late_us = 0 if kernel_timed else doubt_us
         self.last_us = max(at_us, self.last_us, outbox.earliest_us)
         doubts_us = [doubt_us] * len(outputs)
         if kernel_timed and not self.reader.trailed:
