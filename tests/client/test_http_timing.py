@@ -12,7 +12,7 @@ import time
 import pytest
 import trustme
 
-from phasescope.client.http import loop
+from phasescope.client.http import backlog, loop
 from phasescope.client.http.exchange import Exchange
 from phasescope.client.http.single_request import with_client
 from phasescope.client.http.timestamps import KernelTimedSocket
@@ -287,3 +287,44 @@ def test_tokens_on_the_quick_path_are_counted_however_the_answer_ends(monkeypatc
     assert sum(taken) >= 4
     assert (exchange.reader.events, exchange.ended.usage.output_tokens, exchange.last_us) == (6, 6, times_us[-1])
     assert exchange.ended.outcome == {"whole": "ok", "broken off": "truncated"}.get(ending, ending)
+
+
+@on_linux
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("closes", [False, True])
+def test_reads_that_wait_for_the_parsers_keep_their_order_and_their_times(monkeypatch, secure, closes):
+    monkeypatch.setattr(backlog, "_SHARE_OF_A_POLL_US", -1)
+    monkeypatch.setattr(backlog, "_LONGEST_WAIT_US", 30_000)
+    texts = ["a", "bb", "<c>", "dddd"] * 4
+    written_ns = {}
+
+    async def script(request):
+        request.begin()
+        prompt = request.body["messages"][0]["content"]
+        for text in texts:
+            await asyncio.sleep(0.012)
+            request.write(token(text))
+            written_ns.setdefault(prompt, []).append(time.monotonic_ns())
+        request.write(token("", finish="stop") + DONE)
+        request.write(b"")
+        written_ns[prompt][-1] = time.monotonic_ns()  # a read has the time of its last packet
+        if closes:
+            request.writer.close()
+        return True
+
+    async def work(client):
+        origin_ns = time.monotonic_ns() - 1000 * client.clock.now_us()
+        replies = await asyncio.gather(*(client.call(str(number), len(texts)) for number in range(6)))
+        return origin_ns, replies
+
+    with FakeServer(script, ssl=tls() if secure else None) as server:
+        origin_ns, replies = call(server, work)
+    assert [(reply.fault, len(reply.times_us)) for reply in replies] == [(None, len(texts))] * 6
+    early = [
+        at_us < (write_ns - origin_ns) / 1000 + 1000
+        for number, reply in enumerate(replies)
+        for at_us, write_ns in zip(reply.times_us, written_ns[str(number)], strict=True)
+    ]
+    # On a busy machine some tokens share a read. Times taken at the parse would all be 30 ms late.
+    assert sum(early) >= len(replies)
+    assert all(reply.times_us == sorted(reply.times_us) for reply in replies)

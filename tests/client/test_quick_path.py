@@ -84,7 +84,6 @@ def read(api, events, quickly, a_read=1):
             reader.skip(skipped)
 
     def feed(chunk, *_):
-        catch_up()
         fed.append(chunk)
         for chars, running, reasoning in reader.feed(b"".join(chunk.split(b"\r\n")[1::2])):
             outbox.outputs += ROW.pack(7, 1000, chars, running, 0, reasoning)
@@ -93,8 +92,9 @@ def read(api, events, quickly, a_read=1):
 
     socket = SimpleNamespace(reads=0, arrived_us=1000, read_one_packet=lambda: True)
     socket.note_read = lambda *_: None
-    stream = Stream(socket, None, feed)
-    path = QuickPath(SimpleNamespace(wall_origin_ns=10**9), outbox, reader.framing, has_tls=False)
+    stream = Stream(socket, None, feed, catch_up)
+    at_once = SimpleNamespace(add=lambda _, *read: feed(*read))
+    path = QuickPath(SimpleNamespace(wall_origin_ns=10**9, backlog=at_once), outbox, reader.framing, has_tls=False)
     chunks = [b"%x\r\n%b\r\n" % (len(body), body) for body in (framed(api, event) for event in events)]
     for at in range(0, len(chunks), a_read):
         path.take(Reads([stream], [b"".join(chunks[at : at + a_read])], [1], [10**6]))

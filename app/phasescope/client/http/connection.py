@@ -84,7 +84,7 @@ class Connection(BaseProtocol):
         self._stream: Stream | None = None  # while the selector reads the socket
         in_a_tls_proxy = self._tls and self._tls._transport.get_extra_info("sslcontext")
         if isinstance(self.socket, KernelTimedSocket) and not in_a_tls_proxy:
-            self._stream = Stream(self.socket, self._tls and self._decrypter(), self._take)
+            self._stream = Stream(self.socket, self._tls and self._decrypter(), self._take, self.catch_up)
             self.socket.clock.read_itself(self._descriptor, self._stream)
         transport.set_protocol(self)
 
@@ -134,7 +134,6 @@ class Connection(BaseProtocol):
     def _take(self, data: bytes, seconds: int, nanoseconds: int) -> None:
         """After one whole chunk, the HTTP parser would be where it was before."""
         assert isinstance(self.socket, KernelTimedSocket)
-        self.catch_up()
         self.socket.note_read(seconds, nanoseconds)
         length, _, rest = data.partition(b"\r\n")
         is_one_chunk = self.between_chunks and _CHUNK_SIZES.get(length) == len(rest) - 2 and rest[-2:] == b"\r\n"
@@ -168,6 +167,7 @@ class Connection(BaseProtocol):
         return decrypted
 
     def _let_asyncio_read(self) -> None:
+        self.socket.clock.backlog.parse_all()
         if self.is_open:
             self._tls._do_read()
 

@@ -5,7 +5,7 @@ Each turn of the loop has three parts: an optional nap, the wait in the kernel, 
 the wait would a packet be noticed at once. From those three moments it derives:
 
 - `read_up_to_us`: a poll reports everything that came before it began, so once that is read, nothing earlier can
-  still turn up. The worker gives this to the main process as its watermark.
+  still turn up. Unless reads wait in the backlog, the worker gives this to the main process as its watermark.
 - `blind_from_us`: what the present poll found came after the previous poll had looked. Where the kernel's timestamp
   cannot tell, the distance from there to now is the doubt about a token's time.
 - `lags_us`: the longest time away from the wait in each heartbeat, from which a starved worker is recognised.
@@ -27,6 +27,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from phasescope.client.http.backlog import Backlog
 from phasescope.client.http.read_ring import ReadRing
 from phasescope.client.http.reads import NO_TIMESTAMP, READ_BYTES, Read, read_from
 from phasescope.events import SUSPENDED_US
@@ -76,6 +77,7 @@ class LoopClock(selectors.DefaultSelector):
         self.left_unread = False  # set by a read that filled its buffer
         self.on_reads: Callable[[Reads], None] = lambda _: None
         self._streams: list[Any] = []  # by descriptor, the Stream that it reads itself, or None
+        self.backlog = Backlog(self)
         self._epoll: Any = None
         self._ring = ReadRing.open()
         if sys.platform == "linux":
@@ -126,6 +128,8 @@ class LoopClock(selectors.DefaultSelector):
             self.read_up_to_us = self._began_us
         if timeout is None or timeout > _HEARTBEAT_S:
             timeout = _HEARTBEAT_S
+        if self.backlog:
+            timeout = 0
         if self.poll_every_us and timeout > 0:
             nap_s = min(timeout, (self.polled_us + self.poll_every_us - self.now_us()) / 1e6)
             if nap_s > 0:
@@ -192,6 +196,10 @@ class LoopClock(selectors.DefaultSelector):
                 others += [(each, _EPOLLIN) for each, data in zip(readable, reads.datas, strict=True) if not data]
                 reads = Reads._make(list(compress(column, reads.datas)) for column in reads)
             self.on_reads(reads)
+        if self.wall_origin_ns is None or any(streams[each] for each, _ in others):
+            self.backlog.parse_all()
+        elif self.backlog:
+            self.backlog.parse_some()
         keys = self.get_map()
         return [(key, _events_of(happened) & key.events) for each, happened in others if (key := keys.get(each))]
 

@@ -42,28 +42,35 @@ class Stream:
         "left",
         "left_at_count",
         "loan",
+        "parse",
         "reasoning",
         "request",
         "socket",
-        "take_other",
+        "take_back",
         "text_of",
         "texts",
+        "waiting",
     )
 
     def __init__(
         self,
         socket: KernelTimedSocket,
         decrypt: Callable[[bytes], bytes] | None,
-        take_other: Callable[[bytes, int, int], None],
+        parse: Callable[[bytes, int, int], None],
+        take_back: Callable[[], None],
     ) -> None:
-        """`take_other` gets a read that this path has no use for, with its timestamp."""
+        """`parse` gets a read that this path has no use for, with its timestamp. `take_back` ends any loan."""
         self.socket = socket
         self.decrypt = decrypt
-        self.take_other = take_other
+        self.parse = parse
+        self.take_back = take_back
+        self.waiting = 0  # its reads in the backlog
         self.loan: Loan | None = None
         self.left = 0
 
     def lend(self, loan: Loan) -> None:
+        if self.waiting:  # the next read would overtake them
+            return
         self.loan = loan
         self.request = loan.request
         self.decode, self.text_of, self.count_of, self.reasoning, keep = loan.form
@@ -108,35 +115,36 @@ class QuickPath:
             ]
         earliest_us = self._outbox.earliest_us
         outputs = self._outbox.outputs
+        defer = self._defer
         lead_of = self._leads.get
         row = ROW.pack
         second = second_us = carry_ns = -1
         for stream, data, seconds, nanoseconds in zip(reads.streams, datas, *reads[2:], strict=True):
             if seconds != second:  # sums beyond 30 bits are slow, and few polls span two seconds
                 if seconds == NO_TIMESTAMP or origin_ns is None:
-                    stream.take_other(data, seconds, nanoseconds)
+                    defer(stream, data, seconds, nanoseconds)
                     continue
                 second = seconds
                 second_us, carry_ns = divmod(seconds * 1_000_000_000 - origin_ns, 1000)
             if not stream.left:
-                stream.take_other(data, seconds, nanoseconds)
+                defer(stream, data, seconds, nanoseconds)
                 continue
             size = len(data)
             event = data.removeprefix(lead_of(size, b""))  # to JSON, the line ends after it are white space
             if len(event) == size and not (event := self._only_event_in(data)):
                 if not self._take_clump(stream, data, seconds, nanoseconds):
-                    stream.take_other(data, seconds, nanoseconds)
+                    defer(stream, data, seconds, nanoseconds)
                 continue
             decode = stream.decode  # Python is slow to call what a slot holds, unless that is first put in a variable
             try:
                 decoded = decode(event)
             except UNREADABLE:
-                stream.take_other(data, seconds, nanoseconds)
+                defer(stream, data, seconds, nanoseconds)
                 continue
             text_of = stream.text_of
             text = text_of(decoded)
             if "<" in text:  # it may begin a tag around reasoning
-                stream.take_other(data, seconds, nanoseconds)
+                defer(stream, data, seconds, nanoseconds)
                 continue
             at_us = second_us + (nanoseconds + carry_ns) // 1000
             if at_us < earliest_us or at_us < stream.last_us:
@@ -150,6 +158,10 @@ class QuickPath:
             if stream.texts is not None:
                 stream.texts.append(text)
             outputs += row(stream.request, at_us, len(text), running, 0, stream.reasoning)
+
+    def _defer(self, stream: Stream, data: bytes, seconds: int, nanoseconds: int) -> None:
+        stream.take_back()
+        self._clock.backlog.add(stream, data, seconds, nanoseconds)
 
     def _only_event_in(self, data: bytes) -> bytes:
         """Its JSON, if the read is one whole chunk with an ordinary event. Else nothing."""

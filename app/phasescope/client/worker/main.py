@@ -80,6 +80,7 @@ class Worker:
         self._loop.call_soon_threadsafe(self._obey, command)
 
     def _obey(self, command: Command) -> None:
+        self._clock.backlog.parse_all()  # an answer that has come is not to be cancelled
         match command:
             case Setup():
                 self._set_up(command)
@@ -137,7 +138,7 @@ class Worker:
         self._clock.poll_every_us = self._poll_every_us(outputs, outputs_s)
         _collect_garbage_rarely(self._driver.sender.in_flight)
 
-        watermark_us = self._clock.read_up_to_us
+        watermark_us = self._clock.backlog.parsed_up_to_us
         due_us = self._driver.policy.open.next_due_us
         if due_us is not None:  # a request that is overdue will still be dated when it was due
             watermark_us = min(watermark_us, due_us - 1)
