@@ -51,6 +51,10 @@ class Script:
         self.events.append(LevelBegan(us(at), stage, warmup, merges, repeat=repeat))
         return self
 
+    def move(self, at, concurrency=None, **setting):
+        self.events.append(LevelBegan(us(at), Stage(Setting(concurrency, **setting)), by_hand=True))
+        return self
+
     def request(
         self, due, outputs=(), *, sent=None, end=None, outcome=OK, usage="events", user=0, class_index=0, **more
     ):

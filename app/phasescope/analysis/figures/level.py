@@ -98,7 +98,7 @@ def without_suspensions(run: Stretch) -> Stretch:
     for span, its_tokens in zip(spans, tokens, strict=True):
         parts_us.append((from_us, min(span.start_us + round(its_tokens * token_us), span.until(to_us))))
         from_us = span.until(to_us)
-    return replace(run, period=replace(run.period, parts_us=[*parts_us, (from_us, to_us)]))
+    return replace(run, period=replace(run.period, parts_us=[*parts_us, (from_us, to_us)], is_whole_run=True))
 
 
 def counted_from_us(fold: Fold, span: Span) -> tuple[int, bool]:

@@ -51,6 +51,7 @@ class Period:
     too_short: bool  # to measure a rate in
     turned_away_us: int = 0  # how long users sat out after a refusal
     user_us: int = 0  # the time of all users together
+    is_whole_run: bool = False
 
     @property
     def length_us(self) -> int:
@@ -111,12 +112,14 @@ def _latency_samples(counters: Counters, period: Period, class_index: int | None
     waits_alike = period.dependence_of(period.per_second.log_ttft, class_index)
     paces_alike = period.dependence_of(period.per_second.log_tpot, class_index)
     both_alike = max(waits_alike, paces_alike)
+    with_a_move_ns = counters.tpot_across_move_ns if period.is_whole_run else counters.tpot_until_move_ns
+    tpot_ns = Histogram.merged([counters.tpot_ns, with_a_move_ns])
     return {
         "ttft_ms": _Samples(counters.ttft_us, unanswered_since_sent, alike=waits_alike),
         "scheduled_ttft_ms": _Samples(counters.scheduled_ttft_us, counters.unanswered_us, alike=waits_alike),
         "first_answer_ms": _Samples(counters.first_answer_us, unanswered_since_sent, alike=both_alike),
         "itl_ms": _Samples(counters.itl_us, counters.silence_us, copies=max(1, streams), alike=1),
-        "tpot_ms": _Samples(counters.tpot_ns, counters.unfinished_tpot_ns, per_ms=_NS_PER_MS, alike=paces_alike),
+        "tpot_ms": _Samples(tpot_ns, counters.unfinished_tpot_ns, per_ms=_NS_PER_MS, alike=paces_alike),
         "e2e_ms": _Samples(counters.e2e_us, counters.unfinished_e2e_us, alike=both_alike),
         "connect_ms": _Samples(counters.connect_us),
         "ttft_hit_ms": _Samples(counters.ttft_hit_us),

@@ -4,8 +4,9 @@ import numpy as np
 
 from phasescope.analysis.fold.columns import NONE, Flags, Integers, column_of, rounded
 from phasescope.analysis.fold.entries import Entries
+from phasescope.analysis.fold.moves import until_move
 from phasescope.analysis.fold.request import Requests
-from phasescope.analysis.fold.slo import hangs, judge, misses_of, tpot_us, tpot_with_silence_us
+from phasescope.analysis.fold.slo import TELLING_EVENTS, hangs, judge, misses_of, tpot_us, tpot_with_silence_us
 from phasescope.analysis.fold.tokens import TokenRatio, credit
 from phasescope.profile.model import LIMIT_NAMES
 from phasescope.steps.idle import IdleCurve
@@ -119,8 +120,12 @@ def _count_cached(entries: Entries, requests: Requests) -> None:
 
 def _count_answers(entries: Entries, requests: Requests, succeeded: Flags) -> None:
     entries.sample(succeeded, e2e_us=requests.finished_us - requests.written_us)
-    each_us = tpot_us(requests)
-    entries.sample(succeeded & ~np.isnan(each_us), tpot_ns=rounded(np.fmax(each_us, 0) * 1000))
+    moved = succeeded & requests.moved
+    _sample_tpot(entries, "tpot_ns", requests, succeeded & ~moved)
+    if moved.any():
+        _sample_tpot(entries, "tpot_across_move_ns", requests, moved)
+        told = moved & (requests.events_at_move >= TELLING_EVENTS)
+        _sample_tpot(entries, "tpot_until_move_ns", until_move(requests), told)
     bogus_output = (requests.told_output_tokens > 0) & ~requests.counted
     entries.add(
         unmatched_answers=succeeded & ~requests.matched,
@@ -128,6 +133,11 @@ def _count_answers(entries: Entries, requests: Requests, succeeded: Flags) -> No
         ok_estimated=succeeded & ~requests.counted,
         bogus_usages=succeeded & (bogus_output | requests.impossible),
     )
+
+
+def _sample_tpot(entries: Entries, name: str, requests: Requests, where: Flags) -> None:
+    each_us = tpot_us(requests)
+    entries.sample(where & ~np.isnan(each_us), **{name: rounded(np.fmax(each_us, 0) * 1000)})
 
 
 def _count_lengths(entries: Entries, requests: Requests, succeeded: Flags) -> None:

@@ -71,7 +71,9 @@ class Counters(CacheCounts):
     unfinished_tpot_ns: Histogram = field(default_factory=Histogram)  # with the silence, of those that hang
     blurred_ttfts: int = 0  # left out, because the client read them too late to time them
     first_answer_us: Histogram = field(default_factory=Histogram)  # to the first token that is not reasoning
-    tpot_ns: Histogram = field(default_factory=Histogram)
+    tpot_ns: Histogram = field(default_factory=Histogram)  # without the answers during which the dial was moved
+    tpot_until_move_ns: Histogram = field(default_factory=Histogram)  # those, for their level
+    tpot_across_move_ns: Histogram = field(default_factory=Histogram)  # and for the whole run
     e2e_us: Histogram = field(default_factory=Histogram)
     connect_us: Histogram = field(default_factory=Histogram)
     ttft_hit_us: Histogram = field(default_factory=Histogram)  # the prompt's shared part was cached

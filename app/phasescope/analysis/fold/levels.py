@@ -279,6 +279,10 @@ def users_of(setting: Setting) -> int:
     return setting.concurrency or 0
 
 
+def same_work(setting: Setting, other: Setting) -> bool:
+    return replace(setting, slo=None) == replace(other, slo=None)
+
+
 def _load_of(setting: Setting) -> Setting:
     return replace(setting, slo=None, simulator={})
 

@@ -75,6 +75,12 @@ class Requests(Table):
     reasoning_chars = Column(np.int64)
     input_tokens = Column(np.int64)  # the server's count, or else what was expected
 
+    # As it stood at the first move of the dial in its flight.
+    moved_us = Column(np.int64, NONE)
+    events_at_move = Column(np.int64)
+    last_at_move_us = Column(np.int64)
+    longest_gap_at_move_us = Column(np.int64)
+
     ended = Column(np.object_, None)  # the event
     ended_us = Column(np.int64, NONE)
     ok = Column(np.bool_)
@@ -167,6 +173,10 @@ class Requests(Table):
     @property
     def answered(self) -> Flags:
         return self.events > 0
+
+    @property
+    def moved(self) -> Flags:
+        return self.moved_us > NONE
 
     @property
     def has_ended(self) -> Flags:

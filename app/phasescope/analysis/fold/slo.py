@@ -7,6 +7,7 @@ its latest. It breaks a limit as soon as a bound does, so a server that hangs ca
 import numpy as np
 
 from phasescope.analysis.fold.columns import NONE, Flags, Floats, Integers
+from phasescope.analysis.fold.moves import until_move
 from phasescope.analysis.fold.request import CLEAR_OF_DOUBT, NO_GAP, Requests, Streams
 
 FAILED = "failed"
@@ -16,7 +17,7 @@ NO_ANSWER = "no_answer"  # it ended in its reasoning, before the limit on the fi
 # A stream that is silent for this long looks broken to its reader. Another request's prefill rarely takes longer.
 HANG_US = 2_000_000
 # The mean or the p95 of fewer gaps than this says little about an answer that was cut short.
-_TELLING_EVENTS = 8
+TELLING_EVENTS = 8
 _GAP_BITS = 42  # which hold any silence
 
 MISSES = ("ttft", "e2e", "first_answer", NO_ANSWER, "stall", "tpot", "itl", FAILED)
@@ -57,30 +58,37 @@ def judge(requests: Requests) -> None:
     began_us = requests.began_us
     first_us = np.where(answered, requests.first_us - requests.first_doubt_us, requests.ended_us)
     last_us = np.where(finished & answered, requests.finished_us - requests.last_doubt_us, requests.ended_us)
-    silence_us = (requests.ended_us - requests.last_us) * ~finished
     awaits_answer = (requests.answer_us == NONE) & ~np.isnan(requests.first_answer_limit_ms)
     late_answer = _exceeds(_answer_us(requests, last_us) - began_us, requests.first_answer_limit_ms)
-    stalled = _exceeds(np.maximum(requests.longest_gap_us, silence_us), requests.stall_limit_ms)
     broken = (
         _BITS["ttft"] * _exceeds(first_us - began_us, requests.ttft_limit_ms)
         + _BITS["e2e"] * _exceeds(last_us - began_us, requests.e2e_limit_ms)
         + _BITS["first_answer"] * late_answer
         + _BITS[NO_ANSWER] * (finished & awaits_answer & ~late_answer)
-        + _BITS["stall"] * (answered & stalled)
     )
 
-    hanging = hangs(requests)
-    slow = _BITS["tpot"] * _exceeds(_least_tpot_us(requests, silence_us), requests.tpot_limit_ms)
-    slow += _BITS["itl"] * _breaks_itl(requests, silence_us, hanging)
-    telling = answered & (finished | hanging | (requests.events >= _TELLING_EVENTS))
-    broken += slow * telling
+    broken_by_pace, pace_is_unknown = _judge_pace(until_move(requests))
+    broken += broken_by_pace
     # Without a TPOT, the limit is known to be met only if the whole request was quick enough.
     whole_us = (last_us - requests.written_us) / np.maximum(1, requests.own_tokens)
     may_be_slow = ~requests.matched & _exceeds(whole_us, requests.tpot_limit_ms)
-    may_be_bad = ~answered | hanging | (slow > 0) | may_be_slow | awaits_answer
+    may_be_bad = ~answered | hangs(requests) | pace_is_unknown | may_be_slow | awaits_answer
     broken[may_be_bad & (broken == 0)] = NONE
     broken[requests.failed] = _BITS[FAILED]
     requests.broken[:] = np.where(requests.has_slo, broken, NONE)
+
+
+def _judge_pace(requests: Requests) -> tuple[Integers, Flags]:
+    """The limits on the stream that they broke, and which of them may yet break one."""
+    answered = requests.answered
+    silence_us = (requests.ended_us - requests.last_us) * ~requests.ok
+    stalled = answered & _exceeds(np.maximum(requests.longest_gap_us, silence_us), requests.stall_limit_ms)
+    hanging = hangs(requests)
+    slow = _BITS["tpot"] * _exceeds(_least_tpot_us(requests, silence_us), requests.tpot_limit_ms)
+    slow += _BITS["itl"] * _breaks_itl(requests, silence_us, hanging)
+    telling = answered & (requests.ok | hanging | (requests.events >= TELLING_EVENTS))
+    has_limit = ~np.isnan([requests.tpot_limit_ms, requests.itl_limit_ms, requests.stall_limit_ms]).all(axis=0)
+    return _BITS["stall"] * stalled + slow * telling, has_limit & (~answered | hanging | (slow > 0))
 
 
 def _answer_us(requests: Requests, last_us: Integers) -> Integers:
