@@ -144,5 +144,6 @@ def test_ctrl_c_keeps_what_was_measured_and_a_refusal_shows_no_key(phasescope):
 
 def test_wrong_input_and_a_useless_server(phasescope):
     assert "address" in phasescope("probe", status=2).err
+    assert "is a profile or a recording" in phasescope("probe chat", status=2).err
     with FakeServer(lambda request: request.refuse(401, "who are you")) as server:
         assert "who are you" in phasescope(f"probe {server.url}", status=3).err

@@ -12,7 +12,7 @@ from phasescope.client.pool import autoscale as growth
 from phasescope.pacing import cap
 from phasescope.pacing.pacer import random_arrivals
 from phasescope.profile.model import Profile, RequestClass, Setting, Stage, Target
-from phasescope.session.run import Observer, execute
+from phasescope.session.run import Observer, execute, workers_at_start
 from phasescope.session.spec import RunSpec
 from tests.fake_server import FakeServer
 
@@ -124,3 +124,11 @@ def test_a_worker_with_a_queue_gets_the_free_places_of_another(monkeypatch):
         results = execute(RunSpec(profile, preflight=False, metrics_urls=(), workers=2))
     assert results.summary.requests.ok == 14
     assert server.peak <= 8
+
+
+@pytest.mark.parametrize(
+    ("setting", "cores", "workers"),
+    [(Setting(500), 16, 1), (Setting(2001), 16, 5), (Setting(4000), 4, 3), (Setting(4000, rate=5), 16, 1)],
+)
+def test_a_run_starts_with_workers_for_its_first_users(setting, cores, workers):
+    assert workers_at_start(setting, cores) == workers

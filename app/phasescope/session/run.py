@@ -21,7 +21,7 @@ import msgspec
 from phasescope.client.pool.local import LocalWorker, WorkerHandle
 from phasescope.errors import EngineError, InputError
 from phasescope.host import raise_file_limit, usable_cores
-from phasescope.profile.model import Profile
+from phasescope.profile.model import Profile, Setting
 from phasescope.session.spec import NewRecording, RunSpec
 
 if TYPE_CHECKING:
@@ -109,9 +109,7 @@ def _started_workers(spec: RunSpec) -> Iterator[Sequence[WorkerHandle]]:
             yield cluster.workers()
         return
     raise_file_limit()  # each worker takes three descriptors here
-    first = spec.profile.stages[0].setting
-    users = 0 if first.open_loop else first.load
-    count = spec.workers or max(1, min(math.ceil(users / _MOST_USERS_A_WORKER), usable_cores() - 1))
+    count = spec.workers or workers_at_start(spec.profile.stages[0].setting, usable_cores())
     with ExitStack() as stack:
         workers: list[WorkerHandle] = []
         try:
@@ -120,6 +118,12 @@ def _started_workers(spec: RunSpec) -> Iterator[Sequence[WorkerHandle]]:
         except OSError as fault:
             raise _not_started(fault, len(workers), count) from None
         yield workers
+
+
+def workers_at_start(first: Setting, cores: int) -> int:
+    """One core is left to the main process."""
+    users = 0 if first.open_loop else first.load
+    return max(1, min(math.ceil(users / _MOST_USERS_A_WORKER), cores - 1))
 
 
 def _not_started(fault: OSError, started: int, count: int) -> EngineError:
