@@ -102,3 +102,10 @@ def test_a_released_model_of_format_1_predicts_as_it_did_and_can_be_pooled(saved
     assert level["throughput"]["output_tok_s"] == pytest.approx(25.2, rel=0.03)
     refitted = model_from([released, released]).deployment.cost
     assert refitted.decode_s(4, 800) == pytest.approx(read_model(released).deployment.cost.decode_s(4, 800), rel=0.1)
+
+
+def test_a_timed_level_ends_under_its_own_load_as_in_a_run(saved, brief):
+    (alone,) = predicted(saved, "-c 2 --duration 10s --output-tokens 100")["levels"]
+    first, second = predicted(saved, "-c 2,32 --duration 10s --output-tokens 100")["levels"]
+    assert first["duration_s"] == 10 < second["start_s"] <= 15
+    assert first["tpot_ms"]["max"] == pytest.approx(alone["tpot_ms"]["max"], rel=0.02)

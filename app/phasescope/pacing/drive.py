@@ -1,7 +1,9 @@
 """What a load policy is told, and what it answers."""
 
 import itertools
+import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -166,3 +168,16 @@ class UserHandedOver(Struct, tag=True):
     serial: int
     requests: int  # of that Drive's, which the user takes along
     next_number: int  # of its lane
+
+
+def cools_down_before(stage: Stage, following: Setting | None) -> bool:
+    """Whether the load stays on while the level's last requests end, or they would be timed under the following."""
+    setting = stage.setting
+    is_timed = stage.duration_s and not (stage.requests or setting.speed or setting.paused)
+    ends_a_burst = setting.rate and following and (following.rate or 0) < setting.rate  # which must end on time
+    return bool(is_timed) and following not in (None, setting) and not ends_a_burst
+
+
+def cool_down_s_of(stage: Stage, requests_s: Iterable[float]) -> float:
+    """By how long its latest requests took."""
+    return min(max(requests_s, default=math.inf), (stage.duration_s or 0) / 2)

@@ -9,7 +9,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import islice, pairwise, zip_longest
 
 import numpy as np
 from msgspec import UNSET
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from phasescope.errors import InputError
 from phasescope.events import LevelBegan
-from phasescope.pacing.drive import ramp_s_of, settling_s_of
+from phasescope.pacing.drive import cool_down_s_of, cools_down_before, ramp_s_of, settling_s_of
 from phasescope.pacing.pacer import Arrivals, random_arrivals
 from phasescope.prediction.observed import Layout, Lengths, Load, MeasuredLevel
 from phasescope.prediction.readout import Readout, lengths_of, readout_of
@@ -134,14 +134,19 @@ class LevelRun:
         if profile.warmup_s:
             holds.insert(0, (Stage(self._stages[0].setting, profile.warmup_s), True))
         request_s = self.request_time.alone_s
-        for stage, warmup in holds:
+        for (stage, warmup), following in zip_longest(holds, [each.setting for each, _ in holds[1:]]):
             if profile.plays_as_users(stage.setting) and not warmup:
                 run.prime(Stage(stage.setting))
                 settling = Stage(stage.setting, settling_s_of(profile, request_s))
                 run.begin(settling, 0, warmup=True)
                 run.run_for(settling.duration_s)
-            run.begin(stage, ramp_s_of(stage, profile, request_s), warmup=warmup)
+            cools_down = cools_down_before(stage, following)
+            first_trip = len(run.trips)
+            run.begin(stage, ramp_s_of(stage, profile, request_s), warmup=warmup, cools_down=cools_down)
             run.run_for(stage.duration_s)
+            if cools_down:
+                took_s = [trip.token_times_s[-1] - trip.due_s for trip in run.trips[first_trip:] if trip.finished]
+                run.cool_down(stage, cool_down_s_of(stage, took_s))
             request_s = self.request_time.with_in_flight(stage.setting.concurrency or 1)
         return run
 
@@ -153,7 +158,8 @@ class LevelRun:
             from_s = next(began.at_us / 1e6 for began in run.levels if began.merges)
             return [readout_of(run, from_s, from_s + self._parts.counted_s)]
         spans_s = pairwise([*(began.at_us / 1e6 for began in run.levels), run.now_s])
-        return [readout_of(run, *span_s) for began, span_s in zip(run.levels, spans_s, strict=True) if not began.warmup]
+        spans = zip(run.levels, spans_s, strict=True)
+        return [readout_of(run, *span_s) for began, span_s in spans if not (began.warmup or began.cool_down)]
 
     def _run_steadily(self, run: VirtualRun, stage: Stage) -> None:
         parts = self._parts
@@ -164,8 +170,7 @@ class LevelRun:
         run.levels.append(LevelBegan(run.now_us, stage, merges=True))
         run.run_for(parts.counted_s)
         if parts.cool_down_s:
-            run.levels.append(LevelBegan(run.now_us, stage, cool_down=True))
-            run.run_for(parts.cool_down_s)
+            run.cool_down(stage, parts.cool_down_s)
 
     def _even_arrivals(self, rate: float) -> Arrivals:
         """Stretched so that each part gets just its rate. Near saturation, a few percent of chance would change all."""

@@ -63,11 +63,25 @@ class VirtualRun:
     def now_us(self) -> int:
         return round(self.now_s * 1e6)
 
-    def begin(self, stage: Stage, ramp_s: float, *, warmup: bool = False, arrivals: Arrivals | None = None) -> None:
+    def begin(
+        self,
+        stage: Stage,
+        ramp_s: float,
+        *,
+        warmup: bool = False,
+        cools_down: bool = False,
+        arrivals: Arrivals | None = None,
+    ) -> None:
         drive = self._drives.begin(stage, self.now_us, ramp_s)
+        if cools_down:
+            drive = replace(drive, until_us=None)
         self.levels.append(LevelBegan(self.now_us, stage, warmup))
         self._cap.apply(drive)
         self._policy.apply(drive, arrivals)
+
+    def cool_down(self, stage: Stage, duration_s: float) -> None:
+        self.levels.append(LevelBegan(self.now_us, stage, cool_down=True))
+        self.run_for(duration_s)
 
     def prime(self, stage: Stage) -> None:
         """Until each user of a trace has sent its history."""

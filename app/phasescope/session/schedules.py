@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from phasescope.analysis.live.curve import KNEE_GAIN
 from phasescope.pacing.dial import doubled
-from phasescope.pacing.drive import LONGEST_SETTLING_S, settling_s_of
+from phasescope.pacing.drive import LONGEST_SETTLING_S, cool_down_s_of, cools_down_before, settling_s_of
 from phasescope.profile.model import Setting, Stage
 from phasescope.session.controller import LoadController, RunOver
 from phasescope.workload.lengths import think_time_of, typical_turns
@@ -36,19 +36,13 @@ async def follow_stages(controller: LoadController) -> None:
 
 
 async def _hold_before(controller: LoadController, stage: Stage, following: Setting | None) -> None:
-    """The load stays on while the level's last requests end, or they would be timed under the following load."""
-    setting = stage.setting
-    is_timed = stage.duration_s and not (stage.requests or setting.speed or setting.paused)
-    # A burst must end on time, and each request to a paid API costs.
-    ends_a_burst = setting.rate and following and (following.rate or 0) < setting.rate
-    if following in (None, setting) or not is_timed or ends_a_burst or controller.plan.allowance:
+    if controller.plan.allowance or not cools_down_before(stage, following):  # each request to a paid API costs
         await controller.hold(stage)
         return
     await controller.hold(stage, cools_down=True)
     controller.cool_down()
     ended = controller.fold.requests.latest_ended()
-    longest_s = (ended.ended_us - ended.due_us).max() / 1e6 if len(ended) else math.inf
-    await asyncio.sleep(min(longest_s, (stage.duration_s or 0) / 2))
+    await asyncio.sleep(cool_down_s_of(stage, ((ended.ended_us - ended.due_us) / 1e6).tolist()))
 
 
 async def repeats(controller: LoadController) -> AsyncIterator[str]:
