@@ -308,9 +308,7 @@ def test_reads_that_wait_for_the_parsers_keep_their_order_and_their_times(monkey
         request.write(token("", finish="stop") + DONE)
         request.write(b"")
         written_ns[prompt][-1] = time.monotonic_ns()  # a read has the time of its last packet
-        if closes:
-            request.writer.close()
-        return True
+        return request.hang_up() if closes else True
 
     async def work(client):
         origin_ns = time.monotonic_ns() - 1000 * client.clock.now_us()

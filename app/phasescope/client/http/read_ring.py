@@ -1,6 +1,6 @@
 """Many reads in one system call, through Linux's io_uring.
 
-A `recvmsg` from Python costs about twice what the kernel spends on the packet: it builds seven objects, and runs on
+A `recvmsg` from Python adds about half to what the kernel spends on the packet: it builds several objects, and runs on
 caches that the call before it left cold. Here each slot of the ring is a prepared `recvmsg` with its own buffer, and
 only its descriptor changes. No read waits, so all are over when the call returns and the kernel never works on the ring
 while we do. The layouts are those of <linux/io_uring.h> and <sys/socket.h> on 64-bit machines.
