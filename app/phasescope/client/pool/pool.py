@@ -1,4 +1,4 @@
-"""Shares the load out over the workers, and gives back their events as one stream in order of time.
+"""The workers of a run, from their start to their end, and their events as one stream in order of time.
 
 The pool sets its workers up and waits until all are ready. The run's clock starts with the first `drive`, so no
 report can come before the first level has begun. From then on each worker reports several times a second with a
@@ -15,20 +15,19 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec.structs import replace
 
 from phasescope.batch import Batch, Outputs
 from phasescope.client.pool.local import WorkerHandle
+from phasescope.client.pool.member import Member
 from phasescope.client.pool.merger import Merger
 from phasescope.client.pool.messages import (
     Answer,
     CancelRequests,
     DropLongPrompt,
     Failed,
-    GivePlaces,
     PlacesGiven,
     Ready,
     Report,
@@ -36,30 +35,14 @@ from phasescope.client.pool.messages import (
     Start,
     Stop,
 )
+from phasescope.client.pool.shares import Shares
 from phasescope.errors import EngineError
 from phasescope.events import CANCELLED, SUSPENDED_US, Due, Ended, Event, Finished, Pulse
-from phasescope.pacing.cap import places_to_move, senders_for
-from phasescope.pacing.drive import Drive, Reshare, UserHandedOver
+from phasescope.pacing.drive import Drive, UserHandedOver
 
 _READY_TIMEOUT_S = 60  # a worker reads the whole dataset or trace first
 _STOP_TIMEOUT_S = 3  # cancelling thousands of streams takes under a second
 _SILENT_TIMEOUT_S = 20  # long enough for a busy machine, and short enough to hold the others' events in memory
-_RESHARE_AHEAD_US = 500_000  # every worker must have heard of new shares before they apply
-_UNREPORTED_S = 1  # the most that a worker's latest report is behind
-
-
-@dataclass(slots=True)
-class _Member:
-    """What the pool knows of one worker."""
-
-    handle: WorkerHandle
-    ready: Ready | None = None
-    early_failure: Failed | None = None  # before the run's clock started
-    report: Report | None = None  # its latest
-    open_requests: set[int] = field(default_factory=set)  # to cancel if it dies
-    silent_s: int = 0
-    cpu: float = 0  # the share of a core in its latest report
-    requests_s: float = 0
 
 
 class WorkerPool:
@@ -76,21 +59,19 @@ class WorkerPool:
         on_suspension: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.requests_due = 0
-        self._members = {number: _Member(handle) for number, handle in enumerate(workers)}
+        self._members = {number: Member(handle) for number, handle in enumerate(workers)}
         self._on_batch = on_batch
         self._on_death = on_death
         self._on_suspension = on_suspension
+        self._shares = Shares(self._members)
         self._merger = Merger(len(workers))
         self._changed = asyncio.Event()
         self._origin_ns: int | None = None
         self._last_us = 0  # of any event so far
         self._stopping = False
         self._setup: Setup | None = None
-        self._drive: Drive | None = None
         self._numbers = itertools.count(len(workers))
-        self._joining: dict[int, _Member] = {}
-        self._reshares = 0
-        self._needed_under_cap = 1
+        self._joining: dict[int, Member] = {}
 
     @property
     def size(self) -> int:
@@ -121,7 +102,7 @@ class WorkerPool:
                 raise EngineError(f"A worker did not start: {member.early_failure.message}")
         return all(member.ready and member.ready.kernel_stamps for member in members)
 
-    def _set_up(self, number: int, member: _Member, setup: Setup) -> None:
+    def _set_up(self, number: int, member: Member, setup: Setup) -> None:
         member.handle.listen(partial(_hand_over, asyncio.get_running_loop(), partial(self._heard, number)))
         member.handle.tell(replace(setup, worker=number))
 
@@ -132,21 +113,13 @@ class WorkerPool:
 
     @property
     def can_reshare(self) -> bool:
-        drive = self._drive
-        if drive is None or self._stopping or not self._members:
-            return False
-        if drive.setting.cap and drive.setting.cap <= self.size:  # one more worker would have no place
-            return False
-        return all(
-            report and report.place.drive.serial == drive.serial and not report.awaits_users
-            for report in self._current_reports()
-        )
+        return not self._stopping and self._shares.can_reshare
 
     async def add(self, workers: Sequence[WorkerHandle]) -> bool:
         """Gives them their part of the load as it stands. False if they did not start, and the run goes on without."""
         first = next(iter(self._members.values())).report
         assert self._setup and first
-        self._joining = {next(self._numbers): _Member(handle) for handle in workers}
+        self._joining = {next(self._numbers): Member(handle) for handle in workers}
         joining = self._joining.values()
         for number, member in self._joining.items():
             self._set_up(number, member, replace(self._setup, place=first.place))
@@ -154,71 +127,22 @@ class WorkerPool:
         await self._until(lambda: self.can_reshare, None)
         started = all(each.ready and not each.early_failure for each in joining)
         if started:
-            self._reshare()
+            self._admit_the_joining()
         self._joining = {}
         return started
 
-    def _reshare(self) -> None:
-        assert self._drive and self._origin_ns
-        place = next(report.place for report in self._current_reports() if report)
+    def _admit_the_joining(self) -> None:
+        assert self._origin_ns
         now_us = self.now_us()
-        old_senders = self._senders(self._drive)
         for number, member in self._joining.items():
             member.handle.tell(Start(self._origin_ns + member.handle.clock_offset_ns(), now_us))
-            self._members[number] = member
             self._merger.join(number)
-        self._reshares += 1
-        cap = self._drive.setting.cap
-        if cap:
-            self._needed_under_cap = self.size
-        for share, member in enumerate(self._members.values()):
-            drive = self._share_of(self._drive, share)
-            member.handle.tell(Reshare(drive, old_senders, now_us + _RESHARE_AHEAD_US, place, self._reshares))
-        numbers = list(self._members)
-        moves = places_to_move(cap or 0, old_senders, self._senders(self._drive))
-        for (giver, taker), places in moves.items():
-            self._members[numbers[giver]].handle.tell(GivePlaces(numbers[taker], places, is_owed=True))
-
-    def _current_reports(self) -> list[Report | None]:
-        """Each worker's latest, or None if it has not reported since it got its present share."""
-        reports = (member.report for member in self._members.values())
-        return [report if report and report.reshares == self._reshares else None for report in reports]
+        self._shares.admit(self._joining, now_us)
 
     def drive(self, drive: Drive) -> None:
-        if self.size > 1:
-            drive = replace(drive, dataset_rows=self._unread_rows())
-        self._drive = drive
         if self._origin_ns is None:
             self._start_clock()
-        for share, member in enumerate(self._members.values()):
-            member.handle.tell(self._share_of(drive, share))
-
-    def _share_of(self, drive: Drive, share: int) -> Drive:
-        return replace(drive, share=share, shares=self.size, senders=self._senders(drive))
-
-    def _senders(self, drive: Drive) -> int:
-        return senders_for(drive.setting, self.size, self._needed_under_cap)
-
-    def _unread_rows(self) -> tuple[int, ...]:
-        """For each dataset, a row that no worker has reached."""
-        members = self._members.values()
-        read = [member.report.place.dataset_rows for member in members if member.report]
-        if self._drive is None or not read:
-            return ()
-        ahead = 0
-        if not (self._drive.setting.paused or self._all_drained(self._drive.serial)):
-            ahead = self.size + round(_UNREPORTED_S * sum(member.requests_s for member in members))
-        rows = itertools.zip_longest(*read, self._drive.dataset_rows, fillvalue=0)
-        return tuple(max(each) + ahead for each in rows)
-
-    def _pass_places_to(self, number: int, wanted: int) -> None:
-        """From the worker with the most to spare."""
-        assert self._drive
-        senders = list(self._members.values())[: self._senders(self._drive)]
-        spare = [(each.report.spare_places, each.handle) for each in senders if each.report]
-        places, handle = max(spare, key=lambda each: each[0], default=(0, None))
-        if handle and places > 0:
-            handle.tell(GivePlaces(number, wanted))
+        self._shares.drive(drive)
 
     def drop_long_prompt(self, input_tokens: int) -> None:
         first = next(iter(self._members.values()), None)
@@ -236,10 +160,7 @@ class WorkerPool:
 
     async def drained(self, serial: int) -> None:
         """Returns when all the requests of that `Drive` have been sent and have ended."""
-        await self._until(lambda: self._all_drained(serial), None)
-
-    def _all_drained(self, serial: int) -> bool:
-        return all(report and report.drained == serial for report in self._current_reports())
+        await self._until(lambda: self._shares.all_drained(serial), None)
 
     async def stop(self) -> None:
         """Cancels the requests in flight, and releases the last events and the `Finished`."""
@@ -298,7 +219,7 @@ class WorkerPool:
         member.report = report
         member.silent_s = 0
         if report.spare_places < 0 and report.place.drive.share < report.place.drive.senders:
-            self._pass_places_to(number, -report.spare_places)
+            self._shares.pass_places_to(number, -report.spare_places)
         due_before = self.requests_due
         for event in report.events:
             if type(event) is Pulse and event.span_us > 0:
