@@ -22,6 +22,7 @@ from phasescope.analysis.fold.gaps import take_in
 from phasescope.analysis.fold.health import Health, ServerReadings
 from phasescope.analysis.fold.judgements import Judgements
 from phasescope.analysis.fold.levels import Levels, same_work
+from phasescope.analysis.fold.moves import note_move
 from phasescope.analysis.fold.other_traffic import Headcount, OtherTraffic
 from phasescope.analysis.fold.per_second import SECOND_US
 from phasescope.analysis.fold.request import Requests
@@ -183,7 +184,7 @@ class Fold:
         if self.in_flight and event.repeat > self.levels.spans[-1].repeat > 0:
             self.judgements.cut_short(event.at_us)
         if self.in_flight and event.by_hand and not same_work(self.levels.spans[-1].stage.setting, setting):
-            self.requests.note_move(event.at_us)
+            note_move(self.requests, event.at_us)
         self.turned_away.before_level(setting, event.at_us)
         self.levels.begin(event, self.requests.unfinished().due.tolist())
         slos = [self.slo_for(setting, index) for index in range(len(self.info.profile.classes))]

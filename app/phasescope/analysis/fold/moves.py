@@ -7,11 +7,14 @@ be if the run had stopped there.
 
 import numpy as np
 
-from phasescope.analysis.fold.columns import NONE, Integers, rounded
+from phasescope.analysis.fold.columns import NONE, rounded
 from phasescope.analysis.fold.request import ROW, Requests
+from phasescope.analysis.fold.request_log import RequestLog
 
 
-def note_move(table: Requests, in_flight: Integers, at_us: int) -> None:
+def note_move(log: RequestLog, at_us: int) -> None:
+    table = log.table
+    in_flight = log.rows_of(log.in_flight)
     rows = in_flight[~table.moved[in_flight]]
     table.moved_us[rows] = at_us
     table.events_at_move[rows] = table.events[rows]

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from phasescope.analysis.fold.columns import NONE, Integers, column_of
-from phasescope.analysis.fold.moves import note_move
 from phasescope.analysis.fold.request import Requests
 from phasescope.events import Due, Ended, Sent
 from phasescope.profile.model import LIMIT_NAMES, Profile, Slo
@@ -66,9 +65,6 @@ class RequestLog:
         rows = [self.in_flight.pop(each.request) for each in ends]
         self._ended += rows
         return np.array(rows, np.int64)
-
-    def note_move(self, at_us: int) -> None:
-        note_move(self.table, self.rows_of(self.in_flight), at_us)
 
     def unfinished(self) -> Requests:
         return self._taken(self.in_flight.values())

@@ -42,10 +42,7 @@ _TERM_GRACE_S = 0.5  # a SIGTERM to the whole group is the main process's to han
 _REPORT_AFTER_CHANGE_S = 0.01  # so that a change of load soon shows
 _NAP_ABOVE_OUTPUTS_S = 3000  # with fewer, waking for each packet costs little
 _POLLS_A_GAP = 5  # with fewer, a stream's next token would often be there before the last was read
-_POLL_EVERY_US = (
-    1000,
-    LONGEST_NAP_US,
-)  # An answer's end is noticed up to this late, which holds its user up.
+_POLL_EVERY_US = (1000, LONGEST_NAP_US)  # an answer's end is noticed up to this late, which holds its user up
 _MAX_CLUMPED_SHARE = 0.01  # above it the server sends faster than a nap is long, and napping would merge its chunks
 _BUSY_OUTPUTS_S = 10_000  # the fold's cost goes by streams and reports, so a busy worker reports less often
 _BUSY_REPORT_EVERY_S = 0.25
